@@ -1,0 +1,1 @@
+"""The hospital: imaging, labels, training, the outbound gate, prediction and drift."""

@@ -1,0 +1,68 @@
+"""The look that every report shares: one self-contained HTML page with inline plots."""
+
+import base64
+import io
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import TYPE_CHECKING
+
+import jinja2
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+# Okabe and Ito's palette, which readers with colour blindness can tell apart.
+PALETTE = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#555555")
+GREY = "#8a939b"
+
+
+def render(package: str, template: str, /, **values: object) -> str:
+    """Fill a template that lies in `package` and extends `base.html`. Values are escaped."""
+    loaders = [jinja2.PackageLoader(name, ".") for name in (package, __name__)]
+    environment = jinja2.Environment(
+        loader=jinja2.ChoiceLoader(loaders),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    environment.filters["percent"] = percent
+    return environment.get_template(template).render(**values)
+
+
+def percent(share: float | None) -> str:
+    return "n/a" if share is None else f"{share:.0%}"
+
+
+def data_uri(content: bytes, media_type: str) -> str:
+    return f"data:{media_type};base64,{base64.b64encode(content).decode()}"
+
+
+@contextmanager
+def plot(width: float, height: float) -> Iterator["Figure"]:
+    """A figure in the reports' style, sized in inches. Call `svg` on it inside the block."""
+    import matplotlib
+    from cycler import cycler
+    from matplotlib.figure import Figure
+
+    with matplotlib.rc_context(
+        {
+            "axes.prop_cycle": cycler(color=PALETTE),
+            "axes.spines.top": False,
+            "axes.spines.right": False,
+            "axes.titlesize": 10,
+            "font.size": 9,
+            "legend.frameon": False,
+            # The browser draws the text, so class names in any script show, and `$` stays `$`.
+            "svg.fonttype": "none",
+            "text.parse_math": False,
+        }
+    ):
+        yield Figure(figsize=(width, height), layout="constrained")
+
+
+def svg(figure: "Figure") -> str:
+    """The figure as the `src` of an `<img>`."""
+    content = io.BytesIO()
+    figure.savefig(content, format="svg", metadata={"Date": None})
+    return data_uri(content.getvalue(), "image/svg+xml")

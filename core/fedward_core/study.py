@@ -1,0 +1,78 @@
+"""A study: what the hospitals agree to learn, and how."""
+
+from enum import StrEnum
+from typing import Annotated, Literal
+
+from pydantic import Field, StringConstraints, field_validator
+
+from fedward_core.records import Record
+
+NO_FINDING = ("no finding", "none")
+"""Labels that mean "every class absent" in a multi-label study."""
+
+
+class Modality(StrEnum):
+    BREAST_ULTRASOUND = "breast-ultrasound"
+    ECHO = "echo"
+    FUNDUS = "fundus"
+    CHEST_XRAY = "chest-xray"
+    ULTRASOUND = "ultrasound"
+
+
+class Preprocessing(Record):
+    """Everything that decides which pixels a model sees for a file."""
+
+    format: Literal[1] = 1
+    modality: Modality
+    image_size: int
+    clip_frames: int
+
+
+Text = Annotated[str, StringConstraints(strip_whitespace=True, min_length=1, max_length=100)]
+
+
+class Study(Record):
+    name: Text
+    modality: Modality
+    classes: tuple[Text, ...] = Field(min_length=1, max_length=100)
+    multi_label: bool = False
+    recipe: Literal["standard"] = "standard"
+    strategy: Literal["fedavg"] = "fedavg"
+    rounds: int = Field(12, ge=1, le=1000)
+    seed: int = Field(0, ge=0, lt=2**32)
+    # A plain name only: timm would download and configure whatever `hf-hub:...` points at.
+    model: str = Field("resnet18", pattern=r"^[\w.-]{1,100}$")
+    pretrained: bool | str = Field(True, union_mode="left_to_right")
+    image_size: int = Field(224, ge=16, le=1024)
+    clip_frames: int = Field(8, ge=1, le=64)
+    trainable: str = Field("all", pattern=r"^(all|head|last-[1-9]\d?)$")
+    learning_rate: float = Field(3e-4, gt=0, le=1)
+    batch_size: int = Field(16, ge=2, le=1024)
+    local_epochs: int = Field(1, ge=1, le=100)
+    confidence: float = Field(0.95, ge=0.5, le=0.999)
+    guarantee: Literal["per-class", "overall"] = "per-class"
+
+    @field_validator("classes")
+    @classmethod
+    def _distinct_and_joinable(cls, classes: tuple[str, ...]) -> tuple[str, ...]:
+        folded = [name.casefold() for name in classes]
+        for name in classes:
+            if "|" in name:
+                raise ValueError(f"'{name}' holds a vertical bar, which separates classes")
+            if folded.count(name.casefold()) > 1:
+                raise ValueError(f"'{name}' is listed twice (case does not count)")
+        return classes
+
+    def model_post_init(self, context: object) -> None:
+        if not self.multi_label and len(self.classes) < 2:
+            raise ValueError("a study needs at least two classes, or 'multi_label: true'")
+        if self.multi_label and any(name.casefold() in NO_FINDING for name in self.classes):
+            raise ValueError(
+                "'No Finding' and 'none' mean that every class is absent; take them out of classes"
+            )
+
+    @property
+    def preprocessing(self) -> Preprocessing:
+        return Preprocessing(
+            modality=self.modality, image_size=self.image_size, clip_frames=self.clip_frames
+        )

@@ -1,0 +1,81 @@
+"""What every command shares at the terminal: errors, progress and JSON output."""
+
+import functools
+import json
+import traceback
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Annotated, Any
+
+import typer
+from rich.console import Console
+
+from fedward_core.errors import FedwardError
+from fedward_core.progress import Progress
+
+Json = Annotated[bool, typer.Option("--json", help="Print one JSON object and nothing else.")]
+Verbose = Annotated[bool, typer.Option("--verbose", help="Show a traceback with an error.")]
+
+# Markup is off so that square brackets in a user's file or class name stay text.
+out = Console(markup=False, highlight=False, emoji=False, soft_wrap=True)
+err = Console(markup=False, highlight=False, emoji=False, soft_wrap=True, stderr=True)
+
+
+def print_json(value: object) -> None:
+    print(json.dumps(value, indent=1, allow_nan=False))
+
+
+def reporting_errors(command: Callable[..., None]) -> Callable[..., None]:
+    """Turn a command's failure into its cause, its remedy and an exit code."""
+
+    @functools.wraps(command)
+    def run(**options: Any) -> None:
+        try:
+            command(**options)
+        except (typer.Exit, typer.Abort, typer.BadParameter):
+            raise
+        except KeyboardInterrupt:
+            err.print("Interrupted.")
+            raise typer.Exit(130) from None
+        except Exception as raised:
+            if options.get("verbose"):
+                traceback.print_exc()
+            error = _explained(raised)
+            err.print(f"Error: {error.cause}", style="red")
+            err.print(error.remedy)
+            if options.get("as_json"):
+                print_json({"error": error.cause, "remedy": error.remedy})
+            raise typer.Exit(error.exit_code) from None
+
+    return run
+
+
+def _explained(error: Exception) -> FedwardError:
+    if isinstance(error, FedwardError):
+        return error
+    if isinstance(error, OSError):
+        return FedwardError(str(error), "Check the path, its permissions and the free disk space.")
+    return FedwardError(
+        f"{type(error).__name__}: {error}",
+        "This is a fault in fedward. Run again with --verbose and report the traceback.",
+    )
+
+
+@contextmanager
+def progress_bar() -> Iterator[Progress]:
+    """One bar on stderr that follows the current activity, and is gone afterwards."""
+    from rich import progress
+
+    with progress.Progress(
+        progress.TextColumn("{task.description}", markup=False),
+        progress.BarColumn(),
+        progress.MofNCompleteColumn(),
+        progress.TimeElapsedColumn(),
+        console=err,
+        transient=True,
+        disable=not err.is_terminal,
+    ) as bars:
+        task = bars.add_task("Starting", total=None)
+        yield lambda activity, done, total: bars.update(
+            task, description=activity, completed=done, total=total
+        )

@@ -1,0 +1,1 @@
+"""The coordinator: Flower link, secure sums and releases."""

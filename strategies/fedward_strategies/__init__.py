@@ -1,0 +1,1 @@
+"""The federated mathematics, both halves side by side. No sockets."""
