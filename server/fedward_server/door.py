@@ -1,0 +1,149 @@
+"""The coordinator's one port: HTTPS that reads no body until it knows the caller and the size."""
+
+import asyncio
+import logging
+import socket
+import threading
+from collections.abc import Awaitable, Callable, Iterator, Mapping
+from concurrent.futures import Future
+from contextlib import contextmanager
+from dataclasses import dataclass
+from http import HTTPStatus
+
+import uvicorn
+from starlette.datastructures import Headers
+from starlette.exceptions import HTTPException
+from starlette.requests import ClientDisconnect, Request
+from starlette.responses import JSONResponse, Response
+from starlette.types import Receive, Scope, Send
+from uvicorn.protocols.http.h11_impl import H11Protocol
+
+from fedward_core.errors import FedwardError
+from fedward_server.certificates import TlsFiles
+
+# Longer than any pause of a connected site, whose heartbeats keep one connection in use.
+KEEP_ALIVE_SECONDS = 60
+FIRST_REQUEST_SECONDS = 30.0
+
+
+@dataclass(frozen=True)
+class Route:
+    """`handle` takes the caller's id and the request's body."""
+
+    max_bytes: int
+    handle: Callable[[int, bytes], Awaitable[Response]]
+
+
+@dataclass(frozen=True)
+class Door:
+    """An ASGI app. `identify` gives the caller's id, or raises HTTPException."""
+
+    routes: Mapping[str, Route]
+    identify: Callable[[Headers], int]
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        try:
+            response = await self._respond(Request(scope, receive))
+        except HTTPException as refusal:
+            # Closing the connection is what keeps the refused body from being read.
+            headers = {"connection": "close"}
+            response = JSONResponse({"detail": refusal.detail}, refusal.status_code, headers)
+        except ClientDisconnect:
+            return
+        await response(scope, receive, send)
+
+    async def _respond(self, request: Request) -> Response:
+        route = self.routes.get(request.scope["path"])
+        if route is None or request.method != "POST":
+            raise HTTPException(HTTPStatus.NOT_FOUND)
+        caller = self.identify(request.headers)
+        if "content-length" not in request.headers or "transfer-encoding" in request.headers:
+            raise HTTPException(HTTPStatus.LENGTH_REQUIRED)
+        if int(request.headers["content-length"]) > route.max_bytes:
+            raise HTTPException(HTTPStatus.REQUEST_ENTITY_TOO_LARGE)
+        return await route.handle(caller, await request.body())
+
+
+class _Connection(H11Protocol):
+    """HTTP by h11, which bounds a request's head, with a deadline for sending the first one."""
+
+    def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
+        super().connection_made(transport)
+        self._deadline = self.loop.call_later(FIRST_REQUEST_SECONDS, self._drop_if_silent)
+
+    def connection_lost(self, exc: Exception | None) -> None:
+        self._deadline.cancel()
+        super().connection_lost(exc)
+
+    def _drop_if_silent(self) -> None:
+        if self.cycle is None:
+            self.transport.abort()
+
+
+@contextmanager
+def open_door(door: Door, host: str, port: int, tls: TlsFiles) -> Iterator[int]:
+    """Serve `door` from a background thread, and yield the port."""
+    server = uvicorn.Server(_configure(door, tls))
+    closing: Future[None] = Future()
+
+    async def serve(listener: socket.socket) -> None:
+        serving = asyncio.create_task(server.serve([listener]))
+        await asyncio.wrap_future(closing)
+        server.should_exit = server.force_exit = True
+        await serving
+        # A polite TLS goodbye would wait for sites that are busy training.
+        for connection in list(server.server_state.connections):
+            connection.transport.abort()
+        await asyncio.gather(*server.server_state.tasks)
+
+    def run(listener: socket.socket) -> None:
+        with asyncio.Runner(loop_factory=server.config.get_loop_factory()) as runner:
+            runner.run(serve(listener))
+
+    with _listen(host, port) as listener:
+        thread = threading.Thread(target=run, args=[listener], name="door", daemon=True)
+        bound_port = listener.getsockname()[1]
+        thread.start()
+        try:
+            yield bound_port
+        finally:
+            closing.set_result(None)
+            thread.join()
+
+
+def _configure(door: Door, tls: TlsFiles) -> uvicorn.Config:
+    config = uvicorn.Config(
+        door,
+        interface="asgi3",
+        http=_Connection,
+        ws="none",
+        lifespan="off",
+        ssl_certfile=tls.certificate,
+        ssl_keyfile=tls.key,
+        ssl_ciphers="ECDHE+AESGCM:ECDHE+CHACHA20",
+        timeout_keep_alive=KEEP_ALIVE_SECONDS,
+        proxy_headers=False,
+        server_header=False,
+        access_log=False,
+        log_config=None,
+        log_level=logging.ERROR,
+    )
+    try:
+        config.load()
+    except OSError as error:
+        raise FedwardError(
+            f"The certificate {tls.certificate} or its key cannot be loaded: {error}",
+            "Check that this user may read both, or delete both so that they are issued anew.",
+        ) from error
+    return config
+
+
+def _listen(host: str, port: int) -> socket.socket:
+    try:
+        family = socket.AF_INET6 if ":" in host else socket.AF_INET
+        return socket.create_server((host, port), family=family)
+    except (OSError, OverflowError) as error:
+        raise FedwardError(
+            f"The coordinator cannot listen on {host}, port {port}: {error}",
+            "Stop the program that uses that port, or choose another address or port.",
+        ) from error
