@@ -6,7 +6,7 @@ This is the site's only use of Flower's private names.
 import logging
 import threading
 import time
-from contextlib import suppress
+from contextlib import closing, suppress
 from pathlib import Path
 from typing import cast
 
@@ -27,12 +27,14 @@ from flwr.supercore.inflatable import inflatable_object as inflatable
 from flwr.supercore.inflatable import inflatable_protobuf_utils as transfer
 from flwr.supercore.inflatable import inflatable_utils as objects
 from flwr.supercore.primitives.asymmetric import public_key_to_bytes
+from flwr.supercore.protobuf.client import ProtobufRequestContext
 from flwr.supernode.fleet_http_client import FleetHttpClient
 from flwr.supernode.node_auth_http_interceptor import NodeAuthHttpInterceptor
 
 from fedward_client.line import Line
 from fedward_core.errors import FedwardError
 from fedward_core.files import write_atomic
+from fedward_core.flower_inbox import Inbox
 from fedward_core.flower_records import fits_inline
 
 logger = logging.getLogger(__name__)
@@ -73,8 +75,8 @@ def run_node(
     """
     logging.getLogger("flwr").setLevel(logging.CRITICAL)
     key = _read_key(node_key)
-    with _Client(address, authority, key) as client:
-        node = _Node(app, client, key.public_key(), stop)
+    with closing(Line(address, authority)) as line:
+        node = _Node(app, _Client(address, line, key), key.public_key(), stop)
         finished = threading.Event()
         pulse = threading.Thread(target=node.pulse, args=[finished], name="pulse", daemon=True)
         pulse.start()
@@ -88,11 +90,16 @@ def run_node(
 class _Client(FleetHttpClient):
     """Flower's Fleet client and signatures, over our line."""
 
-    def __init__(self, address: str, authority: Path, key: ec.EllipticCurvePrivateKey) -> None:
-        self._client = httpx.Client(transport=Line(address, authority), trust_env=False)
+    def __init__(self, address: str, line: Line, key: ec.EllipticCurvePrivateKey) -> None:
+        # Only to build requests. Its responses are reference cycles, which would pin every chunk.
+        self._client = httpx.Client(transport=httpx.BaseTransport(), trust_env=False)
         self._base_url = f"https://{address}"
-        self._interceptors = (NodeAuthHttpInterceptor(key, key.public_key()),)
         self._retry_invoker = None
+        self._signer = NodeAuthHttpInterceptor(key, key.public_key())
+        self._line = line
+
+    def _send(self, context: ProtobufRequestContext, *, stream: bool = False) -> httpx.Response:
+        return self._signer.intercept(context, lambda signed: self._line.send(signed.request))
 
 
 class _Node:
@@ -107,7 +114,7 @@ class _Node:
         self._stop = stop
         self._node = Node()
         self._app_state = RecordDict()
-        self._downloaded: dict[str, bytes] = {}
+        self._arriving: dict[str, Inbox] = {}  # by message id; at most one
         self._undelivered: Message | None = None
 
     def serve(self) -> None:
@@ -169,17 +176,21 @@ class _Node:
         pull = transfer.make_pull_object_fn_protobuf(
             self._client.PullObject, self._node, about.run_id
         )
-        wanted = [part.object_id for part in inflatable.iterate_object_tree(tree)]
-        self._downloaded = {i: part for i, part in self._downloaded.items() if i in wanted}
-        for object_id in wanted:
-            if object_id not in self._downloaded:
-                self._downloaded[object_id] = pull(object_id)
+        inbox = self._arriving.get(about.message_id) or Inbox(
+            part.object_id for part in inflatable.iterate_object_tree(tree)
+        )
+        self._arriving = {about.message_id: inbox}
+        for object_id in list(inbox.missing):
+            inbox.add(object_id, pull(object_id))
         self._client.ConfirmMessageReceived(
             ConfirmMessageReceivedRequest(
                 node=self._node, run_id=about.run_id, message_object_id=about.message_id
             )
         )
-        message = objects.inflate_object_from_contents(tree.object_id, self._downloaded)
+        self._arriving = {}
+        message = objects.inflate_object_from_contents(
+            tree.object_id, inbox.contents, objects={**inbox.array_records()}
+        )
         return make_message(about, cast(Message, message).content)
 
     def _upload(self, reply: Message) -> None:

@@ -22,8 +22,8 @@ _OUT_OF_DATE = {9, 10}
 _WRONG_NAME = {62, 64}
 
 
-class Line(httpx.BaseTransport):
-    """A transport for Flower's client on urllib3, which moves bulk bytes far faster than httpx.
+class Line:
+    """Sends the requests of Flower's client by urllib3, which copies large bodies less often.
 
     A fault that may pass raises httpx.TransportError. One that needs a person raises FedwardError.
     """
@@ -33,7 +33,7 @@ class Line(httpx.BaseTransport):
         self._authority = authority
         self._pool = _pool(_host(address), _trusting(authority))
 
-    def handle_request(self, request: httpx.Request) -> httpx.Response:
+    def send(self, request: httpx.Request) -> httpx.Response:
         try:
             response = self._pool.urlopen(
                 request.method,
@@ -61,7 +61,7 @@ class Line(httpx.BaseTransport):
                 + _clock_gap(response.headers.get("date")),
                 "Set both clocks by NTP: a site may be at most 5 s ahead or 5 minutes behind.",
             )
-        return httpx.Response(response.status, content=response.data)
+        return httpx.Response(response.status, content=response.data, request=request)
 
     def close(self) -> None:
         self._pool.clear()

@@ -33,9 +33,8 @@ def to_records(packets: Collection[Packet]) -> list[RecordDict]:
 
 def from_records(records: RecordDict) -> Packet:
     """The packet in `records`, which come from another machine and may hold anything."""
-    header = records.config_records.get("header", ConfigRecord()).get("bytes")
-    array = records.array_records.get("payload", ArrayRecord()).get("bytes")
-    if not isinstance(header, bytes) or array is None:
+    header, array = _entry(records, "header"), _entry(records, "payload")
+    if not (isinstance(header, bytes) and isinstance(array, Array)):
         raise FedwardError(
             "A Flower message arrived that holds no fedward packet.",
             "Run the same version of fedward at the coordinator and at every site.",
@@ -48,10 +47,16 @@ def fits_inline(message: Message) -> bool:
     """Whether the message is small enough to travel whole."""
     if message.has_error():
         return True
-    content = message.content
-    arrays = sum(record.count_bytes() for record in content.array_records.values())
-    others = (*content.config_records.values(), *content.metric_records.values())
-    return arrays + sum(len(record.deflate()) for record in others) <= INLINE_BYTES
+    sizes = (
+        record.count_bytes() if isinstance(record, ArrayRecord) else len(record.deflate())
+        for record in message.content.values()
+    )
+    return sum(sizes) <= INLINE_BYTES
+
+
+def _entry(records: RecordDict, name: str) -> object:
+    # Views such as `records.array_records` are reference cycles, which would pin the payload.
+    return records[name].get("bytes") if name in records else None
 
 
 def _flat_array(payload: memoryview) -> ArrayRecord:

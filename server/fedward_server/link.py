@@ -27,7 +27,6 @@ from flwr.server.superlink.linkstate import InMemoryLinkState
 from flwr.server.superlink.linkstate.utils import create_message_error_unavailable_ins_message
 from flwr.serverapp import Grid, ServerApp
 from flwr.supercore.constant import FLEET_HTTP_PUBLIC_KEY_HEADER, NOOP_FEDERATION_ID, TaskType
-from flwr.supercore.error import FlowerError
 from flwr.supercore.inflatable import inflatable_object as inflatable
 from flwr.supercore.inflatable.inflatable_utils import inflate_object_from_contents
 from flwr.supercore.object_store.in_memory_object_store import InMemoryObjectStore
@@ -37,23 +36,22 @@ from flwr.supercore.task_identity import TaskIdentity
 from flwr.superlink.federation import NoOpFederationManager
 from flwr.superlink.routers.fleet.node_auth import authenticate_node
 from flwr.superlink.servicer.fleet import fleet_handlers
-from google.protobuf.message import DecodeError
 from starlette.datastructures import Headers
 from starlette.exceptions import HTTPException
 from starlette.requests import Request
 from starlette.responses import Response
 
 from fedward_core.errors import FedwardError
+from fedward_core.flower_inbox import CHUNK_BYTES, Inbox
 from fedward_core.flower_records import INLINE_BYTES, fits_inline
-from fedward_core.packet import MAX_PAYLOAD_BYTES
 from fedward_server.certificates import TlsFiles
 from fedward_server.door import Door, Route, open_door
 
+logger = logging.getLogger(__name__)
+
 HOLD_PULL_SECONDS = 10.0  # well inside the 30 s after which Flower's nodes and many proxies give up
 HOLD_GRID_SECONDS = 0.1
-CHUNK_BYTES = 5 * 2**20  # Flower's
 ENVELOPE_BYTES = 2**12
-MAX_OBJECTS = MAX_PAYLOAD_BYTES // CHUNK_BYTES + 8
 
 
 @dataclass
@@ -62,15 +60,18 @@ class _Turn:
 
     request: Message
     reply: Message | None = None
-    upload: str = ""  # Flower's push session
-    answered: bool = False
+    inbox: Inbox | None = None  # for a reply that is too large to come inline
+
+    @property
+    def answered(self) -> bool:
+        return self.reply is not None and not (self.inbox and self.inbox.missing)
 
 
 class _State(InMemoryLinkState):
     """Flower's state for one run, with at most one turn per node, so that memory is bounded."""
 
     def __init__(self) -> None:
-        # Packets carry their own signed hashes, so the store need not hash each chunk again.
+        # The store holds only our own requests, which were hashed a moment before.
         super().__init__(NoOpFederationManager(), InMemoryObjectStore(verify=False))
         self.changed = threading.Condition(self.lock)
         self.turns: dict[int, _Turn] = {}
@@ -89,24 +90,14 @@ class _State(InMemoryLinkState):
         if release := self.held_pulls.pop(node, None):
             release()
 
-    def drop_reply(self, turn: _Turn) -> None:
-        self._cleanup_push_session(turn.upload, cleanup_messages=False)
-        if turn.reply:
-            self._on_push_session_expired({turn.reply.metadata.message_id})
-            self.object_store.delete(turn.reply.metadata.message_id)
-        turn.reply, turn.upload = None, ""
+    def open_turn(self, node: int) -> _Turn | None:
+        turn = self.turns.get(node)
+        return turn if turn and not turn.answered else None
 
     def end_turn(self, node: int) -> None:
         if turn := self.turns.pop(node, None):
-            self.drop_reply(turn)
             self.delete_messages({turn.request.metadata.message_id})
             self.object_store.delete(turn.request.metadata.message_id)
-
-    def note_if_answered(self, turn: _Turn) -> None:
-        session = self._object_push_sessions.get(turn.upload)
-        if turn.reply and not (session and session.pending_object_ids):
-            turn.answered = True
-            self.changed.notify_all()
 
 
 class _Fleet:
@@ -157,7 +148,10 @@ class _Fleet:
                     result = call(node, request)
                 if isawaitable(result):
                     result = await result
-            except (DecodeError, FlowerError, LookupError, TypeError, ValueError) as error:
+            except HTTPException:
+                raise
+            except Exception as error:  # The bytes are the site's, and parsers raise all sorts.
+                logger.info("Refused a malformed %s.", kind.__name__, exc_info=True)
                 raise HTTPException(HTTPStatus.BAD_REQUEST) from error
             return Response(result.SerializeToString(), media_type=PROTOBUF_MEDIA_TYPE)
 
@@ -181,8 +175,7 @@ class _Fleet:
     async def _pull(self, node: int, request: fleet.PullMessagesRequest) -> object:
         state, loop, released = self._state, asyncio.get_running_loop(), asyncio.Event()
         with state.lock:
-            turn = state.turns.get(node)
-            if (turn and not turn.answered) or node not in state.get_nodes(state.run.run_id):
+            if state.open_turn(node) or node not in state.get_nodes(state.run.run_id):
                 released.set()
             else:
                 state.release_pull(node)
@@ -191,7 +184,7 @@ class _Fleet:
             await asyncio.wait_for(released.wait(), HOLD_PULL_SECONDS)
         with state.lock:
             # A node works on one request at a time, so one that asks again has lost its last.
-            if (turn := state.turns.get(node)) and not turn.answered:
+            if turn := state.open_turn(node):
                 turn.request.metadata.delivered_at = ""
             return fleet_handlers.pull_messages(request, state, state.object_store)
 
@@ -199,37 +192,29 @@ class _Fleet:
         return fleet_handlers.pull_object(request, self._state)
 
     def _push(self, node: int, request: fleet.PushMessagesRequest) -> object:
-        state, turn = self._state, self._state.turns.get(node)
-        reply, tree = message_from_proto(request.messages_list[0]), request.message_object_trees[0]
+        turn, reply = self._state.open_turn(node), message_from_proto(request.messages_list[0])
         about = reply.metadata
-        if sum(1 for _ in inflatable.iterate_object_tree(tree)) > MAX_OBJECTS:
-            raise HTTPException(HTTPStatus.REQUEST_ENTITY_TOO_LARGE)
-        if about.src_node_id != node or about.message_id != tree.object_id:
-            raise HTTPException(HTTPStatus.BAD_REQUEST)
-        wanted = turn and not turn.answered and turn.request.metadata.message_id
-        if turn is None or about.reply_to_message_id != wanted:
+        if turn is None or about.reply_to_message_id != turn.request.metadata.message_id:
             return fleet.PushMessagesResponse()
-        # The same reply again resumes its upload. A different one starts afresh.
-        if turn.reply and turn.reply.metadata.message_id != about.message_id:
-            state.drop_reply(turn)
-        if state.store_message_res(reply) is None:
+        if about.src_node_id != node:
             raise HTTPException(HTTPStatus.BAD_REQUEST)
-        turn.reply = reply
-        response = fleet.PushMessagesResponse()
-        if reply.has_content() and not reply.content:
-            response = fleet_handlers.push_messages(request, state)
-            turn.upload = response.session_id
-        state.note_if_answered(turn)
-        return response
+        # The same reply again resumes its upload. A different one starts afresh.
+        if turn.reply is None or turn.reply.metadata.message_id != about.message_id:
+            parts = inflatable.iterate_object_tree(request.message_object_trees[0])
+            inline = reply.has_error() or reply.content
+            turn.inbox = None if inline else Inbox(part.object_id for part in parts)
+            turn.reply = reply
+        self._state.changed.notify_all()
+        return fleet.PushMessagesResponse(objects_to_push=turn.inbox.missing if turn.inbox else [])
 
     def _push_object(self, node: int, request: message_pb2.PushObjectRequest) -> object:
-        turn = self._state.turns.get(node)
-        if turn is None or request.session_id != turn.upload:
+        turn = self._state.open_turn(node)
+        if not (turn and turn.inbox and request.object_id in turn.inbox.missing):
             return message_pb2.PushObjectResponse(stored=False)
-        response = fleet_handlers.push_object(request, self._state)
-        if response.stored:
-            self._state.note_if_answered(turn)
-        return response
+        # The id is not checked against the bytes: a packet's signed header holds their hash.
+        turn.inbox.add(request.object_id, request.object_content)
+        self._state.changed.notify_all()
+        return message_pb2.PushObjectResponse(stored=True)
 
 
 class _LinkGrid(Grid):
@@ -279,26 +264,18 @@ class _LinkGrid(Grid):
         return message.metadata.message_id
 
     def pull_messages(self, message_ids: Iterable[str]) -> Iterable[Message]:
-        """Waits briefly, and gives one reply at a time so that only one is ever held twice."""
+        """The replies that are complete, after a brief wait if there are none yet."""
         state, wanted = self._state, set(message_ids)
         with state.changed:
-            turns = {t.request.metadata.message_id: t for t in state.turns.values()}
-            if lost := wanted - turns.keys():
+            turns = [t for t in state.turns.values() if t.request.metadata.message_id in wanted]
+            if lost := wanted - {turn.request.metadata.message_id for turn in turns}:
                 run_id = self.run.run_id
                 return [create_message_error_unavailable_ins_message(i, run_id) for i in lost]
-            turn = state.changed.wait_for(
-                lambda: next((turns[i] for i in wanted if turns[i].answered), None),
-                HOLD_GRID_SECONDS,
-            )
-            if turn is None or (reply := turn.reply) is None:
-                return []
-            contents = {}
-            if turn.upload:
-                tree = state.object_store.get_object_tree(reply.metadata.message_id)
-                for part in inflatable.iterate_object_tree(tree):
-                    contents[part.object_id] = state.object_store.get(part.object_id) or b""
-            state.end_turn(reply.metadata.src_node_id)
-        return [_inflate(reply, contents) if contents else reply]
+            state.changed.wait_for(lambda: any(turn.answered for turn in turns), HOLD_GRID_SECONDS)
+            answered = [turn for turn in turns if turn.answered]
+            for turn in answered:
+                state.end_turn(turn.request.metadata.dst_node_id)
+        return [_inflate(cast(Message, turn.reply), turn.inbox) for turn in answered]
 
     def send_and_receive(
         self, messages: Iterable[Message], *, timeout: float | None = None
@@ -311,10 +288,14 @@ class _LinkGrid(Grid):
         return replies
 
 
-def _inflate(envelope: Message, contents: dict[str, bytes]) -> Message:
+def _inflate(envelope: Message, inbox: Inbox | None) -> Message:
     """The reply with its content, under the metadata that was checked when it arrived."""
+    if inbox is None:
+        return envelope
     try:
-        message = inflate_object_from_contents(envelope.metadata.message_id, contents)
+        message = inflate_object_from_contents(
+            envelope.metadata.message_id, inbox.contents, objects={**inbox.array_records()}
+        )
         return make_message(envelope.metadata, cast(Message, message).content)
     except Exception:  # The bytes are the site's, and Flower's parsers raise all sorts.
         return make_message(envelope.metadata, error=Error(ErrorCode.UNKNOWN))
