@@ -42,15 +42,11 @@ logger = logging.getLogger(__name__)
 HEARTBEAT_SECONDS = HEARTBEAT_MIN_INTERVAL / 2  # Flower waits two intervals, so three may be lost
 FIRST_RETRY_SECONDS = 0.05
 LONGEST_RETRY_SECONDS = 2.0
+WARN_AFTER_SECONDS = 30.0
 TICK_SECONDS = 0.2
 GOODBYE_SECONDS = 1.0
 
-_PASSING_FAULTS = (
-    httpx.HTTPError,
-    objects.ObjectPullError,
-    objects.ObjectPushError,
-    objects.ObjectUnavailableError,
-)
+_PASSING_FAULTS = (httpx.HTTPError, objects.ObjectPullError, objects.ObjectPushError)
 
 
 def ensure_node_key(path: Path) -> str:
@@ -118,17 +114,24 @@ class _Node:
         self._undelivered: Message | None = None
 
     def serve(self) -> None:
-        delay = FIRST_RETRY_SECONDS
+        waited = 0.0  # in this outage
         while not self._stop.is_set():
             try:
                 self._activate()
                 while not self._stop.is_set():
                     self._take_turn()
-                    delay = FIRST_RETRY_SECONDS
+                    waited = 0.0
             except _PASSING_FAULTS as fault:
-                logger.info("No contact with the coordinator; trying again: %s", fault)
+                delay = min(FIRST_RETRY_SECONDS + waited / 4, LONGEST_RETRY_SECONDS)
+                if waited < WARN_AFTER_SECONDS <= waited + delay:
+                    logger.warning("No contact with the coordinator; still trying. %s", fault)
+                waited += delay
                 self._stop.wait(delay)
-                delay = min(1.5 * delay, LONGEST_RETRY_SECONDS)
+            except (ValueError, LookupError, TypeError) as error:
+                raise FedwardError(
+                    f"The coordinator sent something that this site cannot read: {error!r}",
+                    "Check the address, and that both run the same version of fedward.",
+                ) from error
 
     def pulse(self, finished: threading.Event) -> None:
         """Send heartbeats, then sign off, which also ends a pull that the coordinator holds."""
@@ -156,7 +159,7 @@ class _Node:
         next_poll = time.monotonic() + TICK_SECONDS
         pulled = self._client.PullMessages(fleet.PullMessagesRequest(node=self._node))
         if not pulled.messages_list:
-            # Our coordinator holds a pull open. A stock SuperLink answers at once.
+            # Our coordinator holds a pull open, but a stock SuperLink answers at once.
             self._stop.wait(next_poll - time.monotonic())
             return
         envelope = message_from_proto(pulled.messages_list[0])
@@ -180,8 +183,13 @@ class _Node:
             part.object_id for part in inflatable.iterate_object_tree(tree)
         )
         self._arriving = {about.message_id: inbox}
-        for object_id in list(inbox.missing):
-            inbox.add(object_id, pull(object_id))
+        while inbox.missing:
+            try:
+                inbox.add(inbox.missing[0], pull(inbox.missing[0]))
+            except objects.ObjectUnavailableError:
+                # A stock SuperLink announces a message before it has all the objects.
+                if self._stop.wait(TICK_SECONDS):
+                    raise objects.ObjectPullError(inbox.missing[0], "stopping") from None
         self._client.ConfirmMessageReceived(
             ConfirmMessageReceivedRequest(
                 node=self._node, run_id=about.run_id, message_object_id=about.message_id

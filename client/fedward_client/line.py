@@ -20,6 +20,7 @@ TIMEOUT = urllib3.Timeout(connect=5.0, read=30.0)
 # OpenSSL's X509_V_ERR codes.
 _OUT_OF_DATE = {9, 10}
 _WRONG_NAME = {62, 64}
+_NOT_TLS = "WRONG_VERSION_NUMBER"
 
 
 class Line:
@@ -49,6 +50,11 @@ class Line:
             for cause in error.args:
                 if isinstance(cause, ssl.SSLCertVerificationError):
                     raise self._distrust(cause) from error
+                if isinstance(cause, ssl.SSLError) and _NOT_TLS in str(cause):
+                    raise FedwardError(
+                        f"Something answers at {self._address}, but not with TLS.",
+                        "Check the port against the invitation.",
+                    ) from error
             raise httpx.TransportError(str(error)) from error
         if response.status == HTTPStatus.FORBIDDEN:
             raise FedwardError(
@@ -60,6 +66,11 @@ class Line:
                 f"The coordinator at {self._address} refused this site's signed timestamp."
                 + _clock_gap(response.headers.get("date")),
                 "Set both clocks by NTP: a site may be at most 5 s ahead or 5 minutes behind.",
+            )
+        if response.status == HTTPStatus.REQUEST_ENTITY_TOO_LARGE:
+            raise FedwardError(
+                f"A request of {len(request.content):,} bytes to {self._address} was too large.",
+                "Let every proxy on the way accept request bodies of 6 MB.",
             )
         return httpx.Response(response.status, content=response.data, request=request)
 

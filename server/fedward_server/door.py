@@ -48,8 +48,8 @@ class Door:
             # Closing the connection is what keeps the refused body from being read.
             headers = {"connection": "close"}
             response = JSONResponse({"detail": refusal.detail}, refusal.status_code, headers)
-        except ClientDisconnect:
-            return
+        except (ClientDisconnect, asyncio.CancelledError):
+            return  # The caller has gone, or the door has closed on a request that was held.
         await response(scope, receive, send)
 
     async def _respond(self, request: Request) -> Response:
@@ -90,11 +90,12 @@ def open_door(door: Door, host: str, port: int, tls: TlsFiles) -> Iterator[int]:
         serving = asyncio.create_task(server.serve([listener]))
         await asyncio.wrap_future(closing)
         server.should_exit = server.force_exit = True
-        await serving
         # A polite TLS goodbye would wait for sites that are busy training.
-        for connection in list(server.server_state.connections):
-            connection.transport.abort()
-        await asyncio.gather(*server.server_state.tasks)
+        while server.server_state.connections or not serving.done():
+            for connection in list(server.server_state.connections):
+                connection.transport.abort()
+            await asyncio.sleep(0.01)
+        await serving
 
     def run(listener: socket.socket) -> None:
         with asyncio.Runner(loop_factory=server.config.get_loop_factory()) as runner:

@@ -1,0 +1,62 @@
+"""An embedded Flower SuperLink: the Fleet API alone, with no Control API and no app bundles.
+
+This package is the coordinator's only use of Flower's private names.
+"""
+
+import logging
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass
+
+from flwr.app import Context, RecordDict
+from flwr.common.constant import NOOP_ACCOUNT_NAME, NOOP_FLWR_AID, SUPERLINK_NODE_ID
+from flwr.serverapp import ServerApp
+from flwr.supercore.task_identity import TaskIdentity
+
+from fedward_core.errors import FedwardError
+from fedward_server.certificates import TlsFiles
+from fedward_server.door import open_door
+from fedward_server.link.fleet_api import FleetApi
+from fedward_server.link.grid import LinkGrid
+from fedward_server.link.state import State
+
+
+@dataclass(frozen=True)
+class Link:
+    """A listening SuperLink. `nodes` maps site names to Flower's node ids."""
+
+    port: int
+    nodes: Mapping[str, int]
+    _state: State
+
+    def run(self, app: ServerApp) -> None:
+        """Run `app` in the calling thread. Whatever it raises propagates."""
+        state = self._state
+        TaskIdentity.run_id = state.run.run_id
+        TaskIdentity.task_id = state.task_id
+        TaskIdentity.node_id = SUPERLINK_NODE_ID
+        context = Context(state.run.run_id, SUPERLINK_NODE_ID, {}, RecordDict(), {})
+        try:
+            app(LinkGrid(state), context)
+        finally:
+            with state.lock:
+                for node in self.nodes.values():
+                    state.end_turn(node)
+
+
+@contextmanager
+def open_link(host: str, port: int, tls: TlsFiles, node_keys: Mapping[str, str]) -> Iterator[Link]:
+    """Serve the sites in `node_keys` (name to public key PEM). Port 0 picks a free one."""
+    logging.getLogger("flwr").setLevel(logging.CRITICAL)
+    state = State()
+    nodes = {}
+    for site, key in node_keys.items():
+        try:
+            nodes[site] = state.create_node(NOOP_FLWR_AID, NOOP_ACCOUNT_NAME, key.encode(), 0)
+        except ValueError as error:
+            raise FedwardError(
+                f"Site '{site}' has the same node key as another site.",
+                "Each site must make its own keys: enrol that site again.",
+            ) from error
+    with open_door(FleetApi(state).door(), host, port, tls) as bound_port:
+        yield Link(bound_port, nodes, state)

@@ -1,0 +1,154 @@
+"""The part of Flower's Fleet API that a site needs. Nothing here registers keys or serves code.
+
+The requests and responses are Flower's own. Unlike a stock SuperLink, this holds a pull open
+until there is a request, and delivers a request again until it is answered.
+"""
+
+import asyncio
+import logging
+from base64 import b64decode
+from collections.abc import Callable
+from contextlib import suppress
+from http import HTTPStatus
+from inspect import isawaitable
+from typing import Any
+
+from flwr.common.serde import message_from_proto
+from flwr.proto import fleet_pb2 as fleet
+from flwr.proto import heartbeat_pb2, message_pb2
+from flwr.supercore.constant import FLEET_HTTP_PUBLIC_KEY_HEADER
+from flwr.supercore.inflatable import inflatable_object as inflatable
+from flwr.supercore.protobuf.constants import PROTOBUF_MEDIA_TYPE
+from flwr.superlink.routers.fleet.node_auth import authenticate_node
+from flwr.superlink.servicer.fleet import fleet_handlers
+from starlette.datastructures import Headers
+from starlette.exceptions import HTTPException
+from starlette.requests import Request
+from starlette.responses import Response
+
+from fedward_core.flower_inbox import CHUNK_BYTES, Inbox
+from fedward_core.flower_records import INLINE_BYTES
+from fedward_server.door import Door, Route
+from fedward_server.link.state import State
+
+logger = logging.getLogger(__name__)
+
+HOLD_PULL_SECONDS = 10.0  # well inside the 30 s after which sites and many proxies give up
+ENVELOPE_BYTES = 2**12
+
+
+class FleetApi:
+    """What a site may ask. Calls run one at a time, on the door's thread."""
+
+    def __init__(self, state: State) -> None:
+        self._state = state
+
+    def door(self) -> Door:
+        calls: dict[str, tuple[Any, Callable[[int, Any], Any], int]] = {
+            "activate-node": (fleet.ActivateNodeRequest, self._activate, 0),
+            "deactivate-node": (fleet.DeactivateNodeRequest, self._deactivate, 0),
+            "send-node-heartbeat": (heartbeat_pb2.SendNodeHeartbeatRequest, self._heartbeat, 0),
+            "pull-messages": (fleet.PullMessagesRequest, self._pull, 0),
+            "pull-object": (message_pb2.PullObjectRequest, self._pull_object, 0),
+            "confirm-message-received": (
+                message_pb2.ConfirmMessageReceivedRequest,
+                # The request is kept until it is answered, in case the site restarts.
+                lambda node, request: message_pb2.ConfirmMessageReceivedResponse(),
+                0,
+            ),
+            "push-messages": (fleet.PushMessagesRequest, self._push, 2 * INLINE_BYTES),
+            "push-object": (message_pb2.PushObjectRequest, self._push_object, CHUNK_BYTES),
+        }
+        routes = {f"/v1/fleet/{name}": self._route(*call) for name, call in calls.items()}
+        return Door(routes, self._identify)
+
+    def _identify(self, headers: Headers) -> int:
+        try:
+            key = b64decode(headers.get(FLEET_HTTP_PUBLIC_KEY_HEADER, ""))
+        except ValueError:
+            key = b""
+        node = self._state.get_node_id_by_public_key(key)
+        if node is None:
+            raise HTTPException(HTTPStatus.FORBIDDEN, "Unknown node key")
+        # Flower checks the signature against a parsed body. This stands in for the unread one.
+        claim = {"protobuf_request": fleet.ActivateNodeRequest(public_key=key)}
+        authenticate_node(Request({"type": "http", "headers": headers.raw, "state": claim}))
+        return node
+
+    def _route(self, kind: Any, call: Callable[[int, Any], Any], content_bytes: int) -> Route:
+        async def handle(node: int, body: bytes) -> Response:
+            try:
+                request = kind.FromString(body)
+                with self._state.lock:
+                    if hasattr(request, "node") and request.node.node_id != node:
+                        raise HTTPException(HTTPStatus.CONFLICT, "Activate this node again")
+                    result = call(node, request)
+                if isawaitable(result):
+                    result = await result
+            except HTTPException:
+                raise
+            except Exception as error:  # The bytes are the site's, and parsers raise all sorts.
+                logger.info("Refused a malformed %s.", kind.__name__, exc_info=True)
+                raise HTTPException(HTTPStatus.BAD_REQUEST) from error
+            return Response(result.SerializeToString(), media_type=PROTOBUF_MEDIA_TYPE)
+
+        return Route(content_bytes + ENVELOPE_BYTES, handle)
+
+    def _activate(self, node: int, request: fleet.ActivateNodeRequest) -> object:
+        if self._state.get_node_id_by_public_key(request.public_key) != node:
+            raise HTTPException(HTTPStatus.FORBIDDEN, "Not this node's key")
+        # Flower would make a restarted site wait until its last heartbeat had lapsed.
+        self._state.deactivate_node(node)
+        return fleet_handlers.activate_node(request, self._state)
+
+    def _deactivate(self, node: int, request: fleet.DeactivateNodeRequest) -> object:
+        self._state.deactivate_node(node)
+        self._state.release_pull(node)
+        return fleet.DeactivateNodeResponse()
+
+    def _heartbeat(self, node: int, request: heartbeat_pb2.SendNodeHeartbeatRequest) -> object:
+        return fleet_handlers.send_node_heartbeat(request, self._state)
+
+    async def _pull(self, node: int, request: fleet.PullMessagesRequest) -> object:
+        state, loop, released = self._state, asyncio.get_running_loop(), asyncio.Event()
+        with state.lock:
+            if state.open_turn(node) or node not in state.get_nodes(state.run.run_id):
+                released.set()
+            else:
+                state.release_pull(node)
+                state.held_pulls[node] = lambda: loop.call_soon_threadsafe(released.set)
+        with suppress(TimeoutError):
+            await asyncio.wait_for(released.wait(), HOLD_PULL_SECONDS)
+        with state.lock:
+            # A node works on one request at a time, so one that asks again has lost its last.
+            if turn := state.open_turn(node):
+                turn.request.metadata.delivered_at = ""
+            return fleet_handlers.pull_messages(request, state, state.object_store)
+
+    def _pull_object(self, node: int, request: message_pb2.PullObjectRequest) -> object:
+        return fleet_handlers.pull_object(request, self._state)
+
+    def _push(self, node: int, request: fleet.PushMessagesRequest) -> object:
+        turn, reply = self._state.open_turn(node), message_from_proto(request.messages_list[0])
+        about = reply.metadata
+        if turn is None or about.reply_to_message_id != turn.request.metadata.message_id:
+            return fleet.PushMessagesResponse()
+        if about.src_node_id != node:
+            raise HTTPException(HTTPStatus.BAD_REQUEST)
+        # The same reply again resumes its upload. A different one starts afresh.
+        if turn.reply is None or turn.reply.metadata.message_id != about.message_id:
+            parts = inflatable.iterate_object_tree(request.message_object_trees[0])
+            inline = reply.has_error() or reply.content
+            turn.inbox = None if inline else Inbox(part.object_id for part in parts)
+            turn.reply = reply
+        self._state.changed.notify_all()
+        return fleet.PushMessagesResponse(objects_to_push=turn.inbox.missing if turn.inbox else [])
+
+    def _push_object(self, node: int, request: message_pb2.PushObjectRequest) -> object:
+        turn = self._state.open_turn(node)
+        if not (turn and turn.inbox and request.object_id in turn.inbox.missing):
+            return message_pb2.PushObjectResponse(stored=False)
+        # The id is not checked against the bytes: a packet's signed header holds their hash.
+        turn.inbox.add(request.object_id, request.object_content)
+        self._state.changed.notify_all()
+        return message_pb2.PushObjectResponse(stored=True)
