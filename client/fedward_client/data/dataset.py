@@ -1,0 +1,97 @@
+"""The examples that training, calibration, prediction and drift all work from."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import numpy as np
+
+from fedward_client.data.cache import read_pixels
+from fedward_client.data.reading import Box, Picture
+
+
+@dataclass(frozen=True)
+class Example:
+    """One image or one clip."""
+
+    file: str
+    patient: str
+    """The unit of splits. Patients who share a picture share this name."""
+    has_patient_id: bool
+    """False where the file stands in for a patient."""
+    labels: tuple[int, ...] | None
+    """Indices into the study's classes. None is unlabelled; () is every class absent."""
+    digest: str
+    """SHA-256 of the prepared pixels."""
+    frames: int
+    device: str
+    software: str
+    columns: Mapping[str, str]
+    picture: Picture = field(repr=False)
+    boxes: tuple[Box, ...] = ()
+    """In prepared pixels."""
+    key_picture: Picture | None = field(default=None, repr=False)
+    """The clip's key frame, where the sheet names one."""
+
+    @classmethod
+    def unlabelled(cls, file: str, picture: Picture) -> "Example":
+        """All that the file says about itself."""
+        header = picture.header
+        return cls(
+            file=file,
+            patient=header.patient or file,
+            has_patient_id=bool(header.patient),
+            labels=None,
+            digest=picture.pixel_hash,
+            frames=picture.shape[0],
+            device=header.device,
+            software=header.software,
+            columns={},
+            picture=picture,
+        )
+
+
+@dataclass(frozen=True)
+class Skipped:
+    """A file that is not used, or a row of the sheet that names no usable file."""
+
+    file: str
+    reason: str
+    remedy: str = ""
+    rows: tuple[int, ...] = ()
+    blocking: bool = False
+    """A label would be lost, and the site has not accepted that."""
+
+    def __str__(self) -> str:
+        rows = ", ".join(map(str, self.rows[:5]))
+        return f"{self.file} (row {rows}): {self.reason}" if rows else f"{self.file}: {self.reason}"
+
+
+@dataclass(frozen=True)
+class Notice:
+    """Something that stops nothing, but that a person should look at."""
+
+    file: str
+    text: str
+    remedy: str
+    rows: tuple[int, ...] = ()
+
+
+@dataclass(frozen=True)
+class Dataset:
+    examples: Sequence[Example]
+    skipped: Sequence[Skipped]
+    cache: Path
+
+    def pixels(self, index: int) -> np.ndarray:
+        """RGB, uint8, of shape (frames, image_size, image_size, 3)."""
+        return read_pixels(self.cache, self.examples[index].picture)
+
+    def key_pixels(self, index: int) -> np.ndarray:
+        """The one frame that stands for an example, of shape (image_size, image_size, 3).
+
+        It is the key frame where the sheet names one, and otherwise the middle frame.
+        """
+        example = self.examples[index]
+        frames = read_pixels(self.cache, example.key_picture or example.picture)
+        return np.asarray(frames[len(frames) // 2])

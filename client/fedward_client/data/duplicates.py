@@ -1,0 +1,85 @@
+"""Finds pictures that a site holds twice, and keeps each on one side of every split."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from fedward_client.data.dataset import Example
+from fedward_client.data.imaging.fingerprint import OUTLINE_BYTES
+
+_NEIGHBOURS = 8
+_MOST_OUTLINE_FLIPS = 24
+_LEAST_TEXTURE = 200
+_LEAST_AGREEMENT = 0.85
+
+_Name = tuple[bool, str]
+"""Whether a file stands in for the patient, and the name: real ids sort first."""
+
+
+def exact_copies(examples: Iterable[Example]) -> list[list[Example]]:
+    """Groups that give a model the very same pixels, whatever their format or header."""
+    groups = defaultdict(list)
+    for example in examples:
+        groups[example.digest].append(example)
+    return [group for group in groups.values() if len(group) > 1]
+
+
+def near_copies(examples: Sequence[Example]) -> list[tuple[Example, Example]]:
+    """Pairs that are one picture saved twice, at another quality or size."""
+    if len(examples) < 2:
+        return []
+    packed = b"".join(bytes.fromhex(example.picture.fingerprint) for example in examples)
+    prints = np.frombuffer(packed, np.uint64).reshape(len(examples), -1)
+    outlines, textures = np.hsplit(prints, [OUTLINE_BYTES // 8])
+    peaks, pits = np.hsplit(textures, 2)
+    pairs: set[tuple[int, int]] = set()
+    for one, other in _sharing_a_band(outlines):
+        close = _bits(outlines[one] ^ outlines[other]) <= _MOST_OUTLINE_FLIPS
+        one, other = one[close], other[close]
+        agreeing = _bits(peaks[one] & peaks[other] | pits[one] & pits[other])
+        textured = _bits(peaks[one] | peaks[other] | pits[one] | pits[other])
+        same = (textured >= _LEAST_TEXTURE) & (agreeing >= _LEAST_AGREEMENT * textured)
+        pairs.update(zip(one[same].tolist(), other[same].tolist(), strict=True))
+    return [(examples[one], examples[other]) for one, other in sorted(pairs)]
+
+
+def _sharing_a_band(outlines: np.ndarray) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+    """Index pairs with 16 equal bits in one place: near copies have some, and few others do."""
+    for band in np.ascontiguousarray(outlines).view(np.uint16).T:
+        order = np.argsort(band, kind="stable")
+        for gap in range(1, _NEIGHBOURS + 1):
+            one, other = order[:-gap], order[gap:]
+            equal = band[one] == band[other]
+            yield one[equal], other[equal]
+
+
+def _bits(words: np.ndarray) -> np.ndarray:
+    return np.asarray(np.bitwise_count(words).sum(axis=1))
+
+
+def join_patients(
+    examples: Sequence[Example], groups: Iterable[Sequence[Example]]
+) -> list[Example]:
+    """Give patients who share a picture, even through others, one name: a real id if any."""
+    leaders: dict[_Name, _Name] = {}
+
+    def leader(example: Example) -> _Name:
+        name = start = (not example.has_patient_id, example.patient)
+        while name in leaders:
+            name = leaders[name]
+        if name != start:
+            leaders[start] = name
+        return name
+
+    for group in groups:
+        first, *others = sorted({leader(example) for example in group})
+        leaders.update(dict.fromkeys(others, first))
+    joined = []
+    for example in examples:
+        stands_in, patient = leader(example)
+        if patient != example.patient:
+            example = replace(example, patient=patient, has_patient_id=not stands_in)
+        joined.append(example)
+    return joined

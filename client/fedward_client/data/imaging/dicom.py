@@ -1,0 +1,196 @@
+"""DICOM stills and cine loops. Only the header and the wanted frames are ever read."""
+
+import io
+import os
+import struct
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from typing import Any, BinaryIO, cast
+
+import av
+import numpy as np
+import pydicom
+from PIL import Image
+from pydicom import uid
+from pydicom.encaps import generate_fragments, get_frame, parse_basic_offsets, parse_fragments
+from pydicom.multival import MultiValue
+from pydicom.pixels import as_pixel_options, get_decoder
+from pydicom.pixels.utils import get_expected_length
+
+from fedward_client.data.imaging.dicom_display import displayed, frame_settings
+from fedward_client.data.imaging.source import Source, check_size
+from fedward_client.data.imaging.video import open_video
+from fedward_client.data.reading import Box, Header, Unusable
+
+_PIXEL_DATA = (0x7FE0, 0x0010)
+_TWO_DIMENSIONAL = 1
+"""The Region Spatial Format of a scan, as against M-mode or a spectrum (PS3.3 C.8.5.5.1.1)."""
+_MOST_SKEWED_PIXEL = 10
+_JPEG = (uid.JPEGBaseline8Bit, uid.JPEGExtended12Bit)
+_PLACEHOLDER_IDS = ("anon", "anonymous", "anonymized", "anonymised", "unknown", "none", "0")
+
+
+class Dicom:
+    """A file whose header has been read, so that even a damaged image can be tied to its row."""
+
+    def __init__(self, file: BinaryIO) -> None:
+        if file.read(4) != b"DICM":
+            file.seek(0)
+        self._dataset = dataset = pydicom.dcmread(file, stop_before_pixels=True, force=True)
+        self._syntax = uid.UID(dataset.file_meta.get("TransferSyntaxUID") or _syntax_of(dataset))
+        dataset.file_meta.TransferSyntaxUID = self._syntax
+        deflated = self._syntax == uid.DeflatedExplicitVRLittleEndian
+        self._file = cast(BinaryIO, dataset.buffer) if deflated else file
+        patient = self._text("PatientID")
+        self.header = Header(
+            patient="" if patient.casefold() in _PLACEHOLDER_IDS else patient,
+            accession=self._text("AccessionNumber"),
+            study_uid=self._text("StudyInstanceUID"),
+            modality=self._text("Modality"),
+            device=f"{self._text('Manufacturer')} {self._text('ManufacturerModelName')}".strip(),
+            software=self._text("SoftwareVersions"),
+        )
+
+    def source(self) -> Source:
+        dataset = self._dataset
+        self._enter_pixel_data()
+        frame_count = int(dataset.get("NumberOfFrames") or 1)
+        check_size(dataset.Columns, dataset.Rows, frame_count)
+        self._check_complete(frame_count)
+        if self._syntax in uid.MPEGTransferSyntaxes:
+            parse_basic_offsets(self._file)
+            stream = io.BytesIO()
+            stream.writelines(generate_fragments(self._file))
+            source = open_video(stream, frame_count)
+        else:
+            source = Source(frame_count, self._frames)
+        aspect = _pixel_aspect(dataset) or source.pixel_aspect
+        return replace(source, pixel_aspect=aspect, region=_scan_region(dataset))
+
+    def _text(self, keyword: str) -> str:
+        value = self._dataset.get(keyword) or ""
+        parts = value if isinstance(value, MultiValue) else [value]
+        return " ".join(str(part).strip() for part in parts).strip()[:200]
+
+    def _enter_pixel_data(self) -> None:
+        """Step over the element's tag and length, where `dcmread` stopped."""
+        if not self._syntax.is_transfer_syntax:
+            raise Unusable(f"compressed in a private transfer syntax ({self._syntax})")
+        element = self._file.read(8)
+        if len(element) < 8:
+            raise self._why_no_pixels()
+        order = "<" if self._syntax.is_little_endian else ">"
+        if struct.unpack(f"{order}HH", element[:4]) != _PIXEL_DATA:
+            raise Unusable("a DICOM map of measured values, not an image")
+        # Some writers use implicit VR whatever the transfer syntax says.
+        self._vr = element[4:6].decode("latin-1")
+        length = self._file.read(4) if self._vr in ("OB", "OW", "UN") else element[4:]
+        (self._length,) = struct.unpack(f"{order}L", length)
+        self._start = self._file.tell()
+
+    def _why_no_pixels(self) -> Unusable:
+        dataset = self._dataset
+        kind = dataset.get("SOPClassUID") or dataset.file_meta.get("MediaStorageSOPClassUID")
+        if kind == uid.MediaStorageDirectoryStorage:
+            return Unusable("a DICOMDIR index, not an image", harmless=True)
+        if "Rows" in dataset or (kind and "Image" in kind.name):
+            return Unusable("a DICOM image whose pixel data is missing: the file is truncated")
+        if kind and kind.name != kind:
+            what = kind.name.removesuffix(" Storage")
+            return Unusable(f"a DICOM {what} object, not an image", harmless=True)
+        return Unusable("a DICOM file with no pixel data")
+
+    def _check_complete(self, frame_count: int) -> None:
+        """Sampling would not notice a file that was cut off after the last sampled frame."""
+        file = self._file
+        if self._syntax.is_encapsulated:
+            parse_basic_offsets(file)
+            count, offsets = parse_fragments(file)
+            if not count or (count < frame_count and self._syntax not in uid.MPEGTransferSyntaxes):
+                raise Unusable(f"truncated: it holds {count} of {frame_count} frames")
+            file.seek(offsets[-1] + 4)
+            end = offsets[-1] + 8 + int.from_bytes(file.read(4), "little")
+        else:
+            expected = get_expected_length(self._dataset)
+            # More than a row too many means that the stated size is wrong, and would shear.
+            if not expected <= self._length <= expected + self._dataset.Columns:
+                raise Unusable(
+                    f"damaged: it has {self._length} bytes of pixels where its header needs "
+                    f"{expected}"
+                )
+            end = self._start + expected
+        file.seek(0, os.SEEK_END)
+        if file.tell() < end:
+            raise Unusable("truncated: its pixel data ends early")
+        file.seek(self._start)
+
+    def _frames(self, indices: Sequence[int]) -> Iterator[Image.Image]:
+        dataset = self._dataset
+        for index in indices:
+            self._file.seek(self._start)
+            values, photometric = self._decode(index)
+            yield displayed(values, photometric, dataset, frame_settings(dataset, index))
+
+    def _decode(self, index: int) -> tuple[np.ndarray, str]:
+        """A frame's stored values, and the colour space that the decoder left them in."""
+        options: dict[str, Any] = as_pixel_options(
+            self._dataset, pixel_keyword="PixelData", pixel_vr=self._vr
+        )
+        options.setdefault("planar_configuration", 0)
+        if self._syntax in _JPEG and self._dataset.BitsStored > 8:
+            frame = get_frame(self._file, index, number_of_frames=options["number_of_frames"])
+            return _twelve_bit_jpeg(frame), options["photometric_interpretation"]
+        try:
+            decoder = get_decoder(self._syntax)
+        except NotImplementedError as error:
+            raise Unusable(f"in a transfer syntax not read here: {self._syntax.name}") from error
+        # Pillow refuses a damaged JPEG, where GDCM fills it with grey; it is also the faster.
+        plugin = "pillow" if self._syntax in _JPEG else ""
+        values, found = decoder.as_array(
+            self._file, index=index, raw=True, decoding_plugin=plugin, **options
+        )
+        return values, str(found["photometric_interpretation"])
+
+
+def _syntax_of(dataset: pydicom.Dataset) -> uid.UID:
+    """For a file with no meta group, the encoding that pydicom found it in."""
+    implicit, little = dataset.original_encoding
+    if implicit:
+        return uid.ImplicitVRLittleEndian
+    return uid.ExplicitVRLittleEndian if little else uid.ExplicitVRBigEndian
+
+
+def _twelve_bit_jpeg(frame: bytes) -> np.ndarray:
+    """pydicom's only decoder for these is under the GPL. FFmpeg's fills the top 12 bits of 16."""
+    codec = av.CodecContext.create("mjpeg", "r")
+    codec.options = {"err_detect": "explode"}
+    (decoded,) = codec.decode(av.Packet(frame))
+    return np.asarray(decoded.to_ndarray() >> 4)
+
+
+def _pixel_aspect(dataset: pydicom.Dataset) -> float | None:
+    spacings = (frame_settings(dataset, 0).get("PixelSpacing"), dataset.get("ImagerPixelSpacing"))
+    for pair in (dataset.get("PixelAspectRatio"), *spacings):
+        if isinstance(pair, MultiValue) and len(pair) == 2 and all(pair):
+            aspect = float(pair[0]) / float(pair[1])
+            if not 1 / _MOST_SKEWED_PIXEL <= aspect <= _MOST_SKEWED_PIXEL:
+                raise Unusable(f"damaged: its pixels claim a shape of {pair[0]} to {pair[1]}")
+            return aspect
+    return None
+
+
+def _scan_region(dataset: pydicom.Dataset) -> Box | None:
+    """The rectangle around every two-dimensional region that the scanner lists."""
+    corners = [
+        [region.get(f"RegionLocation{name}") or 0 for name in ("MinX0", "MinY0", "MaxX1", "MaxY1")]
+        for region in dataset.get("SequenceOfUltrasoundRegions") or ()
+        if region.get("RegionSpatialFormat", _TWO_DIMENSIONAL) == _TWO_DIMENSIONAL
+    ]
+    if not corners:
+        return None
+    x0, y0, _, _ = np.min(corners, axis=0).tolist()
+    _, _, x1, y1 = np.max(corners, axis=0).tolist()
+    # An archive that resizes a picture leaves the regions as they were; they then overshoot.
+    if not (0 <= x0 < x1 <= dataset.Columns and 0 <= y0 < y1 <= dataset.Rows):
+        return None
+    return Box(x0, y0, min(x1 + 1, dataset.Columns), min(y1 + 1, dataset.Rows))

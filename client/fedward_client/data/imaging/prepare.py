@@ -1,0 +1,87 @@
+"""The one path from decoded frames to what a model sees: crop, mask, scale and pad."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from PIL import Image
+
+from fedward_client.data.imaging.region import find_region
+from fedward_client.data.imaging.source import Source, sample
+from fedward_client.data.reading import Box, Geometry, Unusable
+from fedward_core.study import Modality, Preprocessing
+
+MIN_SIDE = 8
+_WORKING_SIDE = 1024
+_BLANK_CONTRAST = 6
+"""Grey levels. The darkest real lung clips span ten times as many."""
+
+
+@dataclass(frozen=True)
+class Prepared:
+    pixels: np.ndarray
+    """uint8, of shape (frames, image_size, image_size, 1 or 3)."""
+    geometry: Geometry
+
+
+def prepare(source: Source, settings: Preprocessing, frame: int | None = None) -> Prepared:
+    """The sampled frames, or only `frame`, cropped just as the sampled frames are."""
+    indices = sample(source.frame_count, settings.clip_frames)
+    size, frames = _shrunk(source.frames(indices), settings)
+    scale = np.divide(size * 2, frames[0].size * 2)
+    window = (0, 0, *frames[0].size)
+    if source.region and settings.modality not in (Modality.FUNDUS, Modality.CHEST_XRAY):
+        window = tuple(np.rint(source.region / scale).astype(int).tolist())
+    frames = [picture.crop(window) for picture in frames]
+    _refuse_blank(frames)
+
+    mask = find_region(frames, settings.modality)
+    inner = (mask and mask.getbbox()) or (0, 0, *frames[0].size)
+    crop = Box(*(np.add(inner, window[:2] * 2) * scale).tolist())
+    placed = _centred(crop, source.pixel_aspect, settings.image_size)
+    if frame is not None:
+        frames = [_shrunk(source.frames([frame]), settings)[1][0].crop(window)]
+
+    x0, y0, x1, y1 = placed
+    pixels = np.zeros((len(frames), settings.image_size, settings.image_size, 3), np.uint8)
+    for target, picture in zip(pixels, frames, strict=True):
+        if mask:
+            picture = Image.composite(picture, Image.new(picture.mode, picture.size), mask)
+        scaled = picture.crop(inner).resize((x1 - x0, y1 - y0), Image.Resampling.BILINEAR)
+        target[y0:y1, x0:x1] = np.asarray(scaled.convert("RGB"))
+    if all(np.array_equal(pixels[..., 0], pixels[..., channel]) for channel in (1, 2)):
+        pixels = np.ascontiguousarray(pixels[..., :1])
+    return Prepared(pixels, Geometry(width=size[0], height=size[1], crop=crop, placed=Box(*placed)))
+
+
+def _shrunk(
+    frames: Iterable[Image.Image], settings: Preprocessing
+) -> tuple[tuple[int, int], list[Image.Image]]:
+    """The frames' stored size, and the frames made small enough to hold together."""
+    sizes, kept = set(), []
+    for frame in frames:
+        sizes.add(frame.size)
+        factor = max(frame.size) // max(_WORKING_SIDE, 2 * settings.image_size)
+        kept.append(frame.reduce(factor) if factor > 1 else frame)
+    width, height = sizes.pop()
+    if sizes:
+        raise Unusable("a clip whose frames differ in size")
+    if min(width, height) < MIN_SIDE:
+        raise Unusable(f"too small: {width} by {height} pixels")
+    return (width, height), kept
+
+
+def _refuse_blank(frames: Sequence[Image.Image]) -> None:
+    for frame in frames:
+        # Averaging first keeps a few hot pixels or faint noise from counting as a picture.
+        coarse = np.asarray(frame.reduce(max(1, min(frame.size) // 64)))
+        if np.ptp(coarse, axis=(0, 1)).max() >= _BLANK_CONTRAST:
+            return
+    raise Unusable("blank: nearly constant, with no picture in it")
+
+
+def _centred(crop: Box, pixel_aspect: float, side: int) -> tuple[int, int, int, int]:
+    width, height = crop.x1 - crop.x0, (crop.y1 - crop.y0) * pixel_aspect
+    across, down = (max(1, round(length * side / max(width, height))) for length in (width, height))
+    left, top = (side - across) // 2, (side - down) // 2
+    return left, top, left + across, top + down

@@ -1,0 +1,121 @@
+"""MP4 and AVI files, and the video streams inside DICOM."""
+
+from bisect import bisect_right
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from typing import BinaryIO
+
+import av
+from av.container import InputContainer
+from PIL import Image
+
+from fedward_client.data.imaging.source import Source, check_size
+from fedward_client.data.reading import Unusable
+
+# FFmpeg also knows playlist formats, which would open other files and addresses.
+_OPTIONS = {"format_whitelist": "mov,avi,mpegts,mpeg,mpegvideo,h264,hevc"}
+
+
+def open_video(file: BinaryIO, promised_frames: int = 0) -> Source:
+    """Index the packets, which is cheap, so that only the sampled frames need decoding."""
+    times: list[int | None] = []
+    key_packets, hidden = [], set()
+    with _opened(file) as (container, stream):
+        check_size(stream.width, stream.height, stream.frames)
+        last_slot = 0
+        for number, packet in enumerate(_packets(container, stream)):
+            check_size(stream.width, stream.height, number + 1)
+            if packet.is_corrupt:
+                raise Unusable(f"truncated or damaged at frame {number}")
+            times.append(packet.pts)
+            if packet.is_keyframe:
+                key_packets.append(number)
+            if packet.is_discard:
+                hidden.add(number)
+            last_slot = packet.dts or 0
+        is_avi = container.format.name == "avi"
+        # An AVI counts time slots, and leaves the slot of a repeated frame empty.
+        held = len(times)
+        if is_avi and held > 1:
+            held = round(held * last_slot / (held - 1))
+        promised = max(promised_frames, stream.frames)
+        if not times or (held < promised and not hidden):
+            raise Unusable(f"truncated: it holds {len(times)} of {promised} frames")
+        reordered = stream.codec_context.has_b_frames
+        aspect = float(1 / (stream.sample_aspect_ratio or 1))
+
+    shown = [number for number in range(len(times)) if number not in hidden]
+    # AVI and bare streams do not say in which order packets are shown; only decoding tells.
+    in_known_order = not reordered or not (is_avi or None in times)
+    if reordered and in_known_order:
+        shown.sort(key=lambda number: times[number] or 0)
+
+    def frames(indices: Sequence[int]) -> Iterator[Image.Image]:
+        if in_known_order:
+            decoded = _decode_packets(file, shown, key_packets, indices)
+        else:
+            decoded = _decode_all(file, indices)
+        count = 0
+        for frame in decoded:
+            if frame.is_corrupt:
+                break
+            count += 1
+            picture = Image.fromarray(frame.to_ndarray(format="rgb24"))
+            yield picture.rotate(frame.rotation, expand=True) if frame.rotation else picture
+        if count != len(indices):
+            raise Unusable("damaged: some of its frames cannot be decoded")
+
+    return Source(len(shown), frames, aspect)
+
+
+@contextmanager
+def _opened(file: BinaryIO) -> Iterator[tuple[InputContainer, av.VideoStream]]:
+    file.seek(0)
+    try:
+        with av.open(file, "r", container_options=_OPTIONS, metadata_errors="replace") as container:
+            if not container.streams.video:
+                raise Unusable("a media file with no video in it")
+            stream = container.streams.video[0]
+            if stream.codec_context is None:
+                raise Unusable("a video in a codec that fedward does not read")
+            stream.codec_context.thread_count = 1
+            # Otherwise the decoder paints over damage with made-up pixels.
+            stream.codec_context.options = {"err_detect": "explode"}
+            yield container, stream
+    except av.FFmpegError as error:
+        raise Unusable(f"a truncated or damaged video ({error.strerror})") from error
+
+
+def _packets(container: InputContainer, stream: av.VideoStream) -> Iterator[av.Packet]:
+    return (packet for packet in container.demux(stream) if packet.size)
+
+
+def _decode_packets(
+    file: BinaryIO, shown: Sequence[int], key_packets: Sequence[int], indices: Sequence[int]
+) -> Iterator[av.VideoFrame]:
+    """Decode each wanted frame from the key frame before it, and nothing else."""
+    wanted = {shown[index] for index in indices}
+    place = {number: index for index, number in enumerate(shown)}
+    needed: set[int] = set()
+    for number in wanted:
+        key = bisect_right(key_packets, number) - 1
+        # In an open group, a frame shown before its key frame draws on the group before.
+        if key > 0 and place.get(key_packets[key], 0) > place[number]:
+            key -= 1
+        needed.update(range(key_packets[key] if key >= 0 else 0, number + 1))
+    with _opened(file) as (container, stream):
+        for number, packet in enumerate(_packets(container, stream)):
+            if number in needed:
+                packet.pts = number
+                decoded = stream.decode(packet)
+                if number + 1 not in needed:
+                    decoded += stream.decode(None)
+                    stream.codec_context.flush_buffers()
+                yield from (frame for frame in decoded if frame.pts in wanted)
+
+
+def _decode_all(file: BinaryIO, indices: Sequence[int]) -> Iterator[av.VideoFrame]:
+    with _opened(file) as (container, stream):
+        for index, frame in enumerate(container.decode(stream)):
+            if index in indices:
+                yield frame

@@ -1,0 +1,90 @@
+"""The process that decodes: one JSON job a line in, one reading a line out."""
+
+import json
+import os
+import resource
+import signal
+import sys
+from pathlib import Path
+
+from fedward_client.data import decoders
+from fedward_client.data.cache import write_pixels
+from fedward_client.data.decoders import Job
+from fedward_client.data.imaging import formats
+from fedward_client.data.imaging.fingerprint import fingerprint
+from fedward_client.data.imaging.prepare import prepare
+from fedward_client.data.imaging.stills import open_still
+from fedward_client.data.reading import Header, Picture, Reading, Refusal, Unusable
+from fedward_core.files import sha256
+from fedward_core.study import Preprocessing
+
+
+def read(job: Job) -> Reading:
+    header = Header()
+    try:
+        with Path(job.path).open("rb") as file:
+            # A folder of JPEGs should not wait for pydicom and FFmpeg to load.
+            if job.format == formats.DICOM:
+                from fedward_client.data.imaging.dicom import Dicom
+
+                dicom = Dicom(file)
+                header = dicom.header
+                source = dicom.source()
+            elif job.format == formats.VIDEO:
+                from fedward_client.data.imaging.video import open_video
+
+                source = open_video(file)
+            else:
+                source = open_still(file)
+            settings = Preprocessing.model_validate_json(job.preprocessing)
+            prepared = prepare(source, settings, job.frame)
+    except Unusable as error:
+        return Refusal(reason=str(error), header=header, harmless=error.harmless)
+    except MemoryError:
+        reason = f"too large: decoding it needs over {decoders.MEMORY_CAP // 2**20} MiB"
+        return Refusal(reason=reason, header=header, lasting=False)
+    except Exception as error:  # Decoders raise every kind of error on a damaged file.
+        said = " ".join(str(error).split())[:200].encode(errors="replace").decode()
+        of_the_machine = isinstance(error, ImportError) or bool(getattr(error, "errno", None))
+        reason = f"{'unreadable' if of_the_machine else 'damaged'}: {said or type(error).__name__}"
+        return Refusal(reason=reason, header=header, lasting=not of_the_machine)
+    write_pixels(Path(job.cache), job.key, prepared.pixels)
+    return Picture(
+        key=job.key,
+        header=header,
+        geometry=prepared.geometry,
+        shape=prepared.pixels.shape,
+        stored_frames=source.frame_count,
+        pixel_hash=sha256(prepared.pixels.data),
+        fingerprint=fingerprint(prepared.pixels),
+    )
+
+
+def _lower_limit(kind: int, most: int) -> None:
+    soft, hard = resource.getrlimit(kind)
+    resource.setrlimit(kind, (most if soft == resource.RLIM_INFINITY else min(most, soft), hard))
+
+
+def main() -> None:
+    # Decoders print patient names and warnings; none may reach a log or the answers.
+    answers = os.fdopen(os.dup(1), "w", buffering=1)
+    nowhere = os.open(os.devnull, os.O_WRONLY)
+    os.dup2(nowhere, 1)
+    os.dup2(nowhere, 2)
+    _lower_limit(resource.RLIMIT_DATA, decoders.MEMORY_CAP)
+    _lower_limit(resource.RLIMIT_CORE, 0)
+    answers.write(decoders.READY)
+    # Left unhandled, either timer's signal ends the process, even inside a decoder's C code.
+    for line in sys.stdin:
+        signal.alarm(0)
+        signal.setitimer(signal.ITIMER_PROF, decoders.TIME_CAP_SECONDS)
+        try:
+            answer = read(Job(**json.loads(line))).model_dump_json(ensure_ascii=True)
+        except OSError as error:
+            answer = f"{decoders.FAULT}{error.strerror}"
+        answers.write(f"{answer}\n")
+        signal.alarm(decoders.IDLE_SECONDS)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,194 @@
+"""Joins files to rows. Each file ends as one example or one skip, and no label is lost unseen."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+
+from fedward_client.data.dataset import Example, Notice, Skipped
+from fedward_client.data.labels.matching import Matcher, path_key, with_parents
+from fedward_client.data.labels.sheet import Row
+from fedward_client.data.labels.words import BadRow, Vocabulary
+from fedward_client.data.reading import Box, Picture, Reading, Refusal
+from fedward_core.study import Modality
+
+EXCLUDED = "excluded by the site file"
+_EXPORT_AGAIN = "Export it again as DICOM, PNG, JPEG, TIFF, BMP, MP4 or AVI."
+_BOX_OVERSHOOT = 2
+"""Pixels by which rounding in a drawing tool may put a box outside its picture."""
+_ANY_MODALITY = ("", "OT", "SC")
+_DICOM_MODALITIES = {
+    Modality.FUNDUS: ("OP", "XC"),
+    Modality.CHEST_XRAY: ("CR", "DX", "DR", "RG"),
+}
+
+
+@dataclass
+class Labelled:
+    examples: list[Example] = field(default_factory=list)
+    skipped: list[Skipped] = field(default_factory=list)
+    unmatched: list[Skipped] = field(default_factory=list)
+    """Rows that name no file."""
+    notices: list[Notice] = field(default_factory=list)
+    rows_of: dict[str, tuple[int, ...]] = field(default_factory=dict)
+    key_frames: dict[str, int] = field(default_factory=dict)
+
+
+@dataclass
+class _Claims:
+    """The rows that cover one file."""
+
+    rows: list[Row] = field(default_factory=list)
+    direct: bool = False
+
+
+@dataclass(frozen=True)
+class Labeller:
+    modality: Modality
+    vocabulary: Vocabulary
+    exclusions: frozenset[str]
+    """As `path_key` gives them."""
+
+    def label(self, folder: Path, readings: Mapping[str, Reading], rows: Sequence[Row]) -> Labelled:
+        result = Labelled()
+        claims = self._claims(Matcher(folder, readings), readings, rows, result)
+        for file, reading in readings.items():
+            covering = claims[file].rows
+            numbers = result.rows_of[file] = _numbers(covering)
+            labelled = any(map(_bears_label, covering))
+            if self._excluded(file) or any(self._excluded(row.name) for row in covering):
+                result.skipped.append(Skipped(file, EXCLUDED, rows=numbers))
+            elif not claims[file].direct and (reason := self._beside_the_point(reading)):
+                result.skipped.append(Skipped(file, reason, rows=numbers))
+            elif isinstance(reading, Refusal):
+                result.skipped.append(
+                    Skipped(file, reading.reason, _EXPORT_AGAIN, numbers, labelled)
+                )
+            else:
+                try:
+                    result.examples.append(self._example(file, reading, covering, result))
+                except BadRow as fault:
+                    result.skipped.append(Skipped(file, fault.reason, fault.remedy, numbers, True))
+        result.examples = _with_sheet_patients(result.examples)
+        return result
+
+    def _claims(
+        self, matcher: Matcher, readings: Mapping[str, Reading], rows: Iterable[Row], into: Labelled
+    ) -> defaultdict[str, _Claims]:
+        claims: defaultdict[str, _Claims] = defaultdict(_Claims)
+        for row in rows:
+            try:
+                match = matcher.match(row)
+                reasons = [self._beside_the_point(readings[file]) for file in match.files]
+                if not match.direct and all(reasons):
+                    raise BadRow(
+                        f"it covers no image for this study: {match.files[0]} is {reasons[0]}",
+                        "Add the images to the folder, or correct the row.",
+                    )
+            except BadRow as unmatched:
+                fault = row.fault or unmatched
+                skip = Skipped(row.name, fault.reason, fault.remedy, _numbers([row]))
+                if self._excluded(row.name):
+                    skip = replace(skip, reason=f"{EXCLUDED}; {fault.reason}", remedy="")
+                else:
+                    skip = replace(skip, blocking=_bears_label(row))
+                into.unmatched.append(skip)
+                continue
+            for file in match.files:
+                claims[file].rows.append(row)
+                claims[file].direct |= match.direct
+        return claims
+
+    def _excluded(self, name: str) -> bool:
+        return bool(self.exclusions) and not self.exclusions.isdisjoint(
+            with_parents(path_key(name))
+        )
+
+    def _beside_the_point(self, reading: Reading) -> str | None:
+        """Why a file that merely lies in an export is no loss: a report, say, or a CT slice."""
+        if isinstance(reading, Refusal) and reading.harmless:
+            return reading.reason
+        found = reading.header.modality
+        if found not in (*_ANY_MODALITY, *_DICOM_MODALITIES.get(self.modality, ("US", "IVUS"))):
+            return f"of DICOM modality {found}, while the study is of {self.modality}"
+        return None
+
+    def _example(self, file: str, picture: Picture, rows: Sequence[Row], into: Labelled) -> Example:
+        example = Example.unlabelled(file, picture)
+        if not rows:
+            return example
+        for row in rows:
+            if row.fault:
+                raise row.fault
+        labels = {self.vocabulary.name(row.labels): row.labels for row in rows if _bears_label(row)}
+        label = _agreed("labels", labels)
+        patient = _agreed("patients", (row.patient for row in rows))
+        frame = _agreed("key frames", (str(row.frame) for row in rows if row.frame is not None))
+        if frame and picture.stored_frames > 1:
+            if int(frame) >= picture.stored_frames:
+                raise BadRow(
+                    f"key frame {frame} is past the end of its {picture.stored_frames} frames",
+                    "Frames count from 0. Correct the row.",
+                )
+            into.key_frames[file] = int(frame)
+
+        drawn = dict.fromkeys(row.box for row in rows if row.box)
+        boxes = [_carried(box, picture) for box in drawn]
+        if None in boxes:
+            text = "its box lies outside the scan region, and is dropped"
+            into.notices.append(Notice(file, text, "Look at its preview.", _numbers(rows)))
+        if other := self._beside_the_point(picture):
+            text = f"used because a row names it, though it is {other}"
+            into.notices.append(Notice(file, text, "Check that it belongs.", _numbers(rows)))
+        return replace(
+            example,
+            patient=patient or example.patient,
+            has_patient_id=bool(patient) or example.has_patient_id,
+            labels=labels.get(label),
+            device=next((row.device for row in rows if row.device), example.device),
+            columns=rows[0].columns,
+            boxes=tuple(box for box in boxes if box),
+        )
+
+
+def _bears_label(row: Row) -> bool:
+    return row.labels is not None or row.fault is not None
+
+
+def _numbers(rows: Iterable[Row]) -> tuple[int, ...]:
+    return tuple(row.number for row in rows if row.number)
+
+
+def _agreed(what: str, values: Iterable[str]) -> str:
+    distinct = sorted(set(values) - {""})
+    if len(distinct) > 1:
+        raise BadRow(
+            f"its rows give conflicting {what}: {' and '.join(distinct[:5])}",
+            "Make the rows agree, or keep one of them.",
+        )
+    return "".join(distinct)
+
+
+def _carried(box: Box, picture: Picture) -> Box | None:
+    geometry = picture.geometry
+    beyond = max(-box.x0, -box.y0, box.x1 - geometry.width, box.y1 - geometry.height)
+    if beyond > _BOX_OVERSHOOT:
+        raise BadRow(
+            f"its box reaches outside the picture of {geometry.width} by {geometry.height} pixels",
+            "Give the box in the pixels of the file as it is in the folder.",
+        )
+    return geometry.carry(box)
+
+
+def _with_sheet_patients(examples: list[Example]) -> list[Example]:
+    """Where a sheet renames a DICOM patient, their files that it leaves out take the new name."""
+    renamed = defaultdict(set)
+    for example in examples:
+        if example.picture.header.patient not in ("", example.patient):
+            renamed[example.picture.header.patient].add(example.patient)
+    return [
+        replace(example, patient=min(renamed[example.patient]))
+        if example.patient == example.picture.header.patient and example.patient in renamed
+        else example
+        for example in examples
+    ]

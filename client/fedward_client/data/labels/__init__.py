@@ -1,0 +1,1 @@
+"""From a sheet or class folders to the label of each file."""

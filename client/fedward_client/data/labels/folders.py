@@ -1,0 +1,28 @@
+"""Labels from one subfolder per class."""
+
+from collections.abc import Mapping
+
+from fedward_client.data.labels.sheet import Row
+from fedward_client.data.labels.words import BadRow, Vocabulary
+from fedward_client.data.reading import Picture, Reading
+
+
+def class_folders(readings: Mapping[str, Reading], vocabulary: Vocabulary) -> list[Row]:
+    """A row for each subfolder with pictures in it, or none if no subfolder is a class.
+
+    Once one is a class, all must be: a misspelt folder would otherwise lose its labels unseen.
+    """
+    names = sorted(
+        {
+            file.partition("/")[0]
+            for file, reading in readings.items()
+            if "/" in file and (isinstance(reading, Picture) or not reading.harmless)
+        }
+    )
+    rows = []
+    for name in names:
+        try:
+            rows.append(Row(None, name, labels=vocabulary.labels(name)))
+        except BadRow as fault:
+            rows.append(Row(None, name, fault=fault))
+    return rows if any(row.labels is not None for row in rows) else []

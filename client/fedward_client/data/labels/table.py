@@ -1,0 +1,165 @@
+"""Reads a CSV or XLSX file as rows of text, before anything is known about its columns."""
+
+import csv
+import io
+import re
+import warnings
+import zipfile
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from datetime import datetime
+from pathlib import Path
+from typing import Any
+
+import charset_normalizer
+
+from fedward_core.errors import InputError
+
+MAX_BYTES = 64 * 2**20
+MAX_UNPACKED_BYTES = 256 * 2**20
+MAX_ROWS = 500_000
+MAX_COLUMNS = 1000
+MAX_CELLS = 10_000_000
+
+_ENCODINGS = ["utf_8", "utf_16", "utf_16_le", "utf_16_be", "gb18030", "cp1252"]
+_EXCEL_ROWS = 2**20
+_EXCEL_DIGITS = 15
+_SAVE_AGAIN = "Open it in a spreadsheet program, and save it as CSV UTF-8 or XLSX."
+
+Rows = Iterator[tuple[int, list[str]]]
+"""Each row that is not empty, with its number as a spreadsheet shows it."""
+
+
+@dataclass(frozen=True)
+class Table:
+    rows: Rows
+    worksheet: str | None = None
+
+
+def read_tables(path: Path, encoding: str | None) -> list[Table]:
+    """Each worksheet of a workbook, or a text file as each separator would split it."""
+    try:
+        with path.open("rb") as file:
+            content = file.read(MAX_BYTES + 1)
+    except OSError as error:
+        raise InputError(
+            f"Cannot read the sheet {path}: {error.strerror}.", "Check its path and permissions."
+        ) from error
+    if len(content) > MAX_BYTES:
+        raise _too_large(path, f"{MAX_BYTES // 2**20} MiB")
+    if content.startswith(b"\xd0\xcf\x11\xe0"):
+        raise InputError(f"{path} is an old XLS workbook, or has a password.", _SAVE_AGAIN)
+    if content.startswith(b"PK\x03\x04"):
+        return _worksheets(path, content)
+    text = charset_normalizer.from_bytes(
+        content, cp_isolation=[encoding] if encoding else _ENCODINGS, threshold=1.0
+    ).best()
+    if text is None:
+        raise InputError(f"{path} is not text in an encoding that fedward knows.", _SAVE_AGAIN)
+    return [Table(_bounded(path, _split(path, str(text), mark))) for mark in ",;\t|"]
+
+
+def _split(path: Path, text: str, separator: str) -> Iterator[list[str]]:
+    lines = (line.group() for line in re.finditer(r"[^\r\n]*(?:\r*\n|\r)|[^\r\n]+", text))
+    reader = csv.reader(lines, delimiter=separator, skipinitialspace=True)
+    try:
+        yield from reader
+    except csv.Error as error:
+        raise InputError(
+            f"{path}, line {reader.line_num}: {error}.",
+            f"Look above that line for a quotation mark that is never closed. {_SAVE_AGAIN}",
+        ) from error
+
+
+def _bounded(path: Path, rows: Iterable[list[str]]) -> Rows:
+    filled = cells = 0
+    for number, row in enumerate(rows, 1):
+        while row and not row[-1].strip():
+            row.pop()
+        filled += bool(row)
+        cells += len(row)
+        if filled > MAX_ROWS or number > _EXCEL_ROWS:
+            raise _too_large(path, f"{MAX_ROWS:,} rows")
+        if len(row) > MAX_COLUMNS or cells > MAX_CELLS:
+            raise _too_large(path, f"{MAX_COLUMNS:,} columns or {MAX_CELLS:,} cells")
+        if row:
+            yield number, [cell.strip().strip("\ufeff\u200b\x1a") for cell in row]
+
+
+def _too_large(path: Path, limit: str) -> InputError:
+    return InputError(
+        f"The sheet {path} is too large: over {limit}.",
+        "Keep only this study's rows and the columns that it needs.",
+    )
+
+
+def _worksheets(path: Path, content: bytes) -> list[Table]:
+    import openpyxl
+
+    try:
+        with zipfile.ZipFile(io.BytesIO(content)) as archive:
+            if sum(member.file_size for member in archive.infolist()) > MAX_UNPACKED_BYTES:
+                raise _too_large(path, f"{MAX_UNPACKED_BYTES // 2**20} MiB unpacked")
+        with warnings.catch_warnings(action="ignore"):
+            book = openpyxl.load_workbook(io.BytesIO(content), read_only=True, data_only=True)
+    except InputError:
+        raise
+    except Exception as error:  # openpyxl passes on whatever its ZIP and XML readers raise.
+        raise _damaged(path, error) from error
+    return [
+        Table(_bounded(path, _worksheet_rows(path, sheet)), sheet.title)
+        for sheet in book.worksheets
+        if sheet.sheet_state == "visible"
+    ]
+
+
+def _damaged(path: Path, error: Exception) -> InputError:
+    return InputError(f"{path} is not a readable XLSX workbook ({error}).", _SAVE_AGAIN)
+
+
+def _worksheet_rows(path: Path, sheet: Any) -> Iterator[list[str]]:
+    try:
+        merged = _merged_downwards(sheet)
+        carried: dict[int, tuple[int, str]] = {}
+        # The size that a workbook states is often wrong, and openpyxl would cut rows to it.
+        sheet.reset_dimensions()
+        for number, cells in enumerate(sheet.iter_rows(), 1):
+            row = [_shown(cell) for cell in cells[: MAX_COLUMNS + 1]]
+            for column, last in merged.get(number, ()):
+                carried[column] = last, "".join(row[column : column + 1])
+            for column, (last, text) in carried.items() if any(row) else ():
+                if number <= last:
+                    row += [""] * (column + 1 - len(row))
+                    row[column] = text
+            yield row
+    except Exception as error:
+        raise _damaged(path, error) from error
+
+
+def _merged_downwards(sheet: Any) -> dict[int, list[tuple[int, int]]]:
+    """By first row, the column and last row of merged cells, whose text is stored only once."""
+    from openpyxl.utils import column_index_from_string
+
+    # Only a workbook that is loaded whole, at 50 times its size, offers these publicly.
+    with sheet._get_source() as source:
+        ranges = re.findall(rb'mergeCell ref="([A-Z]+)(\d+):[A-Z]+(\d+)"', source.read())
+    merged: dict[int, list[tuple[int, int]]] = {}
+    for letters, first, last in ranges:
+        column = column_index_from_string(letters.decode()) - 1
+        merged.setdefault(int(first), []).append((column, int(last)))
+    return merged
+
+
+def _shown(cell: Any) -> str:
+    """A cell's text. Ids that Excel took for numbers keep the digits that it still has."""
+    value = cell.value
+    if value is None:
+        return ""
+    if isinstance(value, datetime):
+        return value.isoformat(" ").removesuffix(" 00:00:00")
+    if isinstance(value, bool) or not isinstance(value, int | float) or value % 1:
+        return str(value)
+    if abs(value) >= 10**_EXCEL_DIGITS:
+        return f"{value:.{_EXCEL_DIGITS - 1}E}"
+    zeros = cell.number_format if re.fullmatch("0+", cell.number_format) else ""
+    return str(int(value)).zfill(len(zeros))

@@ -1,0 +1,115 @@
+"""Reads many files in parallel, taking from the cache whatever has not changed."""
+
+import hashlib
+import os
+import stat
+import time
+from collections import deque
+from collections.abc import Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from dataclasses import dataclass
+from pathlib import Path
+
+from fedward_client.data.cache import Cache, open_cache
+from fedward_client.data.decoders import Job, decode
+from fedward_client.data.imaging.formats import recognise
+from fedward_client.data.reading import FORMAT, Reading, Refusal, Unusable
+from fedward_core.files import sha256
+from fedward_core.progress import Progress
+from fedward_core.study import Preprocessing
+
+MAX_FILE_BYTES = 4 * 2**30
+MAX_WORKERS = 8
+_QUEUED = 64
+_SETTLED_SECONDS = 2
+"""Some file systems keep times this coarsely, so a newer file could change and look the same."""
+
+
+@dataclass(frozen=True)
+class _Decoding:
+    position: int
+    key: str
+    reading: Future[Reading]
+
+
+@dataclass(frozen=True)
+class Reader:
+    preprocessing: Preprocessing
+    cache: Path
+    progress: Progress
+
+    def read(self, paths: Sequence[Path], frames: Sequence[int] | None = None) -> list[Reading]:
+        """One reading a path: of the usual sample of frames, or of the one that `frames` gives."""
+        readings: dict[int, Reading] = {}
+        cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+        with (
+            open_cache(self.cache) as cache,
+            ThreadPoolExecutor(min(cores or 1, MAX_WORKERS)) as pool,
+        ):
+            try:
+                for position, reading in self._readings(paths, frames, cache, pool):
+                    readings[position] = reading
+                    self.progress("Reading images", len(readings), len(paths))
+            finally:
+                pool.shutdown(cancel_futures=True)
+        return [readings[position] for position in range(len(paths))]
+
+    def _readings(
+        self,
+        paths: Sequence[Path],
+        frames: Sequence[int] | None,
+        cache: Cache,
+        pool: ThreadPoolExecutor,
+    ) -> Iterator[tuple[int, Reading]]:
+        settings = self.preprocessing.model_dump_json()
+        waiting: deque[_Decoding] = deque()
+        for position, path in enumerate(paths):
+            frame = frames[position] if frames else None
+            try:
+                kind, content_hash = _identify(path, cache)
+            except Unusable as error:
+                yield position, Refusal(reason=str(error), harmless=error.harmless)
+                continue
+            except OSError as error:
+                yield position, Refusal(reason=f"unreadable: {error.strerror}")
+                continue
+            key = sha256(f"{FORMAT} {settings} {frame} {content_hash}".encode())
+            if reading := cache.reading(key):
+                yield position, reading
+                continue
+            job = Job(str(path.absolute()), kind, settings, frame, str(self.cache.absolute()), key)
+            waiting.append(_Decoding(position, key, pool.submit(decode, job)))
+            if len(waiting) >= _QUEUED:
+                yield _finish(waiting.popleft(), cache)
+        for decoding in waiting:
+            yield _finish(decoding, cache)
+
+
+def _finish(decoding: _Decoding, cache: Cache) -> tuple[int, Reading]:
+    reading = decoding.reading.result()
+    if not isinstance(reading, Refusal) or reading.lasting:
+        cache.keep_reading(decoding.key, reading)
+    return decoding.position, reading
+
+
+def _identify(path: Path, cache: Cache) -> tuple[str, str]:
+    """The file's format and the hash of its content, without opening it if it is unchanged."""
+    status = path.stat()
+    if not stat.S_ISREG(status.st_mode):
+        raise Unusable("not a regular file", harmless=True)
+    # Copying tools restore the modification time, but nothing restores the change time.
+    facts = (path.absolute(), status.st_size, status.st_mtime_ns, status.st_ctime_ns)
+    stamp = sha256(repr(facts).encode())
+    if known := cache.content_hash(stamp):
+        kind, content_hash = known.split()
+        return kind, content_hash
+    settled = time.time() - status.st_ctime > _SETTLED_SECONDS
+    with path.open("rb") as file:
+        kind = recognise(file.read(512), path.suffix)
+        if status.st_size > MAX_FILE_BYTES:
+            raise Unusable(f"too large: over {MAX_FILE_BYTES // 2**30} GiB")
+        file.seek(0)
+        content_hash = hashlib.file_digest(file, "sha256").hexdigest()
+    if settled:
+        cache.keep_content_hash(stamp, f"{kind} {content_hash}")
+    return kind, content_hash

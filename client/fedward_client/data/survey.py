@@ -1,0 +1,153 @@
+"""Everything that can be said about a site's folder, without stopping at the first problem."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from fedward_client.data.dataset import Dataset, Example, Notice, Skipped
+from fedward_client.data.duplicates import exact_copies, join_patients, near_copies
+from fedward_client.data.labelling import Labelled, Labeller
+from fedward_client.data.labels.folders import class_folders
+from fedward_client.data.labels.matching import path_key
+from fedward_client.data.labels.sheet import SHEET_NAMES, Row, read_sheet
+from fedward_client.data.labels.site_file import SITE_FILE_NAMES, read_site_file
+from fedward_client.data.labels.words import Vocabulary
+from fedward_client.data.reader import Reader
+from fedward_client.data.reading import Refusal
+from fedward_client.data.walk import walk
+from fedward_core.errors import InputError
+from fedward_core.progress import Progress
+from fedward_core.study import Study
+
+
+@dataclass(frozen=True)
+class Copies:
+    examples: Sequence[Example]
+    """With the patients that they had before being joined."""
+    exact: bool
+
+    @property
+    def conflicting(self) -> bool:
+        return len({example.labels for example in self.examples} - {None}) > 1
+
+
+@dataclass(frozen=True)
+class Survey:
+    dataset: Dataset
+    files: int
+    """All but the sheet and the site file. Each is used or skipped."""
+    sheet: Path | None
+    rows: Sequence[Row]
+    rows_of: dict[str, tuple[int, ...]]
+    unmatched: Sequence[Skipped]
+    """The skips that are rows rather than files."""
+    notices: Sequence[Notice]
+    copies: Sequence[Copies]
+
+    @property
+    def blocking(self) -> list[Skipped]:
+        return [skip for skip in self.dataset.skipped if skip.blocking]
+
+
+def survey(
+    folder: Path,
+    study: Study,
+    cache: Path,
+    progress: Progress,
+    site_file: Path | None = None,
+    *,
+    needs_labels: bool = True,
+) -> Survey:
+    listing = walk(folder, leave_out=cache)
+    site_file = site_file or _only(folder, listing.files, SITE_FILE_NAMES)
+    site = read_site_file(site_file)
+    vocabulary = Vocabulary(study, site.labels)
+    sheet = Path(site.sheet) if site.sheet else _only(folder, listing.files, SHEET_NAMES)
+    # The sheet comes first, so that a fault in it is told before an hour of decoding.
+    rows = read_sheet(sheet, site, vocabulary, needs_labels=needs_labels) if sheet else []
+
+    own = {path.absolute() for path in (sheet, site_file) if path}
+    root = folder.absolute()
+    paths = {file: path for file in listing.files if (path := root / file) not in own}
+    if not paths:
+        raise InputError(
+            f"The folder {folder} is empty: it holds no images or clips.",
+            "Check the path, and that the export is mounted there.",
+        )
+    reader = Reader(study.preprocessing, cache, progress)
+    readings = dict(zip(paths, reader.read(list(paths.values())), strict=True))
+    readings |= {name: Refusal(reason=reason) for name, reason in listing.closed.items()}
+    if not sheet:
+        rows = class_folders(readings, vocabulary)
+
+    labeller = Labeller(study.modality, vocabulary, frozenset(map(path_key, site.exclude)))
+    labelled = labeller.label(folder, readings, rows)
+    _add_key_frames(labelled, root, reader)
+    copies = _settle_copies(labelled, vocabulary)
+    skipped = sorted([*labelled.skipped, *labelled.unmatched], key=lambda s: (s.rows[:1], s.file))
+    return Survey(
+        dataset=Dataset(labelled.examples, skipped, cache),
+        files=len(readings),
+        sheet=sheet,
+        rows=rows,
+        rows_of=labelled.rows_of,
+        unmatched=labelled.unmatched,
+        notices=labelled.notices,
+        copies=copies,
+    )
+
+
+def _only(folder: Path, files: Iterable[str], names: Sequence[str]) -> Path | None:
+    found = [file for file in files if file.casefold() in names]
+    if len(found) > 1:
+        raise InputError(
+            f"{folder} holds both {found[0]} and {found[1]}.",
+            "Keep only the one that is current. A site file can also choose a sheet, with 'sheet'.",
+        )
+    return folder / found[0] if found else None
+
+
+def _add_key_frames(labelled: Labelled, folder: Path, reader: Reader) -> None:
+    """Key frames are kept beside the sampled ones, so that a sheet never changes those."""
+    wanted = labelled.key_frames
+    if not wanted:
+        return
+    found = reader.read([folder / file for file in wanted], list(wanted.values()))
+    readings = dict(zip(wanted, found, strict=True))
+    examples, labelled.examples = labelled.examples, []
+    for example in examples:
+        reading = readings.get(example.file)
+        if isinstance(reading, Refusal):
+            rows = labelled.rows_of[example.file]
+            skip = Skipped(example.file, reading.reason, "Export the clip again.", rows, True)
+            labelled.skipped.append(skip)
+        else:
+            labelled.examples.append(replace(example, key_picture=reading))
+
+
+def _settle_copies(labelled: Labelled, vocabulary: Vocabulary) -> list[Copies]:
+    """Keep one of each set of exact copies, or none if their labels conflict.
+
+    Near copies are all kept, since they may be neighbouring frames of one examination.
+    """
+    copies = [Copies(group, exact=True) for group in exact_copies(labelled.examples)]
+    dropped: dict[str, Skipped] = {}
+    for group in copies:
+        kept, *others = sorted(group.examples, key=lambda e: (e.labels is None, not e.boxes))
+        for example in group.examples if group.conflicting else others:
+            rows = labelled.rows_of[example.file]
+            skip = Skipped(example.file, f"a duplicate of {kept.file}, which is used", rows=rows)
+            if group.conflicting:
+                rival = next(e for e in group.examples if e.labels not in (None, example.labels))
+                reason = (
+                    f"a duplicate of {rival.file} with a conflicting label: "
+                    f"{vocabulary.name(example.labels)} here, {vocabulary.name(rival.labels)} there"
+                )
+                remedy = "Find out which label is right, and correct the other."
+                skip = Skipped(example.file, reason, remedy, rows, example.labels is not None)
+            dropped[example.file] = skip
+    examples = [example for example in labelled.examples if example.file not in dropped]
+    copies += [Copies(pair, exact=False) for pair in near_copies(examples)]
+    labelled.examples = join_patients(examples, (group.examples for group in copies))
+    labelled.skipped += dropped.values()
+    return copies
