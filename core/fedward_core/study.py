@@ -1,14 +1,31 @@
 """A study: what the hospitals agree to learn, and how."""
 
 from enum import StrEnum
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
-from pydantic import Field, StringConstraints, field_validator
+from pydantic import (
+    Field,
+    StringConstraints,
+    TypeAdapter,
+    ValidationError,
+    field_validator,
+    model_validator,
+)
 
 from fedward_core.records import Record
 
 NO_FINDING = ("no finding", "none")
 """Labels that mean "every class absent" in a multi-label study."""
+
+
+TUNED_ARCHITECTURE = "vit_small_patch14_dinov2"
+TUNED = {
+    "model": f"{TUNED_ARCHITECTURE}.lvd142m",
+    "image_size": 168,
+    "trainable": "last-4",
+    "learning_rate": 1e-4,
+}
+"""What a study gets if it names no model. docs/results.md has the comparison behind it."""
 
 
 class Modality(StrEnum):
@@ -38,7 +55,7 @@ class Study(Record):
     multi_label: bool = False
     recipe: Literal["standard"] = "standard"
     strategy: Literal["fedavg"] = "fedavg"
-    rounds: int = Field(12, ge=1, le=1000)
+    rounds: int = Field(8, ge=1, le=1000)
     seed: int = Field(0, ge=0, lt=2**32)
     # A plain name only: timm would download and configure whatever `hf-hub:...` points at.
     model: str = Field("resnet18", pattern=r"^[\w.-]{1,100}$")
@@ -46,11 +63,25 @@ class Study(Record):
     image_size: int = Field(224, ge=16, le=1024)
     clip_frames: int = Field(8, ge=1, le=64)
     trainable: str = Field("all", pattern=r"^(all|head|last-[1-9]\d?)$")
-    learning_rate: float = Field(3e-4, gt=0, le=1)
+    learning_rate: float = Field(1e-3, gt=0, le=1)
     batch_size: int = Field(16, ge=2, le=1024)
     local_epochs: int = Field(1, ge=1, le=100)
     confidence: float = Field(0.95, ge=0.5, le=0.999)
     guarantee: Literal["per-class", "overall"] = "per-class"
+
+    @model_validator(mode="before")
+    @classmethod
+    def _tuned_unless_told(cls, fields: Any) -> Any:
+        """The tuned settings suit one pretrained model. Any other gets the general defaults."""
+        if not isinstance(fields, dict):
+            return fields
+        try:
+            pretrained = TypeAdapter(bool).validate_python(fields.get("pretrained", True))
+        except ValidationError:
+            pretrained = True  # A path.
+        if pretrained and str(fields.get("model", TUNED["model"])).startswith(TUNED_ARCHITECTURE):
+            return TUNED | fields
+        return fields
 
     @field_validator("classes")
     @classmethod
@@ -70,6 +101,10 @@ class Study(Record):
             raise ValueError(
                 "'No Finding' and 'none' mean that every class is absent; take them out of classes"
             )
+
+    def shared(self) -> "Study":
+        """As the sites get it: where the coordinator keeps its weights is nothing to them."""
+        return self.model_copy(update={"pretrained": self.pretrained is not False})
 
     @property
     def preprocessing(self) -> Preprocessing:

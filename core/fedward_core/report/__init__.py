@@ -11,13 +11,15 @@ import jinja2
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
+    from fedward_core.release import Estimate
+
 # Okabe and Ito's palette, which readers with colour blindness can tell apart.
 PALETTE = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#555555")
 GREY = "#8a939b"
 
 
 def render(package: str, template: str, /, **values: object) -> str:
-    """Fill a template that lies in `package` and extends `base.html`. Values are escaped."""
+    """Fill a template that lies in `package`, escaping values. Pages extend `base.html`."""
     loaders = [jinja2.PackageLoader(name, ".") for name in (package, __name__)]
     environment = jinja2.Environment(
         loader=jinja2.ChoiceLoader(loaders),
@@ -26,12 +28,18 @@ def render(package: str, template: str, /, **values: object) -> str:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    environment.filters["percent"] = percent
+    environment.filters.update(percent=percent, interval=interval)
     return environment.get_template(template).render(**values)
 
 
 def percent(share: float | None) -> str:
     return "n/a" if share is None else f"{share:.0%}"
+
+
+def interval(estimate: "Estimate | None") -> str:
+    if estimate is None:
+        return "no patients"
+    return f"{estimate.value:.0%} ({100 * estimate.low:.0f} to {100 * estimate.high:.0f})"
 
 
 def data_uri(content: bytes, media_type: str) -> str:

@@ -1,0 +1,34 @@
+"""The charter: everything that a site agrees to when it approves a study."""
+
+from typing import Annotated, Literal
+
+from pydantic import Field, StringConstraints
+
+from fedward_core.records import Hex32, Record
+from fedward_core.study import Study
+from fedward_core.weights import Layout
+
+MIN_COHORT = 3
+"""With two sites, each could subtract its own vector from the sum and read the other's."""
+MAX_SITES = 128
+MIN_PATIENTS = 10
+"""The fewest patients behind a site, a summed statistic or a released histogram bin."""
+
+SITE_NAME = r"^[A-Za-z0-9][A-Za-z0-9_.-]{0,63}$"
+SiteName = Annotated[str, StringConstraints(pattern=SITE_NAME)]
+
+
+class Charter(Record):
+    format: Literal[1] = 1
+    study: Study
+    coordinator: Hex32
+    sites: dict[SiteName, Hex32] = Field(min_length=2, max_length=MAX_SITES)
+    """The roster: each site's public key."""
+    quorum: int
+    """How many sites must answer a step, by contributing or declining."""
+    min_cohort: int = Field(ge=2)
+    """How many must contribute. A site approves no charter that asks less than its policy."""
+    plan: tuple[tuple[str, int], ...]
+    """Each stage's name, and the most rounds that it may take."""
+    layout: Layout
+    initial_weights: Hex32

@@ -1,0 +1,62 @@
+"""What a recipe may ask of the site that it runs at. The client implements it."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Protocol
+
+import numpy as np
+from numpy.typing import NDArray
+
+from fedward_core.splits import Split
+from fedward_core.weights import Weights
+
+if TYPE_CHECKING:
+    from torch import Tensor
+
+Floats = NDArray[np.float64]
+Flags = NDArray[np.bool_]
+Integers = NDArray[np.int64]
+
+Loss = Callable[["Tensor", "Tensor"], "Tensor"]
+"""From logits and 0/1 targets, both (batch, classes), to the batch's mean loss."""
+
+
+@dataclass(frozen=True)
+class Cases:
+    """Labelled examples, without their pixels."""
+
+    patients: Integers
+    """(n,) Equal numbers mean the same patient."""
+    truth: Flags
+    """(n, classes) One true class a row, or any number in a multi-label study."""
+
+    def __len__(self) -> int:
+        return len(self.patients)
+
+    @property
+    def patient_count(self) -> int:
+        return len(np.unique(self.patients))
+
+
+@dataclass(frozen=True)
+class Outputs:
+    """What a model makes of n examples."""
+
+    logits: Floats
+    """(n, classes) With dropout off, and divided by the temperature."""
+    embeddings: NDArray[np.float32]
+    """(n, width) What the classifier sees."""
+    uncertainty: Floats
+    """(n,) Variance of the class probabilities over MC-dropout passes, averaged over classes."""
+
+
+class LocalSite(Protocol):
+    """The site's data, under the model that the current request names."""
+
+    def cases(self, split: Split) -> Cases: ...
+
+    def outputs(self, split: Split, temperature: float = 1.0, *, rough: bool = False) -> Outputs:
+        """Row for row with `cases(split)`. `rough` allows training's faster, lower precision."""
+
+    def train(self, loss: Loss, round_number: int) -> tuple[Weights, float]:
+        """The change that local training makes to the summed weights, and its mean loss."""

@@ -1,0 +1,53 @@
+"""A model's weights as one flat float32 vector, and the table that names its parts."""
+
+import math
+from collections.abc import Mapping
+from enum import StrEnum
+
+import numpy as np
+from numpy.typing import NDArray
+
+from fedward_core.files import sha256
+from fedward_core.records import Record
+
+Weights = NDArray[np.float32]
+
+
+class Role(StrEnum):
+    """In the order of the flat vector, so that what is summed is always a prefix of it."""
+
+    TRAINED = "trained"
+    RUNNING_MEAN = "running-mean"
+    RUNNING_VARIANCE = "running-variance"
+    FROZEN = "frozen"
+
+
+class Tensor(Record):
+    name: str
+    shape: tuple[int, ...]
+    role: Role
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+
+class Layout(Record):
+    tensors: tuple[Tensor, ...]
+    embedding_width: int
+
+    def size(self, *roles: Role) -> int:
+        """How many values have one of `roles`; with none given, how many there are."""
+        return sum(tensor.size for tensor in self.tensors if not roles or tensor.role in roles)
+
+    def split(self, weights: Weights) -> dict[str, Weights]:
+        """Views of `weights`, by tensor name."""
+        pieces = np.split(weights, np.cumsum([tensor.size for tensor in self.tensors])[:-1])
+        return {t.name: p.reshape(t.shape) for t, p in zip(self.tensors, pieces, strict=True)}
+
+    def join(self, named: Mapping[str, Weights]) -> Weights:
+        return np.concatenate([named[t.name].ravel() for t in self.tensors], dtype=np.float32)
+
+
+def weights_digest(weights: Weights) -> str:
+    return sha256(weights.data)
