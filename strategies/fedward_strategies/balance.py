@@ -1,0 +1,28 @@
+"""Class imbalance, handled by logit adjustment (Menon et al., ICLR 2021).
+
+Each site adds the log of its own class frequencies to the logits inside its loss. The network
+is then left to learn only what the image says: a rare class is not drowned, no site pulls the
+model towards its own case mix, and no site has to tell anyone what that mix is.
+"""
+
+import numpy as np
+
+from fedward_core.local import Cases, Flags, Floats
+from fedward_strategies.histograms import patient_weights
+from fedward_strategies.scores import log_probabilities, true_outcomes
+
+
+def log_priors(truth: Flags, multi_label: bool) -> Floats:
+    """(classes,) One example is added to each count, so a class that a site lacks stays finite."""
+    present = truth.sum(axis=0) + 1
+    priors: Floats = np.log(present / (len(truth) + 2 - present if multi_label else 1))
+    return priors
+
+
+def summed_loss(logits: Floats, cases: Cases, multi_label: bool, smoothing: float = 0) -> float:
+    """Cross-entropy, summed over patients. `smoothing` is the share of doubt in each label."""
+    logs = log_probabilities(logits, multi_label)
+    true = true_outcomes(cases.truth, multi_label)
+    per_example = (logs * true).sum(axis=1) / true.sum(axis=1)
+    smoothed = (1 - smoothing) * per_example + smoothing * logs.mean(axis=1)
+    return float(-patient_weights(cases.patients) @ smoothed)

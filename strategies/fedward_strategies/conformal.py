@@ -1,0 +1,120 @@
+"""Conformal thresholds from summed histograms, each site's own rule, and prediction sets."""
+
+import math
+from collections.abc import Iterator
+
+import numpy as np
+
+from fedward_core.local import Cases, Flags, Floats, Integers
+from fedward_core.release import Thresholds
+from fedward_core.study import Study
+from fedward_strategies.histograms import BINS, first_bin_reaching, grid, histogram
+from fedward_strategies.scores import scores, true_outcomes
+
+SCORE_EDGES = grid(np.sinh(np.linspace(-math.asinh(100), math.asinh(100), BINS - 1)))
+"""Fine near zero, where the decisions are, and wide enough for saturated networks."""
+
+TRUST_LOCAL_FROM = 100
+"""With this many patients of its own, a site's threshold is steady without the federation's."""
+
+
+def outcome_names(study: Study) -> list[str]:
+    if not study.multi_label:
+        return list(study.classes)
+    return [outcome for name in study.classes for outcome in (f"no {name}", name)]
+
+
+def outcome_groups(study: Study) -> Integers:
+    """(outcomes,) Outcomes with the same number share one threshold and one guarantee."""
+    outcomes = np.arange(len(study.classes) * (2 if study.multi_label else 1))
+    if study.guarantee == "per-class":
+        return outcomes
+    return outcomes // 2 if study.multi_label else np.zeros_like(outcomes)
+
+
+def group_count(study: Study) -> int:
+    return int(outcome_groups(study).max()) + 1
+
+
+def score_histograms(logits: Floats, cases: Cases, study: Study) -> Floats:
+    """(groups, BINS + 1) Of the true outcomes' scores: what a site adds to the calibration sum."""
+    return np.stack([histogram(*each, SCORE_EDGES) for each in _true_scores(logits, cases, study)])
+
+
+def shared_thresholds(histograms: Floats, study: Study, confidence: float) -> Thresholds:
+    """Covers the mixture of the sites, weighted by their patients, for any number of sites.
+
+    Swapping one patient for a fresh one from the same site moves cumulative weight by at most
+    one, which is why the rank is confidence * N + 1 and not the usual confidence * (N + 1).
+    """
+    by_group = [_threshold(row, confidence * row[-1] + 1) for row in histograms]
+    return tuple(by_group[group] for group in outcome_groups(study))
+
+
+def patients_needed(confidence: float) -> int:
+    """The fewest calibration patients with which one site alone can give the guarantee."""
+    return math.ceil(round(confidence / (1 - confidence), 9))
+
+
+def site_thresholds(
+    histograms: Floats, shared: Thresholds, study: Study, confidence: float
+) -> Thresholds:
+    """The shared threshold promises no single site its coverage; this rule does.
+
+    `histograms` are the site's own. `site_guarantee` says how much is promised.
+    """
+    chosen: list[float | None] = []
+    for group, fallback in zip(outcome_groups(study), shared, strict=True):
+        row = histograms[group]
+        patients = int(row[-1])
+        if patients == 0:
+            chosen.append(fallback)
+            continue
+        if patients < patients_needed(confidence):
+            own = _upper_edge(int(np.flatnonzero(row[:-1])[-1]))
+        else:
+            own = _threshold(row, confidence * (patients + 1))
+        if patients >= max(TRUST_LOCAL_FROM, patients_needed(confidence)):
+            chosen.append(own)
+        else:
+            chosen.append(None if own is None or fallback is None else max(own, fallback))
+    return tuple(chosen)
+
+
+def site_guarantee(patients: int, confidence: float) -> float:
+    """The coverage that `site_thresholds` promises, given the site's patients of an outcome."""
+    return min(confidence, patients / (patients + 1))
+
+
+def prediction_sets(logits: Floats, thresholds: Thresholds, multi_label: bool) -> Flags:
+    """(n, outcomes)"""
+    limits = np.array([math.inf if limit is None else limit for limit in thresholds])
+    return scores(logits, multi_label) <= limits
+
+
+def set_sizes(sets: Flags, multi_label: bool) -> Integers:
+    """(n, decisions) One decision an example, or one a class in a multi-label study.
+
+    Any size but one is undecided, and goes to a clinician.
+    """
+    per_decision = 2 if multi_label else sets.shape[1]
+    shape = (len(sets), sets.shape[1] // per_decision, per_decision)
+    sizes: Integers = sets.reshape(shape).sum(axis=2)
+    return sizes
+
+
+def _true_scores(logits: Floats, cases: Cases, study: Study) -> Iterator[tuple[Floats, Integers]]:
+    every_score = scores(logits, study.multi_label)
+    true = true_outcomes(cases.truth, study.multi_label)
+    groups = outcome_groups(study)
+    for group in range(group_count(study)):
+        rows, columns = np.nonzero(true & (groups == group))
+        yield every_score[rows, columns], cases.patients[rows]
+
+
+def _threshold(row: Floats, weight: float) -> float | None:
+    return _upper_edge(first_bin_reaching(row[:-1], weight))
+
+
+def _upper_edge(index: int) -> float | None:
+    return float(SCORE_EDGES[index]) if index < len(SCORE_EDGES) else None

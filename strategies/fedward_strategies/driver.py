@@ -1,0 +1,99 @@
+"""A study is a sequence of pure stages, and this is the one loop that runs them.
+
+Running, resuming and auditing differ only in where the sums come from.
+"""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from typing import Protocol
+
+from fedward_core.local import Floats
+from fedward_core.messages import Request, Step
+from fedward_core.records import Record
+from fedward_core.release import Calibration, Evaluation, Scaling
+from fedward_core.ring import Ring
+from fedward_core.splits import Split
+from fedward_core.weights import Weights, weights_digest
+from fedward_strategies.secure_sum.fixed_point import Words, decode
+
+
+@dataclass(frozen=True)
+class Total:
+    """The result of one secure sum."""
+
+    ring: Ring
+    words: Words
+
+    def decoded(self, segment: int = 0) -> Floats:
+        return decode(self.ring, self.words, segment)
+
+
+@dataclass(frozen=True)
+class Model:
+    weights: Weights
+    digest: str
+    base: str | None = None
+    update: Total | None = None
+    """With `averaging.updated`, turns the weights that hash to `base` into these."""
+
+    @classmethod
+    def of(cls, weights: Weights) -> "Model":
+        return cls(weights, weights_digest(weights))
+
+
+@dataclass(frozen=True)
+class Count:
+    sites: int
+    patients: int
+    examples: int
+
+
+@dataclass(frozen=True)
+class State:
+    """All that the coordinator knows, which is only ever what the sums so far say."""
+
+    model: Model
+    counts: dict[Split, Count] = field(default_factory=dict)
+    training_losses: tuple[float, ...] = ()
+    """During each round."""
+    validation_losses: tuple[float, ...] = ()
+    """Of the initial model, and then after each round. Empty if validation patients are few."""
+    temperature: float = 1.0
+    scaling: Scaling | None = None
+    calibration: Calibration | None = None
+    evaluation: Evaluation | None = None
+
+
+class Stage(Protocol):
+    """The coordinator's half of a stage. It reads nothing but its arguments."""
+
+    name: str
+    rounds: int
+    """The most sums that it may ask for."""
+    ring: Ring
+
+    def next(self, state: State) -> Request | None:
+        """What to ask of the sites, or None once the stage is over."""
+
+    def fold(self, state: State, total: Total) -> State: ...
+
+
+Source = Callable[[Request, State], Total]
+
+
+def request_of(
+    stage: Stage, state: State, inputs: Record | None = None, round_number: int = 1
+) -> Request:
+    return Request(
+        step=Step(stage=stage.name, round=round_number),
+        ring=stage.ring,
+        weights=state.model.digest,
+        inputs=inputs.model_dump(mode="json") if inputs else {},
+    )
+
+
+def drive(stages: Sequence[Stage], state: State, source: Source) -> State:
+    for stage in stages:
+        while (request := stage.next(state)) is not None:
+            state = stage.fold(state, source(request, state))
+    return state

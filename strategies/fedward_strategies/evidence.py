@@ -1,0 +1,103 @@
+"""What a coordinator keeps of a study, and the replay of a study from it."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from fedward_core.charter import Charter
+from fedward_core.errors import FedwardError
+from fedward_core.files import sha256
+from fedward_core.messages import Compute, Mask, Message, Request, Reveal, Step, Summed
+from fedward_strategies.driver import Model, State, Total, drive
+from fedward_strategies.recipes import stages_of
+from fedward_strategies.secure_sum.fixed_point import as_words
+
+
+@dataclass(frozen=True)
+class StudyFiles:
+    """The bulk that is too large or too sensitive for the ledger, which holds its hashes."""
+
+    path: Path
+
+    @property
+    def charter(self) -> Path:
+        return self.path / "charter.json"
+
+    @property
+    def initial_weights(self) -> Path:
+        return self.path / "initial-weights.f32"
+
+    def upload(self, step: Step, site: str) -> Path:
+        return self.path / "steps" / str(step) / f"{site}.upload"
+
+    def seed(self, step: Step, site: str) -> Path:
+        return self.path / "steps" / str(step) / f"{site}.seed"
+
+    def total(self, step: Step) -> Path:
+        return self.path / "steps" / str(step) / "sum"
+
+
+class History:
+    """How far each step of one study has come, according to the coordinator's ledger."""
+
+    def __init__(self, charter: Charter, ledger: Iterable[Message]) -> None:
+        self.attempts: dict[Step, int] = {}
+        self.decisions: dict[Step, Reveal] = {}
+        """Steps that were to be revealed but have no sum yet. They can only be completed."""
+        self.sums: dict[Step, Summed] = {}
+        digest = charter.digest()
+        for message in ledger:
+            body = message.body
+            if (
+                isinstance(body, Compute | Mask | Reveal | Summed)
+                and body.context.charter == digest
+            ):
+                self.note(body)
+
+    def note(self, body: Compute | Mask | Reveal | Summed) -> None:
+        step = body.context.step
+        self.attempts[step] = body.context.attempt
+        if isinstance(body, Reveal):
+            self.decisions[step] = body
+        elif isinstance(body, Summed):
+            self.decisions.pop(step, None)
+            self.sums[step] = body
+
+
+def read_evidence(path: Path, digest: str) -> bytes:
+    content = path.read_bytes() if path.is_file() else None
+    if content is None or sha256(content) != digest:
+        raise FedwardError(
+            f"{path} is missing, or is not the file that the ledger records.",
+            "Restore the coordinator's home from a backup, or start the study anew elsewhere.",
+        )
+    return content
+
+
+def initial_state(charter: Charter, files: StudyFiles) -> State:
+    content = read_evidence(files.initial_weights, charter.initial_weights)
+    return State(Model(np.frombuffer(content, "<f4"), charter.initial_weights))
+
+
+def stored_total(files: StudyFiles, history: History, request: Request) -> Total:
+    summed = history.sums.get(request.step)
+    if summed is None:
+        raise FedwardError(f"The ledger has no sum for {request.step}.", "Resume the study.")
+    if summed.context.input != request.digest():
+        raise FedwardError(
+            f"The stored sum for {request.step} answers another request than the plan makes.",
+            "Use the version of fedward that began the study, or start the study anew elsewhere.",
+        )
+    content = read_evidence(files.total(request.step), summed.total)
+    return Total(request.ring, as_words(request.ring, content))
+
+
+def replay(charter: Charter, files: StudyFiles, history: History) -> State:
+    """A finished study's outcome, worked out again from its stored sums alone."""
+    return drive(
+        stages_of(charter),
+        initial_state(charter, files),
+        lambda request, _: stored_total(files, history, request),
+    )

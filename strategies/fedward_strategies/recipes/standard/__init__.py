@@ -1,0 +1,1 @@
+"""A timm backbone with a dropout head, trained by weighted FedAvg."""

@@ -1,0 +1,136 @@
+"""The standard recipe's network, and how it turns embeddings into outputs."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import timm
+import torch
+from numpy.typing import NDArray
+from torch import Tensor, nn
+
+from fedward_core import weights as flat
+from fedward_core.errors import InputError, did_you_mean
+from fedward_core.local import Outputs
+from fedward_core.study import Study
+from fedward_core.weights import Layout, Role, Weights
+from fedward_strategies.scores import probabilities
+
+DROPOUT = 0.2
+MC_PASSES = 30
+
+_BUFFER_ROLES = {"running_mean": Role.RUNNING_MEAN, "running_var": Role.RUNNING_VARIANCE}
+
+
+class Network(nn.Module):
+    """Dropout sits after the backbone, so MC passes repeat only one small product."""
+
+    pixel_mean: Tensor
+    pixel_std: Tensor
+
+    def __init__(self, study: Study, *, fetch_pretrained: bool = False) -> None:
+        super().__init__()
+        self.multi_label = study.multi_label
+        self.backbone = _backbone(study, fetch_pretrained)
+        config = self.backbone.pretrained_cfg
+        self.register_buffer("pixel_mean", torch.tensor(config["mean"]).view(1, 3, 1, 1))
+        self.register_buffer("pixel_std", torch.tensor(config["std"]).view(1, 3, 1, 1))
+        self.dropout = nn.Dropout(DROPOUT)
+        self.head = nn.Linear(self.backbone.head_hidden_size, len(study.classes))
+        # A random head would push noise into good pretrained features in the first steps.
+        nn.init.zeros_(self.head.weight)
+        nn.init.zeros_(self.head.bias)
+        _freeze(self.backbone, study.trainable)
+        # Sites' scanners differ, so their batch statistics would pull the model apart.
+        self.fixed_statistics = study.pretrained is not False
+        self.layout = self._layout()
+
+    def train(self, mode: bool = True) -> "Network":
+        super().train(mode)
+        if self.fixed_statistics:
+            self.backbone.eval()
+        return self
+
+    def embed(self, frames: Tensor, counts: Sequence[int]) -> Tensor:
+        """One embedding an example: the mean over its `counts[i]` consecutive frames.
+
+        `frames` is (sum(counts), 3, size, size), RGB from 0 to 1.
+        """
+        features: Tensor = self.backbone((frames - self.pixel_mean) / self.pixel_std).float()
+        if len(features) == len(counts):
+            return features
+        return torch.stack([clip.mean(0) for clip in features.split(list(counts))])
+
+    def forward(self, frames: Tensor, counts: Sequence[int]) -> Tensor:
+        logits: Tensor = self.head(self.dropout(self.embed(frames, counts)))
+        return logits
+
+    def outputs(self, embeddings: NDArray[np.float32], temperature: float) -> Outputs:
+        weight = self.head.weight.detach().cpu().double().numpy().T / temperature
+        bias = self.head.bias.detach().cpu().double().numpy() / temperature
+        features = embeddings.astype(np.float64)
+        # Every example meets the same masks, so its result depends on nothing beside it.
+        # RandomState, unlike Generator, promises the same stream in every NumPy version.
+        kept = np.random.RandomState(0).random_sample((MC_PASSES, len(weight), 1)) >= DROPOUT
+        passes = features @ (kept * weight / (1 - DROPOUT)) + bias
+        variance = probabilities(passes, self.multi_label).var(axis=0)
+        return Outputs(features @ weight + bias, embeddings, variance.mean(axis=1))
+
+    def read_weights(self) -> Weights:
+        state = self.state_dict()
+        return self.layout.join({t.name: state[t.name].cpu().numpy() for t in self.layout.tensors})
+
+    def write_weights(self, weights: Weights) -> None:
+        state = self.state_dict()
+        for name, values in self.layout.split(weights).items():
+            state[name].copy_(torch.tensor(values))
+
+    def _layout(self) -> Layout:
+        trained = {name for name, tensor in self.named_parameters() if tensor.requires_grad}
+
+        def role(name: str) -> Role:
+            if name in trained:
+                return Role.TRAINED
+            if self.fixed_statistics:
+                return Role.FROZEN
+            return _BUFFER_ROLES.get(name.rpartition(".")[2], Role.FROZEN)
+
+        tensors = [
+            flat.Tensor(name=name, shape=tuple(tensor.shape), role=role(name))
+            for name, tensor in self.state_dict().items()
+            # This leaves out step counters, which would give away the size of a site.
+            if tensor.is_floating_point()
+        ]
+        tensors.sort(key=lambda tensor: list(Role).index(tensor.role))
+        return Layout(tensors=tuple(tensors), embedding_width=self.head.in_features)
+
+
+def _backbone(study: Study, fetch_pretrained: bool) -> Any:
+    known = [*timm.list_models(), *timm.list_pretrained()]
+    if study.model not in known:
+        raise InputError(
+            f"timm has no model called '{study.model}'.{did_you_mean(study.model, known)}",
+            "Set 'model' in the study file to a timm name, or leave it out.",
+        )
+    options: dict[str, Any] = {}
+    config = timm.models.get_pretrained_cfg(study.model)
+    if config and config.fixed_input_size:
+        options["img_size"] = study.image_size
+    if fetch_pretrained and isinstance(study.pretrained, str):
+        options["pretrained_cfg_overlay"] = {"file": study.pretrained, "custom_load": False}
+    return timm.create_model(study.model, pretrained=fetch_pretrained, num_classes=0, **options)
+
+
+def _freeze(backbone: Any, trainable: str) -> None:
+    if trainable == "all":
+        return
+    backbone.requires_grad_(False)
+    blocks_left = 0 if trainable == "head" else int(trainable.removeprefix("last-"))
+    groups = timm.models.group_parameters(backbone, backbone.group_matcher(), return_values=True)
+    for _, parameters in sorted(groups.items(), reverse=True):
+        if not blocks_left:
+            break
+        for parameter in parameters:
+            parameter.requires_grad_(True)
+        # A closing normalisation is a group of its own in timm, but it is no block.
+        blocks_left -= any(parameter.ndim > 1 for parameter in parameters)

@@ -1,0 +1,20 @@
+"""The standard recipe's stages. NumPy only, so that an audit needs no PyTorch."""
+
+from fedward_core.study import Study
+from fedward_core.weights import Layout
+from fedward_strategies.driver import Stage
+from fedward_strategies.stages.calibrate import CalibrateStage
+from fedward_strategies.stages.count import CountStage
+from fedward_strategies.stages.evaluate import EvaluateStage
+from fedward_strategies.stages.scale import ScaleStage
+from fedward_strategies.stages.train import TrainStage
+
+
+def stages(study: Study, layout: Layout, min_cohort: int) -> list[Stage]:
+    return [
+        CountStage(study, min_cohort),
+        TrainStage(study, layout),
+        ScaleStage(layout),
+        CalibrateStage(study),
+        EvaluateStage(study),
+    ]

@@ -1,0 +1,58 @@
+"""Who is in a sum, established from signatures and never from the coordinator's word."""
+
+from collections.abc import Mapping
+
+from fedward_core.charter import Charter
+from fedward_core.messages import Code, Context, Declined, Message, Ready, Refusal, Upload
+from fedward_core.records import Hex32, Record
+
+
+class Cohort(Record):
+    context: Context
+    keys: dict[str, Hex32]
+    """Each contributing site's key for this attempt."""
+
+
+def cohort_of(charter: Charter, context: Context, answers: Mapping[str, Message]) -> Cohort:
+    """The cohort that the sites' Ready and Declined messages make, if it is a lawful one."""
+    keys = {}
+    for site, message in answers.items():
+        _require_author(charter, site, message)
+        body = message.body
+        # Peers that were fed another input could be made to add nothing.
+        if not isinstance(body, Ready | Declined) or body.context != context:
+            raise Refusal(Code.BAD_COHORT, f"The answer of {site} is for another request.")
+        if isinstance(body, Ready):
+            keys[site] = body.key
+    if len(set(keys.values())) < len(keys):
+        raise Refusal(Code.BAD_COHORT, "Two sites gave the same key.")
+    if len(answers) < charter.quorum:
+        raise Refusal(
+            Code.COHORT_TOO_SMALL,
+            f"Too few sites answered: have {len(answers)}, need {charter.quorum}.",
+        )
+    if len(keys) < charter.min_cohort:
+        raise Refusal(
+            Code.COHORT_TOO_SMALL,
+            f"Too few sites contribute: have {len(keys)}, need {charter.min_cohort}.",
+        )
+    return Cohort(context=context, keys=keys)
+
+
+def check_uploads(charter: Charter, cohort: Cohort, uploads: Mapping[str, Message]) -> None:
+    """A seed is safe to reveal only once every site of its cohort has masked for that cohort."""
+    if uploads.keys() != cohort.keys.keys():
+        raise Refusal(Code.UPLOADS_MISSING, "The uploads are not those of the whole cohort.")
+    expected = (cohort.context, cohort.digest())
+    for site, message in uploads.items():
+        _require_author(charter, site, message)
+        body = message.body
+        if not isinstance(body, Upload) or (body.context, body.cohort) != expected:
+            raise Refusal(Code.UPLOADS_MISSING, f"The upload of {site} is for another cohort.")
+
+
+def _require_author(charter: Charter, site: str, message: Message) -> None:
+    if site not in charter.sites:
+        raise Refusal(Code.BAD_COHORT, f"{site} is not on the study's roster.")
+    if not message.is_from(charter.sites[site]):
+        raise Refusal(Code.BAD_COHORT, f"A message said to be from {site} lacks its signature.")

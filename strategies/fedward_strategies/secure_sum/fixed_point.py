@@ -1,0 +1,85 @@
+"""Real numbers to ring words and back. Nothing clips, and nothing wraps."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from fedward_core.files import Bytes
+from fedward_core.local import Floats
+from fedward_core.messages import Code, Refusal
+from fedward_core.ring import Ring, Segment
+
+Words = NDArray[np.unsignedinteger[Any]]
+
+CHECK_WORDS = 8
+"""Zeros at the end of every vector. They sum to zero only if all the masks cancelled."""
+BLOCK = 2**15
+"""Values handled at a time, so that every intermediate array stays in the processor's cache."""
+
+
+@dataclass(frozen=True)
+class Part:
+    """One segment of a site's vector."""
+
+    values: NDArray[np.floating[Any]]
+    share: float = 1.0
+    """The site's weight in an averaging ring."""
+
+
+Vector = Sequence[Part]
+
+
+def statistics_ring(length: int, fraction_bits: int = 0) -> Ring:
+    """For plain sums. Totals stay below 2 ** 53, so float64 holds them exactly."""
+    segment = Segment(length=length, whole_bits=46 - fraction_bits, fraction_bits=fraction_bits)
+    return Ring(bits=64, averages=False, segments=(segment,))
+
+
+def zeros(ring: Ring) -> Words:
+    return np.zeros(ring.length + CHECK_WORDS, f"<u{ring.bits // 8}")
+
+
+def as_words(ring: Ring, payload: Bytes) -> Words:
+    """A view of a vector that was stored or received."""
+    if memoryview(payload).nbytes != (ring.length + CHECK_WORDS) * ring.bits // 8:
+        raise Refusal(Code.BAD_MESSAGE, "A vector is not as long as its ring says.")
+    return np.frombuffer(payload, f"<u{ring.bits // 8}")
+
+
+def as_bytes(words: Words | NDArray[np.float32]) -> memoryview:
+    return words.data.cast("B")
+
+
+def encode(ring: Ring, vector: Vector) -> Words:
+    words = zeros(ring)
+    for segment, part, target in zip(ring.segments, vector, signed_parts(ring, words), strict=True):
+        values = part.values.ravel()
+        if len(values) != segment.length or not 0 <= part.share <= 1:
+            raise Refusal(Code.OUT_OF_RANGE, "The vector does not fit the step's ring.")
+        limit = 2.0**segment.whole_bits
+        scale = np.float64(part.share * 2.0**segment.fraction_bits)
+        for start in range(0, len(values), BLOCK):
+            block = values[start : start + BLOCK]
+            # Written so that NaN, which fails every comparison, is refused too.
+            if not (-limit <= block.min() and block.max() <= limit):
+                raise Refusal(
+                    Code.OUT_OF_RANGE,
+                    f"The site withheld its vector, which holds {np.abs(block).max():g} where "
+                    f"the limit is {limit:g}.",
+                )
+            np.rint(block * scale, out=target[start : start + BLOCK], casting="unsafe")
+    return words
+
+
+def signed_parts(ring: Ring, words: Words) -> list[NDArray[np.signedinteger[Any]]]:
+    """A view of each segment, as two's complement."""
+    ends = np.cumsum([segment.length for segment in ring.segments])
+    return np.split(words.view(f"<i{ring.bits // 8}"), ends)[:-1]
+
+
+def decode(ring: Ring, words: Words, segment: int = 0) -> Floats:
+    step = 2.0 ** -ring.segments[segment].fraction_bits
+    return signed_parts(ring, words)[segment].astype(np.float64) * step

@@ -1,0 +1,66 @@
+"""Count once, over the whole roster, and stop before training if the study cannot succeed."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from fedward_core.charter import MIN_PATIENTS
+from fedward_core.errors import InputError
+from fedward_core.local import LocalSite
+from fedward_core.messages import Request
+from fedward_core.splits import Split
+from fedward_core.study import Study
+from fedward_strategies.driver import Count, State, Total, request_of
+from fedward_strategies.secure_sum.fixed_point import Part, Vector, statistics_ring
+
+
+class CountStage:
+    name = "count"
+    rounds = 1
+
+    def __init__(self, study: Study, min_cohort: int) -> None:
+        self.ring = statistics_ring(3 * len(Split) + len(study.classes))
+        self._study = study
+        self._min_cohort = min_cohort
+
+    def next(self, state: State) -> Request | None:
+        return None if state.counts else request_of(self, state)
+
+    def fold(self, state: State, total: Total) -> State:
+        by_split, by_class = np.split(total.decoded().astype(int), [3 * len(Split)])
+        rows = zip(Split, by_split.reshape(-1, 3).tolist(), strict=True)
+        counts = {split: Count(*row) for split, row in rows}
+        for split in (Split.TRAIN, Split.CALIBRATION):
+            self._require_enough(split, counts[split])
+        absent = [name for name, n in zip(self._study.classes, by_class, strict=True) if not n]
+        # A rare finding may be missing from a multi-label study without harming the others.
+        if absent and not self._study.multi_label:
+            raise InputError(
+                f"No site has a training patient of the class {', '.join(map(repr, absent))}.",
+                "Add labelled patients, or take the class out of the study file.",
+            )
+        # Smaller sums would say too much about one site or patient, so they are never asked for.
+        usable = {
+            split: count
+            for split, count in counts.items()
+            if count.sites >= self._min_cohort and count.patients >= MIN_PATIENTS
+        }
+        return replace(state, counts=usable)
+
+    def _require_enough(self, split: Split, count: Count) -> None:
+        remedy = "Add labelled patients. Each site splits its own, and about 20% calibrate."
+        if count.sites < self._min_cohort:
+            have = f"have {count.sites}, need {self._min_cohort}"
+            raise InputError(f"Too few sites have patients in the {split} split: {have}.", remedy)
+        if count.patients < MIN_PATIENTS:
+            have = f"have {count.patients}, need {MIN_PATIENTS}"
+            raise InputError(f"Too few patients are in the {split} split: {have}.", remedy)
+
+
+def count_vector(site: LocalSite) -> Vector:
+    counts = []
+    for cases in map(site.cases, Split):
+        counts += [len(cases) > 0, cases.patient_count, len(cases)]
+    training = site.cases(Split.TRAIN)
+    counts += [len(np.unique(training.patients[has_class])) for has_class in training.truth.T]
+    return [Part(np.array(counts, np.float64))]

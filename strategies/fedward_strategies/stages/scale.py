@@ -1,0 +1,81 @@
+"""Fix the trained model's scales: the temperature, and each embedding feature's spread.
+
+Neither may see a calibration patient, or the guarantees that follow would not hold.
+"""
+
+import math
+from dataclasses import replace
+
+import numpy as np
+from pydantic import Field
+
+from fedward_core.local import Floats, LocalSite
+from fedward_core.messages import Request
+from fedward_core.records import Record
+from fedward_core.splits import Split
+from fedward_core.study import Study
+from fedward_core.weights import Layout
+from fedward_strategies.balance import log_priors, summed_loss
+from fedward_strategies.baselines import moments, scaling_from
+from fedward_strategies.driver import State, Total, request_of
+from fedward_strategies.secure_sum.fixed_point import Part, Vector, statistics_ring
+from fedward_strategies.stages.train import validation_patients
+
+TEMPERATURES = np.geomspace(0.1, 20, 64)
+
+
+class ScaleInputs(Record):
+    validation_patients: int = Field(ge=0)
+
+
+class ScaleStage:
+    name = "scale"
+    rounds = 1
+
+    def __init__(self, layout: Layout) -> None:
+        length = 1 + len(TEMPERATURES) + 1 + 2 * layout.embedding_width
+        self.ring = statistics_ring(length, fraction_bits=16)
+
+    def next(self, state: State) -> Request | None:
+        inputs = ScaleInputs(validation_patients=validation_patients(state))
+        return None if state.scaling else request_of(self, state, inputs)
+
+    def fold(self, state: State, total: Total) -> State:
+        (loss,), losses, summed_moments = np.split(total.decoded(), [1, 1 + len(TEMPERATURES)])
+        state = replace(state, scaling=scaling_from(summed_moments))
+        if patients := validation_patients(state):
+            curve = (*state.validation_losses, float(loss) / patients)
+            return replace(state, temperature=best_temperature(losses), validation_losses=curve)
+        return state
+
+
+def best_temperature(losses: Floats) -> float:
+    """The lowest point of a parabola through the best of TEMPERATURES and its neighbours."""
+    if losses.min() == losses.max():
+        return 1.0
+    best = min(max(int(losses.argmin()), 1), len(losses) - 2)
+    left, middle, right = losses[best - 1 : best + 2]
+    bend = left - 2 * middle + right
+    offset = np.clip((left - right) / (2 * bend), -1, 1) if bend > 0 else np.sign(left - right)
+    temperature = TEMPERATURES[best] * math.pow(TEMPERATURES[1] / TEMPERATURES[0], offset)
+    # Rounded, because maths libraries differ in the last bit and a replay must not.
+    return float(f"{temperature:.4g}")
+
+
+def scale_vector(site: LocalSite, request: Request, study: Study) -> Vector | None:
+    patients = ScaleInputs.model_validate(request.inputs).validation_patients
+    training, validation = site.cases(Split.TRAIN), site.cases(Split.VALIDATION)
+    if not len(training):
+        return None
+    losses = [0.0] * (1 + len(TEMPERATURES))
+    if patients and len(validation):
+        logits = site.outputs(Split.VALIDATION).logits
+        priors = log_priors(training.truth, study.multi_label)
+        # As in Platt scaling: a few patients, all rightly classed, are no ground for certainty.
+        smoothing = 1 / (patients + 2)
+        losses = [summed_loss(logits + priors, validation, study.multi_label)] + [
+            summed_loss(logits / temperature + priors, validation, study.multi_label, smoothing)
+            for temperature in TEMPERATURES
+        ]
+    embeddings = site.outputs(Split.TRAIN).embeddings
+    return [Part(np.concatenate([losses, moments(embeddings, training.patients)]))]
