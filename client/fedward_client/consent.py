@@ -1,0 +1,64 @@
+"""A site's consent: joining a federation, and approving a study for one set of data."""
+
+from contextlib import closing
+from pathlib import Path
+
+from fedward_client.home import Approval, Membership, Policy, SiteHome
+from fedward_core.charter import Charter
+from fedward_core.errors import InputError
+from fedward_core.ledger import Ledger
+from fedward_core.messages import Approved
+
+
+def join(home: SiteHome, name: str, coordinator: str) -> str:
+    """Pin the coordinator's key, and return the site's own. Joining again changes nothing."""
+    public_key = home.identity().public_key
+    if not home.membership.exists():
+        Membership(name=name, coordinator=coordinator).save(home.membership)
+    membership = Membership.load(home.membership)
+    if (membership.name, membership.coordinator) != (name, coordinator):
+        raise InputError(
+            f"{home.path} is the home of '{membership.name}' in another federation.",
+            "Use a new folder.",
+        )
+    return public_key
+
+
+def require_enough_patients(patients: int, policy: Policy) -> None:
+    if patients < policy.min_patients:
+        raise InputError(
+            f"Too few labelled patients to take part: have {patients}, need {policy.min_patients}.",
+            "Add labelled patients. With so few, a sum could give one of them away.",
+        )
+
+
+def approve(home: SiteHome, charter: Charter, data: Path, data_digest: str) -> None:
+    membership = Membership.load(home.membership)
+    identity = home.identity()
+    ours = (membership.coordinator, identity.public_key)
+    if (charter.coordinator, charter.sites.get(membership.name)) != ours:
+        raise InputError(
+            "The study names other keys than those of this site and its coordinator.",
+            "Compare key fingerprints with the coordinator.",
+        )
+    if charter.min_cohort < membership.policy.min_cohort:
+        raise InputError(
+            f"The study allows sums over {charter.min_cohort} sites, and this site's policy asks "
+            f"for {membership.policy.min_cohort}.",
+            "Ask the coordinator for a study with more sites.",
+        )
+    path = home.study(charter.digest()).approval
+    if path.exists():
+        require_unchanged(Approval.load(path), data_digest)
+    else:
+        with closing(Ledger(home.ledger, identity)) as ledger:
+            ledger.append(Approved(charter=charter.digest()))
+    Approval(charter=charter, data=data.resolve(), data_digest=data_digest).save(path)
+
+
+def require_unchanged(approval: Approval, data_digest: str) -> None:
+    if approval.data_digest != data_digest:
+        raise InputError(
+            f"The images or labels differ from those in {approval.data} when the study began.",
+            "Put them back to resume, or start a new study (for a simulation: another --out).",
+        )

@@ -1,0 +1,81 @@
+"""The outbound gate: the one way by which anything leaves a site.
+
+What passes is a protocol message, which holds only hashes, public keys and fixed codes, and as
+its payload either a masked vector or the seed of a self mask. Each is in the site's ledger
+before it leaves. An exception leaves as a fixed code, since its text could name a patient.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from fedward_core.files import Bytes, sha256
+from fedward_core.ledger import Ledger
+from fedward_core.messages import (
+    Closed,
+    Code,
+    Declined,
+    Joined,
+    Message,
+    Ready,
+    Refusal,
+    Refused,
+    Seed,
+    SiteBody,
+    Upload,
+)
+from fedward_core.packet import Packet
+from fedward_strategies.secure_sum.masks import SEED_BYTES
+
+
+@dataclass(frozen=True)
+class MaskedUpload:
+    body: Upload
+    words: Bytes
+
+
+@dataclass(frozen=True)
+class RevealedSeed:
+    body: Seed
+    seed: bytes
+
+
+Answer = Joined | Ready | Declined | MaskedUpload | RevealedSeed | Closed
+
+
+class Gate:
+    def __init__(
+        self,
+        ledger: Ledger,
+        coordinator: str,
+        handle: Callable[[Message, Bytes], Answer],
+        note_fault: Callable[[Exception], None],
+    ) -> None:
+        self._ledger = ledger
+        self._coordinator = coordinator
+        self._handle = handle
+        self._note_fault = note_fault
+        self._last: tuple[bytes, Packet] | None = None
+
+    def answer(self, packet: Packet) -> Packet:
+        if self._last and self._last[0] == packet.header:
+            return self._last[1]
+        try:
+            message = self._ledger.receive(packet, self._coordinator)
+            body, payload = _permitted(self._handle(message, packet.payload))
+        except Exception as error:
+            self._note_fault(error)
+            code = error.code if isinstance(error, Refusal) else Code.SITE_FAULT
+            return self._ledger.send(Refused(code=code, request=sha256(packet.header)))
+        self._last = (packet.header, self._ledger.send(body, payload))
+        return self._last[1]
+
+
+def _permitted(answer: Answer) -> tuple[SiteBody, Bytes]:
+    match answer:
+        case Joined() | Ready() | Declined() | Closed():
+            return answer, b""
+        case MaskedUpload(body=Upload() as upload):
+            return upload, answer.words
+        case RevealedSeed(body=Seed() as seed) if len(answer.seed) == SEED_BYTES:
+            return seed, answer.seed
+    raise TypeError(f"The gate lets no {type(answer).__name__} out.")

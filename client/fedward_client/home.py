@@ -1,0 +1,131 @@
+"""A site's home: its keys, policy, ledger, cache, and all that each study leaves behind."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal
+
+from pydantic import Field
+
+from fedward_core.charter import MIN_COHORT, MIN_PATIENTS, Charter, SiteName
+from fedward_core.errors import InputError
+from fedward_core.identity import Identity
+from fedward_core.records import Hex32, Record
+from fedward_core.release import MANIFEST_FILE, Manifest, SignedManifest
+
+
+class Policy(Record):
+    min_cohort: int = Field(MIN_COHORT, ge=2)
+    min_patients: int = Field(MIN_PATIENTS, ge=1)
+
+
+class Membership(Record):
+    format: Literal[1] = 1
+    name: SiteName
+    coordinator: Hex32
+    policy: Policy = Policy()
+
+
+class Approval(Record):
+    format: Literal[1] = 1
+    charter: Charter
+    data: Path
+    data_digest: Hex32
+    """Of the images, labels and patients. Sums over data that changed would expose the change."""
+
+
+@dataclass(frozen=True)
+class StudyFolder:
+    path: Path
+
+    @property
+    def approval(self) -> Path:
+        return self.path / "approval.json"
+
+    @property
+    def steps(self) -> Path:
+        return self.path / "steps"
+
+    @property
+    def release(self) -> Path:
+        return self.path / "release"
+
+    @property
+    def calibration(self) -> Path:
+        return self.path / "calibration.json"
+
+    @property
+    def results(self) -> Path:
+        return self.path / "results.json"
+
+    @property
+    def drift(self) -> Path:
+        return self.path / "drift"
+
+    def has_release(self) -> bool:
+        return (self.release / MANIFEST_FILE).exists()
+
+    def manifest(self) -> Manifest:
+        return SignedManifest.load(self.release / MANIFEST_FILE).manifest
+
+
+@dataclass(frozen=True)
+class SiteHome:
+    path: Path
+
+    @property
+    def membership(self) -> Path:
+        return self.path / "site.json"
+
+    @property
+    def node_key(self) -> Path:
+        return self.path / "keys" / "flower-node.pem"
+
+    @property
+    def authority(self) -> Path:
+        return self.path / "keys" / "coordinator-ca.pem"
+
+    @property
+    def ledger(self) -> Path:
+        return self.path / "ledger.jsonl"
+
+    @property
+    def cache(self) -> Path:
+        return self.path / "cache"
+
+    @property
+    def splits(self) -> Path:
+        return self.path / "splits.csv"
+
+    @property
+    def status(self) -> Path:
+        return self.path / "status.json"
+
+    def identity(self) -> Identity:
+        # The home holds patient ids and pixels, so only its owner may enter it.
+        self.path.mkdir(mode=0o700, parents=True, exist_ok=True)
+        return Identity.at(self.path / "keys" / "signing.pem")
+
+    def study(self, charter_digest: str) -> StudyFolder:
+        return StudyFolder(self.path / "studies" / charter_digest[:16])
+
+    def finished_study(self, charter_digest: str | None = None) -> StudyFolder:
+        """The study with this charter, or else the one that finished last."""
+        if not self.membership.is_file():
+            raise InputError(
+                f"{self.path} is not a site's home: it has no {self.membership.name}.",
+                "Give a site's home. After a simulation, that is OUT/sites/NAME.",
+            )
+        if charter_digest:
+            if not self.study(charter_digest).has_release():
+                raise InputError(
+                    f"The site in {self.path} has no thresholds for this release.",
+                    "Use the release of a study that the site finished, or leave --home out.",
+                )
+            return self.study(charter_digest)
+        manifests = list(self.path.glob(f"studies/*/release/{MANIFEST_FILE}"))
+        if not manifests:
+            raise InputError(
+                f"No study has finished at the site in {self.path}.",
+                "Run a study to its end first.",
+            )
+        return StudyFolder(max(manifests, key=lambda path: path.stat().st_mtime).parents[1])

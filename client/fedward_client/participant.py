@@ -1,0 +1,88 @@
+"""A site's part in one approved study: keeping to the plan, and keeping the model current."""
+
+from typing import Protocol
+
+import numpy as np
+
+from fedward_client.contributor import Contributor
+from fedward_client.home import StudyFolder
+from fedward_core.charter import Charter
+from fedward_core.errors import InputError
+from fedward_core.files import Bytes
+from fedward_core.messages import Close, Code, Compute, Declined, Ready, Refusal, Request
+from fedward_core.release import (
+    MODEL_CARD_FILE,
+    WEIGHTS_FILE,
+    Release,
+    verified_release,
+    write_release,
+)
+from fedward_strategies.averaging import training_ring, updated
+from fedward_strategies.driver import Model, Total
+from fedward_strategies.recipes import stages_of
+from fedward_strategies.secure_sum.fixed_point import Vector, as_words
+
+
+class Work(Protocol):
+    """What touches patients' data. Only `Contributor` ever sees the vectors."""
+
+    def vector(self, request: Request, model: Model) -> Vector | None: ...
+
+    def finish(self, release: Release) -> None:
+        """Work out what stays at the site: its own thresholds, results and drift reference."""
+
+
+class Participant:
+    def __init__(self, charter: Charter, site: str, folder: StudyFolder, work: Work) -> None:
+        self.contributor = Contributor(charter, site, folder.steps)
+        self._charter = charter
+        self._folder = folder
+        self._work = work
+        self._stages = {stage.name: stage for stage in stages_of(charter)}
+        self._model: Model | None = None
+
+    def compute(self, message: Compute, payload: Bytes) -> Ready | Declined:
+        request = message.request
+        self._require_planned(message)
+        model = self._model = self._model_for(message, payload)
+        return self.contributor.ready(
+            message.context, request.ring, lambda: self._work.vector(request, model)
+        )
+
+    def close(self, message: Close, weights_file: Bytes) -> None:
+        files = {WEIGHTS_FILE: weights_file, MODEL_CARD_FILE: message.model_card.encode()}
+        try:
+            release = verified_release(message.release, files)
+        except InputError as error:
+            raise Refusal(Code.BAD_RELEASE, error.cause) from error
+        if self._folder.has_release():
+            if self._folder.manifest() != release.manifest:
+                raise Refusal(Code.BAD_RELEASE, "The study already has another release.")
+            return
+        self._work.finish(release)
+        write_release(self._folder.release, message.release, files)
+
+    def _require_planned(self, message: Compute) -> None:
+        request, context = message.request, message.context
+        if (context.step, context.input) != (request.step, request.digest()):
+            raise Refusal(Code.BAD_MESSAGE, "The request is not the one that its context names.")
+        stage = self._stages.get(request.step.stage)
+        rounds = dict(self._charter.plan).get(request.step.stage, 0)
+        if stage is None or request.step.round > rounds or request.ring != stage.ring:
+            raise Refusal(Code.OUTSIDE_PLAN, f"The approved plan has no such {request.step}.")
+        starts_training = request.ring.averages and request.step.round == 1
+        if starts_training and request.weights != self._charter.initial_weights:
+            raise Refusal(Code.OUTSIDE_PLAN, "Training must start from the approved weights.")
+
+    def _model_for(self, message: Compute, payload: Bytes) -> Model:
+        model, layout = self._model, self._charter.layout
+        if model and model.digest == message.request.weights:
+            return model
+        if message.update is None:
+            whole = memoryview(payload).nbytes == 4 * layout.size()
+            model = Model.of(np.frombuffer(payload, "<f4")) if whole else None
+        elif model and message.update == training_ring(layout):
+            model = updated(model, Total(message.update, as_words(message.update, payload)), layout)
+        if model is None or model.digest != message.request.weights:
+            raise Refusal(Code.WEIGHTS_MISSING, "The site does not hold the request's weights.")
+        return model

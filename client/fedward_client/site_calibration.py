@@ -1,0 +1,37 @@
+"""A site's own calibration scores, which give it its own coverage. They never leave it."""
+
+from typing import Literal, Self
+
+import numpy as np
+
+from fedward_core.errors import InputError
+from fedward_core.local import Cases, Floats
+from fedward_core.records import Hex32, Record
+from fedward_core.release import Manifest, Thresholds
+from fedward_strategies import conformal
+
+
+class SiteCalibration(Record):
+    format: Literal[1] = 1
+    release: Hex32
+    histograms: tuple[tuple[int, ...], ...]
+
+    @classmethod
+    def fit(cls, manifest: Manifest, logits: Floats, cases: Cases) -> Self:
+        histograms = conformal.score_histograms(logits, cases, manifest.charter.study)
+        return cls(release=manifest.digest(), histograms=histograms.astype(int).tolist())
+
+    def thresholds(self, manifest: Manifest, confidence: float) -> Thresholds:
+        if manifest.digest() != self.release:
+            raise InputError(
+                "The site's thresholds were made for another release than this one.",
+                "Use the release of the site's own study, or leave --home out.",
+            )
+        shared = manifest.calibration.thresholds(confidence)
+        study = manifest.charter.study
+        return conformal.site_thresholds(np.array(self.histograms), shared, study, confidence)
+
+    def patients(self, manifest: Manifest) -> list[int]:
+        """The site's calibration patients behind each outcome's threshold."""
+        groups = conformal.outcome_groups(manifest.charter.study)
+        return [self.histograms[group][-1] for group in groups]

@@ -1,0 +1,48 @@
+"""A site's labelled examples, split by patient for one study."""
+
+import json
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+
+from fedward_client.data import Dataset, Example
+from fedward_core.files import sha256, write_csv
+from fedward_core.local import Cases
+from fedward_core.splits import Split, split_of
+from fedward_core.study import Study
+
+
+class StudyData:
+    def __init__(self, dataset: Dataset, study: Study) -> None:
+        self.dataset = dataset
+        self._seed = study.seed
+        self.indices: dict[Split, list[int]] = {split: [] for split in Split}
+        """Where each split's examples are in the dataset."""
+        for index, example in enumerate(dataset.examples):
+            if example.labels is not None:
+                self.indices[split_of(example.patient, study.seed)].append(index)
+        self.cases = {split: cases_of(self.examples(split), study) for split in Split}
+
+    def examples(self, split: Split) -> list[Example]:
+        return [self.dataset.examples[index] for index in self.indices[split]]
+
+    @property
+    def patient_count(self) -> int:
+        return sum(cases.patient_count for cases in self.cases.values())
+
+    def digest(self) -> str:
+        rows = [(e.digest, e.patient, e.labels) for split in Split for e in self.examples(split)]
+        return sha256(json.dumps(rows).encode())
+
+    def write_splits(self, path: Path) -> None:
+        rows = ((e.file, e.patient, split_of(e.patient, self._seed)) for e in self.dataset.examples)
+        write_csv(path, ("file", "patient", "split"), rows)
+
+
+def cases_of(labelled: Sequence[Example], study: Study) -> Cases:
+    truth = np.zeros((len(labelled), len(study.classes)), bool)
+    for row, example in zip(truth, labelled, strict=True):
+        row[list(example.labels or ())] = True
+    patients = np.unique([example.patient for example in labelled], return_inverse=True)[1]
+    return Cases(patients, truth)

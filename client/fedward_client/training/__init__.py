@@ -1,0 +1,1 @@
+"""Runs networks on the site's images: devices, batches, augmentation and the training loop."""

@@ -1,0 +1,82 @@
+"""One round of local training."""
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+
+from fedward_client.training.augment import VARIATIONS, augment
+from fedward_client.training.batches import as_batch
+from fedward_client.training.device import training_dtype, training_precision
+from fedward_core.local import Flags, Loss
+from fedward_core.progress import Progress
+from fedward_core.study import Study
+from fedward_strategies.recipes.standard.model import Network
+
+FRAMES_PER_STEP = 2
+"""A clip's frames are much alike, so a step sees few of them, drawn afresh each time."""
+HEAD_RATE = 10
+"""The head starts from nothing, and learns this much faster than a pretrained backbone."""
+WARM_UP_STEPS = 4
+"""Adam starts each round with no history, and its first steps would all be full size."""
+
+
+def train_round(
+    network: Network,
+    pixels: Callable[[int], NDArray[np.uint8]],
+    truth: Flags,
+    loss_of: Loss,
+    study: Study,
+    round_number: int,
+    progress: Progress,
+) -> float:
+    """Train `network` in place on examples 0 to len(truth) - 1, and return the mean loss."""
+    device = network.head.weight.device
+    # Seeded by the round alone, so that a round done again after a restart comes out the same.
+    random = np.random.default_rng([study.seed, round_number])
+    torch.manual_seed(int(random.integers(2**62)))
+    batches = [
+        batch
+        for _ in range(study.local_epochs)
+        # Even batches: a last one of a single example would break batch normalisation.
+        for batch in np.array_split(
+            random.permutation(len(truth)), max(1, round(len(truth) / study.batch_size))
+        )
+    ]
+    optimiser = _optimiser(network, study, round_number)
+    warm_up = torch.optim.lr_scheduler.LambdaLR(
+        optimiser, lambda step: min(1, (step + 1) / WARM_UP_STEPS)
+    )
+    scaler = torch.amp.GradScaler(device.type, enabled=training_dtype(device) is torch.float16)
+    targets = torch.from_numpy(truth).float().to(device)
+    total = torch.zeros((), device=device)
+
+    network.train()
+    for step, batch in enumerate(batches):
+        progress("Training", step, len(batches))
+        clips = [pixels(row) for row in batch]
+        frames, counts = as_batch(
+            [clip[random.permutation(len(clip))[:FRAMES_PER_STEP]] for clip in clips], device
+        )
+        frames = augment(frames, VARIATIONS[study.modality])
+        with training_precision(device):
+            logits = network(frames, counts)
+        loss = loss_of(logits.float(), targets[batch])
+        scaler.scale(loss).backward()
+        scaler.step(optimiser)
+        scaler.update()
+        optimiser.zero_grad()
+        warm_up.step()
+        total += loss.detach()
+    return total.item() / len(batches)
+
+
+def _optimiser(network: Network, study: Study, round_number: int) -> torch.optim.Optimizer:
+    cosine = (1 + math.cos(math.pi * (round_number - 1) / study.rounds)) / 2
+    rate = study.learning_rate * cosine
+    backbone = [parameter for parameter in network.backbone.parameters() if parameter.requires_grad]
+    head: dict[str, Any] = {"params": network.head.parameters(), "lr": rate * HEAD_RATE}
+    return torch.optim.AdamW([{"params": backbone}, head], lr=rate, fused=True)

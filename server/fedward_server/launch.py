@@ -1,0 +1,74 @@
+"""From a study file to a charter: the initial weights, and room on disk for the evidence."""
+
+import shutil
+from collections.abc import Mapping
+from pathlib import Path
+
+from fedward_core.charter import Charter
+from fedward_core.errors import FedwardError, InputError
+from fedward_core.files import write_atomic
+from fedward_core.study import Study
+from fedward_core.weights import Layout, Weights, weights_digest
+from fedward_server.home import CoordinatorHome
+from fedward_strategies.recipes import draw_up_charter, stages_of
+from fedward_strategies.secure_sum.fixed_point import as_bytes
+
+
+def initial_weights(study: Study) -> tuple[Layout, Weights]:
+    """Only the coordinator fetches pretrained weights; the sites get them from it."""
+    import torch
+
+    from fedward_strategies.recipes.standard.model import Network
+
+    if isinstance(study.pretrained, str):
+        path = Path(study.pretrained)
+        # Other formats are pickles, which can run code as they load.
+        if path.suffix != ".safetensors" or not path.is_file():
+            raise InputError(
+                f"'pretrained' names {path}, which is not a .safetensors file.",
+                "Set it to true, to false, or to the model's model.safetensors file.",
+            )
+    torch.manual_seed(study.seed)
+    try:
+        network = Network(study, fetch_pretrained=study.pretrained is not False)
+    except FedwardError:
+        raise
+    except Exception as error:
+        raise FedwardError(
+            f"The weights of '{study.model}' could not be loaded: {str(error)[:300]}",
+            "Check that this machine reaches huggingface.co, or set 'pretrained' in the study "
+            "file to that model's .safetensors file, or to false.",
+        ) from error
+    try:
+        with torch.inference_mode():
+            network.eval()(torch.zeros(1, 3, study.image_size, study.image_size), [1])
+    except (AssertionError, RuntimeError) as error:
+        raise InputError(
+            f"'{study.model}' cannot take images of {study.image_size} pixels: {error}",
+            "Change 'image_size' or 'model' in the study file.",
+        ) from error
+    return network.layout, network.read_weights()
+
+
+def launch(
+    home: CoordinatorHome, study: Study, sites: Mapping[str, str], layout: Layout, weights: Weights
+) -> Charter:
+    coordinator = home.identity().public_key
+    charter = draw_up_charter(study, coordinator, sites, layout, weights_digest(weights))
+    _require_disk(home.path, charter)
+    files = home.study(charter.digest())
+    write_atomic(files.initial_weights, as_bytes(weights))
+    charter.save(files.charter)
+    return charter
+
+
+def _require_disk(folder: Path, charter: Charter) -> None:
+    vectors = sum(s.rounds * s.ring.length * s.ring.bits // 8 for s in stages_of(charter))
+    needed = vectors * (len(charter.sites) + 1) + 2 * 4 * charter.layout.size()
+    free = shutil.disk_usage(folder).free
+    if needed > free:
+        raise FedwardError(
+            f"The study's evidence needs {needed / 1e9:.1f} GB, "
+            f"and {folder} has {free / 1e9:.1f} GB free.",
+            "Free some space, or lower 'rounds' or 'trainable' in the study file.",
+        )

@@ -1,0 +1,28 @@
+"""The page that travels with a release and says what it is and is not good for."""
+
+from fedward_core.charter import MIN_PATIENTS, Charter
+from fedward_core.identity import fingerprint
+from fedward_core.report import render
+from fedward_core.splits import Split
+from fedward_strategies.conformal import outcome_names
+from fedward_strategies.driver import State
+
+
+def model_card(charter: Charter, state: State) -> str:
+    study = charter.study
+    assert state.calibration is not None
+    thresholds = zip(
+        outcome_names(study), state.calibration.thresholds(study.confidence), strict=True
+    )
+    return render(
+        __package__,
+        "model_card.md",
+        charter=charter,
+        study=study,
+        fingerprint=fingerprint,
+        training=state.counts[Split.TRAIN],
+        calibration=state.calibration,
+        evaluation=state.evaluation,
+        always_in=[name for name, threshold in thresholds if threshold is None],
+        min_patients=MIN_PATIENTS,
+    )
