@@ -4,6 +4,8 @@ import pytest
 from hypothesis import settings
 
 import fedward_core  # noqa: F401  (turns telemetry off before any test imports Flower)
+from tests.command import fedward
+from tests.in_process import Federation
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=40)
 settings.load_profile("seeded")
@@ -15,4 +17,32 @@ def shared_data():
     folder = Path(__file__).resolve().parents[2] / "shared" / "data"
     if not folder.is_dir():
         pytest.skip("the real test data is not beside this checkout")
+    return folder
+
+
+@pytest.fixture
+def make_federation(tmp_path):
+    """Makes in-process federations, each in a folder of its own."""
+    made = []
+
+    def make(**options):
+        made.append(Federation(tmp_path / f"federation-{len(made)}", **options))
+        return made[-1]
+
+    yield make
+    for federation in made:
+        federation.close()
+
+
+@pytest.fixture(scope="session")
+def demo(tmp_path_factory):
+    """One run of `fedward demo`, shared by every test that needs a real finished study.
+
+    Copy what you mean to change.
+    """
+    folder = tmp_path_factory.mktemp("demo")
+    # Any attempt to fetch weights would now fail.
+    result = fedward("demo", "--out", folder, env={"HF_HUB_OFFLINE": "1"})
+    assert result.returncode == 0, result.stderr
+    (folder / "stdout.txt").write_text(result.stdout)
     return folder

@@ -1,0 +1,67 @@
+"""The live view of a simulation: the study's step, and what each site is doing."""
+
+import time
+from collections.abc import Collection
+
+from rich.console import RenderableType
+from rich.live import Live
+from rich.progress_bar import ProgressBar
+from rich.table import Table
+
+from fedward.cli.console import err
+from fedward.simulation.layout import Output
+from fedward_client.status import Status
+from fedward_core.messages import Request
+from fedward_core.study import Study
+from fedward_strategies.driver import State
+
+STAGE_TITLES = {
+    "count": "Counting patients",
+    "scale": "Fitting the temperature and feature scales",
+    "calibrate": "Calibration round",
+    "evaluate": "Evaluating",
+}
+
+
+class LiveView(Live):
+    """Bars on a terminal. Each step also gets a plain line, which is all that a log file gets."""
+
+    def __init__(self, study: Study, output: Output, sites: Collection[str]) -> None:
+        self._rounds = study.rounds
+        self._homes = {name: output.site(name) for name in sites}
+        self._began = time.monotonic()
+        self._overall = Status(activity="Starting")
+        self._sites_running = False
+        super().__init__(console=err, transient=True, refresh_per_second=2)
+
+    def progress(self, activity: str, done: int, total: int) -> None:
+        if activity != self._overall.activity and not err.is_terminal:
+            self._log(activity)
+        self._overall = Status(activity=activity, done=done, total=total)
+        self._sites_running = False
+
+    def step(self, request: Request, state: State) -> None:
+        stage = request.step.stage
+        title = STAGE_TITLES.get(stage, f"Round {request.step.round} of {self._rounds}")
+        trained = len(state.training_losses)
+        self._overall = Status(activity=title, done=trained, total=self._rounds)
+        self._sites_running = True
+        if trained and state.scaling is None:
+            title += f" (training loss so far {state.training_losses[-1]:.3f})"
+        self._log(title)
+
+    def get_renderable(self) -> RenderableType:
+        rows = {self._clock(): self._overall}
+        if self._sites_running:
+            rows |= {name: Status.load(home.status) for name, home in self._homes.items()}
+        table = Table.grid(padding=(0, 2))
+        for label, status in rows.items():
+            bar = ProgressBar(total=status.total or 1, completed=status.done, width=24)
+            table.add_row(label, bar, status.activity)
+        return table
+
+    def _log(self, text: str) -> None:
+        err.print(f"{self._clock()}  {text}")
+
+    def _clock(self) -> str:
+        return "{}:{:02}".format(*divmod(round(time.monotonic() - self._began), 60))

@@ -1,0 +1,46 @@
+"""`fedward predict`"""
+
+from dataclasses import asdict
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from fedward.cli.console import Json, Verbose, err, out, print_json, progress_bar
+
+
+def predict(
+    release: Annotated[Path, typer.Argument(help="The release folder that a study wrote.")],
+    inputs: Annotated[list[Path], typer.Argument(help="Images, clips, or folders of them.")],
+    csv: Annotated[Path | None, typer.Option(help="Write one row a file here.")] = None,
+    home: Annotated[
+        Path | None, typer.Option(help="A site's home, to apply that site's own thresholds.")
+    ] = None,
+    confidence: Annotated[
+        float | None, typer.Option(min=0.5, max=0.999, help="Instead of the study's, as in 0.9.")
+    ] = None,
+    as_json: Json = False,
+    verbose: Verbose = False,
+) -> None:
+    """Give each image a prediction set, or refer it to a clinician."""
+    from fedward_client import predict as client
+
+    with progress_bar() as progress:
+        predictions = client.predict(release, inputs, home, confidence, progress)
+    if csv:
+        predictions.write_csv(csv)
+    skipped = [{"file": each.file, "reason": each.reason} for each in predictions.skipped]
+    if as_json:
+        rows = [asdict(row) for row in predictions.rows]
+        print_json({"predictions": rows, "skipped": skipped, "notes": predictions.notes})
+        return
+    for row in () if csv else predictions.rows:
+        verdict = "refer, unfamiliar" if row.unfamiliar else "refer" if row.refer else "decided"
+        out.print(f"{row.file}: {{{', '.join(row.set)}}} {verdict}")
+    referred = sum(row.refer for row in predictions.rows)
+    out.print(
+        f"{len(predictions.rows)} predicted, of which {referred} referred; {len(skipped)} skipped."
+        + (f" Written to {csv}." if csv else "")
+    )
+    for line in (*(f"Skipped {s['file']}: {s['reason']}" for s in skipped), *predictions.notes):
+        err.print(line)

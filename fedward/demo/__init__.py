@@ -1,0 +1,1 @@
+"""The whole story on synthetic images, with no download."""

@@ -1,0 +1,9 @@
+# Small and from random weights, so that the demo needs no download.
+name: synthetic demo (no real patients)
+modality: breast-ultrasound
+classes: [normal, benign, malignant]
+model: resnet10t
+pretrained: false
+image_size: 64
+rounds: 10
+learning_rate: 0.001

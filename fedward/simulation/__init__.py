@@ -1,0 +1,1 @@
+"""A real federation on one machine: the deployed code, separate processes, TLS, secure sums."""

@@ -1,0 +1,31 @@
+"""What a simulation writes, and where."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+from fedward_client.home import SiteHome
+from fedward_server.home import CoordinatorHome
+
+
+@dataclass(frozen=True)
+class Output:
+    path: Path
+
+    @property
+    def coordinator(self) -> CoordinatorHome:
+        return CoordinatorHome(self.path / "coordinator")
+
+    def site(self, name: str) -> SiteHome:
+        return SiteHome(self.path / "sites" / name)
+
+    @property
+    def release(self) -> Path:
+        return self.path / "release"
+
+    @property
+    def report(self) -> Path:
+        return self.path / "report.html"
+
+    @property
+    def summary(self) -> Path:
+        return self.path / "summary.json"

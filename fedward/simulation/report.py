@@ -1,0 +1,92 @@
+"""`report.html`: a simulation's outcome for the coordinator to forward."""
+
+import math
+from collections.abc import Mapping
+from pathlib import Path
+
+from fedward_client.site_results import SiteResults
+from fedward_core.files import write_atomic
+from fedward_core.identity import fingerprint
+from fedward_core.report import GREY, plot, render, svg
+from fedward_core.splits import Split
+from fedward_core.study import Study
+from fedward_server.study_run import Outcome
+from fedward_strategies.conformal import patients_needed, site_guarantee
+from fedward_strategies.driver import State
+
+PANELS_IN_A_ROW = 4
+
+
+def write_report(path: Path, outcome: Outcome, results: Mapping[str, SiteResults]) -> None:
+    study = outcome.charter.study
+    page = render(
+        __package__,
+        "report.html",
+        study=study,
+        charter=outcome.charter,
+        state=outcome.state,
+        sums=outcome.sums,
+        results=results,
+        Split=Split,
+        fingerprint=fingerprint,
+        needed=patients_needed(study.confidence),
+        guarantee=site_guarantee,
+        learning_curve=_learning_curve(outcome.state),
+        roc_curves=_roc_curves(study, results),
+        set_intervals=_set_intervals(study, results),
+    )
+    write_atomic(path, page)
+
+
+def _learning_curve(state: State) -> str:
+    with plot(8.5, 2.8) as figure:
+        axes = figure.subplots()
+        rounds = range(1, len(state.training_losses) + 1)
+        axes.plot(rounds, state.training_losses, ".-", label="Training, during the round")
+        if state.validation_losses:
+            axes.plot(state.validation_losses, ".-", label="Validation, after the round")
+        axes.set(xlabel="Round", ylabel="Loss", ylim=(0, None))
+        axes.locator_params(axis="x", integer=True)
+        axes.legend()
+        return svg(figure)
+
+
+def _roc_curves(study: Study, results: Mapping[str, SiteResults]) -> str:
+    # Of two exclusive classes, each one's curve only mirrors the other's.
+    first = 1 if len(study.classes) == 2 and not study.multi_label else 0
+    shown = range(first, len(study.classes))
+    columns = min(len(shown), PANELS_IN_A_ROW)
+    rows = math.ceil(len(shown) / columns)
+    side = min(3.4, 9.6 / columns)
+    with plot(side * columns, side * rows) as figure:
+        for panel, index in enumerate(shown):
+            axes = figure.add_subplot(rows, columns, panel + 1, aspect="equal")
+            axes.plot([0, 1], [0, 1], ":", color=GREY)
+            for colour, (site, result) in enumerate(results.items()):
+                if auc := result.classes[index].auc:
+                    points = zip(*result.classes[index].roc, strict=True)
+                    axes.plot(*points, color=f"C{colour}", label=f"{site} {auc.value:.2f}")
+            axes.set(title=study.classes[index], xlabel="1 - specificity", ylabel="Sensitivity")
+            if axes.get_legend_handles_labels()[0]:
+                axes.legend(loc="lower right", fontsize=8)
+        return svg(figure)
+
+
+def _set_intervals(study: Study, results: Mapping[str, SiteResults]) -> str:
+    with plot(9.6, 1 + 0.35 * len(results)) as figure:
+        coverage, size, referral = figure.subplots(1, 3, sharey=True)
+        for row, result in enumerate(results.values()):
+            if sets := result.at(study.confidence):
+                figures = (sets.coverage, sets.set_size, sets.referral)
+                for axes, each in zip((coverage, size, referral), figures, strict=True):
+                    axes.plot([each.low, each.high], [row, row], color=f"C{row}", clip_on=False)
+                    axes.plot(each.value, row, "o", color=f"C{row}", clip_on=False)
+        coverage.axvline(study.confidence, linestyle=":", color=GREY)
+        coverage.set_yticks(range(len(results)), list(results))
+        coverage.set(title="Coverage (dotted: target)", ylim=(len(results) - 0.5, -0.5))
+        coverage.set_xlim(right=1)
+        size.set(title="Mean set size", xlim=(0, 2 if study.multi_label else len(study.classes)))
+        referral.set(title="Referred", xlim=(0, 1))
+        for axes in (coverage, referral):
+            axes.xaxis.set_major_formatter("{x:.0%}")
+        return svg(figure)

@@ -1,0 +1,109 @@
+"""A whole federation in one process, for quick protocol tests.
+
+Everything is the product's own code on real files, except that packets are passed by a function
+call, and that the sites hold Gaussian points and a linear model in place of images and a network.
+"""
+
+import numpy as np
+
+from fedward.simulation.layout import Output
+from fedward_client.consent import approve, join
+from fedward_client.site import Site
+from fedward_core.local import Cases, Outputs
+from fedward_core.splits import Split
+from fedward_core.study import Study
+from fedward_core.weights import Layout, Role, Tensor
+from fedward_server.launch import launch
+from fedward_server.study_run import run_study
+from fedward_strategies.recipes.standard import site as recipe
+from fedward_strategies.scores import probabilities
+
+FEATURES = 6
+STUDY = Study(name="points", modality="echo", classes=("a", "b", "c"), pretrained=False, rounds=3)
+LAYOUT = Layout(
+    tensors=(Tensor(name="weight", shape=(FEATURES, 3), role=Role.TRAINED),),
+    embedding_width=FEATURES,
+)
+
+
+class PointsWork:
+    """`patients` says how many each split has. Each patient has one point."""
+
+    def __init__(self, charter, seed, patients):
+        self.charter = charter
+        self.requests = []
+        random = np.random.default_rng(seed)
+        self.labels = {split: np.arange(patients[split]) % 3 for split in Split}
+        self.points = {
+            split: (2 * np.eye(3, FEATURES)[labels] + random.normal(size=(len(labels), FEATURES)))
+            for split, labels in self.labels.items()
+        }
+
+    def vector(self, request, model):
+        self.requests.append(request)
+        self.weights = model.weights.reshape(FEATURES, 3)
+        return recipe.vector(self, self.charter, request)
+
+    def finish(self, release):
+        self.release = release
+
+    def cases(self, split):
+        labels = self.labels[split]
+        return Cases(np.arange(len(labels)), np.eye(3, dtype=bool)[labels])
+
+    def outputs(self, split, temperature=1.0, *, rough=False):
+        points = self.points[split]
+        logits = points @ self.weights / temperature
+        return Outputs(logits, points.astype(np.float32), probabilities(logits, False).var(axis=1))
+
+    def train(self, loss, round_number):
+        points, truth = self.points[Split.TRAIN], self.cases(Split.TRAIN).truth
+        predicted = probabilities(points @ self.weights, False)
+        step = points.T @ (truth - predicted) / len(points)
+        return step.astype(np.float32).ravel(), -np.log(predicted[truth]).mean()
+
+
+def patients(train=60, validation=12, calibration=45, test=30):
+    return dict(zip(Split, (train, validation, calibration, test), strict=True))
+
+
+class Federation:
+    """Set `intercept(site, packet, answer) -> packet` to stand between the parties."""
+
+    def __init__(self, folder, sites=None, study=STUDY):
+        self.output = Output(folder)
+        sites = sites or {name: patients(train=30 * n) for n, name in enumerate("abc", 1)}
+        coordinator = self.output.coordinator.identity().public_key
+        keys = {name: join(self.output.site(name), name, coordinator) for name in sites}
+        weights = np.zeros(LAYOUT.size(), np.float32)
+        self.charter = launch(self.output.coordinator, study, keys, LAYOUT, weights)
+        self.work = {
+            name: PointsWork(self.charter, seed, counts)
+            for seed, (name, counts) in enumerate(sites.items())
+        }
+        self.sites = {}
+        for name in sites:
+            approve(self.output.site(name), self.charter, folder, "0" * 64)
+            self.restart(name)
+        self.intercept = lambda site, packet, answer: answer(packet)
+
+    def restart(self, name):
+        """The site forgets all that it did not write to disk."""
+        if name in self.sites:
+            self.sites[name].close()
+        self.sites[name] = Site(self.output.site(name), lambda *_: self.work[name])
+
+    def answer(self, name, packet):
+        return self.sites[name].gate.answer(packet)
+
+    def exchange(self, packets):
+        for name, packet in packets.items():
+            yield name, self.intercept(name, packet, lambda p, name=name: self.answer(name, p))
+
+    def run(self):
+        home, release = self.output.coordinator, self.output.release
+        return run_study(home, self.charter, self.exchange, release, lambda *_: None)
+
+    def close(self):
+        for site in self.sites.values():
+            site.close()
