@@ -76,6 +76,9 @@ class Notice:
     remedy: str
     rows: tuple[int, ...] = ()
 
+    def __str__(self) -> str:
+        return f"{self.file}: {self.text}" if self.file else self.text
+
 
 @dataclass(frozen=True)
 class Dataset:

@@ -126,28 +126,28 @@ def _add_key_frames(labelled: Labelled, folder: Path, reader: Reader) -> None:
 
 
 def _settle_copies(labelled: Labelled, vocabulary: Vocabulary) -> list[Copies]:
-    """Keep one of each set of exact copies, or none if their labels conflict.
+    """Put copies under one patient, where they count once and cannot straddle a split.
 
-    Near copies are all kept, since they may be neighbouring frames of one examination.
+    Exact copies with conflicting labels are skipped. Near copies may differ in truth, as
+    neighbouring frames of one examination do, so they are always kept.
     """
     copies = [Copies(group, exact=True) for group in exact_copies(labelled.examples)]
     dropped: dict[str, Skipped] = {}
-    for group in copies:
-        kept, *others = sorted(group.examples, key=lambda e: (e.labels is None, not e.boxes))
-        for example in group.examples if group.conflicting else others:
-            rows = labelled.rows_of[example.file]
-            skip = Skipped(example.file, f"a duplicate of {kept.file}, which is used", rows=rows)
-            if group.conflicting:
-                rival = next(e for e in group.examples if e.labels not in (None, example.labels))
-                reason = (
-                    f"a duplicate of {rival.file} with a conflicting label: "
-                    f"{vocabulary.name(example.labels)} here, {vocabulary.name(rival.labels)} there"
-                )
-                remedy = "Find out which label is right, and correct the other."
-                skip = Skipped(example.file, reason, remedy, rows, example.labels is not None)
-            dropped[example.file] = skip
+    for group in (group for group in copies if group.conflicting):
+        by_label = {e.labels: e for e in group.examples if e.labels is not None}
+        for example in (e for e in group.examples if e.labels is not None):
+            rival = next(other for label, other in by_label.items() if label != example.labels)
+            dropped[example.file] = Skipped(
+                example.file,
+                f"a duplicate of {rival.file} with a conflicting label: "
+                f"{vocabulary.name(example.labels)} here, {vocabulary.name(rival.labels)} there",
+                "Find out which label is right, and correct the other.",
+                labelled.rows_of[example.file],
+                blocking=True,
+            )
     examples = [example for example in labelled.examples if example.file not in dropped]
-    copies += [Copies(pair, exact=False) for pair in near_copies(examples)]
+    distinct = list({example.digest: example for example in examples}.values())
+    copies += [Copies(pair, exact=False) for pair in near_copies(distinct)]
     labelled.examples = join_patients(examples, (group.examples for group in copies))
     labelled.skipped += dropped.values()
     return copies

@@ -14,8 +14,8 @@ from PIL import Image
 from pydicom import uid
 from pydicom.encaps import generate_fragments, get_frame, parse_basic_offsets, parse_fragments
 from pydicom.multival import MultiValue
-from pydicom.pixels import as_pixel_options, get_decoder
-from pydicom.pixels.utils import get_expected_length
+from pydicom.pixels.decoders.base import get_decoder
+from pydicom.pixels.utils import as_pixel_options, get_expected_length
 
 from fedward_client.data.imaging.dicom_display import displayed, frame_settings
 from fedward_client.data.imaging.source import Source, check_size
@@ -94,7 +94,7 @@ class Dicom:
         if kind == uid.MediaStorageDirectoryStorage:
             return Unusable("a DICOMDIR index, not an image", harmless=True)
         if "Rows" in dataset or (kind and "Image" in kind.name):
-            return Unusable("a DICOM image whose pixel data is missing: the file is truncated")
+            return Unusable("a DICOM image with no pixel data: truncated, or exported without it")
         if kind and kind.name != kind:
             what = kind.name.removesuffix(" Storage")
             return Unusable(f"a DICOM {what} object, not an image", harmless=True)
@@ -165,7 +165,7 @@ def _twelve_bit_jpeg(frame: bytes) -> np.ndarray:
     codec = av.CodecContext.create("mjpeg", "r")
     codec.options = {"err_detect": "explode"}
     (decoded,) = codec.decode(av.Packet(frame))
-    return np.asarray(decoded.to_ndarray() >> 4)
+    return np.asarray(decoded.to_ndarray(), np.uint16) >> 4
 
 
 def _pixel_aspect(dataset: pydicom.Dataset) -> float | None:

@@ -4,7 +4,7 @@ import numpy as np
 from PIL import Image
 from pydicom import Dataset
 from pydicom.multival import MultiValue
-from pydicom.pixels import apply_color_lut
+from pydicom.pixels.processing import apply_color_lut
 
 from fedward_client.data.imaging.source import to_bytes, white_level
 from fedward_client.data.reading import Unusable

@@ -14,7 +14,7 @@ from fedward_core.study import Modality, Preprocessing
 MIN_SIDE = 8
 _WORKING_SIDE = 1024
 _BLANK_CONTRAST = 6
-"""Grey levels. The darkest real lung clips span ten times as many."""
+"""Grey levels between the darkest and the brightest part."""
 
 
 @dataclass(frozen=True)
@@ -77,7 +77,7 @@ def _refuse_blank(frames: Sequence[Image.Image]) -> None:
         coarse = np.asarray(frame.reduce(max(1, min(frame.size) // 64)))
         if np.ptp(coarse, axis=(0, 1)).max() >= _BLANK_CONTRAST:
             return
-    raise Unusable("blank: nearly constant, with no picture in it")
+    raise Unusable("blank: nearly constant as a viewer would show it")
 
 
 def _centred(crop: Box, pixel_aspect: float, side: int) -> tuple[int, int, int, int]:

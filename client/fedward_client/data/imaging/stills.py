@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from typing import BinaryIO
 
 import numpy as np
-from PIL import Image, ImageOps
+from PIL import Image, ImageOps, UnidentifiedImageError
 
 from fedward_client.data.imaging.source import Source, check_size, to_bytes, white_level
 from fedward_client.data.reading import Unusable
@@ -19,7 +19,7 @@ Image.MAX_IMAGE_PIXELS = None
 def open_still(file: BinaryIO) -> Source:
     try:
         image = Image.open(file, formats=_FORMATS)
-    except Image.UnidentifiedImageError as error:
+    except UnidentifiedImageError as error:
         raise Unusable("damaged: its image header cannot be read") from error
     size = image.size
     check_size(*size)

@@ -86,7 +86,9 @@ def _opened(file: BinaryIO) -> Iterator[tuple[InputContainer, av.VideoStream]]:
         raise Unusable(f"a truncated or damaged video ({error.strerror})") from error
 
 
-def _packets(container: InputContainer, stream: av.VideoStream) -> Iterator[av.Packet]:
+def _packets(
+    container: InputContainer, stream: av.VideoStream
+) -> Iterator["av.Packet[av.VideoStream]"]:
     return (packet for packet in container.demux(stream) if packet.size)
 
 

@@ -141,10 +141,9 @@ def _refuse_swallowed_rows(path: Path, number: int, cells: list[str]) -> None:
 def _read_row(number: int, cells: list[str], layout: _Layout, vocabulary: Vocabulary) -> Row:
     padded = cells + [""] * (len(layout.titles) - len(cells))
     values = {column: _plain(padded[place]) for column, place in layout.places.items()}
-    named_by = next((column for column in NAMING if column in values), "file")
     # A row whose file is blank must not spread its label over all its patient's files.
-    fallbacks = [column for column in NAMING[:-1] if values.get(column)]
-    named_by = fallbacks[0] if fallbacks else named_by
+    filled = [column for column in NAMING[:-1] if values.get(column)]
+    named_by = (filled or [column for column in NAMING if column in values])[0]
     name = values[named_by] or f"row {number}"
     try:
         if len(cells) > len(layout.titles) and layout.table.worksheet is None:

@@ -1,0 +1,108 @@
+"""What stops no study, but would weaken one or hints at a mistake."""
+
+from collections import defaultdict
+from collections.abc import Iterator
+
+from fedward_client.check.counts import Counts
+from fedward_client.data.dataset import Notice
+from fedward_client.data.labels.words import fold
+from fedward_client.data.survey import Survey
+from fedward_core.charter import MIN_PATIENTS
+from fedward_core.study import Study
+
+WHOLE_FOLDER = ""
+
+
+def advise(found: Survey, study: Study, counts: Counts) -> list[Notice]:
+    """Notices about the whole folder come first."""
+    return [
+        *(Notice(WHOLE_FOLDER, *words) for words in _about_the_folder(found, study, counts)),
+        *found.notices,
+        *_about_copies(found),
+        *_about_spellings(found),
+        *_about_class_folders(found, study),
+    ]
+
+
+def _about_the_folder(found: Survey, study: Study, counts: Counts) -> Iterator[tuple[str, str]]:
+    if not counts.used:
+        return
+    if not found.rows:
+        yield (
+            "No labels were found, so every image is unlabelled.",
+            "Add labels.csv or labels.xlsx, or point at a folder with one subfolder for each of "
+            f"{', '.join(study.classes)}. A site file can name another sheet, or map folder names.",
+        )
+    elif counts.unlabelled:
+        yield (
+            f"Unlabelled: {counts.unlabelled} of {counts.used} used files.",
+            "Only recipes that learn from unlabelled data use them. Add any labels that exist.",
+        )
+    if counts.without_patient_id:
+        yield (
+            f"No patient id: {counts.without_patient_id} of {counts.used} used files, so each "
+            "counts as a patient.",
+            "Add a 'patient' column, or one person can be in both training and testing.",
+        )
+    if counts.labelled.patients < MIN_PATIENTS:
+        yield (
+            f"Too few labelled patients to take part: have {counts.labelled.patients}, "
+            f"need {MIN_PATIENTS}.",
+            "Add patients.",
+        )
+    groups = counts.classes if study.guarantee == "per-class" else [counts.labelled]
+    needed = counts.calibration_needed
+    short = [
+        f"{group.name} (have {group.calibration_patients}, need {needed})"
+        for group in groups
+        if group.calibration_patients < needed
+    ]
+    if short:
+        yield (
+            f"Too few calibration patients for this site's own {study.confidence * 100:g}% "
+            f"guarantee: {', '.join(short)}.",
+            "The site can still take part, and leans on the federation's thresholds. "
+            "About one new patient in five goes to calibration.",
+        )
+
+
+def _about_copies(found: Survey) -> Iterator[Notice]:
+    for copies in found.copies:
+        if copies.exact and copies.conflicting:
+            continue  # These are skipped, and so already on the list.
+        first, *others = copies.examples
+        for other in others:
+            text = f"a {'' if copies.exact else 'near '}duplicate of {first.file}"
+            remedy = "Both are used, as one patient. Remove one if it is there by mistake."
+            if other.patient != first.patient and other.has_patient_id and first.has_patient_id:
+                text += f", so patients {other.patient} and {first.patient} count as one"
+                remedy = "If they are two people, one of the files is in the wrong place."
+            if copies.conflicting:
+                text += ", with a conflicting label"
+                remedy = "Look at both, and correct the label that is wrong."
+            yield Notice(other.file, text, remedy, found.rows_of[other.file])
+
+
+def _about_spellings(found: Survey) -> Iterator[Notice]:
+    """One person under two ids could land on both sides of a split."""
+    spellings = defaultdict[str, dict[str, str]](dict)
+    for example in found.dataset.examples:
+        if example.has_patient_id:
+            spellings[fold(example.patient).lstrip("0")].setdefault(example.patient, example.file)
+    for files in spellings.values():
+        first, *others = files
+        for other in others:
+            text = f"patients '{other}' and '{first}' count as two, but differ only in spelling"
+            remedy = "If they are one person, write the id one way."
+            yield Notice(files[other], text, remedy, found.rows_of[files[other]])
+
+
+def _about_class_folders(found: Survey, study: Study) -> Iterator[Notice]:
+    classes = {fold(name): index for index, name in enumerate(study.classes)}
+    for example in found.dataset.examples if found.sheet else ():
+        folder = example.file.partition("/")[0]
+        index = classes.get(fold(folder))
+        if index is not None and example.labels is not None and index not in example.labels:
+            text = f"lies in the folder '{folder}', but the sheet gives it another class"
+            remedy = "The sheet's label is used. Check that it is the right one."
+            yield Notice(example.file, text, remedy, found.rows_of[example.file])

@@ -1,0 +1,95 @@
+"""Counts a surveyed folder, so that every file and every row is in exactly one total."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+
+from fedward_client.data import Example
+from fedward_client.data.survey import Survey
+from fedward_core.splits import Split, split_of
+from fedward_core.study import Study
+from fedward_strategies.conformal import patients_needed
+
+UNKNOWN_SCANNER = "not recorded"
+
+
+@dataclass(frozen=True)
+class Group:
+    """A class, a scanner, or all the labelled data."""
+
+    name: str
+    used: int
+    patients: int
+    calibration_patients: int
+    classes: Sequence[int]
+    """Examples of each of the study's classes."""
+
+
+@dataclass(frozen=True)
+class Counts:
+    files: int
+    used: int
+    clips: int
+    unlabelled: int
+    patients: int
+    without_patient_id: int
+    rows: int
+    rows_used: int
+    rows_without_file: int
+    blocking: int
+    labelled: Group
+    classes: Sequence[Group]
+    scanners: Sequence[Group]
+    calibration_needed: int
+
+    @property
+    def files_skipped(self) -> int:
+        return self.files - self.used
+
+    @property
+    def rows_skipped(self) -> int:
+        """Rows whose files are there, but are all skipped."""
+        return self.rows - self.rows_used - self.rows_without_file
+
+    @property
+    def usable(self) -> bool:
+        """Whether a study would accept the folder."""
+        return self.used > 0 and not self.blocking
+
+
+def count(found: Survey, study: Study) -> Counts:
+    examples = found.dataset.examples
+    patients = {example.patient for example in examples}
+    calibration = {name for name in patients if split_of(name, study.seed) is Split.CALIBRATION}
+
+    def group(name: str, members: Iterable[Example]) -> Group:
+        members = list(members)
+        own = {example.patient for example in members}
+        labels = Counter(index for example in members for index in example.labels or ())
+        by_class = [labels[index] for index in range(len(study.classes))]
+        return Group(name, len(members), len(own), len(own & calibration), by_class)
+
+    by_scanner = defaultdict(list)
+    for example in examples:
+        scanner = f"{example.device} {example.software}".strip()
+        by_scanner[scanner or UNKNOWN_SCANNER].append(example)
+    scanners = [group(name, members) for name, members in by_scanner.items()]
+    return Counts(
+        files=found.files,
+        used=len(examples),
+        clips=sum(example.picture.stored_frames > 1 for example in examples),
+        unlabelled=sum(example.labels is None for example in examples),
+        patients=len(patients),
+        without_patient_id=sum(not example.has_patient_id for example in examples),
+        rows=len(found.rows) if found.sheet else 0,
+        rows_used=len({row for example in examples for row in found.rows_of[example.file]}),
+        rows_without_file=sum(len(skip.rows) for skip in found.unmatched),
+        blocking=len(found.blocking),
+        labelled=group("all classes", (e for e in examples if e.labels is not None)),
+        classes=[
+            group(name, (e for e in examples if index in (e.labels or ())))
+            for index, name in enumerate(study.classes)
+        ],
+        scanners=sorted(scanners, key=lambda scanner: (-scanner.used, scanner.name)),
+        calibration_needed=patients_needed(study.confidence),
+    )

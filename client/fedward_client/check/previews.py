@@ -1,0 +1,47 @@
+"""Pictures of what the model sees, for a person to look at."""
+
+import io
+import itertools
+import re
+from pathlib import Path, PurePosixPath
+
+from PIL import Image, ImageDraw
+
+from fedward_client.data import Dataset
+from fedward_core.progress import Progress
+from fedward_core.report import PALETTE, data_uri
+
+_THUMBNAIL_SIDE = 256
+
+
+def write_previews(folder: Path, dataset: Dataset, progress: Progress) -> None:
+    """One PNG a file, named by its stem. Later files with the same stem get -2, -3 and so on."""
+    folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+    stems = [_stem(example.file) for example in dataset.examples]
+    taken = {stem.casefold() for stem in stems}
+    numbers: dict[str, itertools.count[int]] = {}
+    for index, stem in enumerate(stems):
+        name = stem
+        if (later := numbers.get(stem.casefold())) is None:
+            numbers[stem.casefold()] = itertools.count(2)
+        else:
+            candidates = (f"{stem}-{number}" for number in later)
+            name = next(free for free in candidates if free.casefold() not in taken)
+        Image.fromarray(dataset.key_pixels(index)).save(folder / f"{name}.png", compress_level=1)
+        progress("Writing previews", index + 1, len(stems))
+
+
+def _stem(file: str) -> str:
+    """The end of a file that is named by its UID is no suffix."""
+    return re.sub(r"(?<=.)\.(?!\d+$)\w+$", "", PurePosixPath(file).name)
+
+
+def thumbnail(dataset: Dataset, index: int) -> str:
+    """The example with its boxes drawn, as the `src` of an `<img>`."""
+    picture = Image.fromarray(dataset.key_pixels(index))
+    for box in dataset.examples[index].boxes:
+        ImageDraw.Draw(picture).rectangle(box, outline=PALETTE[4], width=1 + picture.width // 200)
+    picture.thumbnail((_THUMBNAIL_SIDE, _THUMBNAIL_SIDE))
+    content = io.BytesIO()
+    picture.save(content, "JPEG", quality=85)
+    return data_uri(content.getvalue(), "image/jpeg")
