@@ -7,7 +7,6 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import Any, BinaryIO, cast
 
-import av
 import numpy as np
 import pydicom
 from PIL import Image
@@ -18,8 +17,8 @@ from pydicom.pixels.decoders.base import get_decoder
 from pydicom.pixels.utils import as_pixel_options, get_expected_length
 
 from fedward_client.data.imaging.dicom_display import displayed, frame_settings
+from fedward_client.data.imaging.dicom_jpeg import decode_jpeg
 from fedward_client.data.imaging.source import Source, check_size
-from fedward_client.data.imaging.video import open_video
 from fedward_client.data.reading import Box, Header, Unusable
 
 _PIXEL_DATA = (0x7FE0, 0x0010)
@@ -58,6 +57,8 @@ class Dicom:
         check_size(dataset.Columns, dataset.Rows, frame_count)
         self._check_complete(frame_count)
         if self._syntax in uid.MPEGTransferSyntaxes:
+            from fedward_client.data.imaging.video import open_video
+
             parse_basic_offsets(self._file)
             stream = io.BytesIO()
             stream.writelines(generate_fragments(self._file))
@@ -137,18 +138,14 @@ class Dicom:
             self._dataset, pixel_keyword="PixelData", pixel_vr=self._vr
         )
         options.setdefault("planar_configuration", 0)
-        if self._syntax in _JPEG and self._dataset.BitsStored > 8:
+        if self._syntax in _JPEG:
             frame = get_frame(self._file, index, number_of_frames=options["number_of_frames"])
-            return _twelve_bit_jpeg(frame), options["photometric_interpretation"]
+            return decode_jpeg(frame, self._dataset)
         try:
             decoder = get_decoder(self._syntax)
         except NotImplementedError as error:
             raise Unusable(f"in a transfer syntax not read here: {self._syntax.name}") from error
-        # Pillow refuses a damaged JPEG, where GDCM fills it with grey; it is also the faster.
-        plugin = "pillow" if self._syntax in _JPEG else ""
-        values, found = decoder.as_array(
-            self._file, index=index, raw=True, decoding_plugin=plugin, **options
-        )
+        values, found = decoder.as_array(self._file, index=index, raw=True, **options)
         return values, str(found["photometric_interpretation"])
 
 
@@ -158,14 +155,6 @@ def _syntax_of(dataset: pydicom.Dataset) -> uid.UID:
     if implicit:
         return uid.ImplicitVRLittleEndian
     return uid.ExplicitVRLittleEndian if little else uid.ExplicitVRBigEndian
-
-
-def _twelve_bit_jpeg(frame: bytes) -> np.ndarray:
-    """pydicom's only decoder for these is under the GPL. FFmpeg's fills the top 12 bits of 16."""
-    codec = av.CodecContext.create("mjpeg", "r")
-    codec.options = {"err_detect": "explode"}
-    (decoded,) = codec.decode(av.Packet(frame))
-    return np.asarray(decoded.to_ndarray(), np.uint16) >> 4
 
 
 def _pixel_aspect(dataset: pydicom.Dataset) -> float | None:

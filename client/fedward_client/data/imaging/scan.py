@@ -117,9 +117,12 @@ def _choose(patches: list[_Patch], screen_width: int) -> list[_Patch]:
     # A Doppler or M-mode strip may be larger than its scan, but lies below it.
     main = min(large, key=lambda patch: (patch.flat, patch.width > 5 * patch.height, patch.top))
     below = [patch for patch in patches if patch.top >= main.bottom]
-    span = max((p.right for p in below), default=0) - min((p.left for p in below), default=0)
-    depth = max((p.bottom for p in below), default=0) - min((p.top for p in below), default=0)
-    has_strip = span > max(0.6 * screen_width, 1.1 * main.width, 2 * depth)
+    span, depth = _extent(below)
+    beside = [
+        p for p in patches if p.bottom > main.top and p not in below and p.area >= 0.1 * largest
+    ]
+    scan_span, _ = _extent(beside)
+    has_strip = span > max(0.6 * screen_width, 1.1 * scan_span, 2 * depth)
 
     def belongs(patch: _Patch) -> bool:
         in_line = main.left <= (patch.left + patch.right) / 2 <= main.right
@@ -130,6 +133,21 @@ def _choose(patches: list[_Patch], screen_width: int) -> list[_Patch]:
             same_edges = abs(patch.left - main.left) + abs(patch.right - main.right) <= 4
             near_field = main.top - patch.bottom < patch.height and patch.width < main.width
             return same_edges or (in_line and near_field and patch.width < 4 * patch.height)
-        return in_line or (patch.area >= 0.05 * largest and patch.width > 0.15 * screen_width)
+        # Beside the scan, a colour bar is narrow and far off; tissue past a shadow is near.
+        gap = max(patch.left - main.right, main.left - patch.right)
+        near = gap < patch.width > 0.06 * screen_width
+        return in_line or (
+            patch.area >= 0.05 * largest and (near or patch.width > 0.15 * screen_width)
+        )
 
     return [patch for patch in patches if patch is main or belongs(patch)]
+
+
+def _extent(patches: list[_Patch]) -> tuple[int, int]:
+    """The width and the height of the rectangle around them."""
+    if not patches:
+        return 0, 0
+    return (
+        max(patch.right for patch in patches) - min(patch.left for patch in patches),
+        max(patch.bottom for patch in patches) - min(patch.top for patch in patches),
+    )

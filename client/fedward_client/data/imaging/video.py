@@ -98,13 +98,15 @@ def _decode_packets(
     """Decode each wanted frame from the key frame before it, and nothing else."""
     wanted = {shown[index] for index in indices}
     place = {number: index for index, number in enumerate(shown)}
+    # A key frame is no place to start if the next packet is shown before it: that one draws on
+    # the group before.
+    starts = [
+        0,
+        *(key for key in key_packets if place.get(key + 1, len(shown)) > place.get(key, 0)),
+    ]
     needed: set[int] = set()
     for number in wanted:
-        key = bisect_right(key_packets, number) - 1
-        # In an open group, a frame shown before its key frame draws on the group before.
-        if key > 0 and place.get(key_packets[key], 0) > place[number]:
-            key -= 1
-        needed.update(range(key_packets[key] if key >= 0 else 0, number + 1))
+        needed.update(range(starts[bisect_right(starts, number) - 1], number + 1))
     with _opened(file) as (container, stream):
         for number, packet in enumerate(_packets(container, stream)):
             if number in needed:

@@ -63,8 +63,12 @@ def read_sheet(
     for number, cells in layout.table.rows:
         if cells == layout.titles:  # Pasting two exports together repeats the header.
             continue
-        if layout.table.worksheet is None:
-            _refuse_swallowed_rows(path, number, cells)
+        label_place = layout.places.get("label", 0)
+        if layout.table.worksheet is None and _hides_rows(cells, label_place, vocabulary):
+            raise InputError(
+                f"{path}, row {number}: a quotation mark is never closed, and hides later rows.",
+                "Close it or take it out.",
+            )
         rows.append(_read_row(number, cells, layout, vocabulary))
     return rows
 
@@ -127,15 +131,14 @@ def _places(path: Path, titles: list[str], site: SiteFile) -> dict[Column, int]:
     return places
 
 
-def _refuse_swallowed_rows(path: Path, number: int, cells: list[str]) -> None:
+def _hides_rows(cells: list[str], label_place: int, vocabulary: Vocabulary) -> bool:
     """A stray quotation mark turns the rows below it into one cell, and their labels vanish."""
-    for cell in cells:
-        later_lines = cell.splitlines()[1:]
-        if any(re.match(r"\S+\.\w{3,4}[,;\t]\S", line) for line in later_lines):
-            raise InputError(
-                f"{path}, row {number}: a quotation mark is never closed, and hides later rows.",
-                "Close it or take it out.",
-            )
+    later_lines = (line for cell in cells for line in cell.splitlines()[1:])
+    for fields in (re.split(r"[,;\t]", line) for line in later_lines):
+        word = fields[label_place].strip('" ') if len(fields) > max(label_place, 1) else ""
+        if word and vocabulary.knows(word.partition("|")[0]):
+            return True
+    return False
 
 
 def _read_row(number: int, cells: list[str], layout: _Layout, vocabulary: Vocabulary) -> Row:
