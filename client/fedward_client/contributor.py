@@ -104,6 +104,10 @@ class Contributor:
         body = Seed(context=request.context, cohort=cohort.digest())
         return RevealedSeed(body, bytes.fromhex(attempt.masking.seed))
 
+    def has_finished(self, step: Step) -> bool:
+        attempt = self._load(step)
+        return attempt is not None and (attempt.spent or attempt.key is None)
+
     def _join(self, context: Context, ring: Ring, compute: Callable[[], Vector | None]) -> Attempt:
         self._unmasked = None
         public_key = None
@@ -122,8 +126,6 @@ class Contributor:
         path = self._vector_path(context)
         if path.exists():
             return as_words(ring, path.read_bytes()).copy()
-        for outdated in self._folder.glob(f"{context.step}.*.vector"):
-            outdated.unlink()
         if (vector := compute()) is None:
             return None
         words = encode(ring, vector)

@@ -9,7 +9,7 @@ from fedward_client.home import StudyFolder
 from fedward_core.charter import Charter
 from fedward_core.errors import InputError
 from fedward_core.files import Bytes
-from fedward_core.messages import Close, Code, Compute, Declined, Ready, Refusal, Request
+from fedward_core.messages import Close, Code, Compute, Declined, Ready, Refusal, Request, Step
 from fedward_core.release import (
     MODEL_CARD_FILE,
     WEIGHTS_FILE,
@@ -19,6 +19,7 @@ from fedward_core.release import (
 )
 from fedward_strategies.averaging import training_ring, updated
 from fedward_strategies.driver import Model, Total
+from fedward_strategies.evidence import contradictions
 from fedward_strategies.recipes import stages_of
 from fedward_strategies.secure_sum.fixed_point import Vector, as_words
 
@@ -40,14 +41,20 @@ class Participant:
         self._work = work
         self._stages = {stage.name: stage for stage in stages_of(charter)}
         self._model: Model | None = None
+        asked = map(Request.load, folder.steps.glob("*.request"))
+        self._requests = {request.step: request for request in asked}
 
     def compute(self, message: Compute, payload: Bytes) -> Ready | Declined:
         request = message.request
         self._require_planned(message)
-        model = self._model = self._model_for(message, payload)
-        return self.contributor.ready(
+        model = self._model_for(message, payload)
+        self._pin(request)
+        answer = self.contributor.ready(
             message.context, request.ring, lambda: self._work.vector(request, model)
         )
+        # Only now, so that an old request sent again cannot take the model back in time.
+        self._model = model
+        return answer
 
     def close(self, message: Close, weights_file: Bytes) -> None:
         files = {WEIGHTS_FILE: weights_file, MODEL_CARD_FILE: message.model_card.encode()}
@@ -59,6 +66,10 @@ class Participant:
             if self._folder.manifest() != release.manifest:
                 raise Refusal(Code.BAD_RELEASE, "The study already has another release.")
             return
+        for fault in contradictions(release.manifest, self._requests.values()):
+            raise Refusal(Code.BAD_RELEASE, fault)
+        if unfinished := self._unfinished_step():
+            raise Refusal(Code.BAD_RELEASE, f"The release comes before the sum for {unfinished}.")
         self._work.finish(release)
         write_release(self._folder.release, message.release, files)
 
@@ -73,6 +84,35 @@ class Participant:
         starts_training = request.ring.averages and request.step.round == 1
         if starts_training and request.weights != self._charter.initial_weights:
             raise Refusal(Code.OUTSIDE_PLAN, "Training must start from the approved weights.")
+
+    def _pin(self, request: Request) -> None:
+        """One request for each step, and one step at a time, fixed before any data is touched.
+
+        Whether a vector is in range is one bit about this site alone. A coordinator that could
+        try request after request would learn, for a start, how many patients the site has.
+        """
+        step = request.step
+        if step in self._requests:
+            if self._requests[step].digest() != request.digest():
+                raise Refusal(Code.OUTSIDE_PLAN, f"{step} was first asked with another input.")
+            return
+        if self._folder.has_release():
+            raise Refusal(Code.OUTSIDE_PLAN, "The study is over.")
+        if unfinished := self._unfinished_step():
+            raise Refusal(Code.OUTSIDE_PLAN, f"{step} comes before the sum for {unfinished}.")
+        rounds_asked = sum(earlier.stage == step.stage for earlier in self._requests)
+        if self._is_always_needed() and step.round != rounds_asked + 1:
+            raise Refusal(Code.OUTSIDE_PLAN, f"{step} skips a round.")
+        request.save(self._folder.steps / f"{step}.request")
+        self._requests[step] = request
+
+    def _unfinished_step(self) -> Step | None:
+        steps = self._requests if self._is_always_needed() else ()
+        return next((step for step in steps if not self.contributor.has_finished(step)), None)
+
+    def _is_always_needed(self) -> bool:
+        """Under a smaller quorum, a study may rightly move on without this site."""
+        return self._charter.quorum >= len(self._charter.sites)
 
     def _model_for(self, message: Compute, payload: Bytes) -> Model:
         model, layout = self._model, self._charter.layout

@@ -2,17 +2,37 @@
 
 import fcntl
 import os
+import re
 from collections.abc import Iterator
 from datetime import UTC, datetime
+from itertools import accumulate
 from pathlib import Path
 
-from pydantic import ValidationError
-
 from fedward_core.errors import FedwardError
-from fedward_core.files import Bytes, sha256, sync_folder
+from fedward_core.files import Bytes, sha256, sync_folder, write_atomic
 from fedward_core.identity import Identity
-from fedward_core.messages import Body, Code, Entry, Message, Payload, Received, Refusal
-from fedward_core.packet import Packet
+from fedward_core.messages import (
+    Body,
+    Closed,
+    Code,
+    Entry,
+    Message,
+    Payload,
+    Pruned,
+    Received,
+    Refusal,
+)
+from fedward_core.packet import MAX_HEADER_BYTES, Packet
+
+LEDGER_FILE = "ledger.jsonl"
+MAX_DEPTH = 32
+"""How deeply a message's objects and arrays may nest."""
+# Recording a message wraps it in another. Without room for that, a message at the very limit
+# would leave its receiver with a ledger that can never be read again.
+MAX_LINE_BYTES = MAX_HEADER_BYTES + 1024
+MAX_LINE_DEPTH = MAX_DEPTH + 3
+
+_ALL_BUT_BRACKETS = re.compile(rb'"(?:[^"\\]|\\.)*+"|[^"\[\]{}]++')
 
 
 class BrokenLedger(FedwardError):
@@ -28,6 +48,7 @@ class Ledger:
 
     def __init__(self, path: Path, identity: Identity) -> None:
         self._identity = identity
+        self._head = head_file(path)
         self._file = path.open("ab", buffering=0)
         try:
             self._lock(path)
@@ -54,8 +75,11 @@ class Ledger:
             payload=describe(payload),
         )
         message = Message(entry=entry, signature=self._identity.sign(entry))
-        self._write(message.canonical() + b"\n")
+        line = message.canonical() + b"\n"
+        self._write(line)
         self._last = message
+        if is_milestone(message):
+            write_atomic(self._head, line)
         return message
 
     def send(self, body: Body, payload: Bytes = b"") -> Packet:
@@ -64,12 +88,7 @@ class Ledger:
 
     def receive(self, packet: Packet, sender: str) -> Message:
         """Verify that the whole packet comes from the key `sender`, and record it."""
-        try:
-            message = Message.model_validate_json(packet.header)
-        except ValidationError as error:
-            raise Refusal(
-                Code.BAD_MESSAGE, "A message is malformed, or from another protocol version."
-            ) from error
+        message = parse_message(packet.header)
         if not message.is_from(sender):
             raise Refusal(Code.BAD_MESSAGE, "A message lacks its sender's signature.")
         if message.entry.payload != describe(packet.payload):
@@ -107,19 +126,51 @@ def describe(payload: Bytes) -> Payload | None:
     return Payload(sha256=sha256(payload), size=size) if size else None
 
 
+def head_file(ledger: Path) -> Path:
+    """A copy of the last milestone, since a chain that lost its end is still a chain."""
+    return ledger.with_suffix(".head")
+
+
+def is_milestone(message: Message) -> bool:
+    """Whether a ledger may end here for good."""
+    body = message.body
+    return isinstance(body.message.body if isinstance(body, Received) else body, Closed | Pruned)
+
+
+def parse_message(
+    text: bytes, max_bytes: int = MAX_HEADER_BYTES, max_depth: int = MAX_DEPTH
+) -> Message:
+    """Only the canonical encoding is accepted, so a message has one hash for every party."""
+    try:
+        if len(text) <= max_bytes:
+            message = Message.model_validate_json(text)
+            if message.canonical() == text and _depth(text) <= max_depth:
+                return message
+    except ValueError:
+        pass  # The parser's own words would quote the sender's text.
+    raise Refusal(Code.BAD_MESSAGE, "A message is malformed, or from another protocol version.")
+
+
+def _depth(json: bytes) -> int:
+    brackets = _ALL_BUT_BRACKETS.sub(b"", json)
+    return max(accumulate(1 if bracket in b"[{" else -1 for bracket in brackets))
+
+
 def read_ledger(path: Path, author: str | None = None) -> Iterator[Message]:
     """Every whole line, each verified against the chain and against its author's key."""
     previous = None
     with path.open("rb") as file:
-        for number, line in enumerate(file):
+        for number, line in enumerate(iter(lambda: file.readline(MAX_LINE_BYTES + 1), b"")):
             if not line.endswith(b"\n"):
+                if len(line) > MAX_LINE_BYTES:
+                    raise BrokenLedger(path, number + 1, "is longer than any entry")
                 return
             try:
-                message = Message.model_validate_json(line)
-            except ValidationError as error:
+                message = parse_message(line[:-1], MAX_LINE_BYTES, MAX_LINE_DEPTH)
+            except Refusal as error:
                 raise BrokenLedger(path, number + 1, "is not a ledger entry") from error
             author = author or message.entry.author
-            if message.canonical() != line[:-1] or not message.is_from(author):
+            if not message.is_from(author):
                 raise BrokenLedger(path, number + 1, "is not what its author signed")
             if (message.entry.number, message.entry.previous) != (number, previous):
                 raise BrokenLedger(path, number + 1, "does not follow from the line before")

@@ -191,9 +191,16 @@ class Summed(Record):
     milliseconds: int
 
 
+class Pruned(Record):
+    """Never sent: the coordinator's record that it deletes a study's uploads and seeds."""
+
+    kind: Literal["pruned"] = "pruned"
+    charter: Hex32
+
+
 SiteBody = Joined | Ready | Declined | Upload | Seed | Closed | Refused
 CoordinatorBody = Open | Compute | Mask | Reveal | Close
-Body = SiteBody | CoordinatorBody | Approved | Received | Summed
+Body = SiteBody | CoordinatorBody | Approved | Received | Summed | Pruned
 
 
 class Payload(Record):

@@ -5,19 +5,27 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
+import numpy as np
 import safetensors.numpy
 
 from fedward_core.charter import Charter
 from fedward_core.errors import InputError
 from fedward_core.files import Bytes, sha256, write_atomic
 from fedward_core.identity import is_signed_by
+from fedward_core.packet import MAX_HEADER_BYTES, MAX_PAYLOAD_BYTES
 from fedward_core.records import Hex32, Record, Signature
 from fedward_core.study import Preprocessing, Study
-from fedward_core.weights import Weights, weights_digest
+from fedward_core.weights import Layout, Weights, weights_digest
 
 MANIFEST_FILE = "release.json"
 WEIGHTS_FILE = "weights.safetensors"
 MODEL_CARD_FILE = "model-card.md"
+RELEASE_FILES = {
+    MANIFEST_FILE: 4 * MAX_HEADER_BYTES,
+    WEIGHTS_FILE: MAX_PAYLOAD_BYTES,
+    MODEL_CARD_FILE: MAX_HEADER_BYTES,
+}
+"""Each file and its largest size. A release reaches the sites as one packet; indenting adds."""
 
 Thresholds = tuple[float | None, ...]
 """The largest score that puts each outcome in a set. None means too few patients: always in."""
@@ -128,8 +136,10 @@ def read_release(folder: Path) -> Release:
             f"{folder} is not a release: it has no {MANIFEST_FILE}.",
             "Give the 'release' folder that a study wrote.",
         )
-    paths = (folder / WEIGHTS_FILE, folder / MODEL_CARD_FILE)
-    files = {path.name: path.read_bytes() for path in paths if path.is_file()}
+    for name, limit in RELEASE_FILES.items():
+        if not (folder / name).is_file() or (folder / name).stat().st_size > limit:
+            raise _altered(name)
+    files = {name: (folder / name).read_bytes() for name in (WEIGHTS_FILE, MODEL_CARD_FILE)}
     return verified_release(SignedManifest.load(folder / MANIFEST_FILE), files)
 
 
@@ -141,10 +151,22 @@ def verified_release(signed: SignedManifest, files: Mapping[str, Bytes]) -> Rele
     for name in (WEIGHTS_FILE, MODEL_CARD_FILE):
         if name not in files or sha256(files[name]) != manifest.files.get(name):
             raise _altered(name)
-    weights = manifest.charter.layout.join(safetensors.numpy.load(bytes(files[WEIGHTS_FILE])))
+    weights = _weights(files[WEIGHTS_FILE], manifest.charter.layout)
     if weights_digest(weights) != manifest.weights:
         raise _altered(WEIGHTS_FILE)
     return Release(manifest, weights)
+
+
+def _weights(file: Bytes, layout: Layout) -> Weights:
+    """A signature says who made a file, and not that it is well formed."""
+    try:
+        tensors = safetensors.numpy.load(bytes(file))
+        found = {name: (tensor.dtype, tensor.shape) for name, tensor in tensors.items()}
+        if found == {t.name: (np.dtype(np.float32), t.shape) for t in layout.tensors}:
+            return layout.join(tensors)
+    except (safetensors.SafetensorError, KeyError, ValueError):
+        pass  # KeyError: a number type that NumPy lacks.
+    raise _altered(WEIGHTS_FILE)
 
 
 def _altered(name: str) -> InputError:

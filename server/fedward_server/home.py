@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from fedward_core.identity import Identity
+from fedward_core.ledger import LEDGER_FILE
 from fedward_strategies.evidence import StudyFiles
 
 
@@ -17,15 +18,19 @@ class CoordinatorHome:
 
     @property
     def ledger(self) -> Path:
-        return self.path / "ledger.jsonl"
+        return self.path / LEDGER_FILE
+
+    @property
+    def signing_key(self) -> Path:
+        return self.path / "keys" / "signing.pem"
 
     def identity(self) -> Identity:
         # Uploads and seeds give every sum, so only the owner may enter.
         self.path.mkdir(mode=0o700, parents=True, exist_ok=True)
-        return Identity.at(self.path / "keys" / "signing.pem")
+        return Identity.at(self.signing_key)
 
     def study(self, charter_digest: str) -> StudyFiles:
-        return StudyFiles(self.path / "studies" / charter_digest[:16])
+        return StudyFiles.within(self.path, charter_digest)
 
     def studies(self) -> list[StudyFiles]:
         return [

@@ -12,19 +12,13 @@ from fedward_core.files import sha256
 from fedward_core.identity import Identity
 from fedward_core.ledger import Ledger, read_ledger
 from fedward_core.messages import Close, Closed, Joined, Open, Request, Summed
-from fedward_core.release import (
-    MODEL_CARD_FILE,
-    WEIGHTS_FILE,
-    Manifest,
-    SignedManifest,
-    write_release,
-)
+from fedward_core.release import MODEL_CARD_FILE, WEIGHTS_FILE, SignedManifest, write_release
 from fedward_server.collector import Collector
 from fedward_server.conversation import BadReply, Conversation, Exchange
 from fedward_server.home import CoordinatorHome
 from fedward_server.model_card import model_card
 from fedward_strategies.driver import State, Total, drive
-from fedward_strategies.evidence import History, initial_state
+from fedward_strategies.evidence import History, initial_state, manifest_of
 from fedward_strategies.recipes import stages_of
 
 Observer = Callable[[Request, State], None]
@@ -56,30 +50,24 @@ def run_study(
             if reply.message.body != Joined(charter=charter.digest()):
                 raise BadReply(reply.site, "It does not join this study.")
         state = drive(stages_of(charter), initial_state(charter, files), source)
-        _close(conversation, identity, state, release)
+        _close(conversation, identity, state, files.release, release)
     return Outcome(charter, state, tuple(history.sums.values()))
 
 
-def _close(conversation: Conversation, identity: Identity, state: State, folder: Path) -> None:
+def _close(conversation: Conversation, identity: Identity, state: State, *folders: Path) -> None:
     """Publish the release, hand it to every site, and have each countersign the ledger."""
     charter = conversation.charter
-    assert state.calibration is not None, "every plan calibrates"
     card = model_card(charter, state)
     files = {
         WEIGHTS_FILE: safetensors.numpy.save(charter.layout.split(state.model.weights)),
         MODEL_CARD_FILE: card.encode(),
     }
-    manifest = Manifest(
-        charter=charter,
-        preprocessing=charter.study.preprocessing,
-        calibration=state.calibration,
-        evaluation=state.evaluation,
-        weights=state.model.digest,
-        files={name: sha256(content) for name, content in files.items()},
-    )
+    manifest = manifest_of(charter, state, {name: sha256(file) for name, file in files.items()})
     signed = SignedManifest(manifest=manifest, signature=identity.sign(manifest))
-    write_release(folder, signed, files)
     packet = conversation.ledger.send(Close(release=signed, model_card=card), files[WEIGHTS_FILE])
+    # After the ledger, so that no release ever exists without its entry.
+    for folder in dict.fromkeys(folders):
+        write_release(folder, signed, files)
     for reply in conversation.ask_all(packet):
         if reply.message.body != Closed(charter=charter.digest(), witnessed=sha256(packet.header)):
             raise BadReply(reply.site, "It does not countersign the end of this study.")

@@ -1,6 +1,6 @@
 """What a coordinator keeps of a study, and the replay of a study from it."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -10,9 +10,12 @@ from fedward_core.charter import Charter
 from fedward_core.errors import FedwardError
 from fedward_core.files import sha256
 from fedward_core.messages import Compute, Mask, Message, Request, Reveal, Step, Summed
+from fedward_core.release import Manifest
 from fedward_strategies.driver import Model, State, Total, drive
 from fedward_strategies.recipes import stages_of
 from fedward_strategies.secure_sum.fixed_point import as_words
+from fedward_strategies.stages.calibrate import CalibrateStage
+from fedward_strategies.stages.evaluate import EvaluateStage
 
 
 @dataclass(frozen=True)
@@ -21,6 +24,10 @@ class StudyFiles:
 
     path: Path
 
+    @classmethod
+    def within(cls, home: Path, charter_digest: str) -> "StudyFiles":
+        return cls(home / "studies" / charter_digest[:16])
+
     @property
     def charter(self) -> Path:
         return self.path / "charter.json"
@@ -28,6 +35,10 @@ class StudyFiles:
     @property
     def initial_weights(self) -> Path:
         return self.path / "initial-weights.f32"
+
+    @property
+    def release(self) -> Path:
+        return self.path / "release"
 
     def upload(self, step: Step, site: str) -> Path:
         return self.path / "steps" / str(step) / f"{site}.upload"
@@ -92,6 +103,43 @@ def stored_total(files: StudyFiles, history: History, request: Request) -> Total
         )
     content = read_evidence(files.total(request.step), summed.total)
     return Total(request.ring, as_words(request.ring, content))
+
+
+def manifest_of(charter: Charter, state: State, files: Mapping[str, str]) -> Manifest:
+    """What a finished study releases. `files` has each file's hash."""
+    assert state.calibration is not None, "every plan calibrates"
+    return Manifest(
+        charter=charter,
+        preprocessing=charter.study.preprocessing,
+        calibration=state.calibration,
+        evaluation=state.evaluation,
+        weights=state.model.digest,
+        files=dict(files),
+    )
+
+
+def contradictions(manifest: Manifest, requests: Iterable[Request]) -> Iterator[str]:
+    """Where a release departs from what a site was asked: all it can check without the sums."""
+    charter, calibration = manifest.charter, manifest.calibration
+    if manifest.preprocessing != charter.study.preprocessing:
+        yield "The release has another preprocessing than the approved study."
+    levels = {level.confidence: list(level.thresholds) for level in reversed(calibration.levels)}
+    released = calibration.model_dump(mode="json", include={"temperature", "scaling"})
+    released["thresholds"] = levels.get(charter.study.confidence)
+    final = [r for r in requests if r.step.stage in (CalibrateStage.name, EvaluateStage.name)]
+    # Under a smaller quorum, the site may have been away.
+    if charter.quorum >= len(charter.sites):
+        asked = {request.step.stage for request in final}
+        if CalibrateStage.name not in asked:
+            yield "The release was never calibrated."
+        if bool(manifest.evaluation) != (EvaluateStage.name in asked):
+            yield "The release does not report the evaluation that took place, or invents one."
+    for request in final:
+        if request.weights != manifest.weights:
+            yield f"The release has another model than the one sent out for {request.step}."
+        for name in sorted(released.keys() & request.inputs.keys()):
+            if request.inputs[name] != released[name]:
+                yield f"The release differs in its {name} from the request for {request.step}."
 
 
 def replay(charter: Charter, files: StudyFiles, history: History) -> State:

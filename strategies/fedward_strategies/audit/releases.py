@@ -1,0 +1,68 @@
+"""The part of check 6 that needs no sums: the release against the ledger and its own files."""
+
+from collections.abc import Iterator
+from pathlib import Path
+
+from fedward_core.charter import Charter
+from fedward_core.errors import FedwardError
+from fedward_core.files import sha256
+from fedward_core.identity import is_signed_by
+from fedward_core.messages import Close, Closed, Compute, Message
+from fedward_core.release import MANIFEST_FILE, MODEL_CARD_FILE, WEIGHTS_FILE, read_release
+from fedward_strategies.audit.record import PartyRecord
+from fedward_strategies.audit.results import COORDINATOR, Check, Log
+from fedward_strategies.audit.stored import fault_of, load_small
+from fedward_strategies.audit.transcript import Transcript
+from fedward_strategies.evidence import contradictions
+
+
+def check_release(record: PartyRecord, study: Transcript) -> None:
+    files, keeper = record.files(study), record.name(record.keeper)
+    if record.is_coordinators and load_small(Charter, files.charter) != study.charter:
+        study.fail(Check.REPLAY, keeper, fault_of(files.charter))
+    for message in study.messages():
+        if isinstance(message.body, Close):
+            for fault in _close_faults(study, message, message.body):
+                study.fail(Check.REPLAY, COORDINATOR, fault)
+    for site, closed in study.signed(Closed):
+        witnessed = record.messages.get(closed.witnessed)
+        if witnessed is None or not isinstance(witnessed.body, Close):
+            study.fail(Check.REPLAY, site, "It countersigned a release that is not in the ledger.")
+    # A party stores the release before anyone countersigns it, so until then it may be missing.
+    if study.bodies(Closed) or (files.release / MANIFEST_FILE).exists():
+        if fault := _folder_fault(files.release, [study]):
+            study.fail(Check.REPLAY, keeper, fault)
+    elif study.bodies(Close):
+        study.log.skip(Check.REPLAY, f"Study {study.label}: Its release is not stored yet.")
+
+
+def check_release_folder(record: PartyRecord, folder: Path, log: Log) -> None:
+    """A copy of a release that lies outside the record, such as the one in clinical use."""
+    if fault := _folder_fault(folder, list(record.studies.values())):
+        log.fail(Check.REPLAY, f"the keeper of {folder}", fault)
+
+
+def _close_faults(study: Transcript, message: Message, close: Close) -> Iterator[str]:
+    manifest, payload = close.release.manifest, message.entry.payload
+    if manifest != study.bodies(Close)[0].release.manifest:
+        yield "It signed two different releases."
+    if not is_signed_by(study.charter.coordinator, manifest, close.release.signature):
+        yield "It sent a release that lacks its signature."
+    sent = {
+        WEIGHTS_FILE: payload.sha256 if payload else None,
+        MODEL_CARD_FILE: sha256(close.model_card.encode()),
+    }
+    if sent != manifest.files:
+        yield "It sent other files than the release names."
+    requests = (sent.request for step in study.steps for sent in study.bodies(Compute, step))
+    yield from contradictions(manifest, requests)
+
+
+def _folder_fault(folder: Path, studies: list[Transcript]) -> str | None:
+    try:
+        manifest = read_release(folder).manifest
+    except FedwardError as error:
+        return f"In {folder}: {error.cause}"
+    if all(manifest != close.release.manifest for s in studies for close in s.bodies(Close)):
+        return f"{folder} is not the release that the ledger records."
+    return None
