@@ -23,10 +23,15 @@ def patient_weights(patients: Integers) -> Floats:
 def histogram(values: Floats, patients: Integers, edges: Floats) -> Floats:
     """(BINS + 1,) The weight in each right-closed bin, in UNITs, and then the patient count.
 
-    Weights round down, which can only raise a threshold.
+    Each patient weighs exactly one UNIT. What does not divide evenly goes to their largest
+    value, where it can only raise a threshold.
     """
     _, which, images = np.unique(patients, return_inverse=True, return_counts=True)
-    bins = np.bincount(np.searchsorted(edges, values), UNIT // images[which], BINS)
+    places = np.searchsorted(edges, values)
+    highest = np.zeros(len(images), np.int64)
+    np.maximum.at(highest, which, places)
+    bins = np.bincount(places, UNIT // images[which], BINS)
+    bins += np.bincount(highest, UNIT % images, BINS)
     return np.append(bins, len(images)).astype(np.float64)
 
 
