@@ -1,5 +1,6 @@
 """Runs the `fedward` command as a user does."""
 
+import csv
 import os
 import subprocess
 import sys
@@ -15,3 +16,8 @@ def fedward(*arguments, env=None):
         env=os.environ | (env or {}),
         timeout=600,
     )
+
+
+def read_rows(path):
+    with path.open(newline="") as file:
+        return list(csv.DictReader(file))

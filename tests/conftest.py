@@ -1,11 +1,15 @@
 from pathlib import Path
 
 import pytest
+import torch
 from hypothesis import settings
 
 import fedward_core  # noqa: F401  (turns telemetry off before any test imports Flower)
 from tests.command import fedward
 from tests.in_process import Federation
+
+# The tests' networks are too small to gain from threads, which only wait for each other.
+torch.set_num_threads(1)
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=40)
 settings.load_profile("seeded")

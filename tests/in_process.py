@@ -41,7 +41,7 @@ class PointsWork:
 
     def vector(self, request, model):
         self.requests.append(request)
-        self.weights = model.weights.reshape(FEATURES, 3)
+        self.weights = model.weights[: 3 * FEATURES].reshape(FEATURES, 3)
         return recipe.vector(self, self.charter, request)
 
     def finish(self, release):

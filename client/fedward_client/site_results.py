@@ -30,6 +30,7 @@ class ClassResult(Record):
 class OutcomeResult(Record):
     name: str
     calibration_patients: int
+    always_in: bool
     coverage: Estimate | None
 
 
@@ -70,7 +71,8 @@ def site_results(
 
     confidences = sorted({*REPORTED_CONFIDENCES, study.confidence}) if len(cases) else []
     shared = manifest.calibration.thresholds(study.confidence)
-    sets = decide(outputs, manifest, calibration.thresholds(manifest, study.confidence)).sets
+    own = calibration.thresholds(manifest, study.confidence)
+    sets = decide(outputs, manifest, own).sets
     true = true_outcomes(cases.truth, study.multi_label)
     evidence = metrics.evidence(outputs.logits, study.multi_label)
     return SiteResults(
@@ -85,10 +87,16 @@ def site_results(
             OutcomeResult(
                 name=name,
                 calibration_patients=patients,
+                always_in=threshold is None,
                 coverage=metrics.patient_rate(in_set[is_true], cases.patients[is_true]),
             )
-            for name, patients, in_set, is_true in zip(
-                outcome_names(study), calibration.patients(manifest), sets.T, true.T, strict=True
+            for name, patients, threshold, in_set, is_true in zip(
+                outcome_names(study),
+                calibration.patients(manifest),
+                own,
+                sets.T,
+                true.T,
+                strict=True,
             )
         ),
         own_rule=tuple(under(calibration.thresholds(manifest, c), c) for c in confidences),

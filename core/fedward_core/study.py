@@ -1,5 +1,6 @@
 """A study: what the hospitals agree to learn, and how."""
 
+import re
 from enum import StrEnum
 from typing import Annotated, Any, Literal
 
@@ -62,7 +63,7 @@ class Study(Record):
     pretrained: bool | str = Field(True, union_mode="left_to_right")
     image_size: int = Field(224, ge=16, le=1024)
     clip_frames: int = Field(8, ge=1, le=64)
-    trainable: str = Field("all", pattern=r"^(all|head|last-[1-9]\d?)$")
+    trainable: str = "all"
     learning_rate: float = Field(1e-3, gt=0, le=1)
     batch_size: int = Field(16, ge=2, le=1024)
     local_epochs: int = Field(1, ge=1, le=100)
@@ -82,6 +83,25 @@ class Study(Record):
         if pretrained and str(fields.get("model", TUNED["model"])).startswith(TUNED_ARCHITECTURE):
             return TUNED | fields
         return fields
+
+    @field_validator("modality", "recipe", "strategy", "trainable", "guarantee", mode="before")
+    @classmethod
+    def _as_keyword(cls, value: Any) -> Any:
+        return re.sub(r"[ _]", "-", value.strip().lower()) if isinstance(value, str) else value
+
+    @field_validator("trainable")
+    @classmethod
+    def _known_extent(cls, trainable: str) -> str:
+        if not re.fullmatch(r"all|head|last-[1-9][0-9]?", trainable):
+            raise ValueError("write all, head or last-N, as in last-2")
+        return trainable
+
+    @field_validator("pretrained")
+    @classmethod
+    def _not_blank(cls, pretrained: bool | str) -> bool | str:
+        if pretrained == "":
+            raise ValueError("write true, false or the path of a .safetensors file")
+        return pretrained
 
     @field_validator("classes")
     @classmethod

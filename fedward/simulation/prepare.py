@@ -28,6 +28,7 @@ def prepare(
         with _at_site(name):
             keys[name] = join(output.site(name), name, coordinator)
             digests[name] = _read_data(study, name, folder, output, progress)
+    _require_distinct(digests)
     progress("Preparing the initial weights", 0, 1)
     charter = earlier or launch(output.coordinator, study, keys, *initial_weights(study))
     for name, folder in folders.items():
@@ -98,6 +99,17 @@ def _read_data(study: Study, name: str, folder: Path, output: Output, progress: 
     data = StudyData(dataset, study)
     require_enough_patients(data.patient_count, Policy())
     return data.digest()
+
+
+def _require_distinct(digests: Mapping[str, str]) -> None:
+    first_with: dict[str, str] = {}
+    for name, digest in digests.items():
+        if (other := first_with.setdefault(digest, name)) != name:
+            raise InputError(
+                f"The sites {other} and {name} hold the same data, whose patients would count "
+                "twice in every threshold and interval.",
+                "Give each site its own folder.",
+            )
 
 
 @contextmanager

@@ -39,7 +39,7 @@ def write_report(path: Path, outcome: Outcome, results: Mapping[str, SiteResults
 
 
 def _learning_curve(state: State) -> str:
-    with plot(8.5, 2.8) as figure:
+    with plot(10, 2.8) as figure:
         axes = figure.subplots()
         rounds = range(1, len(state.training_losses) + 1)
         axes.plot(rounds, state.training_losses, ".-", label="Training, during the round")
@@ -57,10 +57,10 @@ def _roc_curves(study: Study, results: Mapping[str, SiteResults]) -> str:
     shown = range(first, len(study.classes))
     columns = min(len(shown), PANELS_IN_A_ROW)
     rows = math.ceil(len(shown) / columns)
-    side = min(3.4, 9.6 / columns)
+    side = min(4.0, 10 / columns)
     with plot(side * columns, side * rows) as figure:
         for panel, index in enumerate(shown):
-            axes = figure.add_subplot(rows, columns, panel + 1, aspect="equal")
+            axes = figure.add_subplot(rows, columns, panel + 1)
             axes.plot([0, 1], [0, 1], ":", color=GREY)
             for colour, (site, result) in enumerate(results.items()):
                 if auc := result.classes[index].auc:
@@ -73,7 +73,7 @@ def _roc_curves(study: Study, results: Mapping[str, SiteResults]) -> str:
 
 
 def _set_intervals(study: Study, results: Mapping[str, SiteResults]) -> str:
-    with plot(9.6, 1 + 0.35 * len(results)) as figure:
+    with plot(10, 1 + 0.35 * len(results)) as figure:
         coverage, size, referral = figure.subplots(1, 3, sharey=True)
         for row, result in enumerate(results.values()):
             if sets := result.at(study.confidence):

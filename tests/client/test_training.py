@@ -1,0 +1,120 @@
+import numpy as np
+import pytest
+import torch
+
+from fedward_client.training.augment import VARIATIONS, Variation, augment
+from fedward_client.training.device import to_best_device
+from fedward_client.training.embed import embed_all
+from fedward_client.training.trainer import train_round
+from fedward_core.errors import InputError
+from fedward_core.progress import silent
+from fedward_core.study import Modality, Study
+from fedward_core.weights import Role
+from fedward_strategies.recipes.standard.model import Network
+from fedward_strategies.recipes.standard.site import balanced_loss
+
+TINY = {"name": "s", "modality": "echo", "classes": ("dark", "bright"), "pretrained": False}
+TINY |= {"model": "test_resnet", "image_size": 32, "learning_rate": 3e-3}
+
+
+def network_for(**changes):
+    torch.manual_seed(0)
+    study = Study(**TINY | changes)
+    network = Network(study)
+    to_best_device(network)
+    return network, study
+
+
+def pictures(bright, frames=1):
+    noise = np.random.default_rng(0).integers(0, 80, (len(bright), frames, 32, 32, 3))
+    return (noise + 150 * bright.reshape(-1, 1, 1, 1, 1)).astype(np.uint8)
+
+
+def train(network, study, pixels, truth, round_number=1):
+    loss = balanced_loss(truth, study.multi_label)
+    return train_round(network, pixels.__getitem__, truth, loss, study, round_number, silent)
+
+
+@pytest.mark.parametrize(("multi_label", "frames"), [(False, 1), (True, 1), (False, 3)])
+def test_a_rare_class_is_learnt(multi_label, frames):
+    network, study = network_for(multi_label=multi_label, local_epochs=12)
+    bright = np.arange(96) % 12 == 0
+    pixels, truth = pictures(bright, frames), np.column_stack([~bright, bright])
+    train(network, study, pixels, truth)
+    logits = network.outputs(embed_all(network, pixels.__getitem__, 96, silent), 1).logits
+    assert ((logits[:, 1] > logits[:, 0]) == bright).all()
+
+
+@pytest.mark.parametrize("multi_label", [False, True])
+def test_a_sites_case_mix_alone_gives_the_network_nothing_to_learn(multi_label):
+    truth = np.eye(2, dtype=bool)[(np.arange(1000) < 50).astype(int)]
+    bias = torch.zeros(2, requires_grad=True)
+    balanced_loss(truth, multi_label)(bias.expand(1000, 2), torch.tensor(truth).float()).backward()
+    assert bias.grad.abs().max() < 0.002
+
+
+@pytest.mark.skipif(torch.cuda.is_available(), reason="only CPU training repeats bit for bit")
+def test_a_round_done_again_is_the_same_and_the_next_is_not():
+    bright = np.arange(17) % 2 == 0
+    results = []
+    for round_number in (1, 1, 2):
+        network, study = network_for()
+        torch.rand(len(results))
+        train(network, study, pictures(bright), np.column_stack([~bright, bright]), round_number)
+        results.append(network.read_weights().tobytes())
+    assert results[0] == results[1] != results[2]
+
+
+@pytest.mark.parametrize("pretrained", [False, True])
+def test_training_changes_nothing_that_is_left_out_of_the_sum(pretrained):
+    network, study = network_for(trainable="last-1", pretrained=pretrained)
+    before = network.read_weights()
+    bright = np.arange(32) % 2 == 0
+    train(network, study, pictures(bright), np.column_stack([~bright, bright]))
+    changed = np.flatnonzero(network.read_weights() != before)
+    assert 0 < changed.max() < network.layout.size() - network.layout.size(Role.FROZEN)
+    assert (network.layout.size(Role.RUNNING_VARIANCE) == 0) == pretrained
+    assert not any("num_batches_tracked" in tensor.name for tensor in network.layout.tensors)
+
+
+def test_last_n_counts_whole_blocks():
+    network, _ = network_for(model="test_vit", trainable="last-2")
+    trained = [tensor.name for tensor in network.layout.tensors if tensor.role == Role.TRAINED]
+    blocks = {name.split(".")[2] for name in trained if name.startswith("backbone.blocks")}
+    assert blocks == {"4", "5"}
+    assert {"backbone.norm.weight", "head.weight"} <= set(trained)
+
+
+def test_uncertainty_is_dropout_variance_and_ignores_the_rest_of_the_batch():
+    network, _ = network_for()
+    torch.nn.init.normal_(network.head.weight, std=0.1)
+    features = torch.rand(40, network.layout.embedding_width)
+    outputs = network.outputs(features.numpy(), 1)
+    with torch.no_grad():
+        passes = network.cpu().head(network.dropout(features.expand(2000, -1, -1))).softmax(-1)
+    assert outputs.uncertainty.mean() == pytest.approx(passes.var(0).mean().item(), rel=0.4)
+    alone = network.outputs(features[7:8].numpy(), 1)
+    assert alone.uncertainty[0] == pytest.approx(outputs.uncertainty[7])
+
+
+def test_an_unknown_model_is_refused_with_a_suggestion():
+    with pytest.raises(InputError, match="Did you mean 'resnet18'"):
+        network_for(model="resnett18")
+
+
+def test_no_variation_changes_nothing():
+    frames = torch.rand(3, 3, 16, 16)
+    still = Variation(mirror=False, degrees=0, zoom=0, shift=0, gain=0, gamma=0)
+    assert torch.allclose(augment(frames, still), frames, atol=1e-5)
+
+
+@pytest.mark.parametrize("modality", Modality)
+def test_sides_and_colours_change_only_where_they_carry_no_finding(modality):
+    torch.manual_seed(0)
+    frames = torch.zeros(64, 3, 32, 32)
+    frames[..., 10:22, 4:10] = 0.5
+    varied = augment(frames, VARIATIONS[modality])
+    crossed = (varied[..., 16:].sum((1, 2, 3)) > varied[..., :16].sum((1, 2, 3))).any()
+    assert crossed == (modality not in (Modality.ECHO, Modality.CHEST_XRAY))
+    assert torch.equal(varied[:, 0], varied[:, 1]) == (modality != Modality.FUNDUS)
+    assert len(varied.sum((1, 2, 3)).unique()) == 64

@@ -1,0 +1,146 @@
+"""Whole studies over the real protocol code, in one process."""
+
+import json
+
+import numpy as np
+import pytest
+
+from fedward_core.errors import FedwardError, InputError
+from fedward_core.ledger import read_ledger
+from fedward_core.messages import Compute, Step
+from fedward_core.release import read_release
+from fedward_core.splits import Split
+from fedward_strategies.evidence import History, replay
+from tests.in_process import FEATURES, STUDY, patients
+
+ONE_ROUND = STUDY.model_copy(update={"rounds": 1})
+
+
+class Crash(BaseException):
+    """Stands for the coordinator's process dying."""
+
+
+def kind_and_step(packet):
+    body = json.loads(packet.header)["entry"]["body"]
+    return body["kind"], body.get("context", {}).get("step", {}).get("stage")
+
+
+def stages_asked(federation, site):
+    return [request.step.stage for request in federation.work[site].requests]
+
+
+def test_a_round_gives_the_mean_of_the_updates_weighted_by_examples(make_federation):
+    federation = make_federation(study=ONE_ROUND)
+    weights = federation.run().state.model.weights
+    updates = []
+    for work in federation.work.values():
+        work.weights = np.zeros((FEATURES, 3))
+        updates.append(work.train(None, 1)[0])
+    assert weights == pytest.approx(np.average(updates, axis=0, weights=[30, 60, 90]), abs=1e-7)
+
+
+def test_a_finished_study_replays_from_its_stored_sums_to_the_same_release(make_federation):
+    federation = make_federation()
+    federation.run()
+    home, charter = federation.output.coordinator, federation.charter
+    files, history = home.study(charter.digest()), History(charter, read_ledger(home.ledger))
+    state = replay(charter, files, history)
+    manifest = read_release(federation.output.release).manifest
+    assert state.model.digest == manifest.weights != charter.initial_weights
+    assert (state.calibration, state.evaluation) == (manifest.calibration, manifest.evaluation)
+
+    stored = files.total(Step(stage="train", round=2))
+    stored.write_bytes(bytes(len(stored.read_bytes())))
+    with pytest.raises(FedwardError, match="not the file that the ledger records"):
+        replay(charter, files, history)
+
+
+def test_after_the_first_round_the_sum_travels_in_place_of_the_model(make_federation):
+    federation = make_federation()
+    federation.run()
+    sent = [
+        (m.body.request.step.stage, "sum" if m.body.update else m.entry.payload and "weights")
+        for m in read_ledger(federation.output.coordinator.ledger)
+        if isinstance(m.body, Compute)
+    ]
+    assert sent == [
+        ("count", "weights"),
+        ("train", None),
+        ("train", "sum"),
+        ("train", "sum"),
+        ("scale", "sum"),
+        ("calibrate", None),
+        ("evaluate", None),
+    ]
+
+
+@pytest.mark.parametrize("victim", ["coordinator", "site"])
+@pytest.mark.parametrize(
+    "moment", [("compute", "train"), ("mask", "train"), ("reveal", "train"), ("close", None)]
+)
+def test_a_restart_changes_nothing_and_trains_nothing_twice(make_federation, victim, moment):
+    expected = make_federation(study=ONE_ROUND).run().state
+    federation = make_federation(study=ONE_ROUND)
+    struck = []
+
+    def intercept(site, packet, answer):
+        if site == "b" and kind_and_step(packet) == moment and not struck:
+            struck.append(site)
+            answer(packet)  # The reply is lost.
+            if victim == "coordinator":
+                raise Crash
+            federation.restart(site)
+        return answer(packet)
+
+    federation.intercept = intercept
+    if victim == "coordinator":
+        with pytest.raises(Crash):
+            federation.run()
+        for site in "abc":
+            federation.restart(site)
+    state = federation.run().state
+    assert struck
+    assert (state.model.digest, state.calibration) == (expected.model.digest, expected.calibration)
+    assert stages_asked(federation, "b") == ["count", "train", "scale", "calibrate", "evaluate"]
+
+
+def test_a_site_without_data_for_a_stage_declines_and_the_others_go_on(make_federation):
+    sites = {name: patients() for name in "abc"} | {"d": patients(calibration=0)}
+    outcome = make_federation(sites=sites, study=ONE_ROUND).run()
+    cohorts = {each.context.step.stage: "".join(each.sites) for each in outcome.sums}
+    assert (cohorts["train"], cohorts["calibrate"]) == ("abcd", "abc")
+
+
+@pytest.mark.parametrize(
+    ("sizes", "message"),
+    [
+        ([patients(), patients(), patients(calibration=0)], "calibration split: have 2, need 3"),
+        ([patients(calibration=3)] * 3, "calibration split: have 9, need 10"),
+        ([patients(train=2)] * 5, "training patient of the class 'c'"),
+    ],
+)
+def test_a_study_that_cannot_succeed_stops_before_training(make_federation, sizes, message):
+    federation = make_federation(sites=dict(zip("abcde", sizes, strict=False)))
+    with pytest.raises(InputError, match=message):
+        federation.run()
+    assert stages_asked(federation, "a") == ["count"]
+    assert not federation.output.release.exists()
+
+
+def test_sums_over_too_few_patients_are_never_asked_for(make_federation):
+    federation = make_federation(sites=dict.fromkeys("abc", patients(validation=3, test=3)))
+    state = federation.run().state
+    assert (state.evaluation, state.validation_losses, state.temperature) == (None, (), 1)
+    assert "evaluate" not in stages_asked(federation, "a")
+    assert "Too few" in (federation.output.release / "model-card.md").read_text()
+
+
+def test_calibration_and_test_patients_influence_no_weight_or_scale(make_federation):
+    plain, changed = make_federation(), make_federation()
+    for work in changed.work.values():
+        work.points[Split.CALIBRATION] *= -1
+        work.points[Split.TEST] *= -1
+    before, after = plain.run().state, changed.run().state
+    assert before.model.digest == after.model.digest
+    assert (before.temperature, before.scaling) == (after.temperature, after.scaling)
+    assert before.calibration.levels != after.calibration.levels

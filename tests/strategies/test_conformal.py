@@ -1,0 +1,142 @@
+import math
+
+import numpy as np
+import pytest
+from scipy.special import logsumexp
+
+from fedward_core.local import Cases
+from fedward_core.study import Study
+from fedward_strategies import conformal
+from fedward_strategies.scores import scores, true_outcomes
+
+STUDY = Study(name="s", modality="echo", classes=("a", "b", "c"))
+MULTI_LABEL = STUDY.model_copy(update={"multi_label": True})
+
+
+def draw(random, patients, strength=2.0):
+    truth = np.eye(3, dtype=bool)[np.arange(patients) % 3]
+    return strength * truth + random.normal(size=truth.shape), Cases(np.arange(patients), truth)
+
+
+def shared(sites, study=STUDY, confidence=0.95):
+    summed = sum(conformal.score_histograms(logits, cases, study) for logits, cases in sites)
+    return conformal.shared_thresholds(summed, study, confidence)
+
+
+def coverage(thresholds, logits, cases, study=STUDY):
+    sets = conformal.prediction_sets(logits, thresholds, study.multi_label)
+    true = true_outcomes(cases.truth, study.multi_label)
+    return (sets & true).sum(axis=0) / true.sum(axis=0)
+
+
+def test_a_score_is_the_log_odds_against_a_class_even_when_softmax_saturates():
+    logits = np.array([[900.0, 0, -3], [1, 2, 3]])
+    expected = [[logsumexp(np.delete(row, c)) - row[c] for c in range(3)] for row in logits]
+    assert scores(logits, False) == pytest.approx(np.array(expected))
+
+
+def test_a_summed_threshold_is_the_pooled_order_statistic_rounded_up_to_the_grid():
+    random = np.random.default_rng(0)
+    sites = [draw(random, patients) for patients in (60, 240, 900)]
+    for index, threshold in enumerate(shared(sites)):
+        pooled = np.sort(
+            np.concatenate([scores(z, False)[cases.truth[:, index], index] for z, cases in sites])
+        )
+        exact = pooled[math.ceil(0.95 * len(pooled) + 1) - 1]
+        assert threshold == conformal.SCORE_EDGES[exact <= conformal.SCORE_EDGES][0]
+
+
+@pytest.mark.parametrize("images", [1, 3, 10])
+@pytest.mark.parametrize("patients", [0, 18, 19, 20])
+def test_patients_are_counted_however_many_images_each_has(patients, images):
+    truth = np.tile([True, False, False], (patients * images, 1))
+    logits = np.random.default_rng(0).normal(size=truth.shape)
+    cases = Cases(np.repeat(np.arange(patients), images), truth)
+    threshold = shared([(logits, cases)])[0]
+    if patients < 20:
+        assert threshold is None
+    else:
+        assert 0 <= threshold - scores(logits, False)[:, 0].max() < 0.1
+    own = conformal.site_thresholds(
+        conformal.score_histograms(logits, cases, STUDY), (-9.0,) * 3, STUDY, 0.95
+    )
+    assert own[0] == pytest.approx(scores(logits, False)[:, 0].max(initial=-9), abs=0.1)
+
+
+def test_shared_thresholds_cover_the_mixture_and_the_sites_rule_covers_the_hard_site():
+    random = np.random.default_rng(1)
+    strengths, sizes = (3.0, 2.5, 0.8), (600, 300, 90)
+    fresh = [draw(random, 6000, strength) for strength in strengths]
+    under_shared, under_own = [], []
+    for _ in range(300):
+        sites = [draw(random, size, each) for size, each in zip(sizes, strengths, strict=True)]
+        thresholds = shared(sites)
+        histograms = conformal.score_histograms(*sites[2], STUDY)
+        own = conformal.site_thresholds(histograms, thresholds, STUDY, 0.95)
+        under_shared.append([coverage(thresholds, *site) for site in fresh])
+        under_own.append(coverage(own, *fresh[2]))
+    by_site = np.mean(under_shared, axis=0)
+    assert np.average(by_site, axis=0, weights=sizes) == pytest.approx(0.955, abs=0.008)
+    assert by_site[2].max() < 0.8
+    assert np.mean(under_own, axis=0) == pytest.approx(0.965, abs=0.015)
+
+
+def test_many_images_of_easy_patients_do_not_erode_coverage():
+    random = np.random.default_rng(2)
+
+    def sample(patients, frames_if_easy):
+        easy = random.random(patients) < 0.5
+        who = np.repeat(np.arange(patients), np.where(easy, frames_if_easy, 1))
+        truth = np.eye(3, dtype=bool)[who % 3]
+        logits = np.where(easy[who], 5, 1)[:, None] * truth + random.normal(size=truth.shape)
+        return logits, Cases(who, truth)
+
+    fresh = sample(9000, 1)
+    assert 0.95 <= np.mean([coverage(shared([sample(300, 20)]), *fresh) for _ in range(100)]) < 0.98
+
+
+def test_multi_label_sets_cover_a_rare_finding_as_well_as_its_absence():
+    random = np.random.default_rng(3)
+
+    def sample(patients):
+        truth = random.random((patients, 3)) < [0.1, 0.3, 0.5]
+        return 1.5 * truth - 2 + random.normal(size=truth.shape), Cases(np.arange(patients), truth)
+
+    fresh = sample(30_000)
+    runs = [coverage(shared([sample(1000)], MULTI_LABEL), *fresh, MULTI_LABEL) for _ in range(60)]
+    assert np.mean(runs, axis=0) == pytest.approx(0.958, abs=0.012)
+
+
+def test_an_overall_guarantee_has_one_threshold():
+    random = np.random.default_rng(4)
+    thresholds = shared([draw(random, 6000)], STUDY.model_copy(update={"guarantee": "overall"}))
+    assert len(set(thresholds)) == 1
+    assert coverage(thresholds, *draw(random, 30_000)).mean() == pytest.approx(0.95, abs=0.01)
+
+
+@pytest.mark.parametrize(
+    ("patients", "fallback", "expected"),
+    [
+        (0, 9.0, 9.0),
+        (5, -9.0, "largest"),
+        (5, None, None),
+        (19, -9.0, "largest"),
+        (99, 9.0, 9.0),
+        (100, 9.0, "own"),
+        (100, None, "own"),
+    ],
+)
+def test_a_site_trusts_its_own_scores_as_its_patients_grow(patients, fallback, expected):
+    logits, cases = draw(np.random.default_rng(5), 3 * patients)
+    histograms = conformal.score_histograms(logits, cases, STUDY)
+    found = conformal.site_thresholds(histograms, (fallback,) * 3, STUDY, 0.95)[0]
+    ordered = np.sort(scores(logits, False)[cases.truth[:, 0], 0])
+    if isinstance(expected, str):
+        assert 0 <= found - ordered[-1 if expected == "largest" else 95] < 0.05
+    else:
+        assert found == expected
+
+
+def test_the_patients_needed_and_the_weaker_promise():
+    assert [conformal.patients_needed(c) for c in (0.8, 0.9, 0.95, 0.99)] == [4, 9, 19, 99]
+    assert [conformal.site_guarantee(n, 0.95) for n in (0, 9, 19, 500)] == [0, 0.9, 0.95, 0.95]
