@@ -7,6 +7,7 @@ from numpy.typing import NDArray
 
 from fedward_client.consent import require_enough_patients, require_unchanged
 from fedward_client.data import load_site
+from fedward_client.drift.reference import save_reference
 from fedward_client.home import Approval, Membership, SiteHome
 from fedward_client.site_calibration import SiteCalibration
 from fedward_client.site_results import site_results
@@ -62,6 +63,7 @@ class LocalWork:
         calibration.save(self._folder.calibration)
         results = site_results(release.manifest, calibration, self._data, outputs[Split.TEST])
         results.save(self._folder.results)
+        save_reference(self._folder.drift, release.manifest, self._data, outputs)
 
     def cases(self, split: Split) -> Cases:
         return self._data.cases[split]

@@ -6,9 +6,11 @@ from typing import Annotated
 
 import typer
 
-from fedward.cli.console import Verbose, out
+from fedward.cli.console import Verbose, out, progress_bar
 
 PATIENTS = 300
+LATER_PATIENTS = 60
+MONITORED = "north"
 
 
 def demo(
@@ -29,4 +31,24 @@ def demo(
         write_patients(folder, HOSPITALS[name], PATIENTS)
     write_atomic(data / "study.yaml", (resources.files("fedward.demo") / "study.yaml").read_bytes())
     print_summary(run_with_view(read_study(data / "study.yaml"), folders, output), output)
-    out.print()
+    _monitor(data, output)
+
+
+def _monitor(data: Path, output: Path) -> None:
+    """Two later months at one hospital: one as before, and one after its scanner is replaced."""
+    from fedward.cli.drift import print_findings
+    from fedward.demo.hospitals import HOSPITALS, with_new_scanner, write_patients
+    from fedward.simulation.layout import Output
+    from fedward_client.drift.monitor import report_drift
+
+    hospital, home = HOSPITALS[MONITORED], Output(output).site(MONITORED).path
+    for name, story, scanning in (
+        ("unchanged", "with nothing changed", hospital),
+        ("new-scanner", "after its scanner is replaced", with_new_scanner(hospital)),
+    ):
+        folder = data / f"{MONITORED}-{name}"
+        write_patients(folder, scanning, LATER_PATIENTS, labelled=False)
+        with progress_bar() as progress:
+            findings = report_drift(folder, home, progress=progress)
+        out.print(f"\nNew patients at {MONITORED}, {story}")
+        print_findings(findings)

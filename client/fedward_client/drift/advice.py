@@ -1,0 +1,98 @@
+"""The verdict in a plain sentence, and what to do next."""
+
+from typing import TYPE_CHECKING
+
+from fedward_core.report import percent
+from fedward_strategies.drift.budget import ALPHA, PATIENTS_NEEDED, Verdict
+from fedward_strategies.drift.federation import Grade
+
+if TYPE_CHECKING:
+    from fedward_client.drift.findings import Findings
+
+_SENTENCES = {
+    Verdict.STABLE: "No change was found in this hospital's images since the model was calibrated.",
+    Verdict.WATCH: (
+        "This hospital's images may have changed since the model was calibrated, but the sign is "
+        "too weak for an alarm."
+    ),
+    Verdict.DRIFT: (
+        "This hospital's images have changed since the model was calibrated, so its promised "
+        "coverage may no longer hold."
+    ),
+}
+_FOR_CAUSE = {
+    "scanner": "Ask the imaging department when the scanner or its software changed.",
+    "quality": "Ask the imaging department whether gain, presets or export settings changed.",
+    "prevalence": "Ask whether referrals or screening have changed who is being scanned.",
+    "unknown": "Look at the most unusual images for a new view, probe or kind of patient.",
+}
+_RECALIBRATE = "undo the change, or ask the coordinator for a new study with recent patients"
+_EFFECT_WORDS = ((0.8, "large"), (0.5, "medium"), (0.2, "small"), (0, "negligible"))
+"""Cohen's conventions."""
+
+
+def effect_in_words(effect_size: float) -> str:
+    return next(word for least, word in _EFFECT_WORDS if effect_size >= least)
+
+
+def summary(verdict: Verdict, reference: int, new: int) -> str:
+    if verdict != Verdict.TOO_FEW:
+        return _SENTENCES[verdict]
+    side, have = ("calibration", reference) if reference < PATIENTS_NEEDED else ("new", new)
+    return (
+        f"There are too few {side} patients to say that nothing has changed: "
+        f"have {have}, need {PATIENTS_NEEDED}."
+    )
+
+
+def next_steps(findings: "Findings") -> list[str]:
+    """Most urgent first."""
+    steps = []
+    coverage, budget = findings.coverage, findings.budget
+    if coverage and coverage.short:
+        steps.append(
+            f"The labels show coverage below the {percent(coverage.target)} target for "
+            f"{', '.join(coverage.short)}. Have a clinician read every image. Then {_RECALIBRATE}."
+        )
+    elif findings.verdict == Verdict.DRIFT:
+        steps.append("Have a clinician read every image until the change is understood.")
+    elif findings.verdict == Verdict.STABLE:
+        steps.append("Carry on, and run the next report as planned.")
+    # A new scanner accounts for its own brightness, so the first cause is the one to follow up.
+    steps += [_FOR_CAUSE[cause.kind] for cause in findings.causes[:1]]
+    steps += _for_evidence(findings)
+    if findings.federation and findings.federation.grade == Grade.FAR:
+        steps.append(
+            "These images are far from those that the model learnt from. Check that the folder "
+            "holds the right kind of examination."
+        )
+    if budget.exceeded:
+        steps.append(
+            f"The year's plan is exceeded: this is look {budget.looks} of {budget.planned}, so the "
+            f"chance of a false alarm in {budget.year} may be {budget.false_alarm_bound:.1%} "
+            f"instead of {percent(ALPHA)}. Look less often, or plan more with --looks-per-year."
+        )
+    return steps
+
+
+def _for_evidence(findings: "Findings") -> list[str]:
+    coverage = findings.coverage
+    if findings.verdict == Verdict.WATCH:
+        return [
+            "Carry on, and run the next report on fresh patients, more of them if you can. "
+            "Chance alone gives this verdict about once in twenty reports."
+        ]
+    if findings.verdict == Verdict.DRIFT and not (coverage and coverage.short):
+        sample = "more of these patients" if coverage else "a sample of these patients"
+        return [
+            f"Label {sample}, chosen at random, and run the report again: only labels show "
+            f"whether the answers have suffered. If coverage has fallen, {_RECALIBRATE}."
+        ]
+    if findings.verdict != Verdict.TOO_FEW:
+        return []
+    if findings.reference_patients < PATIENTS_NEEDED:
+        return [
+            "Bring more labelled patients to the next study: one in five is used for calibration. "
+            "Until then, only a large change can raise an alarm here."
+        ]
+    return [f"Add at least {PATIENTS_NEEDED - findings.patients} more, and run the report again."]

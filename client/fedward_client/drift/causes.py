@@ -1,0 +1,128 @@
+"""What else differs between the calibration patients and the new ones, and may explain a change."""
+
+from collections import Counter
+from collections.abc import Iterator, Sequence, Set
+from typing import Literal
+
+import numpy as np
+from scipy.stats import fisher_exact, mannwhitneyu
+
+from fedward_client.drift.scans import QUALITIES, Scans
+from fedward_core.local import Floats
+from fedward_core.records import Record
+from fedward_core.report import percent
+from fedward_strategies.drift.budget import ALPHA
+from fedward_strategies.drift.change import Change
+
+LEAST_SHARE_GAINED = 0.1
+LEAST_SEPARATION = 0.64
+"""The chance that a new image lies on one side of an old one: half a standard deviation."""
+MOST_SCANNERS_NAMED = 3
+
+_DIRECTIONS = {
+    "brightness": ("darker", "brighter"),
+    "sharpness": ("more blurred", "sharper or noisier"),
+}
+
+
+class ScannerShare(Record):
+    name: str
+    """Empty where the files name none."""
+    before: float
+    now: float
+    new: bool
+    """No training or calibration image came from it."""
+    gained: bool
+
+
+class Quality(Record):
+    name: str
+    before: float
+    now: float
+    """Both are medians."""
+    changed: bool
+
+
+class Cause(Record):
+    kind: Literal["scanner", "quality", "prevalence", "unknown"]
+    text: str
+
+
+def scanner_shares(before: Scans, now: Scans, known: Set[str]) -> list[ScannerShare]:
+    """Of one image a patient. The scanner that gained most comes first."""
+    old, new = Counter(before.scanners), Counter(now.scanners)
+    names = sorted({*old, *new})
+    shares = []
+    for name in names:
+        table = [[each[name], each.total() - each[name]] for each in (new, old)]
+        was, share = old[name] / old.total(), new[name] / new.total()
+        gained = share - was >= LEAST_SHARE_GAINED and (
+            fisher_exact(table, "greater").pvalue <= ALPHA / len(names)
+        )
+        # Where calibration named no scanner, a name in the batch is no news.
+        comparable = bool(name) and any(known)
+        shares.append(
+            ScannerShare(
+                name=name,
+                before=was,
+                now=share,
+                new=comparable and name not in known,
+                gained=comparable and bool(gained),
+            )
+        )
+    return sorted(shares, key=lambda share: share.before - share.now)
+
+
+def quality_changes(before: Scans, now: Scans) -> list[Quality]:
+    """Of one image a patient."""
+    columns = zip(QUALITIES, before.qualities.T, now.qualities.T, strict=True)
+    return [
+        Quality(name=name, before=np.median(old), now=np.median(new), changed=_differ(old, new))
+        for name, old, new in columns
+    ]
+
+
+def likely_causes(
+    change: Change,
+    scanners: Sequence[ScannerShare],
+    qualities: Sequence[Quality],
+    prevalence_fit: float | None,
+) -> list[Cause]:
+    """For a change that the test found. Prevalence is offered only when nothing else is."""
+    if causes := [*_scanner_causes(scanners), *_quality_causes(qualities)]:
+        return causes
+    if change.predictions.p_value <= ALPHA and (prevalence_fit or 0) > ALPHA:
+        text = "The change is consistent with a prevalence change: another mix of the same classes."
+        return [Cause(kind="prevalence", text=text)]
+    text = "Neither the scanner's name, brightness, sharpness nor prevalence explains the change."
+    return [Cause(kind="unknown", text=text)]
+
+
+def _differ(old: Floats, new: Floats) -> bool:
+    """Both clearly and by enough to matter, since in a large batch any difference is clear."""
+    test = mannwhitneyu(new, old, method="asymptotic")
+    above = test.statistic / (len(old) * len(new))
+    return bool(test.pvalue <= ALPHA / len(QUALITIES) and max(above, 1 - above) >= LEAST_SEPARATION)
+
+
+def _scanner_causes(scanners: Sequence[ScannerShare]) -> Iterator[Cause]:
+    for each in [each for each in scanners if each.new or each.gained][:MOST_SCANNERS_NAMED]:
+        if each.new:
+            text = (
+                f"A scanner or software version that is new here took {percent(each.now)} of the "
+                f"patients' images: {each.name}."
+            )
+        else:
+            text = (
+                f"{each.name} took {percent(each.now)} of the patients' images, against "
+                f"{percent(each.before)} at calibration."
+            )
+        yield Cause(kind="scanner", text=text)
+
+
+def _quality_causes(qualities: Sequence[Quality]) -> Iterator[Cause]:
+    for each in qualities:
+        if each.changed:
+            direction = _DIRECTIONS[each.name][each.now > each.before]
+            figures = f"{each.name} {each.now:.1f}, against {each.before:.1f} at calibration"
+            yield Cause(kind="quality", text=f"The images are {direction} ({figures}).")

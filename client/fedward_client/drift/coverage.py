@@ -1,0 +1,58 @@
+"""How often the prediction sets held the true answer, counted where a batch has labels.
+
+Nothing here is estimated without labels: such estimates stay high while accuracy falls.
+"""
+
+from collections.abc import Sequence
+
+from fedward_client.data import Example
+from fedward_client.study_data import cases_of
+from fedward_core.local import Flags, Floats
+from fedward_core.records import Record
+from fedward_core.release import Estimate, Manifest, Thresholds
+from fedward_strategies import conformal
+from fedward_strategies.metrics import patient_rate, set_quality
+from fedward_strategies.scores import true_outcomes
+
+
+class Coverage(Record):
+    target: float
+    own: Estimate
+    """Under the site's own thresholds."""
+    shared: Estimate
+    outcomes: dict[str, Estimate | None]
+    """Under the site's own thresholds, among the patients of each true outcome."""
+
+    @property
+    def short(self) -> list[str]:
+        """The outcomes whose coverage is clearly below the target."""
+        return [name for name, rate in self.outcomes.items() if rate and rate.high < self.target]
+
+
+def coverage_of(
+    examples: Sequence[Example], logits: Floats, manifest: Manifest, own: Thresholds
+) -> Coverage | None:
+    study = manifest.charter.study
+    labelled = [row for row, example in enumerate(examples) if example.labels is not None]
+    if not labelled:
+        return None
+    cases = cases_of([examples[row] for row in labelled], study)
+    own_sets, shared_sets = (
+        conformal.prediction_sets(logits[labelled], thresholds, study.multi_label)
+        for thresholds in (own, manifest.calibration.thresholds(study.confidence))
+    )
+
+    def overall(sets: Flags) -> Estimate | None:
+        return patient_rate(set_quality(sets, cases.truth, study.multi_label)[0], cases.patients)
+
+    true = true_outcomes(cases.truth, study.multi_label)
+    by_outcome = zip(conformal.outcome_names(study), own_sets.T, true.T, strict=True)
+    return Coverage(
+        target=study.confidence,
+        own=overall(own_sets),
+        shared=overall(shared_sets),
+        outcomes={
+            name: patient_rate(in_set[is_true], cases.patients[is_true])
+            for name, in_set, is_true in by_outcome
+        },
+    )

@@ -1,0 +1,42 @@
+"""Tells new patients from those that the model was trained or calibrated on."""
+
+from collections.abc import Sequence
+from typing import Self
+
+from fedward_client.data import Example
+from fedward_client.data.duplicates import near_copies
+from fedward_client.data.reading import Picture
+from fedward_core.records import Record
+
+
+class Known(Record):
+    """File names play no part: a new export may reuse them, and a copy may have another."""
+
+    patient_ids: frozenset[str]
+    pictures: tuple[Picture, ...]
+    """What identifies each picture, without its pixels."""
+
+    @classmethod
+    def of(cls, examples: Sequence[Example]) -> Self:
+        ids = {example.patient for example in examples if example.has_patient_id}
+        # A sheet may have renamed a DICOM patient, whose next visit comes without a sheet.
+        ids |= {example.picture.header.patient for example in examples}
+        return cls(patient_ids=ids - {""}, pictures=[example.picture for example in examples])
+
+    def new_among(self, examples: Sequence[Example]) -> list[int]:
+        """The indices of the examples whose patient has no known id and no known picture."""
+        earlier = [Example.unlabelled("", picture) for picture in self.pictures]
+        digests = {example.digest for example in earlier}
+        returning = {
+            example.patient
+            for example in examples
+            if example.digest in digests
+            or (example.has_patient_id and example.patient in self.patient_ids)
+        }
+        # Only the batch's examples have a file, and a pair lists the earlier one first.
+        returning |= {
+            copy.patient
+            for original, copy in near_copies([*earlier, *examples])
+            if copy.file and not original.file
+        }
+        return [i for i, example in enumerate(examples) if example.patient not in returning]

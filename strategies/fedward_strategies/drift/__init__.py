@@ -1,0 +1,1 @@
+"""The statistics of a drift report: change since calibration, and distance from the federation."""

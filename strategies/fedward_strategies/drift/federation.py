@@ -1,0 +1,126 @@
+"""How far is a batch from the federation? A grade by effect size, from the release alone.
+
+It is no test: by a test, even an unchanged site differs from the mixture of all sites.
+"""
+
+import math
+from enum import StrEnum
+
+import numpy as np
+
+from fedward_core.local import Floats, Integers, Outputs
+from fedward_core.records import Record
+from fedward_core.release import Baseline, Calibration, Estimate
+from fedward_strategies.baselines import measures, standardised
+from fedward_strategies.drift.budget import ALPHA
+from fedward_strategies.histograms import patient_weights
+from fedward_strategies.metrics import wilson
+
+
+class Grade(StrEnum):
+    NEAR = "near"
+    SHIFTED = "shifted"
+    FAR = "far"
+
+
+class CutOffs(Record):
+    shifted: float
+    far: float
+
+    def grade(self, value: float) -> Grade:
+        if value >= self.far:
+            return Grade.FAR
+        return Grade.SHIFTED if value >= self.shifted else Grade.NEAR
+
+
+CUT_OFFS = {
+    "mean_distance": CutOffs(shifted=0.6, far=1.0),
+    "largest_gap": CutOffs(shifted=0.3, far=0.6),
+    "unfamiliar": CutOffs(shifted=0.1, far=0.5),
+}
+
+
+class Comparison(Record):
+    """One measure's distribution in the batch, against its baseline."""
+
+    shares: tuple[float, ...]
+    """Of patients, in the baseline's bins."""
+    gap: Estimate
+    """The largest difference between the two cumulative distributions."""
+
+
+class FederationDistance(Record):
+    grade: Grade
+    """The worst of `grades`."""
+    grades: dict[str, Grade]
+    cut_offs: dict[str, CutOffs]
+    mean_distance: float
+    """From the batch's mean embedding to the federation's, in standard deviations a feature."""
+    largest_gap: Estimate
+    unfamiliar: Estimate
+    uncertain: Estimate
+    """The share past the uncertainty that 5% of the federation's patients exceed."""
+    measures: dict[str, Comparison]
+
+
+def federation_distance(
+    outputs: Outputs, patients: Integers, calibration: Calibration, multi_label: bool
+) -> FederationDistance:
+    """Every image counts, and every patient weighs one. It needs at least one patient."""
+    baselines = calibration.baselines
+    measured = measures(outputs, calibration.scaling, multi_label)
+    weights = patient_weights(patients)
+    count = round(weights.sum())
+    comparisons = {
+        name: _compare(values, weights, getattr(baselines, name), baselines.patients)
+        for name, values in measured.items()
+    }
+
+    def share_past(name: str, limit: float) -> Estimate:
+        return wilson(float(weights @ (measured[name] > limit)) / count, count)
+
+    largest_gap = max((each.gap for each in comparisons.values()), key=lambda gap: gap.value)
+    unfamiliar = share_past("distance", baselines.distance.p99)
+    mean_distance = _mean_distance(standardised(outputs.embeddings, calibration.scaling), patients)
+    # Sampling noise is taken off each figure, so that a small batch is not far by chance.
+    figures = {
+        "mean_distance": mean_distance,
+        "largest_gap": largest_gap.low,
+        "unfamiliar": unfamiliar.low,
+    }
+    grades = {name: CUT_OFFS[name].grade(value) for name, value in figures.items()}
+    return FederationDistance(
+        grade=max(grades.values(), key=list(Grade).index),
+        grades=grades,
+        cut_offs=CUT_OFFS,
+        mean_distance=mean_distance,
+        largest_gap=largest_gap,
+        unfamiliar=unfamiliar,
+        uncertain=share_past("uncertainty", baselines.uncertainty.p95),
+        measures=comparisons,
+    )
+
+
+def _compare(values: Floats, weights: Floats, baseline: Baseline, behind: int) -> Comparison:
+    count = round(weights.sum())
+    bins = np.searchsorted(baseline.edges, values)
+    shares = np.bincount(bins, weights, len(baseline.shares)) / count
+    gap = min(float(np.abs(np.cumsum(shares - baseline.shares)).max()), 1)
+    # Smirnov's two-sample bound: the baseline is a sample too, of `behind` patients.
+    margin = math.sqrt(math.log(2 / ALPHA) / 2 * (1 / count + 1 / behind))
+    return Comparison(
+        shares=shares.tolist(),
+        gap=Estimate(
+            value=gap, low=max(gap - margin, 0), high=min(gap + margin, 1), patients=count
+        ),
+    )
+
+
+def _mean_distance(features: Floats, patients: Integers) -> float:
+    _, which, images = np.unique(patients, return_inverse=True, return_counts=True)
+    means = np.zeros((len(images), features.shape[1]))
+    np.add.at(means, which, features)
+    means /= images[:, None]
+    # One patient shows no spread, so the federation's own, which is about one, stands in.
+    spread = means.var(axis=0, ddof=1).mean() if len(means) > 1 else 1
+    return math.sqrt(max(np.mean(means.mean(axis=0) ** 2) - spread / len(means), 0))

@@ -1,0 +1,56 @@
+"""What the tests of change compare: one image of each patient, in three views."""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+from scipy.special import ndtri
+from scipy.stats import rankdata
+
+from fedward_core.local import Floats, Integers
+from fedward_strategies.drift.whitening import Embeddings
+
+
+@dataclass(frozen=True)
+class Sample:
+    """One row a patient."""
+
+    whitened: Embeddings
+    """(n, width)"""
+    probabilities: Floats
+    """(n, classes)"""
+
+    def __len__(self) -> int:
+        return len(self.whitened)
+
+
+class Views(NamedTuple):
+    """Each is (reference + new, columns), centred, and made without knowing who is new."""
+
+    appearance: Embeddings
+    """The whitened embedding."""
+    unusualness: Embeddings
+    """The normal score of the rank of the Mahalanobis distance."""
+    predictions: Embeddings
+    """The class probabilities, each over its standard deviation."""
+
+
+def one_image_a_patient(patients: Integers, random: np.random.Generator) -> Integers:
+    """The rows to use.
+
+    Every image would count one patient many times, and a patient's mean would change with the
+    number of their images. Either raises false alarms.
+    """
+    shuffled = random.permutation(len(patients))
+    return shuffled[np.unique(patients[shuffled], return_index=True)[1]]
+
+
+def views_of(reference: Sample, new: Sample) -> Views:
+    whitened = np.concatenate([reference.whitened, new.whitened])
+    whitened -= whitened.mean(axis=0, dtype=np.float64)
+    scores = ndtri(rankdata(np.linalg.norm(whitened, axis=1)) / (len(whitened) + 1))
+    chances = np.concatenate([reference.probabilities, new.probabilities])
+    chances = (chances - chances.mean(axis=0)) / (chances.std(axis=0) + 1e-9)
+    return Views(
+        whitened, (scores - scores.mean())[:, None].astype(np.float32), chances.astype(np.float32)
+    )
