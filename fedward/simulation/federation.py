@@ -75,8 +75,6 @@ def _site_process(
     limits = dict.fromkeys(
         ("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS"), str(threads)
     )
-    # A proxy that the machine uses for the internet could not reach this loopback address.
-    direct = dict.fromkeys(("NO_PROXY", "no_proxy"), LOOPBACK)
     with (
         log_of(home).open("ab") as log,
         subprocess.Popen(
@@ -85,7 +83,7 @@ def _site_process(
             stdin=subprocess.PIPE,
             stdout=log,
             stderr=log,
-            env=os.environ | limits | direct,
+            env=os.environ | limits,
             # Ctrl-C then reaches this process alone, which ends the sites in good order.
             start_new_session=True,
         ) as process,
