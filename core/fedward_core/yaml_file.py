@@ -32,9 +32,10 @@ def read_yaml(path: Path, record: type[R], what: str) -> R:
         fields = loader.construct_document(root)
     except yaml.MarkedYAMLError as error:
         line = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
-        raise InputError(
-            f"{path}{line}: {error.problem}.", f"Correct the YAML of the {what}."
-        ) from error
+        remedy = f"Correct the YAML of the {what}."
+        if "\N{NO-BREAK SPACE}".encode() in content:
+            remedy += " It holds no-break spaces, as text copied from a page does: retype them."
+        raise InputError(f"{path}{line}: {error.problem}.", remedy) from error
     except yaml.YAMLError as error:
         raise InputError(
             f"The {what} {path} is not UTF-8 or UTF-16 text.", "Save it as UTF-8."

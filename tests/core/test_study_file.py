@@ -63,6 +63,7 @@ def test_class_names_stay_text(read):
         (CLEAN.replace("normal", "none") + "multi_label: true\n", "every class is absent"),
         (CLEAN.replace("name: breast\n", ""), "'name' is missing"),
         (CLEAN.replace("]", ""), "line 4"),
+        (CLEAN.replace(": ", ":\N{NO-BREAK SPACE}", 1), "no-break spaces"),
         ("", "holds no settings"),
         (CLEAN + "a: &a [x]\nb: *a\n", "aliases"),
         ("a: " + "[" * 5000, "nested"),
