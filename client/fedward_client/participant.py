@@ -41,7 +41,7 @@ class Participant:
         self._work = work
         self._stages = {stage.name: stage for stage in stages_of(charter)}
         self._model: Model | None = None
-        asked = map(Request.load, folder.steps.glob("*.request"))
+        asked = map(Request.load, folder.steps.glob("*.request.json"))
         self._requests = {request.step: request for request in asked}
 
     def compute(self, message: Compute, payload: Bytes) -> Ready | Declined:
@@ -103,7 +103,7 @@ class Participant:
         rounds_asked = sum(earlier.stage == step.stage for earlier in self._requests)
         if self._is_always_needed() and step.round != rounds_asked + 1:
             raise Refusal(Code.OUTSIDE_PLAN, f"{step} skips a round.")
-        request.save(self._folder.steps / f"{step}.request")
+        request.save(self._folder.steps / f"{step}.request.json")
         self._requests[step] = request
 
     def _unfinished_step(self) -> Step | None:

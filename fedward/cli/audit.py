@@ -92,11 +92,11 @@ def _fingerprints(root: str | None, sites: list[str]) -> dict[str, str]:
 
 
 def _print(result: "Audit") -> None:
-    from fedward_strategies.audit.overview import overview
+    from fedward_strategies.audit.overview import overviews
 
     record = result.record
     _line(f"The record of {record.name(record.keeper)}, in {record.folder}")
-    for study in map(overview, record.studies.values()):
+    for study in overviews(record):
         _line(f"Study {study.label}")
         for party, fingerprint in study.fingerprints.items():
             _line(f"  {fingerprint}  {party}{' (compared)' if party in result.compared else ''}")

@@ -26,11 +26,14 @@ from fedward_strategies.audit.record import PartyRecord
 from fedward_strategies.audit.results import COORDINATOR
 from fedward_strategies.audit.transcript import Transcript, step_of
 
+Refusals = dict[str, list[str]]
+"""By the hash of the refused message."""
+
 _EVENTS = {
     Approved: "approved the study",
     Open: "opened the study",
     Joined: "confirmed its approval and joined",
-    Summed: "recorded the last sum",
+    Summed: "recorded its latest sum",
     Close: "signed the release",
     Closed: "countersigned the release",
     Pruned: "pruned the uploads and seeds",
@@ -47,6 +50,8 @@ class StepRow:
     cohort: int
     """Zero if nothing was revealed."""
     void_attempts: int
+    refusals: list[str]
+    """Who refused a message of this step, and with which code. This is how dropouts show."""
     error_bounds: list[float]
     """For each segment of the ring, how far a value can be from the exact sum."""
 
@@ -85,7 +90,17 @@ class Departure:
     """Of the payload if there is one, and otherwise of the message."""
 
 
-def overview(study: Transcript) -> StudyOverview:
+def overviews(record: PartyRecord) -> list[StudyOverview]:
+    refusals = defaultdict(list)
+    for message in record.messages.values():
+        if isinstance(message.body, Refused):
+            refusals[message.body.request].append(
+                f"{record.name(message.entry.author)}: {message.body.code}"
+            )
+    return [_overview(study, refusals) for study in record.studies.values()]
+
+
+def _overview(study: Transcript, refusals: Refusals) -> StudyOverview:
     charter, closes = study.charter, study.bodies(Close)
     keys = {COORDINATOR: charter.coordinator, **charter.sites}
     return StudyOverview(
@@ -96,7 +111,7 @@ def overview(study: Transcript) -> StudyOverview:
         min_cohort=charter.min_cohort,
         initial_weights=charter.initial_weights,
         released_weights=closes[0].release.manifest.weights if closes else None,
-        steps=[_step_row(study, step) for step in study.steps],
+        steps=[_step_row(study, step, refusals) for step in study.steps],
         events=_events(study),
     )
 
@@ -127,7 +142,7 @@ def _departure(record: PartyRecord, digest: str, message: Message) -> Departure:
     )
 
 
-def _step_row(study: Transcript, step: Step) -> StepRow:
+def _step_row(study: Transcript, step: Step, refusals: Refusals) -> StepRow:
     computes, reveals = study.bodies(Compute, step), study.bodies(Reveal, step)
     cohort = set(reveals[0].uploads) if reveals else set()
     is_last = step == study.steps[-1] and not study.bodies(Close)
@@ -153,6 +168,7 @@ def _step_row(study: Transcript, step: Step) -> StepRow:
         sites={site: roles[site] for site in study.charter.sites},
         cohort=len(cohort),
         void_attempts=max((compute.context.attempt for compute in computes), default=1) - 1,
+        refusals=[each for m in study.messages(step) for each in refusals.get(m.digest(), ())],
         error_bounds=[segment.error_bound(len(cohort)) for segment in segments if segment.length],
     )
 

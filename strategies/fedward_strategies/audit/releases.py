@@ -30,8 +30,8 @@ def check_release(record: PartyRecord, study: Transcript) -> None:
             study.fail(Check.REPLAY, site, "It countersigned a release that is not in the ledger.")
     # A party stores the release before anyone countersigns it, so until then it may be missing.
     if study.bodies(Closed) or (files.release / MANIFEST_FILE).exists():
-        if fault := _folder_fault(files.release, [study]):
-            study.fail(Check.REPLAY, keeper, fault)
+        if damage := _folder_fault(files.release, [study]):
+            study.fail(Check.REPLAY, keeper, damage)
     elif study.bodies(Close):
         study.log.skip(Check.REPLAY, f"Study {study.label}: Its release is not stored yet.")
 

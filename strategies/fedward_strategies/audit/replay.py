@@ -17,7 +17,7 @@ from fedward_strategies.evidence import StudyFiles, manifest_of
 from fedward_strategies.recipes import stages_of
 
 EVALUATION_TOLERANCE = 1e-9
-"""Its intervals pass through maths libraries, which differ in the last bits. All else is exact."""
+"""Its AUC adds floats in an order that differs between machines. All else is exact."""
 
 _PLAIN_NAMES = {"weights": "model", "levels": "thresholds", "ring": "number format"}
 

@@ -4,7 +4,7 @@ from collections import defaultdict
 from dataclasses import asdict
 
 from fedward_core.report import render
-from fedward_strategies.audit.overview import Departure, departures, overview
+from fedward_strategies.audit.overview import Departure, departures, overviews
 from fedward_strategies.audit.results import Status
 from fedward_strategies.audit.verify import Audit
 
@@ -18,7 +18,7 @@ def html(audit: Audit) -> str:
         audit=audit,
         keeper=record.name(record.keeper),
         not_made=audit.checks(Status.NOT_MADE),
-        studies=[overview(study) for study in record.studies.values()],
+        studies=overviews(record),
         departures=left,
         by_kind={site: _by_kind(sent) for site, sent in left.items()},
     )
@@ -42,7 +42,7 @@ def as_json(audit: Audit) -> dict[str, object]:
             }
             for finding in audit.findings
         ],
-        "studies": [asdict(overview(study)) for study in record.studies.values()],
+        "studies": list(map(asdict, overviews(record))),
         "sent": {site: list(map(asdict, sent)) for site, sent in departures(record).items()},
     }
 

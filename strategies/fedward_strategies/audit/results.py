@@ -48,7 +48,7 @@ class Finding:
 
     def __str__(self) -> str:
         study = self.study and f"study {self.study}"
-        step = self.step and f"{self.step.stage} round {self.step.round}"
+        step = f"{self.step.stage} round {self.step.round}" if self.step else None
         place = ", ".join(filter(None, (f"Check {self.check}", study, step, self.party)))
         return f"{place}: {self.detail}"
 

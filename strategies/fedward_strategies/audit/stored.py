@@ -4,6 +4,7 @@ from pathlib import Path
 from typing import TypeVar
 
 from fedward_core.errors import FedwardError
+from fedward_core.packet import MAX_PAYLOAD_BYTES
 from fedward_core.records import Record
 from fedward_core.release import MANIFEST_FILE, RELEASE_FILES
 from fedward_strategies.evidence import read_evidence
@@ -23,7 +24,7 @@ def load_small(kind: type[R], path: Path) -> R | None:
 
 def read_signed(path: Path, digest: str, size: int) -> bytes | None:
     """None unless the file has this size and hash."""
-    if not path.is_file() or path.stat().st_size != size:
+    if not path.is_file() or path.stat().st_size != size or size > MAX_PAYLOAD_BYTES:
         return None
     try:
         return read_evidence(path, digest)

@@ -79,7 +79,7 @@ def audit(
         for other in against:
             check_against(record, other, log)
         if not against:
-            log.skip(Check.WITNESSES, "Give another party's home or bundle with --against.")
+            log.skip(Check.WITNESSES, "It needs another party's home or bundle (--against).")
     else:
         for check in Check:
             log.skip(check, "It rests on a ledger that is broken.")
