@@ -88,14 +88,13 @@ def likely_causes(
     qualities: Sequence[Quality],
     prevalence_fit: float | None,
 ) -> list[Cause]:
-    """For a change that the test found. Prevalence is offered only when nothing else is."""
-    if causes := [*_scanner_causes(scanners), *_quality_causes(qualities)]:
-        return causes
-    if change.predictions.p_value <= ALPHA and (prevalence_fit or 0) > ALPHA:
+    """For a change that the test found. Prevalence is offered only if it explains everything."""
+    of_scanners = list(_scanner_causes(scanners))
+    if not of_scanners and change.predictions.p_value <= ALPHA < (prevalence_fit or 0):
         text = "The change is consistent with a prevalence change: another mix of the same classes."
         return [Cause(kind="prevalence", text=text)]
-    text = "Neither the scanner's name, brightness, sharpness nor prevalence explains the change."
-    return [Cause(kind="unknown", text=text)]
+    text = "No cause stands out among the scanners' names, brightness, sharpness and prevalence."
+    return [*of_scanners, *_quality_causes(qualities)] or [Cause(kind="unknown", text=text)]
 
 
 def _differ(old: Floats, new: Floats) -> bool:

@@ -52,7 +52,8 @@ def since_calibration(
     qualities = quality_changes(before, now)
     causes = []
     if verdict.suspects_change:
-        fit = prevalence_fit(old, reference.truth[rows], new, multi_label, random)
+        measured = np.concatenate([before.qualities, now.qualities])
+        fit = prevalence_fit(old, reference.truth[rows], new, measured, multi_label, random)
         causes = likely_causes(change, scanners, qualities, fit)
     return SinceCalibration(
         verdict=verdict, test=change, causes=causes, scanners=scanners, qualities=qualities

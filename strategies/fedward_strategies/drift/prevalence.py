@@ -1,7 +1,7 @@
 """Could another mix of the same classes account for the new patients?
 
 Black-box shift estimation (Lipton, Wang and Smola, 2018) finds the mix that explains the new mean
-prediction. A sign-flip bootstrap then tests what that mix leaves unexplained in the embeddings.
+prediction. A sign-flip bootstrap then tests what that mix leaves unexplained in the images.
 The mix itself is not reported: a scanner that mimics disease would put it far off.
 """
 
@@ -10,7 +10,7 @@ from scipy.optimize import lsq_linear
 
 from fedward_core.local import Flags, Floats
 from fedward_strategies.drift.change import PERMUTATIONS, ranked, squared_norms
-from fedward_strategies.drift.sample import Sample, views_of
+from fedward_strategies.drift.sample import Sample, standard_scores, views_of
 
 CLASS_PATIENTS_NEEDED = 5
 _EXACTLY = 1e3
@@ -18,11 +18,18 @@ _EXACTLY = 1e3
 
 
 def prevalence_fit(
-    reference: Sample, truth: Flags, new: Sample, multi_label: bool, random: np.random.Generator
+    reference: Sample,
+    truth: Flags,
+    new: Sample,
+    qualities: Floats,
+    multi_label: bool,
+    random: np.random.Generator,
 ) -> float | None:
     """A p-value: a small one rules out a change of prevalence alone.
 
-    `truth` is the reference's, (patients, classes). None if too few classes are common enough.
+    `truth` is the reference's, (reference, classes). `qualities` are further measures that the
+    mix must explain, (reference + new, measures): disease can darken an image as gain can.
+    None if too few classes are common enough.
     """
     common = truth.sum(axis=0) >= CLASS_PATIENTS_NEEDED
     if multi_label:
@@ -31,6 +38,7 @@ def prevalence_fit(
         return None
     kept = np.ones(len(truth), bool) if multi_label else truth[:, common].any(axis=1)
     reference = Sample(reference.whitened[kept], reference.probabilities[kept])
+    qualities = np.delete(qualities, np.flatnonzero(~kept), axis=0)
     old = len(reference)
 
     # A mean is linear in `design`: the classes, and in a multi-label study an intercept.
@@ -44,7 +52,8 @@ def prevalence_fit(
 
     weights = np.concatenate([-mix @ class_means, np.full(len(new), 1 / len(new))])
     weights = weights.astype(np.float32)
-    views = views_of(reference, new)[:2]
+    appearance, unusualness, _ = views_of(reference, new)
+    views = (appearance, unusualness, standard_scores(qualities))
     # The mix is estimated from the predictions, so their noise belongs in the residuals too.
     memberships = chances @ np.linalg.pinv(class_chances)
     leverage = np.einsum("pc,cp->p", design, class_means)

@@ -50,7 +50,8 @@ def views_of(reference: Sample, new: Sample) -> Views:
     whitened -= whitened.mean(axis=0, dtype=np.float64)
     scores = ndtri(rankdata(np.linalg.norm(whitened, axis=1)) / (len(whitened) + 1))
     chances = np.concatenate([reference.probabilities, new.probabilities])
-    chances = (chances - chances.mean(axis=0)) / (chances.std(axis=0) + 1e-9)
-    return Views(
-        whitened, (scores - scores.mean())[:, None].astype(np.float32), chances.astype(np.float32)
-    )
+    return Views(whitened, standard_scores(scores[:, None]), standard_scores(chances))
+
+
+def standard_scores(columns: Floats) -> Embeddings:
+    return np.asarray((columns - columns.mean(axis=0)) / (columns.std(axis=0) + 1e-9), np.float32)
