@@ -12,7 +12,8 @@ from fedward_client.data.imaging.fingerprint import OUTLINE_BYTES
 _NEIGHBOURS = 8
 _MOST_OUTLINE_FLIPS = 24
 _LEAST_TEXTURE = 200
-_LEAST_AGREEMENT = 0.85
+_LEAST_AGREEMENT = 0.8
+"""Different real pictures, even of one examination, agreed on 0.72 of their texture at most."""
 
 _Name = tuple[bool, str]
 """Whether a file stands in for the patient, and the name: real ids sort first."""

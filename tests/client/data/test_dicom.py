@@ -3,10 +3,10 @@ import pydicom
 import pytest
 from PIL import Image
 from pydicom import uid
-from pydicom.encaps import get_frame
+from pydicom.encaps import generate_frames, get_frame
 from pydicom.pixels import apply_modality_lut, apply_voi_lut, convert_color_space
 
-from fedward_client.data.imaging.dicom_jpeg import decode_jpeg
+from fedward_client.data.imaging.dicom_codecs import decode_jpeg, decode_rle
 from tests.client.data.made import (
     colours,
     dicom,
@@ -246,10 +246,17 @@ def test_real_files_are_read_or_skipped_for_what_they_are(shared_data, tmp_path)
             assert "no pixel data" in reason
 
 
+@pytest.mark.parametrize("name", ["US-PAL-8-10x-echo", "OBXXXX1A_rle_2frame.dcm"])
+def test_real_rle_frames_agree_with_pydicom(shared_data, name):
+    dataset = pydicom.dcmread(shared_data / "dicom" / "us" / name)
+    frames = generate_frames(dataset.PixelData, number_of_frames=dataset.NumberOfFrames)
+    assert np.array_equal([decode_rle(frame, dataset)[0] for frame in frames], dataset.pixel_array)
+
+
 @pytest.mark.parametrize("name", ["DIRW0007", "examples_ybr_color.dcm", "US1_J2KI.dcm"])
 def test_real_colour_files_agree_with_pydicom(shared_data, tmp_path, name):
     (tmp_path / name).symlink_to(shared_data / "dicom" / "us" / name)
-    frames = pydicom.pixels.pixel_array(tmp_path / name)
-    first = frames[len(frames) // 16] if frames.ndim == 4 else frames
+    count = pydicom.dcmread(tmp_path / name).get("NumberOfFrames", 1)
+    first = pydicom.pixels.pixel_array(tmp_path / name, index=count // 16)
     Image.fromarray(first).save(tmp_path / "plain.png")
     assert abs(pixels_of(tmp_path / name)[0] - pixels_of(tmp_path / "plain.png")[0]).max() <= 2

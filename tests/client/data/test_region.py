@@ -5,7 +5,9 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from PIL import Image, ImageDraw
+from scipy import ndimage
 
+from fedward_client.data.imaging.morphology import grown, opened
 from fedward_client.data.imaging.region import find_region
 from fedward_core.study import Modality
 from tests.client.data.made import dicom, item, pixels_of, read, save, screen, site, speckle, video
@@ -123,6 +125,17 @@ def test_a_box_is_carried_through_crop_and_pixel_shape(folder, load):
     (frame,) = dataset.pixels(0).astype(int)
     green = frame[..., 1] - frame[..., 0] > 127
     assert np.allclose(dataset.examples[0].boxes, [bounds(green)], atol=1)
+
+
+@given(st.integers(0, 1000), st.integers(1, 40), st.integers(1, 40), st.integers(1, 25))
+def test_the_filters_agree_with_scipy(seed, height, width, size):
+    values = np.random.default_rng(seed).integers(0, 256, (height, width))
+    assert np.array_equal(
+        grown(values, size), ndimage.maximum_filter(values, size | 1, mode="nearest")
+    )
+    assert np.array_equal(
+        opened(values, size), ndimage.grey_opening(values, size | 1, mode="nearest")
+    )
 
 
 def test_no_real_lesion_is_masked(shared_data):

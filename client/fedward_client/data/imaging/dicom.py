@@ -16,8 +16,8 @@ from pydicom.multival import MultiValue
 from pydicom.pixels.decoders.base import get_decoder
 from pydicom.pixels.utils import as_pixel_options, get_expected_length
 
+from fedward_client.data.imaging.dicom_codecs import decode_jpeg, decode_rle
 from fedward_client.data.imaging.dicom_display import displayed, frame_settings
-from fedward_client.data.imaging.dicom_jpeg import decode_jpeg
 from fedward_client.data.imaging.source import Source, check_size
 from fedward_client.data.reading import Box, Header, Unusable
 
@@ -138,9 +138,13 @@ class Dicom:
             self._dataset, pixel_keyword="PixelData", pixel_vr=self._vr
         )
         options.setdefault("planar_configuration", 0)
-        if self._syntax in _JPEG:
+        dataset = self._dataset
+        is_byte_rle = (
+            self._syntax == uid.RLELossless and dataset.BitsStored == 8 == dataset.BitsAllocated
+        )
+        if self._syntax in _JPEG or (is_byte_rle and not dataset.PixelRepresentation):
             frame = get_frame(self._file, index, number_of_frames=options["number_of_frames"])
-            return decode_jpeg(frame, self._dataset)
+            return (decode_rle if is_byte_rle else decode_jpeg)(frame, dataset)
         try:
             decoder = get_decoder(self._syntax)
         except NotImplementedError as error:

@@ -28,12 +28,18 @@ def displayed(
     values: np.ndarray, photometric: str, dataset: Dataset, settings: Dataset
 ) -> Image.Image:
     if photometric in ("MONOCHROME1", "MONOCHROME2") and values.ndim == 2:
-        grey = _grey(values, dataset, settings)
         # Radiographs state one inversion twice, as MONOCHROME1 and as INVERSE (C.8.11.3.1.2).
         inverse = photometric == "MONOCHROME1" or dataset.get("PresentationLUTShape") == "INVERSE"
-        return Image.fromarray(~grey if inverse else grey)
+        # Bytes have so few values that it is quicker to work those out than every pixel.
+        grey = _grey(np.arange(256) if values.dtype == np.uint8 else values, dataset, settings)
+        grey = ~grey if inverse else grey
+        return (
+            Image.fromarray(values).point(grey.tolist())
+            if grey.ndim == 1
+            else Image.fromarray(grey)
+        )
     if photometric == "PALETTE COLOR":
-        return Image.fromarray(_palette(dataset)[values])
+        return Image.fromarray(_palette(dataset).take(values, axis=0))
     if values.ndim == 2:
         raise Unusable(f"damaged: it claims to be {photometric} but has one sample a pixel")
     if values.dtype != np.uint8:

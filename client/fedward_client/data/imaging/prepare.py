@@ -32,7 +32,7 @@ def prepare(source: Source, settings: Preprocessing, frame: int | None = None) -
     window = (0, 0, *frames[0].size)
     if source.region and settings.modality not in (Modality.FUNDUS, Modality.CHEST_XRAY):
         window = tuple(np.rint(source.region / scale).astype(int).tolist())
-    frames = [picture.crop(window) for picture in frames]
+        frames = [picture.crop(window) for picture in frames]
     _refuse_blank(frames)
 
     mask = find_region(frames, settings.modality)

@@ -11,11 +11,13 @@ import numpy as np
 from PIL import Image, ImageChops, ImageDraw
 from scipy import ndimage
 
-from fedward_client.data.imaging.scan import find_scan, opened
+from fedward_client.data.imaging.morphology import opened
+from fedward_client.data.imaging.scan import find_scan
 from fedward_core.study import Modality
 
 _SEARCH_SIDE = 256
-_SMALLEST_SEARCHED = 32
+_SMALLEST_SEARCHED = 64
+"""A picture narrower than this is a thumbnail or a patch, not a screen."""
 _RETINA_OVER_SURROUND = 6
 _LEAST_RETINA_SHARE = 0.1
 

@@ -9,11 +9,18 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import ndimage
 
+from fedward_client.data.imaging.morphology import eroded, grown, opened
+
 _DARK = 24
 """A flat area below this level may be deep tissue, so only a brighter one counts as a panel."""
 _NOISE = 3
 _SHARP = 50
+"""How far a thin stroke must stand out to be taken for text or a trace."""
+_DENSE = 0.85
+"""Speckle lights up more of a window than this, and even bold text less."""
 _LEAST_SCAN_SHARE = 0.02
+_FLAT_LINE = 0.4
+"""The share of a row or column that one flat level must hold to be a panel or the backdrop."""
 
 
 @dataclass(frozen=True)
@@ -38,16 +45,16 @@ class _Patch:
 def find_scan(brightness: np.ndarray) -> np.ndarray | None:
     """Which pixels are tissue, or None if the picture is all scan or holds no clear one."""
     window = max(5, max(brightness.shape) // 32) | 1
-    flat = ndimage.maximum_filter(brightness, 3) - ndimage.minimum_filter(brightness, 3) <= 1
+    flat = grown(brightness, 3) - eroded(brightness, 3) <= 1
     panels, black = _panels_and_black(brightness, flat)
     light = np.where(panels, 0, brightness - black)
-    nearby = ndimage.maximum_filter(light, 5)
+    nearby = grown(light, 5)
     # The relative bar drops the ripples that JPEG leaves around bright text.
     lit = (light > _NOISE) & (light * 8 > nearby)
-    dense = ndimage.uniform_filter(lit.astype(np.float32), window) > 0.85
-    thick = lit & _grown(dense, window)
-    sharp = (light - ndimage.grey_opening(light, 5) > _SHARP) & ~thick
-    faint = opened(lit & ~_grown(sharp, 7), 3)
+    dense = ndimage.uniform_filter(lit.astype(np.float32), window) > _DENSE
+    thick = lit & grown(dense, window)
+    sharp = (light - opened(light, 5) > _SHARP) & ~thick
+    faint = opened(lit & ~grown(sharp, 7), 3)
 
     numbers, _ = ndimage.label(thick | faint, np.ones((3, 3)))
     patches = _patches(numbers, dense, flat)
@@ -60,19 +67,10 @@ def find_scan(brightness: np.ndarray) -> np.ndarray | None:
 
     # With the skin at the very top and nothing drawn around it, someone has cropped already.
     # Whatever is dark there is a shadow or deep tissue, and stays.
-    drawn = (sharp | panels | thick) & ~_grown(tissue, 2 * window + 1)
+    drawn = (sharp | panels | thick) & ~grown(tissue, 2 * window + 1)
     if tissue[: window // 2 + 1].any() and drawn.sum() < 3 * window:
         return None
     return np.asarray(tissue)
-
-
-def opened(mask: np.ndarray, size: int) -> np.ndarray:
-    """Without whatever a square of this size does not fit into."""
-    return _grown(ndimage.minimum_filter(mask, size | 1), size | 1)
-
-
-def _grown(mask: np.ndarray, size: int) -> np.ndarray:
-    return np.asarray(ndimage.maximum_filter(mask, size))
 
 
 def _panels_and_black(brightness: np.ndarray, flat: np.ndarray) -> tuple[np.ndarray, int]:
@@ -80,14 +78,14 @@ def _panels_and_black(brightness: np.ndarray, flat: np.ndarray) -> tuple[np.ndar
     levels: set[int] = set()
     for values, is_flat in ((brightness, flat), (brightness.T, flat.T)):
         margin = len(values) // 10
-        for line in (*range(margin), *range(-margin, 0)):
-            if is_flat[line].mean() > 0.4:
-                counts = np.bincount(values[line][is_flat[line]])
-                levels.update(np.flatnonzero(counts > 0.4 * values.shape[1]).tolist())
+        lines = np.r_[:margin, -margin:0]
+        for line in lines[is_flat[lines].mean(axis=1) > _FLAT_LINE]:
+            counts = np.bincount(values[line][is_flat[line]])
+            levels.update(np.flatnonzero(counts > _FLAT_LINE * values.shape[1]).tolist())
     of_a_panel = np.zeros(256, bool)
     for level in levels:
         of_a_panel[level - 2 : level + 3] |= level >= _DARK
-    panels = _grown(flat & of_a_panel[brightness], 3)
+    panels = grown(flat & of_a_panel[brightness], 3)
     return panels, min((level for level in levels if level < _DARK), default=0)
 
 

@@ -76,7 +76,7 @@ def read_sheet(
 def _find_layout(path: Path, site: SiteFile, needs_labels: bool) -> _Layout:
     layouts, widest = [], list[str]()
     for table in read_tables(path, site.encoding):
-        if site.worksheet and table.worksheet not in (None, site.worksheet):
+        if site.worksheet and table.worksheet and fold(table.worksheet) != fold(site.worksheet):
             continue
         for _, titles in islice(table.rows, _HEADER_WITHIN_ROWS):
             places = _places(path, titles, site)
@@ -198,8 +198,8 @@ def _number(column: str, text: str) -> float | None:
     if not text or text.casefold() in _NO_VALUE:
         return None
     # `1,234` could be either of two numbers; `12,5` can only be one.
-    if re.fullmatch(r"-?\d{1,9}(\.\d+|,(\d{1,2}|\d{4,}))?", text):
-        return float(text.replace(",", "."))
+    if re.fullmatch(r"-?\d{1,9}(\.\d+|,(\d{1,2}|\d{4,}))?(e[+-]?\d{1,2})?", fold(text)):
+        return float(fold(text).replace(",", "."))
     raise BadRow(f"{column} '{text[:40]}' is not a plain number", "Write it like 1234 or 12.5.")
 
 

@@ -75,7 +75,7 @@ class Vocabulary:
         classes = self._study.classes
         joining = " Join several with a vertical bar." if self._study.multi_label else ""
         raise BadRow(
-            f"unknown class '{word[:100]}' (the study's classes are {', '.join(classes)})",
+            f"unknown class {word[:100]!r} (the study's classes are {', '.join(classes)})",
             "Correct the word, or map it under 'labels' in the site file."
             f"{joining}{did_you_mean(word[:100], classes)}",
         )

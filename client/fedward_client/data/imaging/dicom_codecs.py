@@ -1,10 +1,13 @@
-"""Lossy JPEG frames inside DICOM, which are most of what ultrasound scanners store.
+"""Lossy JPEG and RLE frames, which are most of what ultrasound scanners store.
 
-pydicom's plugins convert colour twice when a frame has an Adobe marker (Pillow), fill a cut
-frame with grey (GDCM), or are under the GPL (the only one for 12 bits).
+pydicom's JPEG plugins convert colour twice when a frame has an Adobe marker (Pillow), fill a cut
+frame with grey (GDCM), or are under the GPL (the only one for 12 bits). Its RLE decoder is a
+Python loop. Each function here gives a frame's values, and the colour space they are left in.
 """
 
 import io
+import struct
+from itertools import pairwise
 from typing import cast
 
 import numpy as np
@@ -15,8 +18,22 @@ from pydicom import Dataset
 from fedward_client.data.reading import Unusable
 
 
+def decode_rle(frame: bytes, dataset: Dataset) -> tuple[np.ndarray, str]:
+    """For unsigned bytes. Each sample is a segment in TIFF's PackBits (PS3.5 annex G)."""
+    count, *offsets = struct.unpack_from("<16L", frame)
+    if count != dataset.SamplesPerPixel:
+        raise Unusable("damaged: a frame does not hold the samples that its header states")
+    # As one long line, since some scanners let a run cross from one row into the next.
+    line = (dataset.Rows * dataset.Columns, 1)
+    planes = [
+        Image.frombytes("L", line, frame[start:end], "packbits", "L")
+        for start, end in pairwise([*offsets[:count], len(frame)])
+    ]
+    values = np.dstack(planes).reshape(dataset.Rows, dataset.Columns, count)
+    return values[..., 0] if count == 1 else values, dataset.PhotometricInterpretation
+
+
 def decode_jpeg(frame: bytes, dataset: Dataset) -> tuple[np.ndarray, str]:
-    """The frame's values, and the colour space that they are left in."""
     values, photometric = (_twelve_bits if dataset.BitsStored > 8 else _eight_bits)(frame, dataset)
     if values.shape[:2] != (dataset.Rows, dataset.Columns):
         raise Unusable("damaged: a frame is not of the size that its header states")
