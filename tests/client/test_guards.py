@@ -1,0 +1,243 @@
+"""What a site refuses, live, from a coordinator that breaks the protocol."""
+
+import random
+from itertools import combinations
+
+import numpy as np
+import pytest
+
+from fedward_core.identity import Identity
+from fedward_core.ledger import read_ledger
+from fedward_core.messages import Code, Ready, Refused, Seed, Upload
+from fedward_server import launch
+from fedward_strategies.audit.results import COORDINATOR
+from fedward_strategies.audit.verify import audit
+from tests.strategies.audit.rogue import FOUR_SITES, WEIGHTS, Rogue, found, only, signed
+
+ALL = "abcd"
+
+
+@pytest.fixture
+def make_rogue(make_federation, monkeypatch):
+    made = []
+    draw_up = launch.draw_up_charter
+
+    def make(quorum=4):
+        monkeypatch.setattr(
+            launch, "draw_up_charter", lambda *a: draw_up(*a).model_copy(update={"quorum": quorum})
+        )
+        made.append(Rogue(make_federation(sites=FOUR_SITES)))
+        return made[-1]
+
+    yield make
+    for rogue in made:
+        rogue.ledger.close()
+
+
+@pytest.fixture
+def rogue(make_rogue):
+    return make_rogue()
+
+
+@pytest.fixture(params=["running", "restarted"])
+def pause(request):
+    """Called just before the bad message."""
+    return lambda rogue: rogue.restart("a" if request.param == "restarted" else "")
+
+
+def assert_refused(rogue, replies, code, *, provable=True):
+    """Site a refused, recorded that, and if `provable` can show an auditor who was at fault."""
+    refusal = replies["a"]
+    assert isinstance(refusal.body, Refused) and refusal.body.code == code
+    assert refusal.entry.payload is None
+    home = rogue.federation.output.site("a")
+    *_, heard, said = read_ledger(home.ledger)
+    assert (said, heard.body.message.digest()) == (refusal, refusal.body.request)
+    if provable:
+        assert (3, COORDINATOR, "train-0001") in found(audit(home.path))
+
+
+def with_key(message, identity):
+    """The message with a masking key of the coordinator's choosing, signed by `identity`."""
+    body = message.body.model_copy(update={"key": "09" + "00" * 31})
+    return signed(identity, message.entry.model_copy(update={"body": body}))
+
+
+@pytest.mark.parametrize("victim", "ab")
+def test_a_swapped_key(rogue, pause, victim):
+    answers = rogue.compute(ALL)
+    answers[victim] = with_key(answers[victim], rogue.federation.output.coordinator.identity())
+    pause(rogue)
+    assert_refused(rogue, rogue.mask(answers, "a"), Code.BAD_COHORT)
+
+
+@pytest.mark.parametrize("name", ["e", "d"])
+def test_an_invented_peer(rogue, pause, tmp_path, name):
+    answers = rogue.compute(ALL)
+    stranger = Identity.at(tmp_path / "stranger.pem")
+    entry = answers["d"].entry.model_copy(update={"author": stranger.public_key})
+    answers[name] = with_key(signed(stranger, entry), stranger)
+    pause(rogue)
+    assert_refused(rogue, rogue.mask(answers, "a"), Code.BAD_COHORT)
+
+
+@pytest.mark.parametrize(("quorum", "cohort"), [(4, "abc"), (2, "ab")])
+def test_a_cohort_under_the_quorum_or_the_minimum(make_rogue, pause, quorum, cohort):
+    rogue = make_rogue(quorum)
+    answers = rogue.compute(cohort)
+    pause(rogue)
+    assert_refused(rogue, rogue.mask(answers, "a"), Code.COHORT_TOO_SMALL)
+
+
+def test_a_peers_key_signed_for_another_input(rogue, pause):
+    answers = rogue.compute("a") | rogue.compute("bcd", examples=10**12)
+    pause(rogue)
+    assert_refused(rogue, rogue.mask(answers, "a"), Code.BAD_COHORT)
+
+
+def test_a_reveal_without_every_digest(rogue, pause):
+    uploads = rogue.mask(rogue.compute(ALL), ALL)
+    pause(rogue)
+    assert_refused(rogue, rogue.reveal(only(uploads, "abc"), "a"), Code.UPLOADS_MISSING)
+    assert isinstance(rogue.reveal(uploads, "a")["a"].body, Seed)
+
+
+def test_a_reveal_with_a_digest_from_another_attempt(rogue, pause):
+    old = rogue.mask(rogue.compute(ALL), ALL)
+    new = rogue.mask(rogue.compute(ALL, attempt=2), ALL, attempt=2)
+    pause(rogue)
+    replies = rogue.reveal(new | only(old, "d"), "a", attempt=2)
+    assert_refused(rogue, replies, Code.UPLOADS_MISSING)
+
+
+def test_two_concurrent_attempts(make_rogue, pause):
+    rogue = make_rogue(quorum=3)
+    first = rogue.mask(rogue.compute(ALL), ALL)
+    rogue.mask(rogue.compute("abc", attempt=2), "abc", attempt=2)
+    pause(rogue)
+    assert_refused(rogue, rogue.reveal(first, "a"), Code.ATTEMPT_NOT_LIVE)
+    assert_refused(rogue, rogue.compute("a"), Code.ATTEMPT_NOT_LIVE)
+
+
+def test_a_second_cohort_for_one_attempt(make_rogue, pause):
+    rogue = make_rogue(quorum=3)
+    answers = rogue.compute(ALL)
+    rogue.mask(answers, ALL)
+    pause(rogue)
+    assert_refused(rogue, rogue.mask(only(answers, "abc"), "a"), Code.BAD_COHORT)
+
+
+def test_a_second_sum_for_a_spent_step(rogue, pause):
+    rogue.whole_sum(ALL)
+    pause(rogue)
+    assert_refused(rogue, rogue.compute("a", attempt=2), Code.STEP_SPENT)
+
+
+def test_a_search_for_the_sites_size(rogue, pause):
+    """A share above one is out of range, so each guess would tell whether it was too low."""
+    assert_refused(rogue, rogue.compute("a", examples=59), Code.OUT_OF_RANGE, provable=False)
+    pause(rogue)
+    assert_refused(
+        rogue, rogue.compute("a", attempt=2, examples=60), Code.OUTSIDE_PLAN, provable=False
+    )
+    replies = rogue.compute("a", round_number=2, examples=60)
+    assert_refused(rogue, replies, Code.OUTSIDE_PLAN, provable=False)
+
+
+@pytest.mark.parametrize("round_number", [1, 2, 4])
+def test_training_that_does_not_start_from_the_approved_weights(rogue, round_number):
+    replies = rogue.compute("a", round_number=round_number, weights=WEIGHTS + 1)
+    assert_refused(rogue, replies, Code.OUTSIDE_PLAN, provable=False)
+    assert not rogue.federation.work["a"].requests
+
+
+def test_old_messages_sent_again_disturb_nothing(make_federation):
+    federation = make_federation()
+    heard = []
+
+    def replay_old(site, packet, answer):
+        if site == "a":
+            for old in heard[1:4] + heard[-3:]:
+                answer(old)
+            heard.append(packet)
+        return answer(packet)
+
+    federation.intercept = replay_old
+    assert {summed.context.attempt for summed in federation.run().sums} == {1}
+    assert audit(federation.output.site("a").path, [federation.output.coordinator.path]).ok
+
+
+class Eavesdropper:
+    """Solves for all that a coordinator can learn, if a site's vector is the same in every step.
+
+    An upload is its site's vector, plus a self mask until its seed is revealed, plus or minus a
+    mask for each peer. The masks are unknowns, so only what cancels them all is learnt.
+    """
+
+    def __init__(self):
+        self.uploads = {}
+        self.revealed = set()
+
+    def note(self, replies, answers=()):
+        for site, message in replies.items():
+            if isinstance(message.body, Upload):
+                self.uploads[site, message.body.cohort] = set(answers)
+            elif isinstance(message.body, Seed):
+                self.revealed.add((site, message.body.cohort))
+
+    def learnt(self):
+        """How many independent combinations it knows, and whether each is the roster's sum."""
+        rows = [(s, c, peers) for (s, c), peers in self.uploads.items() if (s, c) in self.revealed]
+        if not rows:
+            return 0, True
+        pairs = [(c, *pair) for c in {row[1] for row in rows} for pair in combinations(ALL, 2)]
+        masks = [
+            [(c == at) * ((s == i and j in peers) - (s == j and i in peers)) for at, i, j in pairs]
+            for s, c, peers in rows
+        ]
+        vectors = np.array([[s == site for site in ALL] for s, _, _ in rows], float)
+        with_vectors, rank = np.hstack([masks, vectors]), np.linalg.matrix_rank
+        departures_from_sum = np.hstack([masks, np.diff(vectors)])
+        return rank(with_vectors) - rank(masks), rank(departures_from_sum) == rank(masks)
+
+
+def wander(rogue, chance):
+    """Mostly plausible requests, to whichever sites, with whichever signed answers it holds."""
+    spy = Eavesdropper()
+    answers, uploads = {}, {}
+    context, sites, move = {"round_number": 1, "attempt": 1}, ALL, 0
+    for _ in range(18):
+        if chance.random() < 0.15:
+            context = {"round_number": chance.randint(1, 3), "attempt": chance.randint(1, 3)}
+            move = chance.randrange(3)
+        if chance.random() < 0.1:
+            rogue.restart(chance.choice(ALL))
+        if chance.random() < (0.4 if move == 0 else 0.1):
+            sites = chance.sample(ALL, chance.choice([1, 2, 3, 3, 3, 4, 4, 4]))
+        if move == 0:
+            replies = rogue.compute(sites, **context)
+            answers |= {s: m for s, m in replies.items() if isinstance(m.body, Ready)}
+        elif move == 1:
+            cohort = only(answers, answers.keys() & sites)
+            spy.note(replies := rogue.mask(cohort, sites, **context), cohort)
+            uploads |= {s: m for s, m in replies.items() if isinstance(m.body, Upload)}
+        else:
+            spy.note(
+                replies := rogue.reveal(only(uploads, uploads.keys() & sites), sites, **context)
+            )
+            revealed = all(isinstance(message.body, Seed) for message in replies.values())
+            context["round_number" if revealed and chance.random() < 0.8 else "attempt"] += 1
+        move = (move + 1) % 3
+    return spy.learnt()
+
+
+def test_no_sequence_of_requests_isolates_a_site_under_the_default_quorum(make_rogue):
+    outcomes = [wander(make_rogue(), random.Random(seed)) for seed in range(20)]
+    assert all(only_the_whole for _, only_the_whole in outcomes)
+    assert sum(sums for sums, _ in outcomes) >= 10, "the walks must reach sums to prove anything"
+
+
+def test_the_same_sequences_do_isolate_a_site_under_a_smaller_quorum(make_rogue):
+    """As the threat model warns. It also shows that the test above can fail."""
+    outcomes = (wander(make_rogue(quorum=3), random.Random(seed)) for seed in range(20))
+    assert any(sums > 1 for sums, _ in outcomes)
