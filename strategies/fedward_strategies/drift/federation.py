@@ -7,6 +7,7 @@ import math
 from enum import StrEnum
 
 import numpy as np
+from scipy.special import stdtrit
 
 from fedward_core.local import Floats, Integers, Outputs
 from fedward_core.records import Record
@@ -14,7 +15,7 @@ from fedward_core.release import Baseline, Calibration, Estimate
 from fedward_strategies.baselines import measures, standardised
 from fedward_strategies.drift.budget import ALPHA
 from fedward_strategies.histograms import patient_weights
-from fedward_strategies.metrics import wilson
+from fedward_strategies.metrics import Z95, wilson
 
 
 class Grade(StrEnum):
@@ -34,10 +35,11 @@ class CutOffs(Record):
 
 
 CUT_OFFS = {
-    "mean_distance": CutOffs(shifted=0.6, far=1.0),
+    "mean_distance": CutOffs(shifted=0.3, far=0.8),
     "largest_gap": CutOffs(shifted=0.3, far=0.6),
     "unfamiliar": CutOffs(shifted=0.1, far=0.5),
 }
+"""The first lies between members and left-out hospitals in benchmarks/drift_left_out.py."""
 
 
 class Comparison(Record):
@@ -54,7 +56,7 @@ class FederationDistance(Record):
     """The worst of `grades`."""
     grades: dict[str, Grade]
     cut_offs: dict[str, CutOffs]
-    mean_distance: float
+    mean_distance: Estimate
     """From the batch's mean embedding to the federation's, in standard deviations a feature."""
     largest_gap: Estimate
     unfamiliar: Estimate
@@ -79,25 +81,21 @@ def federation_distance(
     def share_past(name: str, limit: float) -> Estimate:
         return wilson(float(weights @ (measured[name] > limit)) / count, count)
 
-    largest_gap = max((each.gap for each in comparisons.values()), key=lambda gap: gap.value)
-    unfamiliar = share_past("distance", baselines.distance.p99)
-    mean_distance = _mean_distance(standardised(outputs.embeddings, calibration.scaling), patients)
-    # Sampling noise is taken off each figure, so that a small batch is not far by chance.
-    figures = {
-        "mean_distance": mean_distance,
-        "largest_gap": largest_gap.low,
-        "unfamiliar": unfamiliar.low,
+    features = standardised(outputs.embeddings, calibration.scaling)
+    graded = {
+        "mean_distance": _mean_distance(features, patients),
+        "largest_gap": max((each.gap for each in comparisons.values()), key=lambda gap: gap.value),
+        "unfamiliar": share_past("distance", baselines.distance.p99),
     }
-    grades = {name: CUT_OFFS[name].grade(value) for name, value in figures.items()}
+    # By each interval's lower end, so that a small batch is not far by chance.
+    grades = {name: CUT_OFFS[name].grade(figure.low) for name, figure in graded.items()}
     return FederationDistance(
         grade=max(grades.values(), key=list(Grade).index),
         grades=grades,
         cut_offs=CUT_OFFS,
-        mean_distance=mean_distance,
-        largest_gap=largest_gap,
-        unfamiliar=unfamiliar,
         uncertain=share_past("uncertainty", baselines.uncertainty.p95),
         measures=comparisons,
+        **graded,
     )
 
 
@@ -116,11 +114,23 @@ def _compare(values: Floats, weights: Floats, baseline: Baseline, behind: int) -
     )
 
 
-def _mean_distance(features: Floats, patients: Integers) -> float:
+def _mean_distance(features: Floats, patients: Integers) -> Estimate:
     _, which, images = np.unique(patients, return_inverse=True, return_counts=True)
-    means = np.zeros((len(images), features.shape[1]))
+    count, width = len(images), features.shape[1]
+    means = np.zeros((count, width))
     np.add.at(means, which, features)
     means /= images[:, None]
-    # One patient shows no spread, so the federation's own, which is about one, stands in.
-    spread = means.var(axis=0, ddof=1).mean() if len(means) > 1 else 1
-    return math.sqrt(max(np.mean(means.mean(axis=0) ** 2) - spread / len(means), 0))
+    total = means.sum(axis=0)
+    if count < 3:
+        # Too few to show their own spread, so the federation's, which is about one, stands in.
+        value, margin = math.sqrt(np.mean(total**2)) / count, Z95 / math.sqrt(count)
+        return Estimate(
+            value=value, low=max(value - margin, 0), high=value + margin, patients=count
+        )
+    # The mean product of two different patients is the squared distance without the noise that
+    # each adds to their own square. Its interval is the jackknife's.
+    products = (means @ total - np.einsum("pf,pf->p", means, means)) / ((count - 1) * width)
+    error = 2 * (count - 1) / (count - 2) * products.std(ddof=1) / math.sqrt(count)
+    margin = stdtrit(count - 1, 1 - ALPHA / 2) * error
+    low, value, high = np.sqrt(np.maximum(products.mean() + np.array([-margin, 0, margin]), 0))
+    return Estimate(value=value, low=low, high=high, patients=count)

@@ -75,6 +75,12 @@ def test_a_gain_change_with_a_new_software_version_names_both(home, make_batch):
     assert not any(cause.kind == "prevalence" for cause in found.causes)
 
 
+def test_a_new_name_on_unchanged_images_is_mentioned_but_is_no_alarm(home, make_batch):
+    found = report_drift(make_batch("renamed", 20, with_scanner(software="1.1")), home)
+    assert found.verdict != "drift"
+    assert "Phantom A, software 1.1" in found.report.read_text().split("<h2>")[0]
+
+
 def test_more_disease_is_called_consistent_with_a_prevalence_change(home, make_batch):
     found = report_drift(make_batch("sicker", 80, replace(NORTH, case_mix=(0.1, 0.1, 0.8))), home)
     assert found.verdict == "drift"

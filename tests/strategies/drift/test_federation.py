@@ -39,7 +39,7 @@ def test_an_unchanged_batch_is_near_at_any_size(patients, batches):
 @pytest.mark.parametrize("multi_label", [False, True])
 def test_the_grade_rises_with_the_shift(multi_label):
     federation = Federation(2, multi_label=multi_label)
-    grades = [federation.batch(300, offset=offset).grade for offset in (0.2, 0.9, 3)]
+    grades = [federation.batch(300, offset=offset).grade for offset in (0.1, 0.7, 3)]
     assert grades == [Grade.NEAR, Grade.SHIFTED, Grade.FAR]
 
 
@@ -61,6 +61,14 @@ def test_the_gap_from_released_bins_is_close_to_that_from_raw_values():
 def test_the_gaps_interval_allows_for_a_small_baseline():
     gaps = [Federation(seed, patients=50).batch(2000).measures["entropy"].gap for seed in range(40)]
     assert sum(gap.low > 0 for gap in gaps) <= 2
+
+
+@pytest.mark.parametrize("patients", [2, 10, 100])
+def test_the_mean_distances_interval_holds_the_true_distance(patients):
+    federation = Federation(6)
+    true = federation.batch(20_000, offset=0.7).mean_distance.value
+    found = [federation.batch(patients, offset=0.7, images=2).mean_distance for _ in range(100)]
+    assert sum(each.low <= true <= each.high for each in found) >= 90
 
 
 def test_one_patient_with_many_odd_images_counts_once():
