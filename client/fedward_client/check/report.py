@@ -49,7 +49,7 @@ def write_report(
     page = render(
         __package__,
         "report.html",
-        folder=folder,
+        folder=folder.resolve(),
         study=study,
         sheet=found.sheet,
         counts=counts,
@@ -74,7 +74,7 @@ def _varied(examples: Sequence[Example]) -> list[int]:
         kinds[example.device, example.labels and example.labels[0]].append(index)
     turns = chain.from_iterable(zip_longest(*(kind[:_PICTURES] for kind in kinds.values())))
     chosen = [index for index in turns if index is not None][:_PICTURES]
-    return sorted(chosen, key=lambda index: (examples[index].labels or (), index))
+    return sorted(chosen, key=lambda i: (examples[i].labels is None, examples[i].labels or (), i))
 
 
 def _kept_share(example: Example) -> float:

@@ -93,6 +93,15 @@ def _try(worker: _Worker, job: Job) -> Reading | None:
     return READING.validate_json(answer)
 
 
+def _disown_idle() -> None:
+    """A forked process that shared its parent's workers would get the parent's answers."""
+    while not _idle.empty():
+        _idle.get()
+
+
+os.register_at_fork(after_in_child=_disown_idle)
+
+
 @atexit.register
 def _stop_idle() -> None:
     while not _idle.empty():

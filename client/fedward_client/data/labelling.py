@@ -13,7 +13,6 @@ from fedward_client.data.reading import Box, Picture, Reading, Refusal
 from fedward_core.study import Modality
 
 EXCLUDED = "excluded by the site file"
-_EXPORT_AGAIN = "Export it again as DICOM, PNG, JPEG, TIFF, BMP, MP4 or AVI."
 _BOX_OVERSHOOT = 2
 """Pixels by which rounding in a drawing tool may put a box outside its picture."""
 _ANY_MODALITY = ("", "OT", "SC")
@@ -62,14 +61,15 @@ class Labeller:
                 result.skipped.append(Skipped(file, reason, rows=numbers))
             elif isinstance(reading, Refusal):
                 result.skipped.append(
-                    Skipped(file, reading.reason, _EXPORT_AGAIN, numbers, labelled)
+                    Skipped(file, reading.reason, reading.remedy, numbers, labelled)
                 )
             else:
                 try:
                     result.examples.append(self._example(file, reading, covering, result))
                 except BadRow as fault:
                     result.skipped.append(Skipped(file, fault.reason, fault.remedy, numbers, True))
-        result.examples = _with_sheet_patients(result.examples)
+        result.examples = _with_sheet_patients(result)
+        result.notices += self._idle_exclusions([*readings, *(row.name for row in rows)])
         return result
 
     def _claims(
@@ -103,6 +103,14 @@ class Labeller:
         return bool(self.exclusions) and not self.exclusions.isdisjoint(
             with_parents(path_key(name))
         )
+
+    def _idle_exclusions(self, names: Iterable[str]) -> list[Notice]:
+        """A misspelt exclusion would leave in a file that the site meant to take out."""
+        if not self.exclusions:
+            return []
+        known = {path for name in names for path in with_parents(path_key(name))}
+        text, remedy = "under 'exclude', but names no file, folder or row", "Correct or delete it."
+        return [Notice(name, text, remedy) for name in sorted(self.exclusions - known)]
 
     def _beside_the_point(self, reading: Reading) -> str | None:
         """Why a file that merely lies in an export is no loss: a report, say, or a CT slice."""
@@ -180,15 +188,22 @@ def _carried(box: Box, picture: Picture) -> Box | None:
     return geometry.carry(box)
 
 
-def _with_sheet_patients(examples: list[Example]) -> list[Example]:
+def _with_sheet_patients(labelled: Labelled) -> list[Example]:
     """Where a sheet renames a DICOM patient, their files that it leaves out take the new name."""
-    renamed = defaultdict(set)
-    for example in examples:
+    renamed = defaultdict[str, dict[str, str]](dict)
+    for example in labelled.examples:
         if example.picture.header.patient not in ("", example.patient):
-            renamed[example.picture.header.patient].add(example.patient)
+            renamed[example.picture.header.patient].setdefault(example.patient, example.file)
+    for dicom_id, files in renamed.items():
+        if len(files) > 1:
+            first, second, *_ = files
+            text = f"the sheet makes several patients of DICOM id {dicom_id}: {first}, {second}"
+            remedy = "The sheet is followed. If they are one person, give them one id."
+            file = files[second]
+            labelled.notices.append(Notice(file, text, remedy, labelled.rows_of[file]))
     return [
         replace(example, patient=min(renamed[example.patient]))
         if example.patient == example.picture.header.patient and example.patient in renamed
         else example
-        for example in examples
+        for example in labelled.examples
     ]

@@ -13,7 +13,7 @@ from pathlib import Path
 from fedward_client.data.cache import Cache, open_cache
 from fedward_client.data.decoders import Job, decode
 from fedward_client.data.imaging.formats import recognise
-from fedward_client.data.reading import FORMAT, Reading, Refusal, Unusable
+from fedward_client.data.reading import CHECK_ACCESS, FORMAT, Reading, Refusal, Unusable
 from fedward_core.files import sha256
 from fedward_core.progress import Progress
 from fedward_core.study import Preprocessing
@@ -28,6 +28,8 @@ _SETTLED_SECONDS = 2
 @dataclass(frozen=True)
 class _Decoding:
     position: int
+    path: Path
+    stamp: str
     key: str
     reading: Future[Reading]
 
@@ -66,19 +68,19 @@ class Reader:
         for position, path in enumerate(paths):
             frame = frames[position] if frames else None
             try:
-                kind, content_hash = _identify(path, cache)
+                stamp, kind, content_hash = _identify(path, cache)
             except Unusable as error:
                 yield position, Refusal(reason=str(error), harmless=error.harmless)
                 continue
             except OSError as error:
-                yield position, Refusal(reason=f"unreadable: {error.strerror}")
+                yield position, Refusal(reason=f"unreadable: {error.strerror}", remedy=CHECK_ACCESS)
                 continue
             key = sha256(f"{FORMAT} {settings} {frame} {content_hash}".encode())
             if reading := cache.reading(key):
                 yield position, reading
                 continue
             job = Job(str(path.absolute()), kind, settings, frame, str(self.cache.absolute()), key)
-            waiting.append(_Decoding(position, key, pool.submit(decode, job)))
+            waiting.append(_Decoding(position, path, stamp, key, pool.submit(decode, job)))
             if len(waiting) >= _QUEUED:
                 yield _finish(waiting.popleft(), cache)
         for decoding in waiting:
@@ -86,23 +88,31 @@ class Reader:
 
 
 def _finish(decoding: _Decoding, cache: Cache) -> tuple[int, Reading]:
-    reading = decoding.reading.result()
+    reading, path = decoding.reading.result(), decoding.path
+    # The new content's pixels must not be remembered under the old content's hash.
+    if not path.exists() or _stamp(path, path.stat()) != decoding.stamp:
+        remedy = "Let the export finish, and run again."
+        reading = Refusal(reason="changed while it was being read", remedy=remedy, lasting=False)
     if not isinstance(reading, Refusal) or reading.lasting:
         cache.keep_reading(decoding.key, reading)
     return decoding.position, reading
 
 
-def _identify(path: Path, cache: Cache) -> tuple[str, str]:
-    """The file's format and the hash of its content, without opening it if it is unchanged."""
+def _stamp(path: Path, status: os.stat_result) -> str:
+    # Copying tools restore the modification time, but nothing restores the change time.
+    facts = (str(path.absolute()), status.st_size, status.st_mtime_ns, status.st_ctime_ns)
+    return sha256(repr(facts).encode())
+
+
+def _identify(path: Path, cache: Cache) -> tuple[str, str, str]:
+    """The file's stamp, format and content hash, without opening it if it is unchanged."""
     status = path.stat()
     if not stat.S_ISREG(status.st_mode):
         raise Unusable("not a regular file", harmless=True)
-    # Copying tools restore the modification time, but nothing restores the change time.
-    facts = (path.absolute(), status.st_size, status.st_mtime_ns, status.st_ctime_ns)
-    stamp = sha256(repr(facts).encode())
+    stamp = _stamp(path, status)
     if known := cache.content_hash(stamp):
         kind, content_hash = known.split()
-        return kind, content_hash
+        return stamp, kind, content_hash
     settled = time.time() - status.st_ctime > _SETTLED_SECONDS
     with path.open("rb") as file:
         kind = recognise(file.read(512), path.suffix)
@@ -112,4 +122,4 @@ def _identify(path: Path, cache: Cache) -> tuple[str, str]:
         content_hash = hashlib.file_digest(file, "sha256").hexdigest()
     if settled:
         cache.keep_content_hash(stamp, f"{kind} {content_hash}")
-    return kind, content_hash
+    return stamp, kind, content_hash

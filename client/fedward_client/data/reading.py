@@ -70,12 +70,15 @@ class Refusal(Record):
     """Why a file gives no picture."""
 
     reason: str
+    remedy: str = "Export it again as DICOM, PNG, JPEG, TIFF, BMP, MP4 or AVI."
     header: Header = Header()
     harmless: bool = False
     """The file never was a picture, like a report or `Thumbs.db`, so nothing is lost with it."""
     lasting: bool = True
     """False where another try might work, as after a network share's hiccup."""
 
+
+CHECK_ACCESS = "Check that it is there and that this user may read it."
 
 Reading = Picture | Refusal
 

@@ -13,7 +13,7 @@ from fedward_client.data.labels.sheet import SHEET_NAMES, Row, read_sheet
 from fedward_client.data.labels.site_file import SITE_FILE_NAMES, read_site_file
 from fedward_client.data.labels.words import Vocabulary
 from fedward_client.data.reader import Reader
-from fedward_client.data.reading import Refusal
+from fedward_client.data.reading import CHECK_ACCESS, Refusal
 from fedward_client.data.walk import walk
 from fedward_core.errors import InputError
 from fedward_core.progress import Progress
@@ -76,7 +76,9 @@ def survey(
         )
     reader = Reader(study.preprocessing, cache, progress)
     readings = dict(zip(paths, reader.read(list(paths.values())), strict=True))
-    readings |= {name: Refusal(reason=reason) for name, reason in listing.closed.items()}
+    readings |= {
+        name: Refusal(reason=reason, remedy=CHECK_ACCESS) for name, reason in listing.closed.items()
+    }
     if not sheet:
         rows = class_folders(readings, vocabulary)
 
@@ -119,7 +121,7 @@ def _add_key_frames(labelled: Labelled, folder: Path, reader: Reader) -> None:
         reading = readings.get(example.file)
         if isinstance(reading, Refusal):
             rows = labelled.rows_of[example.file]
-            skip = Skipped(example.file, reading.reason, "Export the clip again.", rows, True)
+            skip = Skipped(example.file, reading.reason, reading.remedy, rows, True)
             labelled.skipped.append(skip)
         else:
             labelled.examples.append(replace(example, key_picture=reading))

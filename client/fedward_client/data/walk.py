@@ -16,7 +16,7 @@ class Listing:
 
     files: list[str] = field(default_factory=list)
     closed: dict[str, str] = field(default_factory=dict)
-    """The subfolders that were not entered, and why."""
+    """The subfolders that were not entered, each ending in a slash, and why."""
 
 
 def walk(folder: Path, leave_out: Path) -> Listing:
@@ -35,11 +35,11 @@ def walk(folder: Path, leave_out: Path) -> Listing:
                 if not entry.is_dir():
                     listing.files.append(name)
                 elif name.count("/") >= MAX_DEPTH:
-                    listing.closed[name] = f"a folder nested more than {MAX_DEPTH} deep"
+                    listing.closed[f"{name}/"] = f"a folder nested more than {MAX_DEPTH} deep"
                 elif os.path.realpath(entry.path) not in entered:
                     visit(entry.path, f"{name}/")
             except OSError as error:
-                listing.closed[name] = f"cannot be opened: {error.strerror}"
+                listing.closed[f"{name}/"] = f"a folder that cannot be opened: {error.strerror}"
         if len(listing.files) > MAX_FILES:
             raise InputError(
                 f"{folder} holds more than {MAX_FILES:,} files.",

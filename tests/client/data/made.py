@@ -100,7 +100,7 @@ def item(**elements):
     return dataset
 
 
-def video(path, frames, codec="libx264", *, container=None, pixel_width=1, **options):
+def video(path, frames, codec="libx264", *, container=None, pixel_width=1, turn=0, **options):
     """Write RGB frames. An MP4's index goes first, so that cutting the file leaves it whole."""
     path.parent.mkdir(parents=True, exist_ok=True)
     with av.open(path, "w", container, container_options={"movflags": "faststart"}) as file:
@@ -111,6 +111,8 @@ def video(path, frames, codec="libx264", *, container=None, pixel_width=1, **opt
                 stream.height, stream.width = frame.shape[:2]
                 stream.pix_fmt = "yuvj420p" if codec == "mjpeg" else "yuv420p"
                 stream.codec_context.sample_aspect_ratio = Fraction(pixel_width)
+                if turn:
+                    stream.set_display_rotation(turn)
             file.mux(stream.encode(av.VideoFrame.from_ndarray(frame, format="rgb24")))
         file.mux(stream.encode())
     return path

@@ -56,6 +56,18 @@ def test_a_change_is_noticed_though_size_and_date_are_the_same(folder, load, dec
     assert not np.array_equal(load(folder).pixels(0), before)
 
 
+def test_a_file_replaced_while_it_waits_is_not_remembered_as_the_old_one(folder, load, monkeypatch):
+    def replace_then_decode(job):
+        save(folder / "a.png", speckle(1))
+        return decoders.decode(job)
+
+    site(folder, None, ["a.png"])
+    with monkeypatch.context() as patch, pytest.raises(FedwardError, match="changed while"):
+        patch.setattr(reader, "decode", replace_then_decode)
+        load(folder)
+    assert np.array_equal(load(site(folder, None, ["a.png"])).pixels(0)[0, 12:84, :, 0], speckle(0))
+
+
 def test_another_image_size_is_prepared_afresh(folder, load):
     load(site(folder, None))
     smaller = load(folder, STUDY.model_copy(update={"image_size": 32}))

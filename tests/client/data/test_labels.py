@@ -1,3 +1,5 @@
+import os
+
 import numpy as np
 import pytest
 
@@ -90,6 +92,13 @@ def test_a_sheet_s_name_for_a_patient_reaches_their_unlisted_files(pacs, load):
     assert [example.patient for example in dataset.examples] == ["case-1"] * 3 + ["555"]
 
 
+def test_a_split_patient_and_a_misspelt_exclusion_are_noticed(pacs, surveyed):
+    sheet = "file,patient,label\nS1/IM1,case-1,benign\nS2/IM1,case-2,benign"
+    split, idle = surveyed(pacs(sheet, site_file="exclude: [S3/IM7]")).notices
+    assert "several patients of DICOM id 0001234" in split.text
+    assert idle.file == "s3/im7"
+
+
 def test_a_suffix_may_be_left_out(folder, load):
     site(folder, "file,label\na,benign", files=["images/a.png"])
     (folder / "images" / "a.txt").write_text("a note")
@@ -171,6 +180,22 @@ def test_class_folders_give_labels_in_the_study_s_order(folder, load):
 def test_a_misspelt_class_folder_stops_the_study(folder, load):
     with pytest.raises(InputError, match="unknown class 'malignat'"):
         load(site(folder, None, ["benign/1.png", "malignat/1.png"]))
+
+
+def test_a_class_folder_that_cannot_be_opened_stops_the_study(folder, surveyed, monkeypatch):
+    """Permissions would not stop a test that runs as root."""
+    site(folder, None, ["benign/1.png", "malignant/1.png", "lost+found/1.png"])
+    scandir = os.scandir
+
+    def guarded(path):
+        if path.endswith(("malignant", "lost+found")):
+            raise PermissionError(13, "Permission denied")
+        return scandir(path)
+
+    with monkeypatch.context() as patch:
+        patch.setattr(os, "scandir", guarded)
+        (skip,) = surveyed(folder).blocking
+    assert (skip.file, "Permission denied" in skip.reason) == ("malignant/", True)
 
 
 def test_two_sheets_need_a_choice(folder, load):

@@ -63,6 +63,20 @@ def test_western_excel_s_encoding_is_read(tmp_path, word):
     assert records(path) == [("a.png", word, (1,))]
 
 
+@pytest.mark.parametrize(
+    ("word", "encoding"), [("恶", "gbk"), ("李四", "gbk"), ("肺炎", "utf-8"), ("côté", "utf-8")]
+)
+def test_one_foreign_word_in_a_long_sheet_is_read(tmp_path, word, encoding):
+    text = "file,patient,label\n" + "a.png,p,benign\n" * 500 + f"b.png,{word},benign\n"
+    assert records(written(tmp_path, text, encoding))[-1][1] == word
+
+
+def test_a_garbled_label_is_refused_with_a_hint(tmp_path):
+    path = written(tmp_path, "file,patient,label\na.png,王喆,恶性\n", "gbk")
+    assert "'encoding'" in rows_of(path)[0].fault.remedy
+    assert records(path, SITE.model_copy(update={"encoding": "gbk"})) == [("a.png", "王喆", (2,))]
+
+
 def test_the_site_file_can_name_another_encoding(tmp_path):
     path = written(tmp_path, "file,patient,label\na.png,Иванов,benign\n", "cp1251")
     assert records(path, SiteFile(encoding="windows-1251")) == [("a.png", "Иванов", (1,))]
@@ -148,8 +162,9 @@ def test_the_site_s_column_names_win_over_ours(tmp_path):
         ("file,label\n" + "x," * 2000, "too large"),
         ("file,label\n" + "x" * 200_000, "line 2"),
         ("file,label" + "\n" * 2**21, "too large"),
+        ("file,label\n" + "," * 2**21, "characters in one line"),
     ],
-    ids=range(8),
+    ids=range(9),
 )
 def test_an_unusable_sheet_is_refused_with_the_cause(tmp_path, text, message):
     with pytest.raises(InputError, match=message):

@@ -42,6 +42,7 @@ def test_every_format_has_the_same_orientation(tmp_path):
         save(tmp_path / "a.bmp", COLOUR),
         save(tmp_path / "png-in-disguise.dcm", COLOUR, format="PNG"),
         video(tmp_path / "a.mp4", [COLOUR] * 3),
+        video(tmp_path / "phone.mp4", [np.rot90(COLOUR, -1).copy()] * 3, turn=90),
         video(tmp_path / "a.avi", [COLOUR] * 3, "mjpeg"),
     ]
     plain = pixels_of(save(tmp_path / "a.png", COLOUR))

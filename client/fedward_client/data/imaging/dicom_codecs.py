@@ -29,7 +29,9 @@ def decode_rle(frame: bytes, dataset: Dataset) -> tuple[np.ndarray, str]:
         Image.frombytes("L", line, frame[start:end], "packbits", "L")
         for start, end in pairwise([*offsets[:count], len(frame)])
     ]
-    values = np.dstack(planes).reshape(dataset.Rows, dataset.Columns, count)
+    values = np.dstack([np.asarray(plane) for plane in planes]).reshape(
+        dataset.Rows, dataset.Columns, count
+    )
     return values[..., 0] if count == 1 else values, dataset.PhotometricInterpretation
 
 

@@ -24,5 +24,6 @@ def class_folders(readings: Mapping[str, Reading], vocabulary: Vocabulary) -> li
         try:
             rows.append(Row(None, name, labels=vocabulary.labels(name)))
         except BadRow as fault:
-            rows.append(Row(None, name, fault=fault))
+            if f"{name}/" not in readings:  # A closed folder, like `lost+found`, is no class.
+                rows.append(Row(None, name, fault=fault))
     return rows if any(row.labels is not None for row in rows) else []

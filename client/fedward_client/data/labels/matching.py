@@ -8,7 +8,7 @@ from functools import cached_property
 from pathlib import Path, PureWindowsPath
 
 from fedward_client.data.labels.sheet import NAMING, Row
-from fedward_client.data.labels.words import BadRow
+from fedward_client.data.labels.words import BadRow, encoding_hint
 from fedward_client.data.reading import Reading
 
 _WORDS = {"study_uid": "study UID", "accession": "accession number", "patient": "patient id"}
@@ -107,7 +107,8 @@ class Matcher:
                 f"{reason}, though there is a '{longer[0]}': leading zeros may have been lost",
                 "Format the column as Text, and copy the ids in again from their source.",
             )
-        return BadRow(reason, "Add the missing file to the folder, or correct the row.")
+        remedy = "Add the missing file to the folder, or correct the row."
+        return BadRow(reason, remedy + encoding_hint(row.name))
 
     @cached_property
     def _under(self) -> dict[str, list[str]]:

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from fedward_client.data.labels.site_file import Column, SiteFile
 from fedward_client.data.labels.table import Table, read_tables
-from fedward_client.data.labels.words import BadRow, Labels, Vocabulary, fold
+from fedward_client.data.labels.words import BadRow, Labels, Vocabulary, encoding_hint, fold
 from fedward_client.data.reading import Box
 from fedward_core.errors import InputError
 
@@ -90,7 +90,8 @@ def _find_layout(path: Path, site: SiteFile, needs_labels: bool) -> _Layout:
         raise InputError(
             f"Found no header in {where}: it needs a 'label' column, and one of "
             f"{', '.join(NAMING)}. Its widest row holds {seen}.",
-            "Rename the columns, or give their names under 'columns' in the site file.",
+            "Rename the columns, or give their names under 'columns' in the site file."
+            + encoding_hint(seen),
         )
     worksheets = [layout.table.worksheet for layout in layouts if layout.table.worksheet]
     if len(worksheets) > 1:

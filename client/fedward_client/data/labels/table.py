@@ -11,17 +11,20 @@ from datetime import datetime
 from pathlib import Path
 from typing import Any
 
-import charset_normalizer
+from bs4.dammit import UnicodeDammit
 
 from fedward_core.errors import InputError
 
 MAX_BYTES = 64 * 2**20
-MAX_UNPACKED_BYTES = 256 * 2**20
+MAX_UNPACKED_BYTES = 128 * 2**20
 MAX_ROWS = 500_000
 MAX_COLUMNS = 1000
 MAX_CELLS = 10_000_000
+MAX_LINE_LENGTH = 1_000_000
 
-_ENCODINGS = ["utf_8", "utf_16", "utf_16_le", "utf_16_be", "gb18030", "cp1252"]
+_ENCODINGS = ["utf-8", "gb2312", "cp1252", "gb18030"]
+"""The first that fits is used, after any byte order mark. Statistical detectors misread sheets,
+which hold little prose. Western text often passes for full GBK, but not for its common part."""
 _EXCEL_ROWS = 2**20
 _EXCEL_DIGITS = 15
 _SAVE_AGAIN = "Open it in a spreadsheet program, and save it as CSV UTF-8 or XLSX."
@@ -51,17 +54,26 @@ def read_tables(path: Path, encoding: str | None) -> list[Table]:
         raise InputError(f"{path} is an old XLS workbook, or has a password.", _SAVE_AGAIN)
     if content.startswith(b"PK\x03\x04"):
         return _worksheets(path, content)
-    text = charset_normalizer.from_bytes(
-        content, cp_isolation=[encoding] if encoding else _ENCODINGS, threshold=1.0
-    ).best()
+    if content.count(b"\n") > _EXCEL_ROWS:
+        raise _too_large(path, f"{MAX_ROWS:,} rows")
+    text = UnicodeDammit(
+        content, user_encodings=[encoding] if encoding else _ENCODINGS
+    ).unicode_markup
     if text is None:
         raise InputError(f"{path} is not text in an encoding that fedward knows.", _SAVE_AGAIN)
-    return [Table(_bounded(path, _split(path, str(text), mark))) for mark in ",;\t|"]
+    return [Table(_bounded(path, _split(path, text, mark))) for mark in ",;\t|"]
+
+
+def _lines(path: Path, text: str) -> Iterator[str]:
+    """Some exports end a line with two carriage returns; that is still one row."""
+    for line in re.finditer(r"[^\r\n]*+(?:\r{0,2}\n|\r|\Z)", text):
+        if line.end() - line.start() > MAX_LINE_LENGTH:
+            raise _too_large(path, f"{MAX_LINE_LENGTH:,} characters in one line")
+        yield line.group()
 
 
 def _split(path: Path, text: str, separator: str) -> Iterator[list[str]]:
-    lines = (line.group() for line in re.finditer(r"[^\r\n]*(?:\r*\n|\r)|[^\r\n]+", text))
-    reader = csv.reader(lines, delimiter=separator, skipinitialspace=True)
+    reader = csv.reader(_lines(path, text), delimiter=separator, skipinitialspace=True)
     try:
         yield from reader
     except csv.Error as error:

@@ -25,6 +25,13 @@ def fold(text: str) -> str:
     return re.sub(r"[\s_]+", " ", unicodedata.normalize("NFKC", text)).strip().casefold()
 
 
+def encoding_hint(text: str) -> str:
+    """A sentence with a leading space, where the text may have been decoded wrongly."""
+    if not re.search("[\x80-\xff]{2}", text):
+        return ""
+    return " If the letters are garbled, save as CSV UTF-8, or give 'encoding' in the site file."
+
+
 class Vocabulary:
     def __init__(self, study: Study, site_words: Mapping[str, str]) -> None:
         self._study = study
@@ -77,5 +84,5 @@ class Vocabulary:
         raise BadRow(
             f"unknown class {word[:100]!r} (the study's classes are {', '.join(classes)})",
             "Correct the word, or map it under 'labels' in the site file."
-            f"{joining}{did_you_mean(word[:100], classes)}",
+            f"{joining}{encoding_hint(word)}{did_you_mean(word[:100], classes)}",
         )
