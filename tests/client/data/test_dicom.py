@@ -1,3 +1,4 @@
+import gdcm
 import numpy as np
 import pydicom
 import pytest
@@ -74,6 +75,37 @@ def test_every_colour_form_gives_the_same_pixels(
 ):
     path = dicom(tmp_path / "IM1", [stored], photometric, **elements)
     assert worst_difference(tmp_path, path, COLOUR) <= tolerance
+
+
+@pytest.mark.parametrize(
+    "syntax", ["JPEGLosslessProcess14_1", "JPEGLSLossless", "JPEG2000Lossless"]
+)
+@pytest.mark.parametrize(
+    ("stored", "photometric", "elements", "plain"),
+    [
+        (COLOUR, "RGB", {}, COLOUR),
+        (COLOUR, "RGB", {"PlanarConfiguration": 1}, COLOUR),
+        (YBR, "YBR_FULL", {}, COLOUR),
+        (4095 - DEEP * 16, "MONOCHROME1", {"BitsStored": 12}, GREY),
+    ],
+)
+def test_files_compressed_by_gdcm_match(tmp_path, syntax, stored, photometric, elements, plain):
+    path = dicom(tmp_path / "IM1", [stored], photometric, **elements)
+    reader, change, writer = (
+        gdcm.ImageReader(),
+        gdcm.ImageChangeTransferSyntax(),
+        gdcm.ImageWriter(),
+    )
+    reader.SetFileName(str(path))
+    assert reader.Read()
+    change.SetTransferSyntax(gdcm.TransferSyntax(getattr(gdcm.TransferSyntax, syntax)))
+    change.SetInput(reader.GetImage())
+    assert change.Change()
+    writer.SetFileName(str(tmp_path / "IM2"))
+    writer.SetFile(reader.GetFile())
+    writer.SetImage(change.GetOutput())
+    assert writer.Write()
+    assert worst_difference(tmp_path, tmp_path / "IM2", plain) <= 2
 
 
 def test_an_unmarked_rgb_jpeg_is_not_converted(tmp_path):
