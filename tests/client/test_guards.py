@@ -186,19 +186,20 @@ class Eavesdropper:
                 self.revealed.add((site, message.body.cohort))
 
     def learnt(self):
-        """How many independent combinations it knows, and whether each is the roster's sum."""
+        """How many independent sums it knows, and the sites whose own vector follows from them."""
         rows = [(s, c, peers) for (s, c), peers in self.uploads.items() if (s, c) in self.revealed]
         if not rows:
-            return 0, True
+            return 0, []
         pairs = [(c, *pair) for c in {row[1] for row in rows} for pair in combinations(ALL, 2)]
         masks = [
             [(c == at) * ((s == i and j in peers) - (s == j and i in peers)) for at, i, j in pairs]
             for s, c, peers in rows
         ]
-        vectors = np.array([[s == site for site in ALL] for s, _, _ in rows], float)
-        with_vectors, rank = np.hstack([masks, vectors]), np.linalg.matrix_rank
-        departures_from_sum = np.hstack([masks, np.diff(vectors)])
-        return rank(with_vectors) - rank(masks), rank(departures_from_sum) == rank(masks)
+        known = np.hstack([masks, [[s == site for site in ALL] for s, _, _ in rows]])
+        alone = dict(zip(ALL, np.eye(known.shape[1])[-len(ALL) :], strict=True))
+        rank = np.linalg.matrix_rank
+        isolated = [site for site in ALL if rank(np.vstack([known, alone[site]])) == rank(known)]
+        return rank(known) - rank(masks), isolated
 
 
 def wander(rogue, chance):
@@ -233,11 +234,11 @@ def wander(rogue, chance):
 
 def test_no_sequence_of_requests_isolates_a_site_under_the_default_quorum(make_rogue):
     outcomes = [wander(make_rogue(), random.Random(seed)) for seed in range(20)]
-    assert all(only_the_whole for _, only_the_whole in outcomes)
-    assert sum(sums for sums, _ in outcomes) >= 10, "the walks must reach sums to prove anything"
+    assert all(outcome in ((0, []), (1, [])) for outcome in outcomes)
+    assert outcomes.count((1, [])) >= 10, "the walks must reach sums to prove anything"
 
 
 def test_the_same_sequences_do_isolate_a_site_under_a_smaller_quorum(make_rogue):
     """As the threat model warns. It also shows that the test above can fail."""
     outcomes = (wander(make_rogue(quorum=3), random.Random(seed)) for seed in range(20))
-    assert any(sums > 1 for sums, _ in outcomes)
+    assert any(isolated for _, isolated in outcomes)

@@ -77,12 +77,15 @@ class PartyRecord:
         self._log.fail(check, self.name(key), detail, study.label if study else None, step)
 
     def compare_fingerprints(self, expected: Mapping[str, str]) -> None:
+        unmatched = dict(expected)
         for study in self.studies.values():
-            found = {party: fingerprint(key) for key, party in study.parties.items()}
-            for party, given in expected.items():
-                if found.get(party) != given:
-                    has = f"the fingerprint {found[party]}" if party in found else "no key"
-                    study.fail(self._check, party, f"It has {has} here, and you gave {given}.")
+            for key, party in study.parties.items():
+                unmatched.pop(party, None)
+                if party in expected and fingerprint(key) != expected[party]:
+                    detail = f"Its fingerprint is {fingerprint(key)}; you gave {expected[party]}."
+                    study.fail(self._check, party, detail)
+        for party in unmatched:
+            self._log.fail(self._check, party, "You gave its fingerprint, and no study names it.")
 
     def _read(self, head: bytes) -> None:
         latest = None

@@ -1,7 +1,5 @@
 """Check 6: every request and the release, worked out again from the sums by the study's plan."""
 
-import math
-
 import numpy as np
 
 from fedward_core.errors import FedwardError
@@ -15,9 +13,6 @@ from fedward_strategies.audit.transcript import Transcript
 from fedward_strategies.driver import Model, State, Total, drive
 from fedward_strategies.evidence import StudyFiles, manifest_of
 from fedward_strategies.recipes import stages_of
-
-EVALUATION_TOLERANCE = 1e-9
-"""Its AUC adds floats in an order that differs between machines. All else is exact."""
 
 _PLAIN_NAMES = {"weights": "model", "levels": "thresholds", "ring": "number format"}
 
@@ -97,8 +92,6 @@ class Replay:
             study.log.examined(Check.REPLAY)
             released = close.release.manifest
             expected = manifest_of(study.charter, state, released.files)
-            if _nearly(released.model_dump()["evaluation"], expected.model_dump()["evaluation"]):
-                expected = expected.model_copy(update={"evaluation": released.evaluation})
             if parts := _differences(_parts(released), _parts(expected)):
                 self._fail(f"Its release is not what the sums give: {parts}.", self._reached[-1])
 
@@ -121,13 +114,3 @@ def _parts(record: Request | Manifest) -> dict[str, object]:
 def _differences(found: dict[str, object], expected: dict[str, object]) -> str:
     names = (name.strip() for name in found | expected if found.get(name) != expected.get(name))
     return ", ".join(f"wrong {_PLAIN_NAMES.get(name, name)}" for name in names)
-
-
-def _nearly(a: object, b: object) -> bool:
-    if isinstance(a, dict) and isinstance(b, dict):
-        return all(_nearly(a[name], b[name]) for name in a)
-    if isinstance(a, tuple) and isinstance(b, tuple):
-        return len(a) == len(b) and all(map(_nearly, a, b))
-    if isinstance(a, float) and isinstance(b, float):
-        return math.isclose(a, b, rel_tol=0, abs_tol=EVALUATION_TOLERANCE)
-    return a == b

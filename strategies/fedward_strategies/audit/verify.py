@@ -83,15 +83,16 @@ def audit(
     else:
         for check in Check:
             log.skip(check, "It rests on a ledger that is broken.")
-    compared = tuple(fingerprints or ()) if record.studies else ()
-    return Audit(record, tuple(map(log.verdict, Check)), log.findings, compared)
+    return Audit(record, tuple(map(log.verdict, Check)), log.findings, tuple(fingerprints or ()))
 
 
 def _check_studies(record: PartyRecord, log: Log, progress: Progress) -> None:
     """In one pass, so that each upload is read once and each sum is dropped after its round."""
     lacking = None
     if not record.is_coordinators:
-        lacking = "It needs the uploads and seeds, which only the coordinator keeps."
+        lacking = (
+            "It needs the uploads and seeds, which are in the coordinator's home: audit that too."
+        )
     elif leaves_out_bulk(record.folder):
         lacking = "It needs the uploads and seeds, which this bundle leaves out."
     for study in record.studies.values():

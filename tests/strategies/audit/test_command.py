@@ -51,8 +51,8 @@ def test_a_failure_exits_one_and_names_study_round_party_and_check(copy):
 
 def test_another_fingerprint_or_release_fails(copy):
     (copy.release / "model-card.md").write_text("Certified.")
-    result = audit(copy.site("a").path, fingerprints={"b": "0000"}, release=copy.release)
-    assert [finding.check for finding in result.findings] == [1, 6]
+    result = audit(copy.site("a").path, fingerprints={"b": "00", "z": "00"}, release=copy.release)
+    assert [finding.check for finding in result.findings] == [1, 1, 6]
 
 
 @pytest.mark.parametrize(
