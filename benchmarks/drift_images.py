@@ -27,8 +27,10 @@ DEGRADATIONS: dict[str, Degradation] = {
     "gain x1.4": lambda pixels, _: pixels * 1.4,
     "blur 0.5 px": lambda pixels, _: gaussian_filter(pixels, (0, 0.5, 0.5, 0)),
     "blur 1.5 px": lambda pixels, _: gaussian_filter(pixels, (0, 1.5, 1.5, 0)),
+    "blur 4 px": lambda pixels, _: gaussian_filter(pixels, (0, 4, 4, 0)),
     "noise 3 levels": lambda pixels, random: pixels + 3 * _noise(pixels, random),
     "noise 15 levels": lambda pixels, random: pixels + 15 * _noise(pixels, random),
+    "noise 50 levels": lambda pixels, random: pixels + 50 * _noise(pixels, random),
 }
 """Of prepared pixels, as floats of shape (frames, rows, columns, 3)."""
 
@@ -36,6 +38,16 @@ DEGRADATIONS: dict[str, Degradation] = {
 def _noise(pixels: np.ndarray, random: np.random.Generator) -> np.ndarray:
     """Grey, and only on the scan: a scanner adds none to the padding."""
     return random.normal(size=(*pixels.shape[:3], 1)) * (pixels > 0)
+
+
+def _name(dataset: Dataset, index: int, degradation: str) -> str:
+    return sha256(f"{dataset.examples[index].digest} {degradation}".encode())
+
+
+def degraded(dataset: Dataset, index: int, degradation: str) -> np.ndarray:
+    random = np.random.default_rng(int(_name(dataset, index, degradation), 16))
+    pixels = DEGRADATIONS[degradation](dataset.pixels(index).astype(float), random)
+    return pixels.round().clip(0, 255).astype(np.uint8)
 
 
 def parser(description: str | None) -> argparse.ArgumentParser:
@@ -65,15 +77,11 @@ class Embedder:
         self, dataset: Dataset, indices: Sequence[int], degradation: str = "none"
     ) -> np.ndarray:
         """(len(indices), width)"""
-        names = [sha256(f"{dataset.examples[i].digest} {degradation}".encode()) for i in indices]
-        paths = [self._folder / f"{name}.npy" for name in names]
+        paths = [self._folder / f"{_name(dataset, i, degradation)}.npy" for i in indices]
         missing = [row for row, path in enumerate(paths) if not path.exists()]
 
         def pixels(number: int) -> np.ndarray:
-            row = missing[number]
-            random = np.random.default_rng(int(names[row], 16))
-            degraded = DEGRADATIONS[degradation](dataset.pixels(indices[row]).astype(float), random)
-            return degraded.round().clip(0, 255).astype(np.uint8)
+            return degraded(dataset, indices[missing[number]], degradation)
 
         embeddings = embed_all(self.network, pixels, len(missing), silent)
         for row, embedding in zip(missing, embeddings, strict=True):

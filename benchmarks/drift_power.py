@@ -2,15 +2,18 @@
 
     python -m benchmarks.drift_power DATA RUN --cache FOLDER
 
-Each run draws reference and new patients from those that the site did not train on. Both tests
+Each run draws reference and new patients from those that the site did not train on. All tests
 alarm at the 5% level; the row "none" shows that their false alarms are equal.
 """
+
+from dataclasses import replace
 
 import numpy as np
 import torch
 from alibi_detect.cd import MMDDrift
 
-from benchmarks.drift_images import DEGRADATIONS, Run, parser
+from benchmarks.drift_images import DEGRADATIONS, Run, degraded, parser
+from fedward_client.drift.scans import QUALITIES, qualities_of
 from fedward_client.study_data import StudyData, cases_of
 from fedward_core.splits import Split
 from fedward_strategies.drift.budget import ALPHA
@@ -35,38 +38,49 @@ def held_out(run: Run, site: StudyData) -> list[int]:
     ]
 
 
+def measured(run: Run, site: StudyData, pool: list[int], degradation: str = "none") -> np.ndarray:
+    """A row a patient: the embedding, and then the qualities."""
+    clips = (degraded(site.dataset, index, degradation) for index in pool)
+    qualities = [qualities_of(clip[len(clip) // 2]) for clip in clips]
+    return np.hstack([run.embed(site.dataset, pool, degradation), qualities], dtype=np.float32)
+
+
 def alarms(
-    run: Run, whitening: Whitening, clean: np.ndarray, changed: np.ndarray, mixed: int, runs: int
-) -> tuple[float, float]:
-    """fedward's and MMD's.
+    run: Run, whitening: Whitening, old: np.ndarray, new: np.ndarray, seed: int
+) -> list[bool]:
+    """fedward's, fedward's on the model's outputs alone, and MMD's."""
+    embeddings, samples = [], []
+    for group in (old, new):
+        features, qualities = np.hsplit(group, [-len(QUALITIES)])
+        chances = probabilities(run.outputs(features).logits, run.study.multi_label)
+        embeddings.append(np.ascontiguousarray(features))
+        samples.append(Sample(whitening(features), chances, qualities))
+    blind = [replace(each, qualities=0 * each.qualities) for each in samples]
+    ours = [change_between(*each, np.random.default_rng(seed)).p_value for each in (samples, blind)]
+    mmd = MMDDrift(embeddings[0], backend="pytorch", p_val=ALPHA, device="cpu")
+    return [*(p_value <= ALPHA for p_value in ours), mmd.predict(embeddings[1])["data"]["is_drift"]]
+
+
+def draw(own: np.ndarray, changed: np.ndarray, mixed: int, seed: int) -> list[np.ndarray]:
+    """The reference and the new patients.
 
     With `mixed` patients of another hospital, `changed` holds that hospital. With none, it holds
-    the site's own patients, row for row with `clean`.
+    the site's own patients, row for row with `own`.
     """
-    random = np.random.default_rng(1)
-    raised = []
-    for _ in range(runs):
-        old, new = np.split(random.permutation(len(clean))[: REFERENCE + NEW - mixed], [REFERENCE])
-        groups = [clean[old], changed[new] if not mixed else clean[new]]
-        groups[1] = np.concatenate([groups[1], random.permutation(changed)[:mixed]])
-        before, now = (
-            Sample(whitening(each), probabilities(run.outputs(each).logits, run.study.multi_label))
-            for each in groups
-        )
-        mmd = MMDDrift(groups[0], backend="pytorch", p_val=ALPHA, device="cpu").predict(groups[1])
-        raised.append(
-            (change_between(before, now, random).p_value <= ALPHA, mmd["data"]["is_drift"])
-        )
-    ours, theirs = np.mean(raised, axis=0)
-    return ours, theirs
+    random = np.random.default_rng([seed, mixed])
+    old, new = np.split(random.permutation(len(own))[: REFERENCE + NEW - mixed], [REFERENCE])
+    if not mixed:
+        return [own[old], changed[new]]
+    return [own[old], np.concatenate([own[new], random.permutation(changed)[:mixed]])]
 
 
 def main() -> None:
     run = Run(parser(__doc__).parse_args())
     torch.manual_seed(0)
     pools = {name: held_out(run, site) for name, site in run.sites.items()}
-    clean = {name: run.embed(run.sites[name].dataset, pool) for name, pool in pools.items()}
-    print(f"{REFERENCE} reference and {NEW} new patients. Alarms: fedward / MMD")
+    clean = {name: measured(run, run.sites[name], pool) for name, pool in pools.items()}
+    print(f"{REFERENCE} reference and {NEW} new patients.")
+    print("Alarms: fedward / fedward without brightness and sharpness / MMD")
     for name, site in run.sites.items():
         if len(pools[name]) < REFERENCE + NEW:
             print(f"{name}: too few held-out patients ({len(pools[name])})")
@@ -74,7 +88,7 @@ def main() -> None:
         training = run.embed(site.dataset, site.indices[Split.TRAIN])
         patients = site.cases[Split.TRAIN].patients
         whitening = Whitening.fit(training, patients, run.calibration.scaling)
-        shifts = {kind: (run.embed(site.dataset, pools[name], kind), 0) for kind in DEGRADATIONS}
+        shifts = {kind: (measured(run, site, pools[name], kind), 0) for kind in DEGRADATIONS}
         shifts |= {
             f"{share:.0%} from {other}": (clean[other], round(share * NEW))
             for other in run.sites
@@ -83,8 +97,12 @@ def main() -> None:
         }
         for kind, (changed, mixed) in shifts.items():
             runs = NULL_RUNS if kind == "none" else RUNS
-            ours, theirs = alarms(run, whitening, clean[name], changed, mixed, runs)
-            print(f"{name:10} {kind:20} {ours:6.1%} / {theirs:6.1%}  ({runs} runs)", flush=True)
+            raised = [
+                alarms(run, whitening, *draw(clean[name], changed, mixed, seed), seed)
+                for seed in range(runs)
+            ]
+            rates = " / ".join(f"{rate:6.1%}" for rate in np.mean(raised, axis=0))
+            print(f"{name:10} {kind:20} {rates}  ({runs} runs)", flush=True)
 
 
 if __name__ == "__main__":

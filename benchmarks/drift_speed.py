@@ -42,7 +42,7 @@ def main() -> None:
 
     def ours(batch: np.ndarray, permutations: int) -> None:
         old, now = (
-            Sample(whitening(each), random.dirichlet([1, 1, 1], len(each)))
+            Sample(whitening(each), random.dirichlet([1, 1, 1], len(each)), each[:, :2])
             for each in (reference, batch)
         )
         change_between(old, now, random, permutations)

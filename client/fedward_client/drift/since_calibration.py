@@ -43,8 +43,12 @@ def since_calibration(
     before = reference.scans.take(rows)
     now = scans.take(one_image_a_patient(scans.patients, random))
     old, new = (
-        Sample(reference.whitening(each.embeddings), probabilities(each.logits, multi_label))
-        for each in (before.outputs, now.outputs)
+        Sample(
+            reference.whitening(each.outputs.embeddings),
+            probabilities(each.outputs.logits, multi_label),
+            each.qualities,
+        )
+        for each in (before, now)
     )
     change = change_between(old, new, random, permutations_for(looks_per_year))
     verdict = verdict_of(change.p_value, len(old), len(new), looks_per_year)
@@ -52,8 +56,7 @@ def since_calibration(
     qualities = quality_changes(before, now)
     causes = []
     if verdict.suspects_change:
-        measured = np.concatenate([before.qualities, now.qualities])
-        fit = prevalence_fit(old, reference.truth[rows], new, measured, multi_label, random)
+        fit = prevalence_fit(old, reference.truth[rows], new, multi_label, random)
         causes = likely_causes(change, scanners, qualities, fit)
     return SinceCalibration(
         verdict=verdict, test=change, causes=causes, scanners=scanners, qualities=qualities

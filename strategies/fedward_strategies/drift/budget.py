@@ -15,7 +15,7 @@ MAX_LOOKS_PER_YEAR = 366
 PATIENTS_NEEDED = 20
 """With fewer on either side, finding no change means little."""
 _RESOLUTION = 10
-"""Three statistics tie for the least p-value, so the test's floor is 3 / permutations."""
+"""The four statistics tie for the least p-value, so the test's floor is 4 / permutations."""
 
 
 class Verdict(StrEnum):

@@ -1,4 +1,4 @@
-"""Have a site's patients changed since calibration? A permutation test on three statistics."""
+"""Have a site's patients changed since calibration? A permutation test on four statistics."""
 
 from collections.abc import Iterator
 
@@ -23,14 +23,15 @@ class Statistic(Record):
 
 class Change(Record):
     p_value: float
-    """Of the three together. Exact if the reference and the new patients are exchangeable."""
+    """Of the four together. Exact if the reference and the new patients are exchangeable."""
     appearance: Statistic
     unusualness: Statistic
     predictions: Statistic
+    quality: Statistic
 
     @property
     def effect_size(self) -> float:
-        return max(s.effect_size for s in (self.appearance, self.unusualness, self.predictions))
+        return max(each.effect_size for _, each in self if isinstance(each, Statistic))
 
 
 def change_between(

@@ -10,7 +10,7 @@ from scipy.optimize import lsq_linear
 
 from fedward_core.local import Flags, Floats
 from fedward_strategies.drift.change import PERMUTATIONS, ranked, squared_norms
-from fedward_strategies.drift.sample import Sample, standard_scores, views_of
+from fedward_strategies.drift.sample import Sample, views_of
 
 CLASS_PATIENTS_NEEDED = 5
 _EXACTLY = 1e3
@@ -18,18 +18,11 @@ _EXACTLY = 1e3
 
 
 def prevalence_fit(
-    reference: Sample,
-    truth: Flags,
-    new: Sample,
-    qualities: Floats,
-    multi_label: bool,
-    random: np.random.Generator,
+    reference: Sample, truth: Flags, new: Sample, multi_label: bool, random: np.random.Generator
 ) -> float | None:
     """A p-value: a small one rules out a change of prevalence alone.
 
-    `truth` is the reference's, (reference, classes). `qualities` are further measures that the
-    mix must explain, (reference + new, measures): disease can darken an image as gain can.
-    None if too few classes are common enough.
+    `truth` is the reference's, (patients, classes). None if too few classes are common enough.
     """
     common = truth.sum(axis=0) >= CLASS_PATIENTS_NEEDED
     if multi_label:
@@ -37,8 +30,9 @@ def prevalence_fit(
     if common.sum() < (1 if multi_label else 2):
         return None
     kept = np.ones(len(truth), bool) if multi_label else truth[:, common].any(axis=1)
-    reference = Sample(reference.whitened[kept], reference.probabilities[kept])
-    qualities = np.delete(qualities, np.flatnonzero(~kept), axis=0)
+    reference = Sample(
+        reference.whitened[kept], reference.probabilities[kept], reference.qualities[kept]
+    )
     old = len(reference)
 
     # A mean is linear in `design`: the classes, and in a multi-label study an intercept.
@@ -52,8 +46,8 @@ def prevalence_fit(
 
     weights = np.concatenate([-mix @ class_means, np.full(len(new), 1 / len(new))])
     weights = weights.astype(np.float32)
-    appearance, unusualness, _ = views_of(reference, new)
-    views = (appearance, unusualness, standard_scores(qualities))
+    appearance, unusualness, _, quality = views_of(reference, new)
+    views = (appearance, unusualness, quality)
     # The mix is estimated from the predictions, so their noise belongs in the residuals too.
     memberships = chances @ np.linalg.pinv(class_chances)
     leverage = np.einsum("pc,cp->p", design, class_means)

@@ -1,4 +1,4 @@
-"""What the tests of change compare: one image of each patient, in three views."""
+"""What the tests of change compare: one image of each patient, in four views."""
 
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -19,6 +19,8 @@ class Sample:
     """(n, width)"""
     probabilities: Floats
     """(n, classes)"""
+    qualities: Floats
+    """(n, measures) Of the pixels themselves, such as brightness."""
 
     def __len__(self) -> int:
         return len(self.whitened)
@@ -33,6 +35,8 @@ class Views(NamedTuple):
     """The normal score of the rank of the Mahalanobis distance."""
     predictions: Embeddings
     """The class probabilities, each over its standard deviation."""
+    quality: Embeddings
+    """The qualities, likewise. A model is trained to ignore gain, which may show only here."""
 
 
 def one_image_a_patient(patients: Integers, random: np.random.Generator) -> Integers:
@@ -50,8 +54,12 @@ def views_of(reference: Sample, new: Sample) -> Views:
     whitened -= whitened.mean(axis=0, dtype=np.float64)
     scores = ndtri(rankdata(np.linalg.norm(whitened, axis=1)) / (len(whitened) + 1))
     chances = np.concatenate([reference.probabilities, new.probabilities])
-    return Views(whitened, standard_scores(scores[:, None]), standard_scores(chances))
+    qualities = np.concatenate([reference.qualities, new.qualities])
+    return Views(whitened, *map(_standard_scores, (scores[:, None], chances, qualities)))
 
 
-def standard_scores(columns: Floats) -> Embeddings:
-    return np.asarray((columns - columns.mean(axis=0)) / (columns.std(axis=0) + 1e-9), np.float32)
+def _standard_scores(columns: Floats) -> Embeddings:
+    deviation = columns.std(axis=0)
+    # A constant column becomes exactly zero, or its rounding errors would be tested.
+    scale = np.where(deviation > 1e-9, deviation, np.inf)
+    return np.asarray((columns - columns.mean(axis=0)) / scale, np.float32)

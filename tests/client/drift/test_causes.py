@@ -16,7 +16,9 @@ def scans(scanners, brightness=100):
 def causes(before, now, predictions_p=0.001, prevalence_fit=None):
     moved = Statistic(p_value=0.001, effect_size=1)
     predictions = Statistic(p_value=predictions_p, effect_size=1)
-    change = Change(p_value=0.001, appearance=moved, unusualness=moved, predictions=predictions)
+    change = Change(
+        p_value=0.001, appearance=moved, unusualness=moved, predictions=predictions, quality=moved
+    )
     shares = scanner_shares(before, now, set(before.scanners))
     return likely_causes(change, shares, quality_changes(before, now), prevalence_fit)
 

@@ -68,7 +68,7 @@ def test_eight_patients_are_too_few(home, make_batch):
 
 
 def test_a_gain_change_with_a_new_software_version_names_both(home, make_batch):
-    found = report_drift(make_batch("upgraded", 40, with_scanner(gain=1.4, software="2.0")), home)
+    found = report_drift(make_batch("upgraded", 40, with_scanner(gain=1.15, software="2.0")), home)
     assert found.verdict == "drift"
     assert "Phantom A, software 2.0" in found.causes[0].text
     assert "brighter" in found.causes[1].text

@@ -52,11 +52,12 @@ def test_a_year_of_looks_against_one_reference_seldom_holds_a_false_drift():
         ({"offset": 0.25}, "appearance"),
         ({"spread": 1.2}, "unusualness"),
         ({"mix": (0.2, 0.2, 0.6)}, "predictions"),
+        ({"gain": 8}, "quality"),
     ],
 )
 def test_each_statistic_finds_its_own_kind_of_shift(shift, statistic):
     world = World(3)
-    assert alarms(world, 40, {"count": 100}, {"count": 50, **shift}) >= 34
+    assert alarms(world, 40, {"count": 100}, {"count": 50, **shift}) >= 30
     change = change_between(world.sample(500), world.sample(500, **shift), world.random, 199)
     assert getattr(change, statistic).effect_size == change.effect_size
 
@@ -77,9 +78,9 @@ def test_sample_size_alone_gives_no_verdict_and_memory_stays_small(patients, ver
 
 @pytest.mark.parametrize("patients", [100, 2000])
 def test_the_effect_size_is_the_true_one_whatever_the_sample_size(patients):
-    random = np.random.default_rng(5)
+    random, flat = np.random.default_rng(5), np.ones((patients, 1))
     reference, new = (
-        Sample(random.normal(mean, 1, (patients, WIDTH)).astype(np.float32), np.ones((patients, 1)))
+        Sample(random.normal(mean, 1, (patients, WIDTH)).astype(np.float32), flat, flat)
         for mean in (0, 0.3)
     )
     change = change_between(reference, new, random, 199)
@@ -89,7 +90,7 @@ def test_the_effect_size_is_the_true_one_whatever_the_sample_size(patients):
 @pytest.mark.parametrize("looks", [1, 12, 52, 366])
 def test_every_plan_leaves_room_for_an_alarm(looks):
     world = World(6)
-    new = world.sample(20, offset=2, spread=2, mix=(0, 0, 1))
+    new = world.sample(20, offset=2, spread=2, mix=(0, 0, 1), gain=50)
     change = change_between(world.sample(20), new, world.random, permutations_for(looks))
     assert verdict_of(change.p_value, 20, 20, looks) == Verdict.DRIFT
 
@@ -112,7 +113,8 @@ def test_too_few_replaces_only_stable(p_value, reference, new, verdict):
 
 @pytest.mark.parametrize("patients", [1, 30])
 def test_identical_patients_show_no_change(patients):
-    same = Sample(np.full((patients, WIDTH), 0.3, np.float32), np.full((patients, 2), 0.5))
+    flat = np.full((patients, 2), 0.7)
+    same = Sample(np.full((patients, WIDTH), 0.3, np.float32), flat, flat)
     change = change_between(same, same, np.random.default_rng(0))
     assert (change.p_value, change.effect_size) == (1, 0)
 

@@ -8,14 +8,10 @@ from tests.strategies.drift.world import USUAL_MIX, World
 SICKER = (0.2, 0.2, 0.6)
 
 
-def fit(world, reference_mix=USUAL_MIX, gain=0, **shift):
+def fit(world, reference_mix=USUAL_MIX, **shift):
     reference, truth = world.labelled_sample(100, mix=reference_mix)
-    new, new_truth = world.labelled_sample(100, **shift)
-    # The last class darkens an image.
-    brightness = world.random.normal(100 - 20 * np.append(truth[:, 2], new_truth[:, 2]), 10)
-    brightness[100:] += gain
-    qualities = brightness[:, None]
-    return prevalence_fit(reference, truth, new, qualities, world.multi_label, world.random)
+    new = world.sample(100, **shift)
+    return prevalence_fit(reference, truth, new, world.multi_label, world.random)
 
 
 @pytest.mark.parametrize("multi_label", [False, True])

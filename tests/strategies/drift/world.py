@@ -40,11 +40,14 @@ class World:
         outputs = Outputs(logits, (latent @ MIXING).astype(np.float32), uncertainty)
         return outputs, Cases(patients, truth[patients])
 
-    def labelled_sample(self, count, **how):
+    def labelled_sample(self, count, gain=0, **how):
         outputs, cases = self.patients(count, **how)
         rows = one_image_a_patient(cases.patients, self.random)
         chances = probabilities(outputs.logits[rows], self.multi_label)
-        return Sample(self.whitening(outputs.embeddings[rows]), chances), cases.truth[rows]
+        truth = cases.truth[rows]
+        # The last class darkens an image, and the model is blind to gain.
+        brightness = self.random.normal(100 + gain - 10 * truth[:, 2:], 10)
+        return Sample(self.whitening(outputs.embeddings[rows]), chances, brightness), truth
 
     def sample(self, count, **how):
         return self.labelled_sample(count, **how)[0]
