@@ -19,7 +19,8 @@ def drift(
         typer.Option(help="How many reports you plan a year. At first 12; a change is remembered."),
     ] = None,
     site_file: Annotated[
-        Path | None, typer.Option(help="The site file, if it is not in the folder.")
+        Path | None,
+        typer.Option(help="Label words, column names and exclusions. Default: FOLDER/site.yaml."),
     ] = None,
     as_json: Json = False,
     verbose: Verbose = False,

@@ -62,11 +62,11 @@ def next_steps(findings: "Findings") -> list[str]:
     # A new scanner accounts for its own brightness, so the first cause is the one to follow up.
     steps += [_FOR_CAUSE[cause.kind] for cause in findings.causes[:1]]
     steps += _for_evidence(findings)
-    if findings.change and not findings.causes:
+    if findings.change and not any(cause.kind == "scanner" for cause in findings.causes):
         new = [each.name for each in findings.change.scanners if each.new]
         steps += [
-            f"A scanner or software version is new here: {name}. No effect on the model shows yet, "
-            "but the model was not calibrated on it, so have some of its images checked."
+            f"A scanner or software version is new here: {name}. The model was not calibrated "
+            "on it, so have some of its images checked."
             for name in new[:MOST_SCANNERS_NAMED]
         ]
     if findings.federation and findings.federation.grade == Grade.FAR:

@@ -3,6 +3,7 @@
 import json
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Self
 
 import numpy as np
@@ -34,10 +35,15 @@ class Batch:
         return [self.dataset.examples[index] for index in self.indices]
 
     @property
+    def patient_count(self) -> int:
+        return len(np.unique(self.patients))
+
+    @property
     def patients_left_out(self) -> int:
         everyone = {example.patient for example in self.dataset.examples}
-        return len(everyone) - len(np.unique(self.patients))
+        return len(everyone) - self.patient_count
 
+    @cached_property
     def digest(self) -> str:
         """Of the pictures and which share a patient. Renaming or labelling them leaves it alone."""
         pictures = [example.digest for example in self.examples]

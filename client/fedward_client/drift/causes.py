@@ -89,12 +89,15 @@ def likely_causes(
     prevalence_fit: float | None,
 ) -> list[Cause]:
     """For a change that the test found. Prevalence is offered only if it explains everything."""
-    of_scanners = list(_scanner_causes(scanners))
-    if not of_scanners and change.predictions.p_value <= ALPHA < (prevalence_fit or 0):
+    took_over = any(
+        each.gained or (each.new and each.now >= LEAST_SHARE_GAINED) for each in scanners
+    )
+    if not took_over and change.predictions.p_value <= ALPHA < (prevalence_fit or 0):
         text = "The change is consistent with a prevalence change: another mix of the same classes."
         return [Cause(kind="prevalence", text=text)]
     text = "No cause stands out among the scanners' names, brightness, sharpness and prevalence."
-    return [*of_scanners, *_quality_causes(qualities)] or [Cause(kind="unknown", text=text)]
+    causes = [*_scanner_causes(scanners), *_quality_causes(qualities)]
+    return causes or [Cause(kind="unknown", text=text)]
 
 
 def _differ(old: Floats, new: Floats) -> bool:

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Literal, Self
 
 from fedward_core.records import Hex32, Record
-from fedward_strategies.drift.budget import ALPHA, Verdict, alarm_level
+from fedward_strategies.drift.budget import ALPHA, LOOKS_PER_YEAR, Verdict, alarm_level
 from fedward_strategies.drift.federation import Grade
 
 
@@ -68,6 +68,11 @@ class Looks:
 
     def at(self, batch: str) -> Look | None:
         return Look.load(self._path(batch)) if self._path(batch).exists() else None
+
+    def standing_plan(self) -> int:
+        """The looks a year that the last look planned."""
+        history = self.all()
+        return history[-1].looks_per_year if history else LOOKS_PER_YEAR
 
     def record(self, look: Look) -> None:
         look.save(self._path(look.batch))

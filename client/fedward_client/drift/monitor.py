@@ -14,7 +14,7 @@ from fedward_client.drift.looks import Budget, Look, Looks
 from fedward_client.drift.reference import Reference, load_reference
 from fedward_client.drift.report import Page, write_report
 from fedward_client.drift.scans import Scans
-from fedward_client.drift.since_calibration import since_calibration
+from fedward_client.drift.since_calibration import SinceCalibration, since_calibration
 from fedward_client.drift.unusual import most_unusual
 from fedward_client.home import Membership, SiteHome
 from fedward_client.predictor import Predictor
@@ -22,8 +22,8 @@ from fedward_client.site_calibration import SiteCalibration
 from fedward_core.errors import InputError
 from fedward_core.progress import Progress, silent
 from fedward_core.release import Release, read_release
-from fedward_strategies.drift.budget import LOOKS_PER_YEAR, MAX_LOOKS_PER_YEAR, Verdict
-from fedward_strategies.drift.federation import federation_distance
+from fedward_strategies.drift.budget import MAX_LOOKS_PER_YEAR, Verdict
+from fedward_strategies.drift.federation import FederationDistance, federation_distance
 from fedward_strategies.metrics import patient_rate
 
 
@@ -49,28 +49,18 @@ def report_drift(
     progress("Comparing", 0, 1)
     scans = Scans.of(batch.dataset, batch.indices, batch.patients, outputs)
 
+    looks = Looks(study_folder.drift)
+    earlier = looks.at(batch.digest)
     # The batch seeds the test and keeps its first plan, so asking again cannot change the answer.
-    digest, looks = batch.digest(), Looks(study_folder.drift)
-    earlier = looks.at(digest)
-    plan = earlier.looks_per_year if earlier else looks_per_year or _standing_plan(looks)
-    random = np.random.default_rng(int(digest, 16))
+    plan = earlier.looks_per_year if earlier else looks_per_year or looks.standing_plan()
+    random = np.random.default_rng(int(batch.digest, 16))
     change = since_calibration(reference, scans, study.multi_label, plan, random)
     federation = None
     if batch.indices:
         federation = federation_distance(
             outputs, batch.patients, manifest.calibration, study.multi_label
         )
-    look = earlier or Look(
-        batch=digest,
-        time=datetime.now().astimezone(),
-        folder=_printable(str(folder.absolute())),
-        looks_per_year=plan,
-        patients=scans.patient_count,
-        verdict=change.verdict if change else Verdict.TOO_FEW,
-        p_value=change.test.p_value if change else None,
-        effect_size=change.test.effect_size if change else None,
-        grade=federation.grade if federation else None,
-    )
+    look = earlier or _new_look(folder, batch, plan, change, federation)
     looks.record(look)
     history = [each for each in looks.all() if each.time <= look.time]
 
@@ -143,9 +133,24 @@ def _read(
     return Batch.of(dataset, reference.known)
 
 
-def _standing_plan(looks: Looks) -> int:
-    history = looks.all()
-    return history[-1].looks_per_year if history else LOOKS_PER_YEAR
+def _new_look(
+    folder: Path,
+    batch: Batch,
+    plan: int,
+    change: SinceCalibration | None,
+    federation: FederationDistance | None,
+) -> Look:
+    return Look(
+        batch=batch.digest,
+        time=datetime.now().astimezone(),
+        folder=_printable(str(folder.absolute())),
+        looks_per_year=plan,
+        patients=batch.patient_count,
+        verdict=change.verdict if change else Verdict.TOO_FEW,
+        p_value=change.test.p_value if change else None,
+        effect_size=change.test.effect_size if change else None,
+        grade=federation.grade if federation else None,
+    )
 
 
 def _printable(text: str) -> str:

@@ -42,6 +42,12 @@ def test_a_known_scanner_that_took_over_is_named():
     assert cause.text == "B took 75% of the patients' images, against 17% at calibration."
 
 
+@pytest.mark.parametrize(("on_new_scanner", "kind"), [(1, "prevalence"), (20, "scanner")])
+def test_one_patient_on_a_new_scanner_hides_no_prevalence_change(on_new_scanner, kind):
+    now = scans(["A"] * 40 + ["B"] * on_new_scanner)
+    assert causes(scans(["A"] * 60), now, prevalence_fit=0.4)[0].kind == kind
+
+
 @pytest.mark.parametrize(("before", "now"), [("", "A"), ("A", "")])
 def test_a_name_that_is_missing_on_one_side_blames_no_scanner(before, now):
     assert [each.kind for each in causes(scans([before] * 60), scans([now] * 40))] == ["unknown"]
