@@ -162,7 +162,8 @@ def test_an_audit_of_nonsense_that_the_coordinator_signed(output):
         while odd == target:
             with suppress(ValueError):
                 text = json.dumps(with_odd_value(target.model_dump(mode="json"), chance))
-                odd = type(target).model_validate_json(text)
+                candidate = type(target).model_validate_json(text)
+                odd = candidate if candidate.canonical() != target.canonical() else target
         try:
             rewrite(home, lambda body: [odd if body == target else body])
             result = audit(home.path, [output.site("a").path])

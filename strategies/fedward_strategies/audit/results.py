@@ -68,6 +68,7 @@ class Log:
         self._findings: dict[Finding, None] = {}
         self._examined: Counter[Check] = Counter()
         self._gaps: dict[Check, dict[str, None]] = {check: {} for check in Check}
+        self._notes: dict[Check, dict[str, None]] = {check: {} for check in Check}
 
     @property
     def findings(self) -> tuple[Finding, ...]:
@@ -78,6 +79,10 @@ class Log:
 
     def skip(self, check: Check, reason: str) -> None:
         self._gaps[check][reason] = None
+
+    def note(self, check: Check, remark: str) -> None:
+        """How far a pass reaches."""
+        self._notes[check][remark] = None
 
     def fail(
         self,
@@ -99,4 +104,4 @@ class Log:
             return Verdict(check, claim, Status.NOT_MADE, gaps or f"There are no {unit} yet.")
         if gaps:
             return Verdict(check, claim, Status.NOT_MADE, f"Only in part. {tally} {gaps}")
-        return Verdict(check, claim, Status.PASSED, tally)
+        return Verdict(check, claim, Status.PASSED, " ".join((tally, *self._notes[check])))

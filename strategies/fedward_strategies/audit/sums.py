@@ -77,6 +77,7 @@ class Sums:
         if stored is None:
             study.fail(Check.SUMS, COORDINATOR, fault_of(path), step)
         elif words is None:
+            study.log.note(Check.REPLAY, "Sums that check 5 lacks were taken as stored.")
             words = as_words(ring, stored)
         return None if words is None else Total(ring, words)
 

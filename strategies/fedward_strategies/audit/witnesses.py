@@ -26,6 +26,7 @@ def check_against(record: PartyRecord, folder: Path, log: Log) -> None:
             "federations, or one was written anew."
         )
         log.fail(Check.WITNESSES, record.name(record.keeper), detail)
+    log.note(Check.WITNESSES, f"Compared with {other.name(other.keeper)}.")
     _compare_entries(record, other, log)
     _require_kept(record, other)
     _require_kept(other, record)

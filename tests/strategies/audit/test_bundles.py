@@ -2,6 +2,7 @@
 
 import pytest
 
+from fedward.cli import prune as command
 from fedward_core.errors import FedwardError, InputError
 from fedward_core.messages import Pruned
 from fedward_server.home import CoordinatorHome
@@ -72,10 +73,19 @@ def test_pruning_is_recorded_and_leaves_the_replay(copy):
     result = audit(home.path, [copy.site("a").path])
     assert (result.ok, result.checks(Status.NOT_MADE)) == (True, [4, 5])
     assert "pruned" in result.verdicts[3].detail
+    assert "taken as stored" in result.verdicts[5].detail
     assert prune(home) == {}
 
     rewrite(home, lambda body: [] if isinstance(body, Pruned) else [body])
     assert audit(home.path).checks(Status.FAILED) == [4]
+
+
+def test_the_command_deletes_only_when_told_to(copy, capsys):
+    command.prune(copy.coordinator.path)
+    assert "Add --yes" in capsys.readouterr().out
+    assert "a.upload" in names(copy.coordinator.path)
+    command.prune(copy.coordinator.path, yes=True)
+    assert "a.upload" not in names(copy.coordinator.path)
 
 
 def test_faulty_evidence_is_not_pruned(copy):
