@@ -70,11 +70,11 @@ def patients(train=60, validation=12, calibration=45, test=30):
 class Federation:
     """Set `intercept(site, packet, answer) -> packet` to stand between the parties."""
 
-    def __init__(self, folder, sites=None, study=STUDY):
+    def __init__(self, folder, sites=None, study=STUDY, policy=None):
         self.output = Output(folder)
         sites = sites or {name: patients(train=30 * n) for n, name in enumerate("abc", 1)}
         coordinator = self.output.coordinator.identity().public_key
-        keys = {name: join(self.output.site(name), name, coordinator) for name in sites}
+        keys = {name: join(self.output.site(name), name, coordinator, policy) for name in sites}
         weights = np.zeros(LAYOUT.size(), np.float32)
         self.charter = launch(self.output.coordinator, study, keys, LAYOUT, weights)
         self.work = {

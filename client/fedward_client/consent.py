@@ -10,11 +10,13 @@ from fedward_core.ledger import Ledger
 from fedward_core.messages import Approved
 
 
-def join(home: SiteHome, name: str, coordinator: str) -> str:
+def join(home: SiteHome, name: str, coordinator: str, policy: Policy | None = None) -> str:
     """Pin the coordinator's key, and return the site's own. Joining again changes nothing."""
     public_key = home.identity().public_key
     if not home.membership.exists():
-        Membership(name=name, coordinator=coordinator).save(home.membership)
+        Membership(name=name, coordinator=coordinator, policy=policy or Policy()).save(
+            home.membership
+        )
     membership = Membership.load(home.membership)
     if (membership.name, membership.coordinator) != (name, coordinator):
         raise InputError(
@@ -40,6 +42,17 @@ def approve(home: SiteHome, charter: Charter, data: Path, data_digest: str) -> N
         raise InputError(
             "The study names other keys than those of this site and its coordinator.",
             "Compare key fingerprints with the coordinator.",
+        )
+    if len({charter.coordinator, *charter.sites.values()}) <= len(charter.sites):
+        raise InputError(
+            "The study gives one key to two parties, so it has fewer hospitals than it seems to.",
+            "Compare key fingerprints with the other sites.",
+        )
+    if charter.quorum < len(charter.sites) and not membership.policy.allow_absent_sites:
+        raise InputError(
+            f"The study would go on with {charter.quorum} of its {len(charter.sites)} sites. By "
+            "varying who is in a sum, a coordinator could then isolate this site's update.",
+            "Ask the coordinator for a study that waits for every site.",
         )
     if charter.min_cohort < membership.policy.min_cohort:
         raise InputError(

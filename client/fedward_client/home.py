@@ -9,6 +9,7 @@ from pydantic import Field
 from fedward_core.charter import MIN_COHORT, MIN_PATIENTS, Charter, SiteName
 from fedward_core.errors import InputError
 from fedward_core.identity import Identity
+from fedward_core.ledger import LEDGER_FILE
 from fedward_core.records import Hex32, Record
 from fedward_core.release import MANIFEST_FILE, Manifest, SignedManifest
 
@@ -16,6 +17,8 @@ from fedward_core.release import MANIFEST_FILE, Manifest, SignedManifest
 class Policy(Record):
     min_cohort: int = Field(MIN_COHORT, ge=2)
     min_patients: int = Field(MIN_PATIENTS, ge=1)
+    allow_absent_sites: bool = False
+    """Whether to approve a study whose quorum is less than its roster."""
 
 
 class Membership(Record):
@@ -86,7 +89,7 @@ class SiteHome:
 
     @property
     def ledger(self) -> Path:
-        return self.path / "ledger.jsonl"
+        return self.path / LEDGER_FILE
 
     @property
     def cache(self) -> Path:

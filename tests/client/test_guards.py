@@ -6,6 +6,7 @@ from itertools import combinations
 import numpy as np
 import pytest
 
+from fedward_client.home import Policy
 from fedward_core.identity import Identity
 from fedward_core.ledger import read_ledger
 from fedward_core.messages import Code, Ready, Refused, Seed, Upload
@@ -26,7 +27,8 @@ def make_rogue(make_federation, monkeypatch):
         monkeypatch.setattr(
             launch, "draw_up_charter", lambda *a: draw_up(*a).model_copy(update={"quorum": quorum})
         )
-        made.append(Rogue(make_federation(sites=FOUR_SITES)))
+        policy = Policy(allow_absent_sites=quorum < 4)
+        made.append(Rogue(make_federation(sites=FOUR_SITES, policy=policy)))
         return made[-1]
 
     yield make
