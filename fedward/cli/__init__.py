@@ -6,7 +6,7 @@ import typer
 
 from fedward.cli.console import reporting_errors
 
-COMMANDS = ("demo", "simulate", "check", "predict", "drift", "audit")
+COMMANDS = ("demo", "simulate", "check", "predict", "drift", "audit", "prune")
 
 
 def main() -> None:
@@ -16,11 +16,7 @@ def main() -> None:
         add_completion=False,
         pretty_exceptions_enable=False,
     )
-    app.callback()(lambda: None)
     for name in COMMANDS:
-        try:
-            module = import_module(f"{__name__}.{name}")
-        except ModuleNotFoundError:  # TEMPORARY
-            continue
+        module = import_module(f"{__name__}.{name}")
         app.command(name)(reporting_errors(getattr(module, name)))
     app(prog_name="fedward")

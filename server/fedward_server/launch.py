@@ -64,7 +64,8 @@ def launch(
 
 def _require_disk(folder: Path, charter: Charter) -> None:
     vectors = sum(s.rounds * s.ring.length * s.ring.bits // 8 for s in stages_of(charter))
-    needed = vectors * (len(charter.sites) + 1) + 2 * 4 * charter.layout.size()
+    # Each upload and the sum; then the initial weights, and the release in the home and beside it.
+    needed = vectors * (len(charter.sites) + 1) + 3 * 4 * charter.layout.size()
     free = shutil.disk_usage(folder).free
     if needed > free:
         raise FedwardError(
