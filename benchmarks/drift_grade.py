@@ -32,15 +32,15 @@ def main() -> None:
     arguments = options.parse_args()
     run = Run(arguments)
 
-    def show(label: str, embeddings: np.ndarray, patients: Integers) -> None:
-        outputs = run.outputs(embeddings)
+    def show(label: str, features: np.ndarray, patients: Integers) -> None:
+        outputs = run.outputs(features)
         found = federation_distance(outputs, patients, run.calibration, run.study.multi_label)
         print(row(label, found), flush=True)
 
     for name, site in run.sites.items():
         for kind in DEGRADATIONS:
-            embeddings = run.embed(site.dataset, site.indices[Split.TEST], kind)
-            show(f"{name}, test, {kind}", embeddings, site.cases[Split.TEST].patients)
+            features = run.embed(site.dataset, site.indices[Split.TEST], kind)
+            show(f"{name}, test, {kind}", features, site.cases[Split.TEST].patients)
     files = sorted(path for path in arguments.foreign.rglob("*") if path.is_file())
     files = files[:: max(len(files) // FOREIGN_IMAGES, 1)]
     foreign = load_inputs(files, run.study.preprocessing, arguments.cache / "foreign")

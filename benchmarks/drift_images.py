@@ -10,7 +10,7 @@ from scipy.ndimage import gaussian_filter
 from fedward.simulation.layout import Output
 from fedward_client.data import Dataset, load_site
 from fedward_client.study_data import StudyData
-from fedward_client.training.embed import embed_all
+from fedward_client.training.features import features_of
 from fedward_core.files import sha256
 from fedward_core.local import Outputs
 from fedward_core.progress import silent
@@ -27,10 +27,8 @@ DEGRADATIONS: dict[str, Degradation] = {
     "gain x1.4": lambda pixels, _: pixels * 1.4,
     "blur 0.5 px": lambda pixels, _: gaussian_filter(pixels, (0, 0.5, 0.5, 0)),
     "blur 1.5 px": lambda pixels, _: gaussian_filter(pixels, (0, 1.5, 1.5, 0)),
-    "blur 4 px": lambda pixels, _: gaussian_filter(pixels, (0, 4, 4, 0)),
     "noise 3 levels": lambda pixels, random: pixels + 3 * _noise(pixels, random),
     "noise 15 levels": lambda pixels, random: pixels + 15 * _noise(pixels, random),
-    "noise 50 levels": lambda pixels, random: pixels + 50 * _noise(pixels, random),
 }
 """Of prepared pixels, as floats of shape (frames, rows, columns, 3)."""
 
@@ -54,7 +52,7 @@ def parser(description: str | None) -> argparse.ArgumentParser:
     result = argparse.ArgumentParser(description=description)
     result.add_argument("data", type=Path, help="a folder with one subfolder a site")
     result.add_argument("run", type=Path, help="the output of a finished simulation")
-    result.add_argument("--cache", type=Path, required=True, help="keeps pixels and embeddings")
+    result.add_argument("--cache", type=Path, required=True, help="keeps pixels and features")
     return result
 
 
@@ -70,7 +68,7 @@ class Embedder:
     def __init__(self, study: Study, weights: Weights, cache: Path) -> None:
         self.network = Network(study)
         self.network.write_weights(weights)
-        self._folder = cache / "embeddings" / weights_digest(weights)[:16]
+        self._folder = cache / "features" / weights_digest(weights)[:16]
         self._folder.mkdir(parents=True, exist_ok=True)
 
     def __call__(
@@ -83,9 +81,9 @@ class Embedder:
         def pixels(number: int) -> np.ndarray:
             return degraded(dataset, indices[missing[number]], degradation)
 
-        embeddings = embed_all(self.network, pixels, len(missing), silent)
-        for row, embedding in zip(missing, embeddings, strict=True):
-            np.save(paths[row], embedding)
+        features = features_of(self.network, pixels, len(missing), silent)
+        for row, each in zip(missing, features, strict=True):
+            np.save(paths[row], each)
         return np.stack([np.load(path) for path in paths])
 
 
@@ -99,5 +97,5 @@ class Run:
         self.sites = read_sites(arguments.data, self.study, arguments.cache)
         self.embed = Embedder(self.study, release.weights, arguments.cache)
 
-    def outputs(self, embeddings: np.ndarray) -> Outputs:
-        return self.embed.network.outputs(embeddings, self.calibration.temperature)
+    def outputs(self, features: np.ndarray) -> Outputs:
+        return self.embed.network.outputs(features, self.calibration.temperature)

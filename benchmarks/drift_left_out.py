@@ -36,16 +36,18 @@ def embedded(site: StudyData, embed: Embedder) -> Embedded:
     for split, most in MOST_IMAGES.items():
         cases = site.cases[split]
         rows = random.permutation(len(cases))[:most]
-        embeddings = embed(site.dataset, [site.indices[split][each] for each in rows])
-        result[split] = embeddings, Cases(cases.patients[rows], cases.truth[rows])
+        features = embed(site.dataset, [site.indices[split][each] for each in rows])
+        result[split] = features, Cases(cases.patients[rows], cases.truth[rows])
     return result
 
 
 def federate(members: list[Embedded], network: Network) -> Calibration:
     """Fit `network`'s head, and sum the members' baselines as a study would."""
     training = [member[Split.TRAIN] for member in members]
-    scaling = baselines.scaling_from(sum(baselines.moments(x, c.patients) for x, c in training))
-    features = np.concatenate([x for x, _ in training])
+    scaling = baselines.scaling_from(
+        sum(baselines.moments(network.outputs(x, 1.0).embeddings, c.patients) for x, c in training)
+    )
+    features = np.concatenate([x for x, _ in training])[:, : network.head.in_features]
     truth = np.concatenate([cases.truth for _, cases in training])
     mean, deviation = features.mean(axis=0), features.std(axis=0)
     for index, is_class in enumerate(truth.T):
@@ -89,8 +91,8 @@ def main() -> None:
         calibration = federate([each for name, each in data.items() if name != left_out], network)
         print(f"Without {left_out}:")
         for name, each in data.items():
-            embeddings, cases = each[arguments.split]
-            outputs = network.outputs(embeddings, 1.0)
+            features, cases = each[arguments.split]
+            outputs = network.outputs(features, 1.0)
             found = federation_distance(outputs, cases.patients, calibration, study.multi_label)
             print(row(f"  {name}, {'left out' if name == left_out else 'member'}", found))
 

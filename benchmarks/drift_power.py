@@ -39,7 +39,7 @@ def held_out(run: Run, site: StudyData) -> list[int]:
 
 
 def measured(run: Run, site: StudyData, pool: list[int], degradation: str = "none") -> np.ndarray:
-    """A row a patient: the embedding, and then the qualities."""
+    """A row a patient: the network's features, and then the qualities."""
     clips = (degraded(site.dataset, index, degradation) for index in pool)
     qualities = [qualities_of(clip[len(clip) // 2]) for clip in clips]
     return np.hstack([run.embed(site.dataset, pool, degradation), qualities], dtype=np.float32)
@@ -52,9 +52,10 @@ def alarms(
     embeddings, samples = [], []
     for group in (old, new):
         features, qualities = np.hsplit(group, [-len(QUALITIES)])
-        chances = probabilities(run.outputs(features).logits, run.study.multi_label)
-        embeddings.append(np.ascontiguousarray(features))
-        samples.append(Sample(whitening(features), chances, qualities))
+        outputs = run.outputs(features)
+        chances = probabilities(outputs.logits, run.study.multi_label)
+        embeddings.append(np.ascontiguousarray(outputs.embeddings))
+        samples.append(Sample(whitening(outputs.embeddings), chances, qualities))
     blind = [replace(each, qualities=0 * each.qualities) for each in samples]
     ours = [change_between(*each, np.random.default_rng(seed)).p_value for each in (samples, blind)]
     mmd = MMDDrift(embeddings[0], backend="pytorch", p_val=ALPHA, device="cpu")
@@ -85,7 +86,7 @@ def main() -> None:
         if len(pools[name]) < REFERENCE + NEW:
             print(f"{name}: too few held-out patients ({len(pools[name])})")
             continue
-        training = run.embed(site.dataset, site.indices[Split.TRAIN])
+        training = run.outputs(run.embed(site.dataset, site.indices[Split.TRAIN])).embeddings
         patients = site.cases[Split.TRAIN].patients
         whitening = Whitening.fit(training, patients, run.calibration.scaling)
         shifts = {kind: (measured(run, site, pools[name], kind), 0) for kind in DEGRADATIONS}

@@ -13,7 +13,7 @@ from fedward_client.site_calibration import SiteCalibration
 from fedward_client.site_results import site_results
 from fedward_client.study_data import StudyData
 from fedward_client.training.device import to_best_device, training_precision
-from fedward_client.training.embed import embed_all
+from fedward_client.training.features import features_of
 from fedward_client.training.trainer import train_round
 from fedward_core.errors import FedwardError
 from fedward_core.local import Cases, Loss, Outputs
@@ -47,7 +47,7 @@ class LocalWork:
             )
         to_best_device(self._network)
         self._model: Model | None = None
-        self._embeddings: dict[tuple[Split, bool], NDArray[np.float32]] = {}
+        self._features: dict[tuple[Split, bool], NDArray[np.float32]] = {}
 
     def vector(self, request: Request, model: Model) -> Vector | None:
         self._use(model)
@@ -69,12 +69,12 @@ class LocalWork:
         return self._data.cases[split]
 
     def outputs(self, split: Split, temperature: float = 1.0, *, rough: bool = False) -> Outputs:
-        if (split, rough) not in self._embeddings:
+        if (split, rough) not in self._features:
             with training_precision(self._network.head.weight.device, enabled=rough):
-                self._embeddings[split, rough] = embed_all(
+                self._features[split, rough] = features_of(
                     self._network, self._pixels(split), len(self.cases(split)), self._progress
                 )
-        return self._network.outputs(self._embeddings[split, rough], temperature)
+        return self._network.outputs(self._features[split, rough], temperature)
 
     def train(self, loss: Loss, round_number: int) -> tuple[Weights, float]:
         # From here on the network no longer holds the request's model, even if training fails.
@@ -96,7 +96,7 @@ class LocalWork:
     def _use(self, model: Model) -> None:
         if self._model is None or self._model.digest != model.digest:
             self._network.write_weights(model.weights)
-            self._embeddings.clear()
+            self._features.clear()
             self._model = model
 
     def _pixels(self, split: Split) -> Callable[[int], NDArray[np.uint8]]:

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from fedward_client.data import Dataset
 from fedward_client.training.device import to_best_device
-from fedward_client.training.embed import embed_all
+from fedward_client.training.features import features_of
 from fedward_core.local import Outputs
 from fedward_core.progress import Progress, silent
 from fedward_core.release import Release
@@ -22,7 +22,7 @@ class Predictor:
         self, dataset: Dataset, indices: Sequence[int], progress: Progress = silent
     ) -> Outputs:
         """Row for row with `indices`."""
-        embeddings = embed_all(
+        features = features_of(
             self._network, lambda row: dataset.pixels(indices[row]), len(indices), progress
         )
-        return self._network.outputs(embeddings, self._temperature)
+        return self._network.outputs(features, self._temperature)

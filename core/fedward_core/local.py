@@ -45,7 +45,7 @@ class Outputs:
     logits: Floats
     """(n, classes) With dropout off, and divided by the temperature."""
     embeddings: NDArray[np.float32]
-    """(n, width) What the classifier sees."""
+    """(n, width) What the image looks like to the network, for distances and drift."""
     uncertainty: Floats
     """(n,) Variance of the class probabilities over MC-dropout passes, averaged over classes."""
 

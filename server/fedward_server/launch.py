@@ -41,7 +41,7 @@ def initial_weights(study: Study) -> tuple[Layout, Weights]:
         ) from error
     try:
         with torch.inference_mode():
-            network.eval()(torch.zeros(1, 3, study.image_size, study.image_size), [1])
+            network.eval().features(torch.zeros(1, 3, study.image_size, study.image_size), [1])
     except (AssertionError, RuntimeError) as error:
         raise InputError(
             f"'{study.model}' cannot take images of {study.image_size} pixels: {error}",

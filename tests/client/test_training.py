@@ -4,7 +4,7 @@ import torch
 
 from fedward_client.training.augment import VARIATIONS, Variation, augment
 from fedward_client.training.device import to_best_device
-from fedward_client.training.embed import embed_all
+from fedward_client.training.features import features_of
 from fedward_client.training.trainer import train_round
 from fedward_core.errors import InputError
 from fedward_core.progress import silent
@@ -41,7 +41,7 @@ def test_a_rare_class_is_learnt(multi_label, frames):
     bright = np.arange(96) % 12 == 0
     pixels, truth = pictures(bright, frames), np.column_stack([~bright, bright])
     train(network, study, pixels, truth)
-    logits = network.outputs(embed_all(network, pixels.__getitem__, 96, silent), 1).logits
+    logits = network.outputs(features_of(network, pixels.__getitem__, 96, silent), 1).logits
     assert ((logits[:, 1] > logits[:, 0]) == bright).all()
 
 
@@ -88,13 +88,30 @@ def test_last_n_counts_whole_blocks():
 def test_uncertainty_is_dropout_variance_and_ignores_the_rest_of_the_batch():
     network, _ = network_for()
     torch.nn.init.normal_(network.head.weight, std=0.1)
-    features = torch.rand(40, network.layout.embedding_width)
+    features = torch.rand(40, network.feature_width)
     outputs = network.outputs(features.numpy(), 1)
     with torch.no_grad():
-        passes = network.cpu().head(network.dropout(features.expand(2000, -1, -1))).softmax(-1)
+        top = features[:, : network.head.in_features].expand(2000, -1, -1)
+        passes = network.cpu().head(network.dropout(top)).softmax(-1)
     assert outputs.uncertainty.mean() == pytest.approx(passes.var(0).mean().item(), rel=0.4)
     alone = network.outputs(features[7:8].numpy(), 1)
     assert alone.uncertainty[0] == pytest.approx(outputs.uncertainty[7])
+
+
+@pytest.mark.parametrize(
+    "model", ["test_resnet", "test_vit", "test_convnext", "test_efficientnet", "test_mambaout"]
+)
+def test_each_kind_of_backbone_gives_an_embedding_that_tuning_its_top_leaves_alone(model):
+    network, study = network_for(model=model, trainable="last-1", pretrained=True)
+    bright = np.arange(32) % 2 == 0
+    pixels = pictures(bright)
+    before = network.outputs(features_of(network, pixels.__getitem__, 32, silent), 1)
+    train(network, study, pixels, np.column_stack([~bright, bright]))
+    after = network.outputs(features_of(network, pixels.__getitem__, 32, silent), 1)
+    assert after.embeddings.shape == (32, network.layout.embedding_width)
+    assert np.array_equal(before.embeddings, after.embeddings)
+    assert not np.array_equal(after.embeddings[0], after.embeddings[1])
+    assert not np.array_equal(before.logits, after.logits)
 
 
 def test_an_unknown_model_is_refused_with_a_suggestion():

@@ -22,6 +22,8 @@ HEAD_RATE = 10
 """The head starts from nothing, and learns this much faster than a pretrained backbone."""
 WARM_UP_STEPS = 4
 """Adam starts each round with no history, and its first steps would all be full size."""
+MIN_STEPS = 6
+"""A small site takes more epochs, or its round would be over before the warm-up."""
 
 
 def train_round(
@@ -38,13 +40,12 @@ def train_round(
     # Seeded by the round alone, so that a round done again after a restart comes out the same.
     random = np.random.default_rng([study.seed, round_number])
     torch.manual_seed(int(random.integers(2**62)))
+    # Even batches: a last one of a single example would break batch normalisation.
+    steps = max(1, round(len(truth) / study.batch_size))
     batches = [
         batch
-        for _ in range(study.local_epochs)
-        # Even batches: a last one of a single example would break batch normalisation.
-        for batch in np.array_split(
-            random.permutation(len(truth)), max(1, round(len(truth) / study.batch_size))
-        )
+        for _ in range(max(study.local_epochs, math.ceil(MIN_STEPS / steps)))
+        for batch in np.array_split(random.permutation(len(truth)), steps)
     ]
     optimiser = _optimiser(network, study, round_number)
     warm_up = torch.optim.lr_scheduler.LambdaLR(

@@ -1,4 +1,4 @@
-"""The standard recipe's network, and how it turns embeddings into outputs."""
+"""The standard recipe's network, and how it turns features into outputs."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -43,7 +43,8 @@ class Network(nn.Module):
         _freeze(self.backbone, study.trainable)
         # Sites' scanners differ, so their batch statistics would pull the model apart.
         self.fixed_statistics = study.pretrained is not False
-        self.layout = self._layout()
+        self._middle, embedding_width = _middle_layer(self.backbone)
+        self.layout = Layout(tensors=self._tensors(), embedding_width=embedding_width)
 
     def train(self, mode: bool = True) -> "Network":
         super().train(mode)
@@ -51,30 +52,46 @@ class Network(nn.Module):
             self.backbone.eval()
         return self
 
-    def embed(self, frames: Tensor, counts: Sequence[int]) -> Tensor:
-        """One embedding an example: the mean over its `counts[i]` consecutive frames.
+    def forward(self, frames: Tensor, counts: Sequence[int]) -> Tensor:
+        """Logits, for examples of `counts[i]` consecutive frames each.
 
         `frames` is (sum(counts), 3, size, size), RGB from 0 to 1.
         """
-        features: Tensor = self.backbone((frames - self.pixel_mean) / self.pixel_std).float()
-        if len(features) == len(counts):
-            return features
-        return torch.stack([clip.mean(0) for clip in features.split(list(counts))])
-
-    def forward(self, frames: Tensor, counts: Sequence[int]) -> Tensor:
-        logits: Tensor = self.head(self.dropout(self.embed(frames, counts)))
+        logits: Tensor = self.head(self.dropout(_by_example(self._run_backbone(frames), counts)))
         return logits
 
-    def outputs(self, embeddings: NDArray[np.float32], temperature: float) -> Outputs:
+    def features(self, frames: Tensor, counts: Sequence[int]) -> Tensor:
+        """All that `outputs` needs, in one pass: the head's input, and then the embedding.
+
+        The embedding is taken halfway up the backbone. Training teaches the top to ignore all but
+        the diagnosis, so that there a fundus photograph can look like any breast ultrasound.
+        """
+        middle: list[Tensor] = []
+        channels_last = getattr(self.backbone, "output_fmt", None) == "NHWC"
+
+        def keep(module: nn.Module, inputs: object, output: Tensor) -> None:
+            if output.ndim == 4 and not channels_last:
+                output = output.permute(0, 2, 3, 1)
+            middle.append(output.reshape(len(output), -1, output.shape[-1]).float().mean(1))
+
+        with self.backbone.get_submodule(self._middle).register_forward_hook(keep):
+            top = self._run_backbone(frames)
+        return _by_example(torch.cat([top, *middle], dim=1), counts)
+
+    @property
+    def feature_width(self) -> int:
+        return self.head.in_features + self.layout.embedding_width
+
+    def outputs(self, features: NDArray[np.float32], temperature: float) -> Outputs:
         weight = self.head.weight.detach().cpu().double().numpy().T / temperature
         bias = self.head.bias.detach().cpu().double().numpy() / temperature
-        features = embeddings.astype(np.float64)
+        top, embeddings = features[:, : len(weight)].astype(np.float64), features[:, len(weight) :]
         # Every example meets the same masks, so its result depends on nothing beside it.
         # RandomState, unlike Generator, promises the same stream in every NumPy version.
         kept = np.random.RandomState(0).random_sample((MC_PASSES, len(weight), 1)) >= DROPOUT
-        passes = features @ (kept * weight / (1 - DROPOUT)) + bias
+        passes = top @ (kept * weight / (1 - DROPOUT)) + bias
         variance = probabilities(passes, self.multi_label).var(axis=0)
-        return Outputs(features @ weight + bias, embeddings, variance.mean(axis=1))
+        return Outputs(top @ weight + bias, embeddings, variance.mean(axis=1))
 
     def read_weights(self) -> Weights:
         state = self.state_dict()
@@ -85,7 +102,11 @@ class Network(nn.Module):
         for name, values in self.layout.split(weights).items():
             state[name].copy_(torch.tensor(values))
 
-    def _layout(self) -> Layout:
+    def _run_backbone(self, frames: Tensor) -> Tensor:
+        top: Tensor = self.backbone((frames - self.pixel_mean) / self.pixel_std)
+        return top.float()
+
+    def _tensors(self) -> tuple[flat.Tensor, ...]:
         trained = {name for name, tensor in self.named_parameters() if tensor.requires_grad}
 
         def role(name: str) -> Role:
@@ -101,8 +122,22 @@ class Network(nn.Module):
             # This leaves out step counters, which would give away the size of a site.
             if tensor.is_floating_point()
         ]
-        tensors.sort(key=lambda tensor: list(Role).index(tensor.role))
-        return Layout(tensors=tuple(tensors), embedding_width=self.head.in_features)
+        return tuple(sorted(tensors, key=lambda tensor: list(Role).index(tensor.role)))
+
+
+def _by_example(per_frame: Tensor, counts: Sequence[int]) -> Tensor:
+    if len(per_frame) == len(counts):
+        return per_frame
+    return torch.stack([clip.mean(0) for clip in per_frame.split(list(counts))])
+
+
+def _middle_layer(backbone: Any) -> tuple[str, int]:
+    """Its name and width. A backbone that lists no layers stands for itself."""
+    layers = getattr(backbone, "feature_info", None)
+    if not layers:
+        return "", backbone.head_hidden_size
+    middle = layers[(len(layers) - 1) // 2]
+    return middle["module"], middle["num_chs"]
 
 
 def _backbone(study: Study, fetch_pretrained: bool) -> Any:

@@ -1,4 +1,4 @@
-"""Embeddings of many examples, in bounded memory."""
+"""A network's features for many examples, in bounded memory."""
 
 from collections.abc import Callable
 
@@ -14,19 +14,19 @@ FRAMES_PER_BATCH = {"cpu": 16, "cuda": 128}
 
 
 @torch.inference_mode()
-def embed_all(
+def features_of(
     network: Network, pixels: Callable[[int], NDArray[np.uint8]], count: int, progress: Progress
 ) -> NDArray[np.float32]:
     """(count, width) for examples 0 to count - 1."""
     device = network.head.weight.device
-    embeddings = np.empty((count, network.layout.embedding_width), np.float32)
+    features = np.empty((count, network.feature_width), np.float32)
     network.eval()
     waiting: list[NDArray[np.uint8]] = []
     for done in range(1, count + 1):
         waiting.append(pixels(done - 1))
         if done == count or sum(map(len, waiting)) >= FRAMES_PER_BATCH[device.type]:
-            batch = network.embed(*as_batch(waiting, device))
-            embeddings[done - len(waiting) : done] = batch.cpu().numpy()
+            batch = network.features(*as_batch(waiting, device))
+            features[done - len(waiting) : done] = batch.cpu().numpy()
             waiting.clear()
             progress("Scoring", done, count)
-    return embeddings
+    return features
