@@ -21,6 +21,7 @@ from benchmarks.idle_site import STEP
 from fedward.simulation.federation import run_federation
 from fedward.simulation.layout import Output
 from fedward_client.consent import approve, join
+from fedward_client.home import DataSource
 from fedward_core.charter import Charter
 from fedward_core.ledger import Ledger
 from fedward_core.messages import Request
@@ -51,7 +52,7 @@ def round_seconds(parameters: int, sites: int, rounds: int) -> list[float]:
         keys = {name: join(output.site(name), name, coordinator) for name in names}
         charter = launch(output.coordinator, study, keys, layout, weights)
         for name in names:
-            approve(output.site(name), charter, output.path, "0" * 64)
+            approve(output.site(name), charter, DataSource(folder=output.path), "0" * 64)
         state = State(Model.of(weights), counts={Split.TRAIN: Count(sites, sites, sites)})
         moments = run_federation(
             output, names, lambda ex: _train(output, charter, state, ex), "benchmarks.idle_site"

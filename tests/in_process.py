@@ -8,6 +8,7 @@ import numpy as np
 
 from fedward.simulation.layout import Output
 from fedward_client.consent import approve, join
+from fedward_client.home import DataSource
 from fedward_client.site import Site
 from fedward_core.local import Cases, Outputs
 from fedward_core.splits import Split
@@ -83,7 +84,7 @@ class Federation:
         }
         self.sites = {}
         for name in sites:
-            approve(self.output.site(name), self.charter, folder, "0" * 64)
+            approve(self.output.site(name), self.charter, DataSource(folder=folder), "0" * 64)
             self.restart(name)
         self.intercept = lambda site, packet, answer: answer(packet)
 

@@ -1,9 +1,8 @@
 """A site's consent: joining a federation, and approving a study for one set of data."""
 
 from contextlib import closing
-from pathlib import Path
 
-from fedward_client.home import Approval, Membership, Policy, SiteHome
+from fedward_client.home import Approval, DataSource, Membership, Policy, SiteHome
 from fedward_core.charter import Charter
 from fedward_core.errors import InputError
 from fedward_core.ledger import Ledger
@@ -26,15 +25,7 @@ def join(home: SiteHome, name: str, coordinator: str, policy: Policy | None = No
     return public_key
 
 
-def require_enough_patients(patients: int, policy: Policy) -> None:
-    if patients < policy.min_patients:
-        raise InputError(
-            f"Too few labelled patients to take part: have {patients}, need {policy.min_patients}.",
-            "Add labelled patients. With so few, a sum could give one of them away.",
-        )
-
-
-def approve(home: SiteHome, charter: Charter, data: Path, data_digest: str) -> None:
+def approve(home: SiteHome, charter: Charter, data: DataSource, data_digest: str) -> None:
     membership = Membership.load(home.membership)
     identity = home.identity()
     ours = (membership.coordinator, identity.public_key)
@@ -66,12 +57,12 @@ def approve(home: SiteHome, charter: Charter, data: Path, data_digest: str) -> N
     else:
         with closing(Ledger(home.ledger, identity)) as ledger:
             ledger.append(Approved(charter=charter.digest()))
-    Approval(charter=charter, data=data.resolve(), data_digest=data_digest).save(path)
+    Approval(charter=charter, data=data.resolved(), data_digest=data_digest).save(path)
 
 
 def require_unchanged(approval: Approval, data_digest: str) -> None:
     if approval.data_digest != data_digest:
         raise InputError(
-            f"The images or labels differ from those in {approval.data} when the study began.",
+            f"The images or labels differ from those approved in {approval.data.folder}.",
             "Put them back to resume, or start a new study (for a simulation: another --out).",
         )

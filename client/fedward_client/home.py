@@ -28,10 +28,20 @@ class Membership(Record):
     policy: Policy = Policy()
 
 
+class DataSource(Record):
+    folder: Path
+    site_file: Path | None = None
+    """Where the site file is, if the folder is read-only and cannot hold it."""
+
+    def resolved(self) -> "DataSource":
+        site_file = self.site_file and self.site_file.resolve()
+        return DataSource(folder=self.folder.resolve(), site_file=site_file)
+
+
 class Approval(Record):
     format: Literal[1] = 1
     charter: Charter
-    data: Path
+    data: DataSource
     data_digest: Hex32
     """Of the images, labels and patients. Sums over data that changed would expose the change."""
 

@@ -5,13 +5,12 @@ from collections.abc import Callable
 import numpy as np
 from numpy.typing import NDArray
 
-from fedward_client.consent import require_enough_patients, require_unchanged
-from fedward_client.data import load_site
+from fedward_client.consent import require_unchanged
 from fedward_client.drift.reference import save_reference
-from fedward_client.home import Approval, Membership, SiteHome
+from fedward_client.home import Approval, SiteHome
 from fedward_client.site_calibration import SiteCalibration
 from fedward_client.site_results import site_results
-from fedward_client.study_data import StudyData
+from fedward_client.study_data import read_study_data
 from fedward_client.training.device import to_best_device, training_precision
 from fedward_client.training.features import features_of
 from fedward_client.training.trainer import train_round
@@ -34,10 +33,8 @@ class LocalWork:
         self._study = approval.charter.study
         self._folder = home.study(approval.charter.digest())
         self._progress = progress
-        dataset = load_site(approval.data, self._study, home.cache, progress)
-        self._data = StudyData(dataset, self._study)
+        self._data = read_study_data(home, approval.data, self._study, progress)
         require_unchanged(approval, self._data.digest())
-        require_enough_patients(self._data.patient_count, Membership.load(home.membership).policy)
         self._data.write_splits(home.splits)
         self._network = Network(self._study)
         if self._network.layout != self._charter.layout:

@@ -6,9 +6,12 @@ from pathlib import Path
 
 import numpy as np
 
-from fedward_client.data import Dataset, Example
+from fedward_client.data import Dataset, Example, load_site
+from fedward_client.home import DataSource, Membership, SiteHome
+from fedward_core.errors import InputError
 from fedward_core.files import sha256, write_csv
 from fedward_core.local import Cases
+from fedward_core.progress import Progress
 from fedward_core.splits import Split, split_of
 from fedward_core.study import Study
 
@@ -38,6 +41,21 @@ class StudyData:
     def write_splits(self, path: Path) -> None:
         rows = ((e.file, e.patient, split_of(e.patient, self._seed)) for e in self.dataset.examples)
         write_csv(path, ("file", "patient", "split"), rows)
+
+
+def read_study_data(
+    home: SiteHome, source: DataSource, study: Study, progress: Progress
+) -> StudyData:
+    """The site's data, if it is enough for the site's policy to let it take part."""
+    dataset = load_site(source.folder, study, home.cache, progress, site_file=source.site_file)
+    data = StudyData(dataset, study)
+    needed = Membership.load(home.membership).policy.min_patients
+    if data.patient_count < needed:
+        raise InputError(
+            f"Too few labelled patients to take part: have {data.patient_count}, need {needed}.",
+            "Add labelled patients. With so few, a sum could give one of them away.",
+        )
+    return data
 
 
 def cases_of(labelled: Sequence[Example], study: Study) -> Cases:

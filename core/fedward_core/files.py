@@ -1,4 +1,4 @@
-"""Writes that survive a crash, and the one hash that binds files and messages."""
+"""Bounded reads, writes that survive a crash, and the one hash that binds files and messages."""
 
 import csv
 import hashlib
@@ -8,11 +8,28 @@ import secrets
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
+from fedward_core.errors import InputError
+
 Bytes = bytes | bytearray | memoryview
 
 
 def sha256(data: Bytes) -> str:
     return hashlib.sha256(data).hexdigest()
+
+
+def read_limited(path: Path, what: str, max_bytes: int, remedy: str) -> bytes:
+    """A user's file, whole. `what` names it in errors; `remedy` is for one too large."""
+    try:
+        with path.open("rb") as file:
+            content = file.read(max_bytes + 1)
+    except OSError as error:
+        raise InputError(
+            f"Cannot read the {what} {path}: {error.strerror}.", "Check its path and permissions."
+        ) from error
+    if len(content) > max_bytes:
+        limit = f"{max_bytes // 2**20} MiB" if max_bytes >= 2**20 else f"{max_bytes // 2**10} KiB"
+        raise InputError(f"The {what} {path} is too large: over {limit}.", remedy)
+    return content
 
 
 def write_atomic(path: Path, data: Bytes | str, *, private: bool = False) -> None:

@@ -8,6 +8,7 @@ from pydantic import ValidationError
 from pydantic_core import ErrorDetails
 
 from fedward_core.errors import InputError, did_you_mean
+from fedward_core.files import read_limited
 from fedward_core.records import Record
 
 MAX_BYTES = 256 * 1024
@@ -18,7 +19,7 @@ R = TypeVar("R", bound=Record)
 
 def read_yaml(path: Path, record: type[R], what: str) -> R:
     """Validate the file as `record`. `what` names it in errors, as in "study file"."""
-    content = _read(path, what)
+    content = read_limited(path, what, MAX_BYTES, f"Check that this is the {what}.")
     try:
         _refuse_expansion(content)
         # Scalars stay text until the record types them, so a class called `no` or `01` survives.
@@ -45,22 +46,6 @@ def read_yaml(path: Path, record: type[R], what: str) -> R:
     except ValidationError as error:
         problems = [_describe(path, root, record, problem) for problem in error.errors()[:20]]
         raise InputError("\n".join(dict.fromkeys(problems)), f"Correct the {what}.") from error
-
-
-def _read(path: Path, what: str) -> bytes:
-    try:
-        with path.open("rb") as file:
-            content = file.read(MAX_BYTES + 1)
-    except OSError as error:
-        raise InputError(
-            f"Cannot read the {what} {path}: {error.strerror}.", "Check the path."
-        ) from error
-    if len(content) > MAX_BYTES:
-        raise InputError(
-            f"The {what} {path} is larger than {MAX_BYTES // 1024} KiB.",
-            f"Check that this is the {what}: it needs only a few lines.",
-        )
-    return content
 
 
 def _refuse_expansion(content: bytes) -> None:

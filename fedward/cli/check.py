@@ -119,5 +119,5 @@ def _as_text(checked: "Checked") -> list[str]:
     if counts.blocking:
         verdict = "A study will not start until these are fixed, or excluded in the site file."
     else:
-        verdict = "Nothing must be fixed." if counts.usable else "No file here can be used."
+        verdict = "No file or row must be fixed." if counts.usable else "No file here can be used."
     return [*lines, "", verdict, f"Report    {checked.report}", f"Fix list  {checked.fix_list}"]

@@ -35,7 +35,7 @@ def reporting_errors(command: Callable[..., None]) -> Callable[..., None]:
         except (typer.Exit, typer.Abort, typer.BadParameter):
             raise
         except KeyboardInterrupt:
-            err.print("Interrupted.")
+            err.print("Interrupted. Nothing that was finished is lost.")
             raise typer.Exit(130) from None
         except Exception as raised:
             if options.get("verbose"):

@@ -30,7 +30,7 @@ def demo(
     for name, folder in folders.items():
         write_patients(folder, HOSPITALS[name], PATIENTS)
     write_atomic(data / "study.yaml", (resources.files("fedward.demo") / "study.yaml").read_bytes())
-    print_summary(run_with_view(read_study(data / "study.yaml"), folders, output), output)
+    print_summary(run_with_view(read_study(data / "study.yaml"), folders, {}, output), output)
     _monitor(data, output)
     _audit(output)
 

@@ -25,6 +25,10 @@ def simulate(
         list[str] | None,
         typer.Option(metavar="NAME=FOLDER", help="A hospital and its data. Give at least three."),
     ] = None,
+    site_file: Annotated[
+        list[str] | None,
+        typer.Option(metavar="NAME=FILE", help="A hospital's site file, if not in its folder."),
+    ] = None,
     seed: Annotated[
         int | None, typer.Option(min=0, max=2**32 - 1, help="Instead of the study file's seed.")
     ] = None,
@@ -40,7 +44,13 @@ def simulate(
     study = read_study(study_file)
     if seed is not None:
         study = study.model_copy(update={"seed": seed})
-    summary = run_with_view(study, _folders(site or []), output)
+    folders = _by_site("--site", "FOLDER", site)
+    site_files = _by_site("--site-file", "FILE", site_file)
+    for name in site_files.keys() - folders.keys():
+        raise InputError(
+            f"--site-file names '{name}', which is no site.", "Use a name from --site."
+        )
+    summary = run_with_view(study, folders, site_files, output)
     if as_json:
         print_json(summary.model_dump(mode="json"))
     else:
@@ -49,13 +59,20 @@ def simulate(
         raise typer.Exit(PARTIAL_EXIT_CODE)
 
 
-def run_with_view(study: "Study", folders: Mapping[str, Path], output: Path) -> "Summary":
+def run_with_view(
+    study: "Study", folders: Mapping[str, Path], site_files: Mapping[str, Path], output: Path
+) -> "Summary":
     from fedward.cli.live import LiveView
     from fedward.simulation import run
     from fedward.simulation.layout import Output
+    from fedward_client.home import DataSource
 
-    with LiveView(study, Output(output), folders) as view:
-        return run.simulate(study, folders, Output(output), view)
+    sources = {
+        name: DataSource(folder=folder, site_file=site_files.get(name))
+        for name, folder in folders.items()
+    }
+    with LiveView(study, Output(output), sources) as view:
+        return run.simulate(study, sources, Output(output), view)
 
 
 def print_summary(summary: "Summary", output: Path) -> None:
@@ -82,15 +99,15 @@ def print_summary(summary: "Summary", output: Path) -> None:
     out.print(f"Report:  {Output(output).report}\nRelease: {Output(output).release}")
 
 
-def _folders(options: list[str]) -> dict[str, Path]:
-    folders: dict[str, Path] = {}
-    for option in options:
-        name, _, folder = option.partition("=")
-        if not folder:
+def _by_site(option: str, what: str, values: list[str] | None) -> dict[str, Path]:
+    paths: dict[str, Path] = {}
+    for value in values or ():
+        name, _, path = value.partition("=")
+        if not path:
             raise InputError(
-                f"--site {option} lacks a name or a folder.", "Write it as --site NAME=FOLDER."
+                f"{option} {value} lacks a name or a path.", f"Write it as {option} NAME={what}."
             )
-        if name.casefold() in map(str.casefold, folders):
-            raise InputError(f"The site '{name}' is given twice.", "Give each site its own name.")
-        folders[name] = Path(folder).expanduser()
-    return folders
+        if name.casefold() in map(str.casefold, paths):
+            raise InputError(f"{option} '{name}' is given twice.", "Give each site its own name.")
+        paths[name] = Path(path).expanduser()
+    return paths

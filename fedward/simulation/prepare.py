@@ -3,13 +3,11 @@
 import re
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from pathlib import Path
 
 from fedward.simulation.layout import Output
-from fedward_client.consent import approve, join, require_enough_patients
-from fedward_client.data import load_site
-from fedward_client.home import Policy
-from fedward_client.study_data import StudyData
+from fedward_client.consent import approve, join
+from fedward_client.home import DataSource
+from fedward_client.study_data import read_study_data
 from fedward_core.charter import MAX_SITES, MIN_COHORT, SITE_NAME, Charter
 from fedward_core.errors import InputError
 from fedward_core.progress import Progress
@@ -18,35 +16,38 @@ from fedward_server.launch import initial_weights, launch
 
 
 def prepare(
-    study: Study, folders: Mapping[str, Path], output: Output, progress: Progress
+    study: Study, sources: Mapping[str, DataSource], output: Output, progress: Progress
 ) -> Charter:
-    _check_sites(folders, output)
-    earlier = _earlier_charter(study, folders, output)
+    _check_sites(sources, output)
+    earlier = _earlier_charter(study, sources, output)
     coordinator = output.coordinator.identity().public_key
     keys, digests = {}, {}
-    for name, folder in folders.items():
+    for name, source in sources.items():
         with _at_site(name):
             keys[name] = join(output.site(name), name, coordinator)
-            digests[name] = _read_data(study, name, folder, output, progress)
+            # This fills the site's cache, and bad data stops the run before any process starts.
+            data = read_study_data(output.site(name), source, study, _named(progress, name))
+            digests[name] = data.digest()
     _require_distinct(digests)
     progress("Preparing the initial weights", 0, 1)
     charter = earlier or launch(output.coordinator, study, keys, *initial_weights(study))
-    for name, folder in folders.items():
+    for name, source in sources.items():
         with _at_site(name):
-            approve(output.site(name), charter, folder, digests[name])
+            approve(output.site(name), charter, source, digests[name])
     return charter
 
 
-def _check_sites(folders: Mapping[str, Path], output: Output) -> None:
-    if len(folders) < MIN_COHORT:
+def _check_sites(sources: Mapping[str, DataSource], output: Output) -> None:
+    if len(sources) < MIN_COHORT:
         raise InputError(
-            f"Too few sites: have {len(folders)}, need {MIN_COHORT}. With fewer, a site could "
+            f"Too few sites: have {len(sources)}, need {MIN_COHORT}. With fewer, a site could "
             "subtract its own update from the sum and read another's.",
             "Give --site NAME=FOLDER for each hospital.",
         )
-    if len(folders) > MAX_SITES:
-        raise InputError(f"Too many sites: {len(folders)}.", f"Give at most {MAX_SITES}.")
-    for name, folder in folders.items():
+    if len(sources) > MAX_SITES:
+        raise InputError(f"Too many sites: {len(sources)}.", f"Give at most {MAX_SITES}.")
+    for name, source in sources.items():
+        folder = source.folder
         if not re.fullmatch(SITE_NAME, name):
             raise InputError(
                 f"'{name}' cannot be a site's name.",
@@ -72,12 +73,14 @@ def _check_sites(folders: Mapping[str, Path], output: Output) -> None:
                 )
 
 
-def _earlier_charter(study: Study, folders: Mapping[str, Path], output: Output) -> Charter | None:
+def _earlier_charter(
+    study: Study, sources: Mapping[str, DataSource], output: Output
+) -> Charter | None:
     """The charter of the run to resume, if there is one."""
     for files in output.coordinator.studies():
         charter = Charter.load(files.charter)
         changed = [key for key, value in study.shared() if getattr(charter.study, key) != value]
-        if charter.sites.keys() != folders.keys():
+        if charter.sites.keys() != sources.keys():
             changed.append("the sites")
         if changed:
             raise InputError(
@@ -88,17 +91,8 @@ def _earlier_charter(study: Study, folders: Mapping[str, Path], output: Output) 
     return None
 
 
-def _read_data(study: Study, name: str, folder: Path, output: Output, progress: Progress) -> str:
-    """Fill the site's cache, so that bad data stops the run before any process starts."""
-    dataset = load_site(
-        folder,
-        study,
-        output.site(name).cache,
-        lambda activity, done, total: progress(f"{name}: {activity}", done, total),
-    )
-    data = StudyData(dataset, study)
-    require_enough_patients(data.patient_count, Policy())
-    return data.digest()
+def _named(progress: Progress, site: str) -> Progress:
+    return lambda activity, done, total: progress(f"{site}: {activity}", done, total)
 
 
 def _require_distinct(digests: Mapping[str, str]) -> None:

@@ -1,7 +1,6 @@
-"""A whole simulation, from the study and the sites' folders to the report."""
+"""A whole simulation, from the study and the sites' data to the report."""
 
 from collections.abc import Mapping
-from pathlib import Path
 from typing import Protocol
 
 from fedward.simulation.federation import log_of, run_federation
@@ -9,6 +8,7 @@ from fedward.simulation.layout import Output
 from fedward.simulation.prepare import prepare
 from fedward.simulation.report import write_report
 from fedward.simulation.summary import Summary, summarise
+from fedward_client.home import DataSource
 from fedward_client.site_results import SiteResults
 from fedward_client.status import Status
 from fedward_core.errors import FedwardError
@@ -28,15 +28,15 @@ class Watcher(Protocol):
 
 
 def simulate(
-    study: Study, folders: Mapping[str, Path], output: Output, watcher: Watcher
+    study: Study, sources: Mapping[str, DataSource], output: Output, watcher: Watcher
 ) -> Summary:
     """Run again on the same output, it resumes."""
-    charter = prepare(study, folders, output, watcher.progress)
+    charter = prepare(study, sources, output, watcher.progress)
     watcher.progress("Starting the coordinator and the sites", 0, 1)
     try:
         outcome = run_federation(
             output,
-            folders,
+            sources,
             lambda exchange: run_study(
                 output.coordinator, charter, exchange, output.release, watcher.step
             ),
@@ -47,7 +47,7 @@ def simulate(
     # From the sites' homes: a site's own results never pass through the coordinator.
     results = {
         name: SiteResults.load(output.site(name).study(charter.digest()).results)
-        for name in folders
+        for name in sources
     }
     summary = summarise(outcome, results)
     write_report(output.report, outcome, results)

@@ -1,6 +1,7 @@
 import pytest
 
 from fedward_client.consent import approve, join
+from fedward_client.home import DataSource
 from fedward_core.errors import InputError
 
 STRANGER = "1" * 64
@@ -22,7 +23,7 @@ def test_a_charter_that_weakens_the_sum_is_not_approved(make_federation, tmp_pat
     home = federation.output.site("a")
     charter = federation.charter.model_copy(update=change(federation.charter))
     with pytest.raises(InputError, match=message):
-        approve(home, charter, tmp_path, "0" * 64)
+        approve(home, charter, DataSource(folder=tmp_path), "0" * 64)
     assert not home.study(charter.digest()).approval.exists()
 
 

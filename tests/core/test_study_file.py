@@ -67,7 +67,7 @@ def test_class_names_stay_text(read):
         ("", "holds no settings"),
         (CLEAN + "a: &a [x]\nb: *a\n", "aliases"),
         ("a: " + "[" * 5000, "nested"),
-        (CLEAN + "#" * 300_000, "larger than"),
+        (CLEAN + "#" * 300_000, "too large: over 256 KiB"),
         (CLEAN.replace("normal", "正常").encode("gbk"), "Save it as UTF-8"),
     ],
     ids=lambda value: value[-30:],

@@ -47,6 +47,11 @@ def stop_at(arguments, line_text, stop):
 def story(tmp_path_factory):
     folder = tmp_path_factory.mktemp("resumed")
     arguments = write_study(folder, multi_label=True)
+    # One site has words of its own, and keeps its site file outside its export.
+    sheet = folder / "c" / "labels.csv"
+    sheet.write_text(sheet.read_text().replace("left", "links"))
+    (folder / "c.yaml").write_text("labels: {links: left}")
+    arguments += ["--site-file", f"c={folder / 'c.yaml'}"]
     # A terminal sends Ctrl-C to the whole foreground group.
     interrupted = stop_at(arguments, "Round 2", lambda run: os.killpg(run.pid, signal.SIGINT))
     after_interrupt = processes_naming(folder / "out")

@@ -1,4 +1,4 @@
-"""What stops no study, but would weaken one or hints at a mistake."""
+"""What is no fault of a file or a row, but would weaken a study or hints at a mistake."""
 
 from collections import defaultdict
 from collections.abc import Iterator
@@ -48,8 +48,9 @@ def _about_the_folder(found: Survey, study: Study, counts: Counts) -> Iterator[t
         yield (
             f"Too few labelled patients to take part: have {counts.labelled.patients}, "
             f"need {MIN_PATIENTS}.",
-            "Add patients.",
+            "Add labelled patients: a study will not start with fewer.",
         )
+        return
     groups = counts.classes if study.guarantee == "per-class" else [counts.labelled]
     needed = counts.calibration_needed
     short = [

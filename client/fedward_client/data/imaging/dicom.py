@@ -130,7 +130,7 @@ class Dicom:
         for index in indices:
             self._file.seek(self._start)
             values, photometric = self._decode(index)
-            yield displayed(values, photometric, dataset, frame_settings(dataset, index))
+            yield displayed(values, photometric, dataset, index)
 
     def _decode(self, index: int) -> tuple[np.ndarray, str]:
         """A frame's stored values, and the colour space that the decoder left them in."""

@@ -24,10 +24,9 @@ def frame_settings(dataset: Dataset, index: int) -> Dataset:
     return settings
 
 
-def displayed(
-    values: np.ndarray, photometric: str, dataset: Dataset, settings: Dataset
-) -> Image.Image:
+def displayed(values: np.ndarray, photometric: str, dataset: Dataset, index: int) -> Image.Image:
     if photometric in ("MONOCHROME1", "MONOCHROME2") and values.ndim == 2:
+        settings = frame_settings(dataset, index)
         # Radiographs state one inversion twice, as MONOCHROME1 and as INVERSE (C.8.11.3.1.2).
         inverse = photometric == "MONOCHROME1" or dataset.get("PresentationLUTShape") == "INVERSE"
         # Bytes have so few values that it is quicker to work those out than every pixel.
@@ -39,7 +38,12 @@ def displayed(
             else Image.fromarray(grey)
         )
     if photometric == "PALETTE COLOR":
-        return Image.fromarray(_palette(dataset).take(values, axis=0))
+        if values.dtype != np.uint8:
+            return Image.fromarray(_palette(dataset).take(values, axis=0))
+        # Pillow looks bytes up several times as fast as NumPy.
+        indexed = Image.fromarray(values)
+        indexed.putpalette(_palette(dataset).tobytes())
+        return indexed.convert("RGB")
     if values.ndim == 2:
         raise Unusable(f"damaged: it claims to be {photometric} but has one sample a pixel")
     if values.dtype != np.uint8:

@@ -14,6 +14,7 @@ from typing import Any
 from bs4.dammit import UnicodeDammit
 
 from fedward_core.errors import InputError
+from fedward_core.files import read_limited
 
 MAX_BYTES = 64 * 2**20
 MAX_UNPACKED_BYTES = 128 * 2**20
@@ -27,6 +28,7 @@ _ENCODINGS = ["utf-8", "gb2312", "cp1252", "gb18030"]
 which hold little prose. Western text often passes for full GBK, but not for its common part."""
 _EXCEL_ROWS = 2**20
 _EXCEL_DIGITS = 15
+_KEEP_LESS = "Keep only this study's rows and the columns that it needs."
 _SAVE_AGAIN = "Open it in a spreadsheet program, and save it as CSV UTF-8 or XLSX."
 
 Rows = Iterator[tuple[int, list[str]]]
@@ -41,15 +43,7 @@ class Table:
 
 def read_tables(path: Path, encoding: str | None) -> list[Table]:
     """Each worksheet of a workbook, or a text file as each separator would split it."""
-    try:
-        with path.open("rb") as file:
-            content = file.read(MAX_BYTES + 1)
-    except OSError as error:
-        raise InputError(
-            f"Cannot read the sheet {path}: {error.strerror}.", "Check its path and permissions."
-        ) from error
-    if len(content) > MAX_BYTES:
-        raise _too_large(path, f"{MAX_BYTES // 2**20} MiB")
+    content = read_limited(path, "sheet", MAX_BYTES, _KEEP_LESS)
     if content.startswith(b"\xd0\xcf\x11\xe0"):
         raise InputError(f"{path} is an old XLS workbook, or has a password.", _SAVE_AGAIN)
     if content.startswith(b"PK\x03\x04"):
@@ -99,10 +93,7 @@ def _bounded(path: Path, rows: Iterable[list[str]]) -> Rows:
 
 
 def _too_large(path: Path, limit: str) -> InputError:
-    return InputError(
-        f"The sheet {path} is too large: over {limit}.",
-        "Keep only this study's rows and the columns that it needs.",
-    )
+    return InputError(f"The sheet {path} is too large: over {limit}.", _KEEP_LESS)
 
 
 def _worksheets(path: Path, content: bytes) -> list[Table]:
