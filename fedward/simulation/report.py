@@ -27,6 +27,7 @@ def write_report(path: Path, outcome: Outcome, results: Mapping[str, SiteResults
         state=outcome.state,
         sums=outcome.sums,
         results=results,
+        tested=[sets for each in results.values() if (sets := each.at(study.confidence))],
         Split=Split,
         fingerprint=fingerprint,
         needed=patients_needed(study.confidence),
@@ -89,4 +90,5 @@ def _set_intervals(study: Study, results: Mapping[str, SiteResults]) -> str:
         referral.set(title="Referred", xlim=(0, 1))
         for axes in (coverage, referral):
             axes.xaxis.set_major_formatter("{x:.0%}")
+            axes.locator_params(axis="x", nbins=5, steps=[1, 2, 5, 10])
         return svg(figure)

@@ -76,7 +76,14 @@ def test_the_loss_is_cross_entropy():
 def test_the_temperature_undoes_overconfidence(overconfidence):
     logits, cases = draw(np.random.default_rng(4), 8000)
     losses = [summed_loss(overconfidence * logits / t, cases, False) for t in TEMPERATURES]
-    assert best_temperature(np.array(losses)) == pytest.approx(overconfidence, rel=0.04)
+    assert best_temperature(np.array(losses) / 8000) == pytest.approx(overconfidence, rel=0.04)
+
+
+def test_faint_logits_are_not_flattened_further():
+    logits, cases = draw(np.random.default_rng(4), 50)
+    losses = np.array([summed_loss(-0.003 * logits / t, cases, False) for t in TEMPERATURES])
+    assert losses.argmin() == len(losses) - 1
+    assert best_temperature(losses / 50) == 1
 
 
 def test_summed_moments_give_the_pooled_scaling_by_patient():

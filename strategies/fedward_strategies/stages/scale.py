@@ -22,6 +22,9 @@ from fedward_strategies.secure_sum.fixed_point import Part, Vector, statistics_r
 from fedward_strategies.stages.train import validation_patients
 
 TEMPERATURES = np.geomspace(0.1, 20, 64)
+WORTHWHILE_GAIN = 0.01
+"""In nats a patient. A model with faint logits gains nothing from any temperature, and a high
+one would press all its scores into one bin of the histograms."""
 
 
 class ScaleInputs(Record):
@@ -45,13 +48,14 @@ class ScaleStage:
         state = replace(state, scaling=scaling_from(summed_moments))
         if patients := validation_patients(state):
             curve = (*state.validation_losses, float(loss) / patients)
-            return replace(state, temperature=best_temperature(losses), validation_losses=curve)
+            temperature = best_temperature(losses / patients)
+            return replace(state, temperature=temperature, validation_losses=curve)
         return state
 
 
 def best_temperature(losses: Floats) -> float:
-    """The lowest point of a parabola through the best of TEMPERATURES and its neighbours."""
-    if losses.min() == losses.max():
+    """The lowest point of a parabola through the least mean loss and its neighbours."""
+    if np.interp(1, TEMPERATURES, losses) - losses.min() < WORTHWHILE_GAIN:
         return 1.0
     best = min(max(int(losses.argmin()), 1), len(losses) - 2)
     left, middle, right = losses[best - 1 : best + 2]
