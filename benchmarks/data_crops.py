@@ -1,6 +1,6 @@
 """Whether cropping eats tissue or leaves text, and whether near copies are found, on real stills.
 
-    python benchmarks/data_crops.py SITE_FOLDER...
+    python -m benchmarks.data_crops SITE_FOLDER...
 
 Each folder holds ultrasound stills and a labels.csv with boxes. Every still is tried as it is,
 and again on a made-up scanner screen with text round it, saved as JPEG.

@@ -1,9 +1,9 @@
 """Speed and memory of reading a site's data, as whole `fedward check` runs. Linux only.
 
-python benchmarks/data_speed.py loops COUNT FILE...   copies of real cine loops, against pydicom
-python benchmarks/data_speed.py stills COUNT          a first check and a re-check of made-up JPEGs
-python benchmarks/data_speed.py clip                  one made-up clip of 1,300 frames, three ways
-python benchmarks/data_speed.py refusals              oversized images, sheets and study files
+python -m benchmarks.data_speed loops COUNT FILE...   copies of real cine loops, against pydicom
+python -m benchmarks.data_speed stills COUNT          a first check and a re-check of made-up JPEGs
+python -m benchmarks.data_speed clip                  one made-up clip of 1,300 frames, three ways
+python -m benchmarks.data_speed refusals              oversized images, sheets and study files
 """
 
 import contextlib
