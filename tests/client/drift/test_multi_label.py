@@ -11,6 +11,7 @@ from fedward.demo.phantom import CLASSES, picture
 from fedward.simulation.layout import Output
 from fedward.simulation.prepare import prepare
 from fedward_client.drift.monitor import report_drift
+from fedward_client.home import DataSource
 from fedward_client.local_work import LocalWork
 from fedward_client.site import Site
 from fedward_core.files import write_csv
@@ -48,11 +49,12 @@ def write_pictures(folder, seed, count, hospital=NORTH, images_a_patient=None):
 def output(tmp_path_factory):
     root = tmp_path_factory.mktemp("findings")
     sizes = {"large": 150, "small": 30, "third": 30}
-    folders = {
-        name: write_pictures(root / name, seed, sizes[name]) for seed, name in enumerate(sizes)
+    sources = {
+        name: DataSource(folder=write_pictures(root / name, seed, sizes[name]))
+        for seed, name in enumerate(sizes)
     }
     output = Output(root / "out")
-    charter = prepare(STUDY, folders, output, silent)
+    charter = prepare(STUDY, sources, output, silent)
     with ExitStack() as stack:
         sites = {n: stack.enter_context(closing(Site(output.site(n), LocalWork))) for n in sizes}
 
