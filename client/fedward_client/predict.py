@@ -7,7 +7,7 @@ from tempfile import TemporaryDirectory
 
 import numpy as np
 
-from fedward_client.data import Skipped, load_inputs
+from fedward_client.data import Skipped, listed, load_inputs
 from fedward_client.decisions import decide
 from fedward_client.home import SiteHome
 from fedward_client.predictor import Predictor
@@ -77,9 +77,8 @@ def predict(
     with TemporaryDirectory(prefix="fedward-") as cache:
         dataset = load_inputs(inputs, manifest.preprocessing, Path(cache), progress)
         if not dataset.examples:
-            reasons = "".join(f"\n{each.file}: {each.reason}" for each in dataset.skipped[:10])
             raise InputError(
-                f"There is no usable image among the inputs.{reasons}",
+                f"There is no usable image among the inputs.\n{listed(dataset.skipped)}",
                 "Give image files, or folders that hold some.",
             )
         outputs = Predictor(release).outputs(dataset, range(len(dataset.examples)), progress)

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from fedward.cli import console
-from fedward.cli.console import Json, Verbose
+from fedward.cli.console import Json, SiteFile, Verbose
 from fedward_core.errors import InputError
 from fedward_core.files import sha256
 
@@ -30,10 +30,7 @@ def check(
         Path | None,
         typer.Option(help="Where the report and the fix list go. Default: beside the cache."),
     ] = None,
-    site_file: Annotated[
-        Path | None,
-        typer.Option(help="Label words, column names and exclusions. Default: FOLDER/site.yaml."),
-    ] = None,
+    site_file: SiteFile = None,
     as_json: Json = False,
     verbose: Verbose = False,
 ) -> None:

@@ -5,6 +5,7 @@ import json
 import traceback
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from pathlib import Path
 from typing import Annotated, Any
 
 import typer
@@ -15,6 +16,10 @@ from fedward_core.progress import Progress
 
 Json = Annotated[bool, typer.Option("--json", help="Print one JSON object and nothing else.")]
 Verbose = Annotated[bool, typer.Option("--verbose", help="Show a traceback with an error.")]
+SiteFile = Annotated[
+    Path | None,
+    typer.Option(help="Label words, column names and exclusions. Default: FOLDER/site.yaml."),
+]
 
 # Markup is off so that square brackets in a user's file or class name stay text.
 out = Console(markup=False, highlight=False, emoji=False, soft_wrap=True)

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from fedward.cli.console import Json, Verbose, out, print_json, progress_bar
+from fedward.cli.console import Json, SiteFile, Verbose, out, print_json, progress_bar
 
 if TYPE_CHECKING:
     from fedward_client.drift.findings import Findings
@@ -18,10 +18,7 @@ def drift(
         int | None,
         typer.Option(help="How many reports you plan a year. At first 12; a change is remembered."),
     ] = None,
-    site_file: Annotated[
-        Path | None,
-        typer.Option(help="Label words, column names and exclusions. Default: FOLDER/site.yaml."),
-    ] = None,
+    site_file: SiteFile = None,
     as_json: Json = False,
     verbose: Verbose = False,
 ) -> None:

@@ -13,6 +13,7 @@ from fedward_client.fleet import ensure_node_key
 from fedward_client.home import SiteHome
 from fedward_core.errors import FedwardError
 from fedward_core.files import write_atomic
+from fedward_core.machine import usable_cores
 from fedward_server.app import server_app
 from fedward_server.certificates import ensure_tls
 from fedward_server.conversation import Exchange
@@ -64,8 +65,7 @@ def log_of(home: SiteHome) -> Path:
 
 def threads_each(sites: int) -> int:
     """More threads than cores would spend their time waiting for each other."""
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-    return max(1, (cores or 1) // sites)
+    return max(1, usable_cores() // sites)
 
 
 @contextmanager

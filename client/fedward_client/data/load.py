@@ -27,13 +27,13 @@ def load_site(
     found = survey(folder, study, cache, progress, site_file)
     if blocking := found.blocking:
         raise InputError(
-            f"Labelled data in {folder} cannot be used:\n{_listed(blocking)}",
+            f"Labelled data in {folder} cannot be used:\n{listed(blocking)}",
             f"{blocking[0].remedy} `fedward check` writes the whole fix list. To go on without "
             "a file or a row, list it under 'exclude' in the site file.",
         )
     if not found.dataset.examples:
         raise InputError(
-            f"{folder} holds no usable image or clip:\n{_listed(found.dataset.skipped)}",
+            f"{folder} holds no usable image or clip:\n{listed(found.dataset.skipped)}",
             "Check the path. `fedward check` gives the reason for every file.",
         )
     return found.dataset
@@ -75,7 +75,8 @@ def load_inputs(
     return Dataset(examples, skipped, cache)
 
 
-def _listed(skipped: Sequence[Skipped]) -> str:
+def listed(skipped: Sequence[Skipped]) -> str:
+    """The first few, a line each, for an error message."""
     lines = [f"  {skip}" for skip in skipped[:_SHOWN]]
     if len(skipped) > _SHOWN:
         lines.append(f"  and {len(skipped) - _SHOWN} more")

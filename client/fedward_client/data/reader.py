@@ -15,6 +15,7 @@ from fedward_client.data.decoders import Job, decode
 from fedward_client.data.imaging.formats import recognise
 from fedward_client.data.reading import CHECK_ACCESS, FORMAT, Reading, Refusal, Unusable
 from fedward_core.files import sha256
+from fedward_core.machine import usable_cores
 from fedward_core.progress import Progress
 from fedward_core.study import Preprocessing
 
@@ -43,10 +44,9 @@ class Reader:
     def read(self, paths: Sequence[Path], frames: Sequence[int] | None = None) -> list[Reading]:
         """One reading a path: of the usual sample of frames, or of the one that `frames` gives."""
         readings: dict[int, Reading] = {}
-        cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
         with (
             open_cache(self.cache) as cache,
-            ThreadPoolExecutor(min(cores or 1, MAX_WORKERS)) as pool,
+            ThreadPoolExecutor(min(usable_cores(), MAX_WORKERS)) as pool,
         ):
             try:
                 for position, reading in self._readings(paths, frames, cache, pool):

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import numpy as np
 
-from fedward_client.data import load_batch
+from fedward_client.data import listed, load_batch
 from fedward_client.decisions import decide
 from fedward_client.drift.batch import Batch
 from fedward_client.drift.coverage import coverage_of
@@ -125,9 +125,8 @@ def _read(
 ) -> Batch:
     dataset = load_batch(folder, release.study, site.cache, progress, site_file=site_file)
     if not dataset.examples:
-        reasons = "".join(f"\n  {skip}" for skip in dataset.skipped[:10])
         raise InputError(
-            f"{folder} holds no usable image or clip.{reasons}",
+            f"{folder} holds no usable image or clip.\n{listed(dataset.skipped)}",
             f"Give a folder of recent {release.study.modality} images.",
         )
     return Batch.of(dataset, reference.known)
