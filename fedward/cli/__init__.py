@@ -1,12 +1,20 @@
-"""The `fedward` command. Each subcommand has a module, which imports heavy libraries late."""
+"""The `fedward` command. Each subcommand has a module, which imports heavy libraries late.
+
+A module holds a function of its own name, or else is a group: `SUBCOMMANDS` lists its functions,
+and `HELP` says what they are for.
+"""
 
 from importlib import import_module
+from importlib.util import find_spec
 
 import typer
 
 from fedward.cli.console import reporting_errors
 
-COMMANDS = ("demo", "simulate", "check", "predict", "drift", "audit", "prune")
+COMMANDS = (
+    *("demo", "simulate", "check", "predict", "drift", "calibrate", "export"),
+    *("federation", "serve", "study", "site", "audit", "prune"),
+)
 
 
 def main() -> None:
@@ -17,6 +25,14 @@ def main() -> None:
         pretty_exceptions_enable=False,
     )
     for name in COMMANDS:
+        if not find_spec(f"{__name__}.{name}"):
+            continue
         module = import_module(f"{__name__}.{name}")
-        app.command(name)(reporting_errors(getattr(module, name)))
+        if hasattr(module, "SUBCOMMANDS"):
+            group = typer.Typer(help=module.HELP, no_args_is_help=True)
+            for command in module.SUBCOMMANDS:
+                group.command()(reporting_errors(command))
+            app.add_typer(group, name=name)
+        else:
+            app.command(name)(reporting_errors(getattr(module, name)))
     app(prog_name="fedward")
