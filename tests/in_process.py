@@ -10,7 +10,7 @@ from fedward.simulation.layout import Output
 from fedward_client.consent import approve, join
 from fedward_client.home import DataSource
 from fedward_client.site import Site
-from fedward_core.local import Cases, Outputs
+from fedward_core.local import Cases, Outputs, Update
 from fedward_core.splits import Split
 from fedward_core.study import Study
 from fedward_core.weights import Layout, Role, Tensor
@@ -42,7 +42,7 @@ class PointsWork:
 
     def vector(self, request, model):
         self.requests.append(request)
-        self.weights = model.weights[: 3 * FEATURES].reshape(FEATURES, 3)
+        self.weights = model.weights
         return recipe.vector(self, self.charter, request)
 
     def finish(self, release):
@@ -54,14 +54,20 @@ class PointsWork:
 
     def outputs(self, split, temperature=1.0, *, rough=False):
         points = self.points[split]
-        logits = points @ self.weights / temperature
+        logits = points @ self.matrix(self.weights) / temperature
         return Outputs(logits, points.astype(np.float32), probabilities(logits, False).var(axis=1))
+
+    def own_logits(self, split, temperature):
+        return self.outputs(split, temperature).logits
+
+    def matrix(self, weights):
+        return weights[: 3 * FEATURES].reshape(FEATURES, 3)
 
     def train(self, loss, round_number):
         points, truth = self.points[Split.TRAIN], self.cases(Split.TRAIN).truth
-        predicted = probabilities(points @ self.weights, False)
+        predicted = probabilities(points @ self.matrix(self.weights), False)
         step = points.T @ (truth - predicted) / len(points)
-        return step.astype(np.float32).ravel(), -np.log(predicted[truth]).mean()
+        return Update(step.astype(np.float32).ravel(), -np.log(predicted[truth]).mean())
 
 
 def patients(train=60, validation=12, calibration=45, test=30):

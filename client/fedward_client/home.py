@@ -32,10 +32,12 @@ class DataSource(Record):
     folder: Path
     site_file: Path | None = None
     """Where the site file is, if the folder is read-only and cannot hold it."""
+    cut: tuple[int, int] | None = None
+    """For a trial on one folder: which of how many parts of its patients this site holds."""
 
     def resolved(self) -> "DataSource":
         site_file = self.site_file and self.site_file.resolve()
-        return DataSource(folder=self.folder.resolve(), site_file=site_file)
+        return self.model_copy(update={"folder": self.folder.resolve(), "site_file": site_file})
 
 
 class Approval(Record):

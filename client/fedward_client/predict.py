@@ -10,6 +10,7 @@ import numpy as np
 from fedward_client.data import Skipped, listed, load_inputs
 from fedward_client.decisions import decide
 from fedward_client.home import SiteHome
+from fedward_client.personalisation import Personalisation
 from fedward_client.predictor import Predictor
 from fedward_client.site_calibration import SiteCalibration
 from fedward_core.errors import InputError
@@ -73,7 +74,7 @@ def predict(
     """With a site's `home`, that site's own thresholds apply."""
     release = read_release(release_folder)
     manifest, study = release.manifest, release.study
-    thresholds, notes = _thresholds(manifest, home, confidence or study.confidence)
+    thresholds, own, notes = _rule(manifest, home, confidence or study.confidence)
     with TemporaryDirectory(prefix="fedward-") as cache:
         dataset = load_inputs(inputs, manifest.preprocessing, Path(cache), progress)
         if not dataset.examples:
@@ -81,7 +82,8 @@ def predict(
                 f"There is no usable image among the inputs.\n{listed(dataset.skipped)}",
                 "Give image files, or folders that hold some.",
             )
-        outputs = Predictor(release).outputs(dataset, range(len(dataset.examples)), progress)
+        every = range(len(dataset.examples))
+        _, outputs = Predictor(release, own).shared_and_own(dataset, every, progress)
     decisions = decide(outputs, manifest, thresholds)
 
     def named(chosen: Flags) -> tuple[str, ...]:
@@ -112,22 +114,26 @@ def predict(
     return Predictions(study, rows, dataset.skipped, notes)
 
 
-def _thresholds(
+def _rule(
     manifest: Manifest, home: Path | None, confidence: float
-) -> tuple[Thresholds, list[str]]:
+) -> tuple[Thresholds, Personalisation, list[str]]:
     if home is None:
         note = "The shared thresholds cover the federation as a whole, not any one hospital."
-        return manifest.calibration.thresholds(confidence), [note]
+        return manifest.calibration.thresholds(confidence), Personalisation(), [note]
     folder = SiteHome(home).finished_study(manifest.charter.digest())
     calibration = SiteCalibration.load(folder.calibration)
     thresholds = calibration.thresholds(manifest, confidence)
     needed = conformal.patients_needed(confidence)
     names = conformal.outcome_names(manifest.charter.study)
-    return thresholds, [
-        f"{name}: too few calibration patients here (have {patients}, need {needed}), so the "
-        f"coverage promised is {conformal.site_guarantee(patients, confidence):.0%}."
-        for name, patients, limit in zip(
-            names, calibration.patients(manifest), thresholds, strict=True
-        )
-        if patients < needed and limit is not None
-    ]
+    return (
+        thresholds,
+        calibration.own_model(folder.path, manifest),
+        [
+            f"{name}: too few calibration patients here (have {patients}, need {needed}), so the "
+            f"coverage promised is {conformal.site_guarantee(patients, confidence):.0%}."
+            for name, patients, limit in zip(
+                names, calibration.patients(manifest), thresholds, strict=True
+            )
+            if patients < needed and limit is not None
+        ],
+    )

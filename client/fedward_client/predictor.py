@@ -1,28 +1,57 @@
 """A release, ready to score images."""
 
 from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+from numpy.typing import NDArray
 
 from fedward_client.data import Dataset
+from fedward_client.personalisation import Personalisation
 from fedward_client.training.device import to_best_device
 from fedward_client.training.features import features_of
 from fedward_core.local import Outputs
 from fedward_core.progress import Progress, silent
 from fedward_core.release import Release
+from fedward_core.weights import Weights
 from fedward_strategies.recipes.standard.model import Network
 
 
 class Predictor:
-    def __init__(self, release: Release) -> None:
+    def __init__(self, release: Release, own: Personalisation | None = None) -> None:
         self._temperature = release.manifest.calibration.temperature
-        self._network = Network(release.study)
-        self._network.write_weights(release.weights)
-        to_best_device(self._network)
+        self._own = own or Personalisation()
+
+        def holding(weights: Weights) -> Network:
+            network = Network(release.study)
+            network.write_weights(weights)
+            to_best_device(network)
+            return network
+
+        self._network = holding(release.weights)
+        own_weights = self._own.own_weights(release.weights)
+        self._own_network = self._network if own_weights is None else holding(own_weights)
 
     def outputs(
         self, dataset: Dataset, indices: Sequence[int], progress: Progress = silent
     ) -> Outputs:
-        """Row for row with `indices`."""
-        features = features_of(
-            self._network, lambda row: dataset.pixels(indices[row]), len(indices), progress
-        )
+        """The shared model's, row for row with `indices`."""
+        features = _features(self._network, dataset, indices, progress)
         return self._network.outputs(features, self._temperature)
+
+    def shared_and_own(
+        self, dataset: Dataset, indices: Sequence[int], progress: Progress = silent
+    ) -> tuple[Outputs, Outputs]:
+        """They differ in the logits alone: the baselines of the rest are the shared model's."""
+        features = _features(self._network, dataset, indices, progress)
+        shared = self._network.outputs(features, self._temperature)
+        if self._own_network is not self._network:
+            features = _features(self._own_network, dataset, indices, progress)
+        logits = self._own.logits(self._own_network.outputs(features, 1.0).logits, features)
+        return shared, replace(shared, logits=logits / self._temperature)
+
+
+def _features(
+    network: Network, dataset: Dataset, indices: Sequence[int], progress: Progress
+) -> NDArray[np.float32]:
+    return features_of(network, lambda row: dataset.pixels(indices[row]), len(indices), progress)

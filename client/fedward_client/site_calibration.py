@@ -1,9 +1,11 @@
 """A site's own calibration scores, which give it its own coverage. They never leave it."""
 
+from pathlib import Path
 from typing import Literal, Self
 
 import numpy as np
 
+from fedward_client.personalisation import Personalisation
 from fedward_core.errors import InputError
 from fedward_core.local import Cases, Floats
 from fedward_core.records import Hex32, Record
@@ -14,12 +16,28 @@ from fedward_strategies import conformal
 class SiteCalibration(Record):
     format: Literal[1] = 1
     release: Hex32
+    personalisation: Hex32
     histograms: tuple[tuple[int, ...], ...]
 
     @classmethod
-    def fit(cls, manifest: Manifest, logits: Floats, cases: Cases) -> Self:
+    def fit(cls, manifest: Manifest, own: Personalisation, logits: Floats, cases: Cases) -> Self:
+        """`logits` are under `own`."""
         histograms = conformal.score_histograms(logits, cases, manifest.charter.study)
-        return cls(release=manifest.digest(), histograms=histograms.astype(int).tolist())
+        return cls(
+            release=manifest.digest(),
+            personalisation=own.digest(),
+            histograms=histograms.astype(int).tolist(),
+        )
+
+    def own_model(self, folder: Path, manifest: Manifest) -> Personalisation:
+        """The personalisation in `folder`, if it is the one that these scores came from."""
+        own = Personalisation.load(folder, manifest.weights) or Personalisation()
+        if own.digest() != self.personalisation:
+            raise InputError(
+                f"The personalisation in {folder} is not the one that the site calibrated.",
+                "Restore the site's home from a backup, or leave --home out.",
+            )
+        return own
 
     def thresholds(self, manifest: Manifest, confidence: float) -> Thresholds:
         if manifest.digest() != self.release:
@@ -27,7 +45,7 @@ class SiteCalibration(Record):
                 "The site's thresholds were made for another release than this one.",
                 "Use the release of the site's own study, or leave --home out.",
             )
-        shared = manifest.calibration.thresholds(confidence)
+        shared = manifest.calibration.level(confidence).members
         study = manifest.charter.study
         return conformal.site_thresholds(np.array(self.histograms), shared, study, confidence)
 

@@ -61,13 +61,18 @@ class SiteResults(Record):
 
 
 def site_results(
-    manifest: Manifest, calibration: SiteCalibration, data: StudyData, outputs: Outputs
+    manifest: Manifest,
+    calibration: SiteCalibration,
+    data: StudyData,
+    shared_outputs: Outputs,
+    outputs: Outputs,
 ) -> SiteResults:
+    """`outputs` are under the site's personalisation."""
     study = manifest.charter.study
     cases = data.cases[Split.TEST]
 
-    def under(thresholds: Thresholds, confidence: float) -> SetResult:
-        return _set_result(manifest, outputs, cases, thresholds, confidence)
+    def under(thresholds: Thresholds, confidence: float, of: Outputs = outputs) -> SetResult:
+        return _set_result(manifest, of, cases, thresholds, confidence)
 
     confidences = sorted({*REPORTED_CONFIDENCES, study.confidence}) if len(cases) else []
     shared = manifest.calibration.thresholds(study.confidence)
@@ -100,7 +105,7 @@ def site_results(
             )
         ),
         own_rule=tuple(under(calibration.thresholds(manifest, c), c) for c in confidences),
-        shared_rule=under(shared, study.confidence) if len(cases) else None,
+        shared_rule=under(shared, study.confidence, shared_outputs) if len(cases) else None,
     )
 
 

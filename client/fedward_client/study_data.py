@@ -2,9 +2,11 @@
 
 import json
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
+from numpy.typing import NDArray
 
 from fedward_client.data import Dataset, Example, load_site
 from fedward_client.home import DataSource, Membership, SiteHome
@@ -12,7 +14,7 @@ from fedward_core.errors import InputError
 from fedward_core.files import sha256, write_csv
 from fedward_core.local import Cases
 from fedward_core.progress import Progress
-from fedward_core.splits import Split, split_of
+from fedward_core.splits import Split, part_of, split_of
 from fedward_core.study import Study
 
 
@@ -29,6 +31,9 @@ class StudyData:
 
     def examples(self, split: Split) -> list[Example]:
         return [self.dataset.examples[index] for index in self.indices[split]]
+
+    def pixels(self, split: Split, row: int) -> NDArray[np.uint8]:
+        return self.dataset.pixels(self.indices[split][row])
 
     @property
     def patient_count(self) -> int:
@@ -48,6 +53,10 @@ def read_study_data(
 ) -> StudyData:
     """The site's data, if it is enough for the site's policy to let it take part."""
     dataset = load_site(source.folder, study, home.cache, progress, site_file=source.site_file)
+    if source.cut:
+        part, parts = source.cut
+        held = [each for each in dataset.examples if part_of(each.patient, parts) == part]
+        dataset = replace(dataset, examples=held)
     data = StudyData(dataset, study)
     needed = Membership.load(home.membership).policy.min_patients
     if data.patient_count < needed:

@@ -1,6 +1,6 @@
 """What a recipe may ask of the site that it runs at. The client implements it."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Protocol
 
@@ -50,13 +50,51 @@ class Outputs:
     """(n,) Variance of the class probabilities over MC-dropout passes, averaged over classes."""
 
 
+@dataclass(frozen=True)
+class Update:
+    change: Weights
+    """In the weights that are summed."""
+    loss: float
+    """The mean during training."""
+
+
+@dataclass(frozen=True)
+class Remembered:
+    round_number: int
+    arrays: Mapping[str, Weights]
+
+
 class LocalSite(Protocol):
     """The site's data, under the model that the current request names."""
+
+    @property
+    def weights(self) -> Weights: ...
 
     def cases(self, split: Split) -> Cases: ...
 
     def outputs(self, split: Split, temperature: float = 1.0, *, rough: bool = False) -> Outputs:
         """Row for row with `cases(split)`. `rough` allows training's faster, lower precision."""
 
-    def train(self, loss: Loss, round_number: int) -> tuple[Weights, float]:
-        """The change that local training makes to the summed weights, and its mean loss."""
+    def own_logits(self, split: Split, temperature: float) -> Floats:
+        """Like `outputs(...).logits`, under the site's personalisation of a finished model."""
+
+    def train(
+        self,
+        loss: Loss,
+        round_number: int,
+        *,
+        start: Weights | None = None,
+        pull: float = 0.0,
+        push: Weights | None = None,
+    ) -> Update:
+        """One round of local training, from `start` or else from `weights`.
+
+        `pull` / 2 times the squared distance from the start is added to the loss. `push` is added
+        to the trained weights, a part after each step.
+        """
+
+    def remember(self, round_number: int, arrays: Mapping[str, Weights]) -> None:
+        """Keep something for later rounds, across restarts. It never leaves the site."""
+
+    def recall(self, before_round: int) -> Remembered | None:
+        """What the latest earlier round kept."""

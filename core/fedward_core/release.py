@@ -34,6 +34,9 @@ Thresholds = tuple[float | None, ...]
 class Level(Record):
     confidence: float
     thresholds: Thresholds
+    """For the shared model."""
+    members: Thresholds
+    """From each member's scores under its own personalisation: what a member falls back on."""
 
 
 class Scaling(Record):
@@ -68,9 +71,12 @@ class Calibration(Record):
     baselines: Baselines
 
     def thresholds(self, confidence: float) -> Thresholds:
+        return self.level(confidence).thresholds
+
+    def level(self, confidence: float) -> Level:
         for level in self.levels:
             if level.confidence == confidence:
-                return level.thresholds
+                return level
         offered = ", ".join(f"{level.confidence:g}" for level in self.levels)
         raise InputError(
             f"The release has no thresholds for a confidence of {confidence:g}.",

@@ -16,6 +16,15 @@ _UPPER_BOUNDS = ((0.2, Split.TEST), (0.4, Split.CALIBRATION), (0.48, Split.VALID
 
 def split_of(patient: str, seed: int) -> Split:
     """Depends on nothing but the patient and the seed, so adding data moves nobody."""
-    digest = hashlib.sha256(f"{seed}:{patient}".encode(errors="surrogateescape")).digest()
-    position = int.from_bytes(digest[:8]) / 2**64
+    position = _position(f"{seed}:{patient}")
     return next((split for bound, split in _UPPER_BOUNDS if position < bound), Split.TRAIN)
+
+
+def part_of(patient: str, parts: int) -> int:
+    """From 0 to parts - 1, independently of every split."""
+    return min(int(_position(f"part:{patient}") * parts), parts - 1)
+
+
+def _position(text: str) -> float:
+    digest = hashlib.sha256(text.encode(errors="surrogateescape")).digest()
+    return int.from_bytes(digest[:8]) / 2**64

@@ -1,5 +1,6 @@
 """A study: what the hospitals agree to learn, and how."""
 
+import math
 import re
 from enum import StrEnum
 from typing import Annotated, Any, Literal
@@ -18,6 +19,8 @@ from fedward_core.records import Record
 NO_FINDING = ("no finding", "none")
 """Labels that mean "every class absent" in a multi-label study."""
 
+STRATEGIES = ("fedavg", "fedprox", "fedavgm", "fedadam", "fedyogi", "scaffold", "fedbn")
+"""Those that need no plug-in."""
 
 TUNED_ARCHITECTURE = "vit_small_patch14_dinov2"
 TUNED = {
@@ -55,8 +58,11 @@ class Study(Record):
     classes: tuple[Text, ...] = Field(min_length=1, max_length=100)
     multi_label: bool = False
     recipe: Literal["standard"] = "standard"
-    strategy: Literal["fedavg"] = "fedavg"
+    strategy: str = Field("fedavg", pattern=r"^[a-z0-9-]{1,100}$")
+    strategy_options: dict[Text, float] = Field(default_factory=dict, max_length=20)
     rounds: int = Field(8, ge=1, le=1000)
+    patience: int = Field(5, ge=0, le=1000)
+    """Training stops after this many rounds without a lower validation loss. Zero: never."""
     seed: int = Field(0, ge=0, lt=2**32)
     # A plain name only: timm would download and configure whatever `hf-hub:...` points at.
     model: str = Field("resnet18", pattern=r"^[\w.-]{1,100}$")
@@ -69,6 +75,9 @@ class Study(Record):
     local_epochs: int = Field(1, ge=1, le=100)
     confidence: float = Field(0.95, ge=0.5, le=0.999)
     guarantee: Literal["per-class", "overall"] = "per-class"
+    personalise: bool = True
+    compare_alone: bool = True
+    """Whether each site also trains by itself, to learn what it gained."""
 
     @model_validator(mode="before")
     @classmethod
@@ -125,6 +134,10 @@ class Study(Record):
     def shared(self) -> "Study":
         """As the sites get it: where the coordinator keeps its weights is nothing to them."""
         return self.model_copy(update={"pretrained": self.pretrained is not False})
+
+    def rate_in(self, round_number: int) -> float:
+        """The learning rate falls along a cosine over the rounds."""
+        return self.learning_rate * (1 + math.cos(math.pi * (round_number - 1) / self.rounds)) / 2
 
     @property
     def preprocessing(self) -> Preprocessing:

@@ -26,6 +26,8 @@ class Tensor(Record):
     name: str
     shape: tuple[int, ...]
     role: Role
+    normalises: bool = False
+    """Whether it belongs to a normalisation layer."""
 
     @property
     def size(self) -> int:

@@ -46,7 +46,7 @@ class LiveView(Live):
         trained = len(state.training_losses)
         self._overall = Status(activity=title, done=trained, total=self._rounds)
         self._sites_running = True
-        if trained and state.scaling is None:
+        if trained and state.scaling is None and state.training_losses[-1] is not None:
             title += f" (training loss so far {state.training_losses[-1]:.3f})"
         self._log(title)
 

@@ -4,6 +4,8 @@ import math
 from collections.abc import Mapping
 from pathlib import Path
 
+import numpy as np
+
 from fedward_client.site_results import SiteResults
 from fedward_core.files import write_atomic
 from fedward_core.identity import fingerprint
@@ -43,9 +45,13 @@ def _learning_curve(state: State) -> str:
     with plot(10, 2.8) as figure:
         axes = figure.subplots()
         rounds = range(1, len(state.training_losses) + 1)
-        axes.plot(rounds, state.training_losses, ".-", label="Training, during the round")
+        # None becomes NaN, which leaves a gap.
+        training, validation = (
+            np.array(losses, float) for losses in (state.training_losses, state.validation_losses)
+        )
+        axes.plot(rounds, training, ".-", label="Training, during the round")
         if state.validation_losses:
-            axes.plot(state.validation_losses, ".-", label="Validation, after the round")
+            axes.plot(validation, ".-", label="Validation, after the round")
         axes.set(xlabel="Round", ylabel="Loss", ylim=(0, None))
         axes.locator_params(axis="x", integer=True)
         axes.legend()

@@ -14,7 +14,7 @@ class RoundSummary(Record):
     number: int
     sites: tuple[str, ...]
     seconds: float
-    training_loss: float
+    training_loss: float | None
     validation_loss: float | None
 
 

@@ -1,4 +1,4 @@
-"""Weighted FedAvg over the secure sum: how weight differences travel, and how they apply."""
+"""How weight differences travel through the secure sum, and how their mean applies."""
 
 import numpy as np
 
@@ -30,18 +30,34 @@ def difference_parts(difference: Weights, layout: Layout, share: float) -> list[
     return [Part(values, share) for values in np.split(difference, [layout.size(Role.TRAINED)])]
 
 
-def updated(model: Model, total: Total, layout: Layout) -> Model:
-    """Add the mean difference. Each step is one IEEE operation, so every machine agrees."""
+def mean_change(total: Total) -> Weights:
+    """Of the trained weights."""
+    return _scaled(signed_parts(total.ring, total.words)[0], total.ring.segments[0])
+
+
+def updated(model: Model, total: Total, layout: Layout, step: Weights | None = None) -> Model:
+    """Add the mean difference, or for the trained weights a strategy's `step` in its place.
+
+    Each operation is one of IEEE's, so every machine agrees.
+    """
     weights = model.weights.copy()
     offset = 0
     parts = signed_parts(total.ring, total.words)[:LOSSES]
-    for segment, steps in zip(total.ring.segments, parts, strict=False):
-        step = np.float32(2.0**-segment.fraction_bits)
-        target = weights[offset : offset + len(steps)]
-        for start in range(0, len(steps), BLOCK):
-            target[start : start + BLOCK] += steps[start : start + BLOCK].astype(np.float32) * step
-        offset += len(steps)
+    for index, (segment, words) in enumerate(zip(total.ring.segments, parts, strict=False)):
+        target = weights[offset : offset + len(words)]
+        offset += len(words)
+        if index == 0 and step is not None:
+            target += step
+            continue
+        for start in range(0, len(words), BLOCK):
+            target[start : start + BLOCK] += _scaled(words[start : start + BLOCK], segment)
     # Rounding can take a variance that is almost zero just below it.
     variances = weights[offset - layout.size(Role.RUNNING_VARIANCE) : offset]
     np.maximum(variances, 0, out=variances)
+    if step is not None:
+        return Model.of(weights)
     return Model(weights, weights_digest(weights), base=model.digest, update=total)
+
+
+def _scaled(words: np.ndarray, segment: Segment) -> Weights:
+    return words.astype(np.float32) * np.float32(2.0**-segment.fraction_bits)

@@ -23,6 +23,8 @@ class Total:
 
     ring: Ring
     words: Words
+    absent: int = 0
+    """How many sites of the roster neither contributed nor declined."""
 
     def decoded(self, segment: int = 0) -> Floats:
         return decode(self.ring, self.words, segment)
@@ -42,6 +44,15 @@ class Model:
 
 
 @dataclass(frozen=True)
+class Best:
+    """The model with the lowest validation loss so far."""
+
+    after_round: int
+    loss: float
+    model: Model
+
+
+@dataclass(frozen=True)
 class Count:
     sites: int
     patients: int
@@ -54,10 +65,15 @@ class State:
 
     model: Model
     counts: dict[Split, Count] = field(default_factory=dict)
-    training_losses: tuple[float, ...] = ()
-    """During each round."""
-    validation_losses: tuple[float, ...] = ()
+    training_losses: tuple[float | None, ...] = ()
+    """During each round. None where a site was absent, since the sum is then no mean."""
+    validation_losses: tuple[float | None, ...] = ()
     """Of the initial model, and then after each round. Empty if validation patients are few."""
+    memory: tuple[Weights, ...] = ()
+    """The strategy's."""
+    best: Best | None = None
+    stopped_early: bool = False
+    """If so, `model` is the best one and not the last."""
     temperature: float = 1.0
     scaling: Scaling | None = None
     calibration: Calibration | None = None

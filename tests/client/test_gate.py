@@ -7,6 +7,7 @@ from fedward_client.gate import _permitted
 from fedward_client.status import Status
 from fedward_core.errors import FedwardError
 from fedward_core.ledger import read_ledger
+from fedward_core.local import Update
 from fedward_core.messages import Code, Step
 from fedward_server.conversation import SiteRefused
 from tests import in_process
@@ -27,7 +28,7 @@ def test_a_recorded_upload_is_uncorrelated_with_the_update(make_federation, monk
     # The same large update everywhere: the easiest one to see through a weak mask.
     update = np.random.default_rng(0).uniform(-15, 15, size).astype(np.float32)
     for work in federation.work.values():
-        work.train = lambda loss, round_number: (update, 0.0)
+        work.train = lambda loss, round_number: Update(update, 0.0)
     federation.run()
 
     def correlation(path):

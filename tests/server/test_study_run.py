@@ -34,8 +34,8 @@ def test_a_round_gives_the_mean_of_the_updates_weighted_by_examples(make_federat
     weights = federation.run().state.model.weights
     updates = []
     for work in federation.work.values():
-        work.weights = np.zeros((FEATURES, 3))
-        updates.append(work.train(None, 1)[0])
+        work.weights = np.zeros(FEATURES * 3)
+        updates.append(work.train(None, 1).change)
     assert weights == pytest.approx(np.average(updates, axis=0, weights=[30, 60, 90]), abs=1e-7)
 
 

@@ -30,7 +30,11 @@ class Coverage(Record):
 
 
 def coverage_of(
-    examples: Sequence[Example], logits: Floats, manifest: Manifest, own: Thresholds
+    examples: Sequence[Example],
+    shared_logits: Floats,
+    own_logits: Floats,
+    manifest: Manifest,
+    own: Thresholds,
 ) -> Coverage | None:
     study = manifest.charter.study
     labelled = [row for row, example in enumerate(examples) if example.labels is not None]
@@ -39,7 +43,10 @@ def coverage_of(
     cases = cases_of([examples[row] for row in labelled], study)
     own_sets, shared_sets = (
         conformal.prediction_sets(logits[labelled], thresholds, study.multi_label)
-        for thresholds in (own, manifest.calibration.thresholds(study.confidence))
+        for logits, thresholds in (
+            (own_logits, own),
+            (shared_logits, manifest.calibration.thresholds(study.confidence)),
+        )
     )
 
     def overall(sets: Flags) -> Estimate | None:

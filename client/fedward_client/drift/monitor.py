@@ -41,11 +41,11 @@ def report_drift(
     release = read_release(study_folder.release)
     manifest, study = release.manifest, release.study
     reference = load_reference(study_folder.drift, manifest)
-    thresholds = SiteCalibration.load(study_folder.calibration).thresholds(
-        manifest, study.confidence
-    )
+    calibration = SiteCalibration.load(study_folder.calibration)
+    thresholds = calibration.thresholds(manifest, study.confidence)
+    predictor = Predictor(release, calibration.own_model(study_folder.path, manifest))
     batch = _read(folder, site, release, reference, site_file, progress)
-    outputs = Predictor(release).outputs(batch.dataset, batch.indices, progress)
+    outputs, own = predictor.shared_and_own(batch.dataset, batch.indices, progress)
     progress("Comparing", 0, 1)
     scans = Scans.of(batch.dataset, batch.indices, batch.patients, outputs)
 
@@ -65,7 +65,7 @@ def report_drift(
     history = [each for each in looks.all() if each.time <= look.time]
 
     examples, unusual = batch.examples, most_unusual(reference, scans)
-    referred = decide(outputs, manifest, thresholds).referred.mean(axis=1)
+    referred = decide(own, manifest, thresholds).referred.mean(axis=1)
     findings = Findings(
         verdict=look.verdict,
         p_value=look.p_value,
@@ -77,7 +77,7 @@ def report_drift(
         images_without_patient_id=sum(not example.has_patient_id for example in examples),
         change=change,
         federation=federation,
-        coverage=coverage_of(examples, outputs.logits, manifest, thresholds),
+        coverage=coverage_of(examples, outputs.logits, own.logits, manifest, thresholds),
         referred=patient_rate(referred, batch.patients),
         unusual=[
             UnusualImage(

@@ -11,9 +11,11 @@ from numpy.typing import NDArray
 from fedward_client.training.augment import VARIATIONS, augment
 from fedward_client.training.batches import as_batch
 from fedward_client.training.device import training_dtype, training_precision
+from fedward_client.training.steering import Steering
 from fedward_core.local import Flags, Loss
 from fedward_core.progress import Progress
 from fedward_core.study import Study
+from fedward_core.weights import Weights
 from fedward_strategies.recipes.standard.model import Network
 
 FRAMES_PER_STEP = 2
@@ -34,8 +36,14 @@ def train_round(
     study: Study,
     round_number: int,
     progress: Progress,
+    *,
+    pull: float = 0.0,
+    push: Weights | None = None,
 ) -> float:
-    """Train `network` in place on examples 0 to len(truth) - 1, and return the mean loss."""
+    """Train `network` in place on examples 0 to len(truth) - 1, and return the mean loss.
+
+    `LocalSite.train` explains `pull` and `push`.
+    """
     device = network.head.weight.device
     # Seeded by the round alone, so that a round done again after a restart comes out the same.
     random = np.random.default_rng([study.seed, round_number])
@@ -54,6 +62,7 @@ def train_round(
     scaler = torch.amp.GradScaler(device.type, enabled=training_dtype(device) is torch.float16)
     targets = torch.from_numpy(truth).float().to(device)
     total = torch.zeros((), device=device)
+    steering = Steering(network, pull, push, len(batches))
 
     network.train()
     for step, batch in enumerate(batches):
@@ -67,7 +76,10 @@ def train_round(
             logits = network(frames, counts)
         loss = loss_of(logits.float(), targets[batch])
         scaler.scale(loss).backward()
+        scaler.unscale_(optimiser)
+        steering.add_pull()
         scaler.step(optimiser)
+        steering.add_push()
         scaler.update()
         optimiser.zero_grad()
         warm_up.step()
@@ -76,8 +88,7 @@ def train_round(
 
 
 def _optimiser(network: Network, study: Study, round_number: int) -> torch.optim.Optimizer:
-    cosine = (1 + math.cos(math.pi * (round_number - 1) / study.rounds)) / 2
-    rate = study.learning_rate * cosine
+    rate = study.rate_in(round_number)
     backbone = [parameter for parameter in network.backbone.parameters() if parameter.requires_grad]
     head: dict[str, Any] = {"params": network.head.parameters(), "lr": rate * HEAD_RATE}
     return torch.optim.AdamW([{"params": backbone}, head], lr=rate, fused=True)

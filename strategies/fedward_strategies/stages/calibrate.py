@@ -32,17 +32,19 @@ class CalibrateStage:
     def __init__(self, study: Study) -> None:
         self._study = study
         self._groups = conformal.group_count(study)
-        self.ring = statistics_ring((self._groups + len(baselines.EDGES)) * (BINS + 1))
+        self.ring = statistics_ring((2 * self._groups + len(baselines.EDGES)) * (BINS + 1))
 
     def next(self, state: State) -> Request | None:
         return None if state.calibration else request_of(self, state, self._inputs(state))
 
     def fold(self, state: State, total: Total) -> State:
-        of_scores, of_measures = np.split(total.decoded().reshape(-1, BINS + 1), [self._groups])
+        histograms = total.decoded().reshape(-1, BINS + 1)
+        shared, own, of_measures = np.split(histograms, [self._groups, 2 * self._groups])
         levels = tuple(
             Level(
                 confidence=confidence,
-                thresholds=conformal.shared_thresholds(of_scores, self._study, confidence),
+                thresholds=conformal.shared_thresholds(shared, self._study, confidence),
+                members=conformal.shared_thresholds(own, self._study, confidence),
             )
             for confidence in sorted({*CONFIDENCES, self._study.confidence})
         )
@@ -65,6 +67,9 @@ def calibrate_vector(site: LocalSite, request: Request, study: Study) -> Vector 
         return None
     outputs = site.outputs(Split.CALIBRATION, inputs.temperature)
     measured = baselines.measures(outputs, inputs.scaling, study.multi_label)
-    of_scores = conformal.score_histograms(outputs.logits, cases, study)
+    own_logits = site.own_logits(Split.CALIBRATION, inputs.temperature)
+    of_scores = [
+        conformal.score_histograms(logits, cases, study) for logits in (outputs.logits, own_logits)
+    ]
     of_measures = baselines.measure_histograms(measured, cases.patients)
-    return [Part(np.concatenate([of_scores, of_measures]))]
+    return [Part(np.concatenate([*of_scores, of_measures]))]

@@ -47,7 +47,8 @@ class ScaleStage:
         (loss,), losses, summed_moments = np.split(total.decoded(), [1, 1 + len(TEMPERATURES)])
         state = replace(state, scaling=scaling_from(summed_moments))
         if patients := validation_patients(state):
-            curve = (*state.validation_losses, float(loss) / patients)
+            is_last_model = not state.stopped_early and not total.absent
+            curve = (*state.validation_losses, float(loss) / patients if is_last_model else None)
             temperature = best_temperature(losses / patients)
             return replace(state, temperature=temperature, validation_losses=curve)
         return state

@@ -5,16 +5,24 @@ from dataclasses import replace
 import numpy as np
 from pydantic import Field
 
+from fedward_core.errors import FedwardError
 from fedward_core.local import LocalSite, Loss
 from fedward_core.messages import Request
 from fedward_core.records import Record
 from fedward_core.splits import Split
 from fedward_core.study import Study
 from fedward_core.weights import Layout
-from fedward_strategies.averaging import LOSSES, difference_parts, training_ring, updated
+from fedward_strategies.averaging import (
+    LOSSES,
+    difference_parts,
+    mean_change,
+    training_ring,
+    updated,
+)
 from fedward_strategies.balance import log_priors, summed_loss
-from fedward_strategies.driver import State, Total, request_of
+from fedward_strategies.driver import Best, State, Total, request_of
 from fedward_strategies.secure_sum.fixed_point import Part, Vector
+from fedward_strategies.strategy import strategy_of
 
 
 class TrainInputs(Record):
@@ -30,10 +38,12 @@ class TrainStage:
         self.rounds = study.rounds
         self.ring = training_ring(layout)
         self._layout = layout
+        self._patience = study.patience
+        self._strategy = strategy_of(study, layout)
 
     def next(self, state: State) -> Request | None:
         done = len(state.training_losses)
-        if done == self.rounds:
+        if done == self.rounds or state.stopped_early:
             return None
         inputs = TrainInputs(
             training_examples=state.counts[Split.TRAIN].examples,
@@ -42,13 +52,42 @@ class TrainStage:
         return request_of(self, state, inputs, done + 1)
 
     def fold(self, state: State, total: Total) -> State:
-        validation = total.decoded(LOSSES + 1).tolist() if validation_patients(state) else []
-        return replace(
-            state,
-            model=updated(state.model, total, self._layout),
-            training_losses=(*state.training_losses, *total.decoded(LOSSES).tolist()),
-            validation_losses=(*state.validation_losses, *validation),
-        )
+        training, validation = (total.decoded(LOSSES + each).item() for each in (0, 1))
+        # An absent site adds nothing, which would pass for a fall in the loss.
+        whole = not total.absent
+        state = self._noted(state, training if whole else None, validation if whole else None)
+        if state.best and self._has_stalled(state, state.best):
+            return replace(state, model=state.best.model, stopped_early=True, memory=())
+        step, memory = None, state.memory
+        if not self._strategy.applies_the_mean:
+            number = len(state.training_losses)
+            step, memory = self._strategy.step(mean_change(total), memory, number)
+            if step.dtype != np.float32 or not np.isfinite(step).all():
+                raise FedwardError(
+                    f"The strategy's step in round {number} is not finite float32.",
+                    "Check 'strategy_options' in the study file, or the plug-in.",
+                )
+        return replace(state, model=updated(state.model, total, self._layout, step), memory=memory)
+
+    def skip(self, state: State) -> State:
+        """The round was abandoned: it counts, and the model stays as it is."""
+        return self._noted(state, None, None)
+
+    def _noted(self, state: State, training: float | None, validation: float | None) -> State:
+        """`validation` is the loss of the model that the round began with."""
+        best, after_round = state.best, len(state.training_losses)
+        state = replace(state, training_losses=(*state.training_losses, training))
+        if not validation_patients(state):
+            return state
+        # The untrained model is no candidate: its flat guesses can have the lowest loss of all.
+        is_candidate = self._patience and after_round > 0
+        if is_candidate and validation is not None and (best is None or validation < best.loss):
+            best = Best(after_round, validation, replace(state.model, base=None, update=None))
+        return replace(state, validation_losses=(*state.validation_losses, validation), best=best)
+
+    def _has_stalled(self, state: State, best: Best) -> bool:
+        since = state.validation_losses[best.after_round + 1 :]
+        return sum(loss is not None for loss in since) >= self._patience
 
 
 def validation_patients(state: State) -> int:
@@ -71,10 +110,10 @@ def train_vector(
         validation_part = Part(
             np.array([mean]), validation.patient_count / inputs.validation_patients
         )
-    difference, training_loss = site.train(loss, request.step.round)
+    update = strategy_of(study, layout).train(site, loss, request.step.round)
     share = len(training) / inputs.training_examples
     return [
-        *difference_parts(difference, layout, share),
-        Part(np.array([training_loss]), share),
+        *difference_parts(update.change, layout, share),
+        Part(np.array([update.loss]), share),
         validation_part,
     ]

@@ -92,7 +92,7 @@ def test_a_threshold_swapped_before_the_sites_see_it(federation):
 
 def with_level(confidence):
     def swap(manifest, *_):
-        forged = Level(confidence=confidence, thresholds=(0.0, 0.0, 0.0))
+        forged = Level(confidence=confidence, thresholds=(0.0,) * 3, members=(0.0,) * 3)
         levels = [forged if x.confidence == confidence else x for x in manifest.calibration.levels]
         calibration = manifest.calibration.model_copy(update={"levels": tuple(levels)})
         return manifest.model_copy(update={"calibration": calibration})

@@ -20,6 +20,7 @@ DROPOUT = 0.2
 MC_PASSES = 30
 
 _BUFFER_ROLES = {"running_mean": Role.RUNNING_MEAN, "running_var": Role.RUNNING_VARIANCE}
+_NORMALISATIONS = (nn.modules.batchnorm._BatchNorm, nn.LayerNorm, nn.GroupNorm)
 
 
 class Network(nn.Module):
@@ -42,7 +43,7 @@ class Network(nn.Module):
         nn.init.zeros_(self.head.bias)
         _freeze(self.backbone, study.trainable)
         # Sites' scanners differ, so their batch statistics would pull the model apart.
-        self.fixed_statistics = study.pretrained is not False
+        self.fixed_statistics = study.pretrained is not False and study.strategy != "fedbn"
         self._middle, embedding_width = _middle_layer(self.backbone)
         self.layout = Layout(tensors=self._tensors(), embedding_width=embedding_width)
 
@@ -116,8 +117,13 @@ class Network(nn.Module):
                 return Role.FROZEN
             return _BUFFER_ROLES.get(name.rpartition(".")[2], Role.FROZEN)
 
+        def normalises(name: str) -> bool:
+            return isinstance(self.get_submodule(name.rpartition(".")[0]), _NORMALISATIONS)
+
         tensors = [
-            flat.Tensor(name=name, shape=tuple(tensor.shape), role=role(name))
+            flat.Tensor(
+                name=name, shape=tuple(tensor.shape), role=role(name), normalises=normalises(name)
+            )
             for name, tensor in self.state_dict().items()
             # This leaves out step counters, which would give away the size of a site.
             if tensor.is_floating_point()

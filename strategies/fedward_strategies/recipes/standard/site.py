@@ -7,6 +7,8 @@ from fedward_core.charter import Charter
 from fedward_core.local import Flags, LocalSite, Loss
 from fedward_core.messages import Code, Refusal, Request
 from fedward_core.splits import Split
+from fedward_core.study import Study
+from fedward_core.weights import Layout
 from fedward_strategies.balance import log_priors
 from fedward_strategies.secure_sum.fixed_point import Vector
 from fedward_strategies.stages import calibrate, count, evaluate, scale, train
@@ -19,8 +21,7 @@ def vector(site: LocalSite, charter: Charter, request: Request) -> Vector | None
         case count.CountStage.name:
             return count.count_vector(site)
         case train.TrainStage.name:
-            loss = balanced_loss(site.cases(Split.TRAIN).truth, study.multi_label)
-            return train.train_vector(site, request, study, charter.layout, loss)
+            return training_vector(site, request, study, charter.layout)
         case scale.ScaleStage.name:
             return scale.scale_vector(site, request, study)
         case calibrate.CalibrateStage.name:
@@ -28,6 +29,13 @@ def vector(site: LocalSite, charter: Charter, request: Request) -> Vector | None
         case evaluate.EvaluateStage.name:
             return evaluate.evaluate_vector(site, request, study)
     raise Refusal(Code.OUTSIDE_PLAN, f"The recipe has no stage '{request.step.stage}'.")
+
+
+def training_vector(
+    site: LocalSite, request: Request, study: Study, layout: Layout
+) -> Vector | None:
+    loss = balanced_loss(site.cases(Split.TRAIN).truth, study.multi_label)
+    return train.train_vector(site, request, study, layout, loss)
 
 
 def balanced_loss(truth: Flags, multi_label: bool) -> Loss:

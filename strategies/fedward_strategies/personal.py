@@ -1,0 +1,80 @@
+"""A site's own head, fitted to its training patients and blended into the shared model's logits."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+from fedward_core.charter import MIN_PATIENTS
+from fedward_core.local import Cases, Floats
+from fedward_strategies.balance import log_priors, summed_loss
+from fedward_strategies.histograms import patient_weights
+from fedward_strategies.scores import probabilities
+
+BLENDS = (0.25, 0.5, 0.75)
+PENALTY = 0.1
+"""On the squared weights of features that are scaled to a total variance of one."""
+_SHARPNESSES = np.geomspace(0.25, 4, 9)
+
+
+@dataclass(frozen=True)
+class Seen:
+    """Labelled examples, as the finished model sees them."""
+
+    cases: Cases
+    features: NDArray[np.float32]
+    logits: Floats
+
+
+@dataclass(frozen=True)
+class OwnHead:
+    blend: float
+    """The own head's share of the logits."""
+    weight: Floats
+    """(features, classes)"""
+    bias: Floats
+
+    def logits(self, shared: Floats, features: NDArray[np.float32]) -> Floats:
+        return (1 - self.blend) * shared + self.blend * (features @ self.weight + self.bias)
+
+
+def choose_head(training: Seen, validation: Seen, multi_label: bool) -> OwnHead | None:
+    """The blend that serves the validation patients best, or None if that is the shared model."""
+    if min(training.cases.patient_count, validation.cases.patient_count) < MIN_PATIENTS:
+        return None
+    priors = log_priors(training.cases.truth, multi_label)
+    weight, bias = _fitted(training, priors, multi_label)
+
+    def loss(head: OwnHead | None) -> float:
+        logits = head.logits(validation.logits, validation.features) if head else validation.logits
+        # Each at its best sharpness, or a blend would win only by being less sure.
+        return min(
+            summed_loss(logits * sharpness + priors, validation.cases, multi_label)
+            for sharpness in _SHARPNESSES
+        )
+
+    return min([None, *(OwnHead(blend, weight, bias) for blend in BLENDS)], key=loss)
+
+
+def _fitted(training: Seen, priors: Floats, multi_label: bool) -> tuple[Floats, Floats]:
+    """Ridge-penalised logistic regression, with each patient weighing one."""
+    from scipy.optimize import minimize
+
+    mean, spread = training.features.mean(axis=0), training.features.std(axis=0)
+    scale = 1 / (np.maximum(spread, 1e-6) * np.sqrt(len(mean)))
+    inputs = (training.features - mean) * scale.astype(np.float32)
+    truth, weights = training.cases.truth, patient_weights(training.cases.patients)
+    outcomes = truth.shape[1] if multi_label else 1
+
+    def objective(flat: Floats) -> tuple[float, Floats]:
+        weight = flat.reshape(-1, truth.shape[1])
+        logits = inputs @ weight.astype(np.float32) + priors
+        errors = (probabilities(logits, multi_label) - truth) * weights[:, None]
+        loss = outcomes * summed_loss(logits, training.cases, multi_label)
+        gradient = inputs.T @ errors.astype(np.float32) + PENALTY * weight
+        return loss + PENALTY / 2 * float(flat @ flat), gradient.ravel()
+
+    start = np.zeros(len(mean) * truth.shape[1])
+    found = minimize(objective, start, jac=True, method="L-BFGS-B", options={"maxiter": 100}).x
+    weight = found.reshape(-1, truth.shape[1]) * scale[:, None]
+    return weight, -mean @ weight
