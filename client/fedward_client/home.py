@@ -4,28 +4,23 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
-from pydantic import Field
-
-from fedward_core.charter import MIN_COHORT, MIN_PATIENTS, Charter, SiteName
+from fedward_client.policy import Policy as Policy
+from fedward_core.charter import Charter, SiteName
 from fedward_core.errors import InputError
 from fedward_core.identity import Identity
 from fedward_core.ledger import LEDGER_FILE
 from fedward_core.records import Hex32, Record
 from fedward_core.release import MANIFEST_FILE, Manifest, SignedManifest
-
-
-class Policy(Record):
-    min_cohort: int = Field(MIN_COHORT, ge=2)
-    min_patients: int = Field(MIN_PATIENTS, ge=1)
-    allow_absent_sites: bool = False
-    """Whether to approve a study whose quorum is less than its roster."""
+from fedward_core.yaml_file import read_yaml
 
 
 class Membership(Record):
     format: Literal[1] = 1
     name: SiteName
     coordinator: Hex32
-    policy: Policy = Policy()
+    federation: str = "simulation"
+    address: str | None = None
+    """The coordinator's, as host:port. A simulation picks a new port at every start."""
 
 
 class DataSource(Record):
@@ -55,6 +50,25 @@ class StudyFolder:
     @property
     def approval(self) -> Path:
         return self.path / "approval.json"
+
+    @property
+    def offer(self) -> Path:
+        """The charter, as the running site stored it when the coordinator offered the study."""
+        return self.path / "offer.json"
+
+    @property
+    def declined(self) -> Path:
+        """Present while the site refuses the study, whether or not it approved it before."""
+        return self.path / "declined.json"
+
+    @property
+    def unrecorded(self) -> Path:
+        """Present while the approval is not yet in the ledger."""
+        return self.path / "approval.unrecorded"
+
+    @property
+    def splits(self) -> Path:
+        return self.path / "splits.csv"
 
     @property
     def steps(self) -> Path:
@@ -115,6 +129,40 @@ class SiteHome:
     def status(self) -> Path:
         return self.path / "status.json"
 
+    @property
+    def policy_file(self) -> Path:
+        return self.path / "policy.yaml"
+
+    @property
+    def paused(self) -> Path:
+        """Present while the site is to start no work."""
+        return self.path / "paused"
+
+    @property
+    def withdrawn(self) -> Path:
+        return self.path / "withdrawn.json"
+
+    def member(self) -> Membership:
+        if not self.membership.is_file():
+            raise InputError(
+                f"{self.path} is not a site's home: it has no {self.membership.name}.",
+                "Check --home, or make one with: fedward site join INVITATION. "
+                "After a simulation, a site's home is OUT/sites/NAME.",
+            )
+        return Membership.load(self.membership)
+
+    def address(self) -> str:
+        if (address := self.member().address) is None:
+            raise InputError(
+                f"{self.path} belongs to a simulation, and has no coordinator to reach.",
+                "Make a home of its own with: fedward site join INVITATION",
+            )
+        return address
+
+    def policy(self) -> Policy:
+        """Read at every use, so that an edit needs no restart."""
+        return read_yaml(self.policy_file, Policy, "policy file")
+
     def identity(self) -> Identity:
         # The home holds patient ids and pixels, so only its owner may enter it.
         self.path.mkdir(mode=0o700, parents=True, exist_ok=True)
@@ -123,13 +171,12 @@ class SiteHome:
     def study(self, charter_digest: str) -> StudyFolder:
         return StudyFolder(self.path / "studies" / charter_digest[:16])
 
+    def studies(self) -> list[StudyFolder]:
+        return [StudyFolder(path) for path in sorted(self.path.glob("studies/*/"))]
+
     def finished_study(self, charter_digest: str | None = None) -> StudyFolder:
         """The study with this charter, or else the one that finished last."""
-        if not self.membership.is_file():
-            raise InputError(
-                f"{self.path} is not a site's home: it has no {self.membership.name}.",
-                "Give a site's home. After a simulation, that is OUT/sites/NAME.",
-            )
+        self.member()
         if charter_digest:
             if not self.study(charter_digest).has_release():
                 raise InputError(

@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fedward_client.data import Dataset, Example, load_site
-from fedward_client.home import DataSource, Membership, SiteHome
+from fedward_client.home import DataSource, SiteHome
 from fedward_core.errors import InputError
 from fedward_core.files import sha256, write_csv
 from fedward_core.local import Cases
@@ -58,7 +58,7 @@ def read_study_data(
         held = [each for each in dataset.examples if part_of(each.patient, parts) == part]
         dataset = replace(dataset, examples=held)
     data = StudyData(dataset, study)
-    needed = Membership.load(home.membership).policy.min_patients
+    needed = home.policy().min_patients
     if data.patient_count < needed:
         raise InputError(
             f"Too few labelled patients to take part: have {data.patient_count}, need {needed}.",

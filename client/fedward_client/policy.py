@@ -1,0 +1,55 @@
+"""A site's policy: the terms on which it takes part. The hospital edits it as a YAML file."""
+
+import json
+from pathlib import Path
+from typing import Any, Literal
+
+from pydantic import Field, field_validator
+
+from fedward_core.charter import MIN_COHORT, MIN_PATIENTS
+from fedward_core.records import Record
+
+
+class Policy(Record):
+    """Each description is also the comment above its key in the file."""
+
+    min_cohort: int = Field(
+        MIN_COHORT,
+        ge=2,
+        description="The fewest sites in any sum that this site joins.\n"
+        "With 2, the other site can subtract its own part and read this one's.",
+    )
+    min_patients: int = Field(
+        MIN_PATIENTS, ge=1, description="The fewest labelled patients with which it takes part."
+    )
+    allow_absent_sites: bool = Field(
+        False,
+        description="Whether it may approve a study that goes on while some sites are away.\n"
+        "A dishonest coordinator could then isolate this site's update.",
+    )
+    share_drift_verdict: bool = Field(
+        False, description="Whether the coordinator may see the one-word drift verdict."
+    )
+    drift_inbox: Path | None = Field(
+        None, description="A folder of new images that the running site checks for drift."
+    )
+    drift_every_days: float = Field(7, gt=0, le=3650, description="How often it does so.")
+    device: Literal["auto", "cpu", "cuda"] = Field(
+        "auto",
+        description="Where it trains: cpu, cuda, or auto for a GPU if there is one.\n"
+        "Under auto, a GPU that was there before and has gone is a fault.",
+    )
+    format: int = Field(1, ge=1, le=1, description="The version of this file's format.")
+
+    @field_validator("drift_inbox", mode="before")
+    @classmethod
+    def _blank_is_none(cls, value: Any) -> Any:
+        return None if value in ("", "~", "null") else value
+
+    def as_yaml(self) -> str:
+        lines = ["# This site's policy. A change counts from the next request, with no restart."]
+        for key, value in self.model_dump(mode="json").items():
+            comment = str(Policy.model_fields[key].description).splitlines()
+            text = "" if value is None else json.dumps(value, ensure_ascii=False)
+            lines += ["", *(f"# {line}" for line in comment), f"{key}: {text}".rstrip()]
+        return "\n".join(lines) + "\n"
