@@ -6,7 +6,10 @@ This is the site's only use of Flower's private names.
 import logging
 import threading
 import time
+from collections.abc import Callable, Mapping
 from contextlib import closing, suppress
+from dataclasses import dataclass
+from http import HTTPStatus
 from pathlib import Path
 from typing import cast
 
@@ -37,16 +40,25 @@ from fedward_core.files import write_atomic
 from fedward_core.flower_inbox import Inbox
 from fedward_core.flower_records import fits_inline
 
-logger = logging.getLogger(__name__)
-
 HEARTBEAT_SECONDS = HEARTBEAT_MIN_INTERVAL / 2  # Flower waits two intervals, so three may be lost
 FIRST_RETRY_SECONDS = 0.05
 LONGEST_RETRY_SECONDS = 2.0
-WARN_AFTER_SECONDS = 30.0
+WARN_AFTER_SECONDS = 1.0
 TICK_SECONDS = 0.2
 GOODBYE_SECONDS = 1.0
 
 _PASSING_FAULTS = (httpx.HTTPError, objects.ObjectPullError, objects.ObjectPushError)
+
+
+@dataclass(frozen=True)
+class Hooks:
+    """How a site follows its line. Each may be called from any thread."""
+
+    contact: Callable[[], None] = lambda: None
+    """The coordinator has accepted a signed request."""
+    outage: Callable[[FedwardError], None] = lambda error: None
+    headers: Callable[[], Mapping[str, str]] = dict
+    """What rides on every request. A stock SuperLink ignores it."""
 
 
 def ensure_node_key(path: Path) -> str:
@@ -63,7 +75,12 @@ def ensure_node_key(path: Path) -> str:
 
 
 def run_node(
-    app: ClientApp, address: str, authority: Path, node_key: Path, stop: threading.Event
+    app: ClientApp,
+    address: str,
+    authority: Path,
+    node_key: Path,
+    stop: threading.Event,
+    hooks: Hooks | None = None,
 ) -> None:
     """Answer the coordinator at `address` ("host:port") in this thread until `stop` is set.
 
@@ -72,7 +89,7 @@ def run_node(
     logging.getLogger("flwr").setLevel(logging.CRITICAL)
     key = _read_key(node_key)
     with closing(Line(address, authority)) as line:
-        node = _Node(app, _Client(address, line, key), key.public_key(), stop)
+        node = _Node(app, _Client(address, line, key, hooks), key.public_key(), stop)
         finished = threading.Event()
         pulse = threading.Thread(target=node.pulse, args=[finished], name="pulse", daemon=True)
         pulse.start()
@@ -83,19 +100,38 @@ def run_node(
             pulse.join(GOODBYE_SECONDS)
 
 
+def knock(line: Line, address: str, node_key: Path) -> None:
+    """One signed call that changes nothing. It raises as `Line.send` does, unless the key opens."""
+    try:
+        client = _Client(address, line, _read_key(node_key))
+        client.ConfirmMessageReceived(ConfirmMessageReceivedRequest(node=Node()))
+    except httpx.HTTPStatusError as error:
+        # The coordinator knows the key, and finds that the node id is not its own.
+        if error.response.status_code != HTTPStatus.CONFLICT:
+            raise
+
+
 class _Client(FleetHttpClient):
     """Flower's Fleet client and signatures, over our line."""
 
-    def __init__(self, address: str, line: Line, key: ec.EllipticCurvePrivateKey) -> None:
+    def __init__(
+        self, address: str, line: Line, key: ec.EllipticCurvePrivateKey, hooks: Hooks | None = None
+    ) -> None:
         # Only to build requests. Its responses are reference cycles, which would pin every chunk.
         self._client = httpx.Client(transport=httpx.BaseTransport(), trust_env=False)
         self._base_url = f"https://{address}"
         self._retry_invoker = None
         self._signer = NodeAuthHttpInterceptor(key, key.public_key())
         self._line = line
+        self.address = address
+        self.hooks = hooks or Hooks()
 
     def _send(self, context: ProtobufRequestContext, *, stream: bool = False) -> httpx.Response:
-        return self._signer.intercept(context, lambda signed: self._line.send(signed.request))
+        context.request.headers.update(self.hooks.headers())
+        response = self._signer.intercept(context, lambda signed: self._line.send(signed.request))
+        if response.is_success:
+            self.hooks.contact()
+        return response
 
 
 class _Node:
@@ -124,7 +160,7 @@ class _Node:
             except _PASSING_FAULTS as fault:
                 delay = min(FIRST_RETRY_SECONDS + waited / 4, LONGEST_RETRY_SECONDS)
                 if waited < WARN_AFTER_SECONDS <= waited + delay:
-                    logger.warning("No contact with the coordinator; still trying. %s", fault)
+                    self._client.hooks.outage(_outage(self._client.address, fault))
                 waited += delay
                 self._stop.wait(delay)
             except (ValueError, LookupError, TypeError) as error:
@@ -218,6 +254,13 @@ class _Node:
             for object_id, part in inflatable.get_all_nested_objects(reply).items():
                 if object_id in accepted.objects_to_push:
                     push(object_id, part.deflate())
+
+
+def _outage(address: str, fault: Exception) -> FedwardError:
+    return FedwardError(
+        f"No contact with the coordinator at {address}: {fault}",
+        "The site keeps trying. If this lasts, run: fedward site doctor",
+    )
 
 
 def _read_key(path: Path) -> ec.EllipticCurvePrivateKey:

@@ -4,11 +4,28 @@ import threading
 from contextlib import closing
 
 from fedward_client.app import client_app
-from fedward_client.fleet import run_node
+from fedward_client.fleet import Hooks, run_node
 from fedward_client.home import SiteHome
 from fedward_client.site import OpenWork, Site
+from fedward_core.errors import FedwardError, InputError
+
+RETRY_SECONDS = 5.0
 
 
 def run_site(home: SiteHome, address: str, open_work: OpenWork, stop: threading.Event) -> None:
+    """Serve until `stop` is set.
+
+    A fault of the line, such as an expired certificate or a wrong clock, goes into the status
+    file and is tried again, since it may be mended elsewhere while nobody is at the hospital.
+    """
     with closing(Site(home, open_work)) as site:
-        run_node(client_app(site.gate.answer), address, home.authority, home.node_key, stop)
+        app = client_app(site.gate.answer)
+        hooks = Hooks(site.status.contact, site.status.link_fault)
+        while not stop.is_set():
+            try:
+                run_node(app, address, home.authority, home.node_key, stop, hooks)
+            except FedwardError as error:
+                site.status.link_fault(error)
+                if isinstance(error, InputError):
+                    raise
+                stop.wait(RETRY_SECONDS)

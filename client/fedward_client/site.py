@@ -30,11 +30,11 @@ class Site:
         self._home = home
         self._open_work = open_work
         self._membership = Membership.load(home.membership)
-        self._ledger = Ledger(home.ledger, home.identity())
-        self._status = StatusWriter(home.status)
+        self._ledger = Ledger(home.ledger, home.identity(), sole=True)
+        self.status = StatusWriter(home.status)
         self._participants: dict[str, Participant] = {}
         self.gate = Gate(
-            self._ledger, self._membership.coordinator, self._handle, self._status.fault
+            self._ledger, self._membership.coordinator, self._handle, self.status.fault
         )
 
     def close(self) -> None:
@@ -42,7 +42,7 @@ class Site:
 
     def _handle(self, message: Message, payload: Bytes) -> Answer:
         answer = self._answer(message, payload)
-        self._status.idle()
+        self.status.idle()
         return answer
 
     def _answer(self, message: Message, payload: Bytes) -> Answer:
@@ -69,7 +69,7 @@ class Site:
             approval = Approval.load(folder.approval) if folder.approval.exists() else None
             if approval is None or approval.charter.digest() != charter:
                 raise Refusal(Code.NOT_APPROVED, "The site has not approved this study.")
-            work = self._open_work(self._home, approval, self._status.progress)
+            work = self._open_work(self._home, approval, self.status.progress)
             name = self._membership.name
             self._participants[charter] = Participant(approval.charter, name, folder, work)
         return self._participants[charter]

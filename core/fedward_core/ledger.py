@@ -3,7 +3,9 @@
 import fcntl
 import os
 import re
+import threading
 from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
 from datetime import UTC, datetime
 from itertools import accumulate
 from pathlib import Path
@@ -44,42 +46,45 @@ class BrokenLedger(FedwardError):
 
 
 class Ledger:
-    """One message a line. While it is open, no other process can open it."""
+    """One message a line. Threads and processes may share it, as `site approve` does with a
+    running site: each append takes a lock, and first reads what the others have added.
 
-    def __init__(self, path: Path, identity: Identity) -> None:
+    The party that answers the protocol opens it as `sole`, which keeps a second one out.
+    """
+
+    def __init__(self, path: Path, identity: Identity, *, sole: bool = False) -> None:
+        self._path = path
         self._identity = identity
-        self._head = head_file(path)
-        self._file = path.open("ab", buffering=0)
-        try:
-            self._lock(path)
-            self._last: Message | None = None
-            length = 0
-            for self._last in read_ledger(path, identity.public_key):
-                length += len(self._last.canonical()) + 1
-            # A line that a crash cut short was never sent, so nobody holds it.
-            self._file.truncate(length)
-            self._length = length
-            sync_folder(path.parent)
-        except BaseException:
-            self._file.close()
-            raise
+        self._threads = threading.Lock()
+        self._last: Message | None = None
+        self._length = 0
+        self._heard: dict[str, str] = {}
+        with ExitStack() as stack:
+            if sole:
+                stack.enter_context(_alone_in(path.parent))
+            self._file = stack.enter_context(path.open("ab", buffering=0))
+            with self._at_the_end():
+                sync_folder(path.parent)
+            self._open = stack.pop_all()
 
     def append(self, body: Body, payload: Bytes = b"") -> Message:
         """Sign `body` and the payload's hash into the ledger, durably."""
-        entry = Entry(
-            author=self._identity.public_key,
-            number=self._last.entry.number + 1 if self._last else 0,
-            previous=self._last.digest() if self._last else None,
-            time=datetime.now(UTC).isoformat(timespec="seconds"),
-            body=body,
-            payload=describe(payload),
-        )
-        message = Message(entry=entry, signature=self._identity.sign(entry))
-        line = message.canonical() + b"\n"
-        self._write(line)
-        self._last = message
-        if is_milestone(message):
-            write_atomic(self._head, line)
+        described = describe(payload)
+        with self._at_the_end():
+            entry = Entry(
+                author=self._identity.public_key,
+                number=self._last.entry.number + 1 if self._last else 0,
+                previous=self._last.digest() if self._last else None,
+                time=datetime.now(UTC).isoformat(timespec="seconds"),
+                body=body,
+                payload=described,
+            )
+            message = Message(entry=entry, signature=self._identity.sign(entry))
+            line = message.canonical() + b"\n"
+            self._write(line)
+            self._last = message
+            if is_milestone(message):
+                write_atomic(head_file(self._path), line)
         return message
 
     def send(self, body: Body, payload: Bytes = b"") -> Packet:
@@ -87,26 +92,44 @@ class Ledger:
         return Packet(self.append(body, payload).canonical(), payload)
 
     def receive(self, packet: Packet, sender: str) -> Message:
-        """Verify that the whole packet comes from the key `sender`, and record it."""
+        """Verify that the whole packet comes from the key `sender`, and record it.
+
+        The same message twice running is recorded once.
+        """
         message = parse_message(packet.header)
         if not message.is_from(sender):
             raise Refusal(Code.BAD_MESSAGE, "A message lacks its sender's signature.")
         if message.entry.payload != describe(packet.payload):
             raise Refusal(Code.BAD_MESSAGE, "A message's payload is not the one that was signed.")
-        self.append(Received(message=message))
+        if self._heard.get(sender) != message.signature:
+            self.append(Received(message=message))
+            self._heard[sender] = message.signature
         return message
 
     def close(self) -> None:
-        self._file.close()
+        with self._threads:
+            self._open.close()
 
-    def _lock(self, path: Path) -> None:
-        try:
-            fcntl.flock(self._file, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        except BlockingIOError as error:
-            raise FedwardError(
-                f"Another fedward process is using {path.parent}.",
-                "Wait for it to finish, or stop it.",
-            ) from error
+    @contextmanager
+    def _at_the_end(self) -> Iterator[None]:
+        with self._threads:
+            fcntl.flock(self._file, fcntl.LOCK_EX)
+            try:
+                if os.fstat(self._file.fileno()).st_size != self._length:
+                    self._catch_up()
+                yield
+            finally:
+                fcntl.flock(self._file, fcntl.LOCK_UN)
+
+    def _catch_up(self) -> None:
+        if os.fstat(self._file.fileno()).st_size < self._length:
+            line = self._last.entry.number + 1 if self._last else 1
+            raise BrokenLedger(self._path, line, "was removed while the ledger was in use")
+        author = self._identity.public_key
+        for self._last in _read_from(self._path, author, self._length, self._last):
+            self._length += len(self._last.canonical()) + 1
+        # A line that a crash cut short was never sent, so nobody holds it.
+        self._file.truncate(self._length)
 
     def _write(self, line: bytes) -> None:
         try:
@@ -119,6 +142,21 @@ class Ledger:
             self._file.truncate(self._length)
             raise
         self._length += len(line)
+
+
+@contextmanager
+def _alone_in(home: Path) -> Iterator[None]:
+    descriptor = os.open(home, os.O_RDONLY)
+    try:
+        try:
+            fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError as error:
+            raise FedwardError(
+                f"Another fedward process is using {home}.", "Wait for it to finish, or stop it."
+            ) from error
+        yield
+    finally:
+        os.close(descriptor)
 
 
 def describe(payload: Bytes) -> Payload | None:
@@ -158,9 +196,16 @@ def _depth(json: bytes) -> int:
 
 def read_ledger(path: Path, author: str | None = None) -> Iterator[Message]:
     """Every whole line, each verified against the chain and against its author's key."""
-    previous = None
+    return _read_from(path, author, 0, None)
+
+
+def _read_from(
+    path: Path, author: str | None, offset: int, before: Message | None
+) -> Iterator[Message]:
+    first, previous = (before.entry.number + 1, before.digest()) if before else (0, None)
     with path.open("rb") as file:
-        for number, line in enumerate(iter(lambda: file.readline(MAX_LINE_BYTES + 1), b"")):
+        file.seek(offset)
+        for number, line in enumerate(iter(lambda: file.readline(MAX_LINE_BYTES + 1), b""), first):
             if not line.endswith(b"\n"):
                 if len(line) > MAX_LINE_BYTES:
                     raise BrokenLedger(path, number + 1, "is longer than any entry")

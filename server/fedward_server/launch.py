@@ -4,7 +4,7 @@ import shutil
 from collections.abc import Mapping
 from pathlib import Path
 
-from fedward_core.charter import Charter
+from fedward_core.charter import MAX_SITES, MIN_COHORT, Charter
 from fedward_core.errors import FedwardError, InputError
 from fedward_core.files import write_atomic
 from fedward_core.study import Study
@@ -51,15 +51,47 @@ def initial_weights(study: Study) -> tuple[Layout, Weights]:
 
 
 def launch(
-    home: CoordinatorHome, study: Study, sites: Mapping[str, str], layout: Layout, weights: Weights
+    home: CoordinatorHome,
+    study: Study,
+    sites: Mapping[str, str],
+    layout: Layout,
+    weights: Weights,
+    quorum: int | None = None,
+    min_cohort: int = MIN_COHORT,
 ) -> Charter:
+    """Without a `quorum`, every step waits for every site."""
+    check_numbers(len(sites), quorum, min_cohort)
     coordinator = home.identity().public_key
-    charter = draw_up_charter(study, coordinator, sites, layout, weights_digest(weights))
+    charter = draw_up_charter(
+        study, coordinator, sites, layout, weights_digest(weights), min_cohort, quorum
+    )
     _require_disk(home.path, charter)
     files = home.study(charter.digest())
     write_atomic(files.initial_weights, as_bytes(weights))
     charter.save(files.charter)
     return charter
+
+
+def check_numbers(sites: int, quorum: int | None, min_cohort: int) -> None:
+    if min_cohort < 2:
+        raise InputError(
+            f"A minimum cohort of {min_cohort} would show one site's numbers to the coordinator.",
+            f"Choose {MIN_COHORT}, or 2 if every site's policy allows that.",
+        )
+    if sites < min_cohort:
+        raise InputError(
+            f"Too few sites: have {sites}, need {min_cohort}. With fewer, a site could subtract "
+            "its own update from the sum and read another's.",
+            "Add a site. Two can work alone only if both allow a cohort of two in their policy.",
+        )
+    if sites > MAX_SITES:
+        raise InputError(f"Too many sites: {sites}.", f"Name at most {MAX_SITES}.")
+    if quorum is not None and not min_cohort <= quorum <= sites:
+        raise InputError(
+            f"A quorum of {quorum} is not between the minimum cohort, {min_cohort}, and the "
+            f"number of sites, {sites}.",
+            "Choose one in that range, or leave it out to wait for every site.",
+        )
 
 
 def _require_disk(folder: Path, charter: Charter) -> None:

@@ -37,7 +37,7 @@ def run_study(
 ) -> Outcome:
     identity = home.identity()
     files = home.study(charter.digest())
-    with closing(Ledger(home.ledger, identity)) as ledger:
+    with closing(Ledger(home.ledger, identity, sole=True)) as ledger:
         history = History(charter, read_ledger(home.ledger))
         conversation = Conversation(charter, ledger, exchange)
         collector = Collector(conversation, files, history)

@@ -1,3 +1,4 @@
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 
 import pytest
@@ -13,7 +14,10 @@ BODY = Joined(charter="0" * 64)
 
 @pytest.fixture
 def open_ledger(tmp_path):
-    return lambda name="a": closing(Ledger(tmp_path / name, Identity.at(tmp_path / f"{name}.pem")))
+    def open_(name="a", **options):
+        return closing(Ledger(tmp_path / name, Identity.at(tmp_path / f"{name}.pem"), **options))
+
+    return open_
 
 
 def test_a_message_is_on_disk_before_it_can_be_sent(open_ledger, tmp_path):
@@ -42,8 +46,14 @@ def test_a_ledger_with_a_line_removed_does_not_open(open_ledger, tmp_path):
 
 
 def test_a_home_serves_one_process_at_a_time(open_ledger):
-    with open_ledger(), pytest.raises(FedwardError, match="Another fedward process"):
-        open_ledger()
+    with open_ledger(sole=True), pytest.raises(FedwardError, match="Another fedward process"):
+        open_ledger(sole=True)
+
+
+def test_writers_that_share_a_ledger_keep_one_chain(open_ledger, tmp_path):
+    with open_ledger(sole=True) as site, open_ledger() as command, ThreadPoolExecutor(4) as pool:
+        list(pool.map(lambda ledger: ledger.append(BODY), [site, command] * 20))
+    assert len(list(read_ledger(tmp_path / "a"))) == 40
 
 
 def test_only_the_senders_own_unaltered_packet_is_received(open_ledger, tmp_path):

@@ -22,13 +22,14 @@ def draw_up_charter(
     layout: Layout,
     initial_weights: str,
     min_cohort: int = MIN_COHORT,
+    quorum: int | None = None,
 ) -> Charter:
     stages = _PLANS[study.recipe](study, layout, min_cohort)
     return Charter(
         study=study.shared(),
         coordinator=coordinator,
         sites=dict(sites),
-        quorum=len(sites),
+        quorum=len(sites) if quorum is None else quorum,
         min_cohort=min_cohort,
         plan=tuple((stage.name, stage.rounds) for stage in stages),
         layout=layout,
