@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from fedward_client.drift.reference import save_reference
+from fedward_client.drift.reference import SEEN_BY_THE_MODEL, save_reference
 from fedward_client.home import SiteHome, StudyFolder
 from fedward_client.site_calibration import SiteCalibration
 from fedward_client.site_results import site_results
@@ -27,4 +27,5 @@ def finish_study(
     calibration.save(folder.calibration)
     own = replace(outputs[Split.TEST], logits=learner.own_logits(Split.TEST, temperature))
     site_results(manifest, calibration, data, outputs[Split.TEST], own).save(folder.results)
-    save_reference(folder.drift, manifest, data, outputs)
+    seen = {split: outputs[split] for split in SEEN_BY_THE_MODEL}
+    save_reference(folder.drift, manifest, data.dataset, data.indices, seen)

@@ -1,7 +1,6 @@
 """Tells new patients from those that the model was trained or calibrated on."""
 
 from collections.abc import Sequence
-from typing import Self
 
 from fedward_client.data import Example
 from fedward_client.data.duplicates import near_copies
@@ -15,13 +14,6 @@ class Known(Record):
     patient_ids: frozenset[str]
     pictures: tuple[Picture, ...]
     """What identifies each picture, without its pixels."""
-
-    @classmethod
-    def of(cls, examples: Sequence[Example]) -> Self:
-        ids = {example.patient for example in examples if example.has_patient_id}
-        # A sheet may have renamed a DICOM patient, whose next visit comes without a sheet.
-        ids |= {example.picture.header.patient for example in examples}
-        return cls(patient_ids=ids - {""}, pictures=[example.picture for example in examples])
 
     def new_among(self, examples: Sequence[Example]) -> list[int]:
         """The indices of the examples whose patient has no known id and no known picture."""

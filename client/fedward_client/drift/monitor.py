@@ -10,8 +10,9 @@ from fedward_client.decisions import decide
 from fedward_client.drift.batch import Batch
 from fedward_client.drift.coverage import coverage_of
 from fedward_client.drift.findings import Findings, SkippedFile, UnusualImage
+from fedward_client.drift.forget import REPORTS_FOLDER, marks_of
 from fedward_client.drift.looks import Budget, Look, Looks
-from fedward_client.drift.reference import Reference, load_reference
+from fedward_client.drift.reference import Reference, load_reference, printable
 from fedward_client.drift.report import Page, write_report
 from fedward_client.drift.scans import Scans
 from fedward_client.drift.since_calibration import SinceCalibration, since_calibration
@@ -20,6 +21,7 @@ from fedward_client.home import Membership, SiteHome
 from fedward_client.predictor import Predictor
 from fedward_client.site_calibration import SiteCalibration
 from fedward_core.errors import InputError
+from fedward_core.files import sha256
 from fedward_core.progress import Progress, silent
 from fedward_core.release import Release, read_release
 from fedward_strategies.drift.budget import MAX_LOOKS_PER_YEAR, Verdict
@@ -50,7 +52,9 @@ def report_drift(
     scans = Scans.of(batch.dataset, batch.indices, batch.patients, outputs)
 
     looks = Looks(study_folder.drift)
-    earlier = looks.at(batch.digest)
+    # Against other calibration patients, the same batch is another test.
+    comparison = sha256(f"{batch.digest} {reference.digest}".encode())
+    earlier = looks.at(comparison)
     # The batch seeds the test and keeps its first plan, so asking again cannot change the answer.
     plan = earlier.looks_per_year if earlier else looks_per_year or looks.standing_plan()
     random = np.random.default_rng(int(batch.digest, 16))
@@ -60,7 +64,7 @@ def report_drift(
         federation = federation_distance(
             outputs, batch.patients, manifest.calibration, study.multi_label
         )
-    look = earlier or _new_look(folder, batch, plan, change, federation)
+    look = earlier or _new_look(folder, batch, comparison, plan, change, federation)
     looks.record(look)
     history = [each for each in looks.all() if each.time <= look.time]
 
@@ -81,19 +85,21 @@ def report_drift(
         referred=patient_rate(referred, batch.patients),
         unusual=[
             UnusualImage(
-                file=_printable(examples[row].file), scanner=scans.scanners[row], beyond=beyond
+                file=printable(examples[row].file), scanner=scans.scanners[row], beyond=beyond
             )
             for row, beyond in unusual.items()
         ],
         budget=Budget.after(history),
         repeated=earlier is not None,
         skipped=[
-            SkippedFile(file=_printable(each.file), reason=_printable(each.reason))
+            SkippedFile(file=printable(each.file), reason=printable(each.reason))
             for each in batch.dataset.skipped
         ],
-        report=study_folder.drift.absolute() / "reports" / f"{look.name}.html",
+        report=study_folder.drift.absolute() / REPORTS_FOLDER / f"{look.name}.html",
     )
-    pictures = [batch.dataset.key_pixels(batch.indices[row]) for row in unusual]
+    pictures = [
+        (batch.dataset.key_pixels(batch.indices[row]), marks_of(examples[row])) for row in unusual
+    ]
     name = Membership.load(site.membership).name
     write_report(findings, Page(name, manifest, reference.scans, scans, pictures, history))
     return findings
@@ -135,14 +141,15 @@ def _read(
 def _new_look(
     folder: Path,
     batch: Batch,
+    comparison: str,
     plan: int,
     change: SinceCalibration | None,
     federation: FederationDistance | None,
 ) -> Look:
     return Look(
-        batch=batch.digest,
+        batch=comparison,
         time=datetime.now().astimezone(),
-        folder=_printable(str(folder.absolute())),
+        folder=printable(str(folder.absolute())),
         looks_per_year=plan,
         patients=batch.patient_count,
         verdict=change.verdict if change else Verdict.TOO_FEW,
@@ -150,8 +157,3 @@ def _new_look(
         effect_size=change.test.effect_size if change else None,
         grade=federation.grade if federation else None,
     )
-
-
-def _printable(text: str) -> str:
-    """A file's name need not be valid UTF-8."""
-    return text.encode(errors="backslashreplace").decode()

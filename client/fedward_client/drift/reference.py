@@ -1,17 +1,18 @@
 """What a site's patients were like at calibration, kept for later batches to be compared with."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, Literal, Self
 
 import numpy as np
 import safetensors.numpy
 from numpy.typing import NDArray
 
+from fedward_client.data import Dataset, Example
+from fedward_client.data.reading import Picture
 from fedward_client.drift.known import Known
-from fedward_client.drift.scans import Scans, scanner_of
-from fedward_client.study_data import StudyData
+from fedward_client.drift.scans import QUALITIES, Scans, qualities_of, scanner_of
 from fedward_core.errors import InputError
 from fedward_core.files import sha256, write_atomic
 from fedward_core.local import Flags, Outputs
@@ -21,9 +22,7 @@ from fedward_core.splits import Split
 from fedward_strategies.drift.whitening import Whitening
 
 INDEX_FILE = "reference.json"
-ARRAYS_FILE = "reference.safetensors"
-
-_SEEN_BY_THE_MODEL = (Split.TRAIN, Split.VALIDATION, Split.CALIBRATION)
+SEEN_BY_THE_MODEL = (Split.TRAIN, Split.VALIDATION, Split.CALIBRATION)
 
 
 @dataclass(frozen=True)
@@ -34,71 +33,138 @@ class Reference:
     whitening: Whitening
     known: Known
     known_scanners: frozenset[str]
+    digest: str
+
+
+class Entry(Record):
+    """One image or clip that the model was trained, validated or calibrated on."""
+
+    split: Split
+    file: str
+    patient: str
+    ids: tuple[str, ...]
+    """A sheet may have renamed a DICOM patient, whose next visit comes without a sheet."""
+    scanner: str
+    picture: Picture
+
+    @classmethod
+    def of(cls, example: Example, split: Split) -> Self:
+        ids = {example.picture.header.patient, example.patient if example.has_patient_id else ""}
+        return cls(
+            split=split,
+            file=printable(example.file),
+            patient=printable(example.patient),
+            ids=sorted(map(printable, ids - {""})),
+            scanner=scanner_of(example),
+            picture=example.picture,
+        )
 
 
 class _Index(Record):
     format: Literal[1] = 1
     release: Hex32
     arrays: Hex32
-    scanners: tuple[str, ...]
-    known_scanners: frozenset[str]
-    known: Known
+    entries: tuple[Entry, ...]
+
+
+@dataclass(frozen=True)
+class Rows:
+    """The reference as stored: a row an image, so that a patient can be taken out whole."""
+
+    release: str
+    entries: Sequence[Entry]
+    arrays: Mapping[str, NDArray[Any]]
+
+    def save(self, folder: Path) -> None:
+        """The index names its arrays, so a crash leaves either the old pair or the new."""
+        arrays = {name: np.ascontiguousarray(values) for name, values in self.arrays.items()}
+        content = safetensors.numpy.save(arrays)
+        index = _Index(release=self.release, arrays=sha256(content), entries=self.entries)
+        path = _arrays_path(folder, index.arrays)
+        write_atomic(path, content, private=True)
+        index.save(folder / INDEX_FILE, private=True)
+        for earlier in set(folder.glob("reference-*.safetensors")) - {path}:
+            earlier.unlink()
+
+    @classmethod
+    def load(cls, folder: Path) -> Self:
+        if not (folder / INDEX_FILE).is_file():
+            raise _unusable(folder / INDEX_FILE, "is missing")
+        index = _Index.load(folder / INDEX_FILE)
+        if not (path := _arrays_path(folder, index.arrays)).is_file():
+            raise _unusable(path, "is missing")
+        if sha256(content := path.read_bytes()) != index.arrays:
+            raise _unusable(path, "is damaged")
+        return cls(index.release, index.entries, safetensors.numpy.load(content))
+
+    def keeping(self, kept: Sequence[bool]) -> "Rows":
+        rows = np.flatnonzero(kept)
+        arrays = {name: values[rows] for name, values in self.arrays.items()}
+        return Rows(self.release, [self.entries[row] for row in rows], arrays)
+
+    def of_split(self, split: Split) -> "Rows":
+        return self.keeping([entry.split == split for entry in self.entries])
+
+    def scans(self) -> Scans:
+        arrays = self.arrays
+        return Scans(
+            Outputs(arrays["logits"], arrays["embeddings"], arrays["uncertainty"]),
+            np.unique([entry.patient for entry in self.entries], return_inverse=True)[1],
+            arrays["qualities"],
+            [entry.scanner for entry in self.entries],
+        )
 
 
 def save_reference(
-    folder: Path, manifest: Manifest, data: StudyData, outputs: Mapping[Split, Outputs]
+    folder: Path,
+    manifest: Manifest,
+    dataset: Dataset,
+    indices: Mapping[Split, Sequence[int]],
+    outputs: Mapping[Split, Outputs],
 ) -> None:
-    """`outputs` are the release's, row for row with each split's cases."""
-    cases = data.cases[Split.CALIBRATION]
-    scans = Scans.of(
-        data.dataset, data.indices[Split.CALIBRATION], cases.patients, outputs[Split.CALIBRATION]
-    )
-    whitening = Whitening.fit(
-        outputs[Split.TRAIN].embeddings,
-        data.cases[Split.TRAIN].patients,
-        manifest.calibration.scaling,
-    )
-    arrays: dict[str, NDArray[Any]] = {
-        "logits": scans.outputs.logits,
-        "embeddings": scans.outputs.embeddings,
-        "uncertainty": scans.outputs.uncertainty,
-        "patients": scans.patients,
-        "qualities": scans.qualities,
-        "truth": cases.truth,
-        "whitening_mean": whitening.mean,
-        "whitening_matrix": whitening.matrix,
+    """`outputs` are the shared model's, row for row with each split's `indices`."""
+    placed = [(index, split) for split in outputs for index in indices[split]]
+    truth = np.zeros((len(placed), len(manifest.charter.study.classes)), bool)
+    qualities = np.zeros((len(placed), len(QUALITIES)))
+    for row, (index, split) in enumerate(placed):
+        if split == Split.CALIBRATION:
+            truth[row, list(dataset.examples[index].labels or ())] = True
+            qualities[row] = qualities_of(dataset.key_pixels(index))
+    arrays = {
+        name: np.concatenate([getattr(each, name) for each in outputs.values()])
+        for name in ("logits", "embeddings", "uncertainty")
     }
-    content = safetensors.numpy.save({k: np.ascontiguousarray(v) for k, v in arrays.items()})
-    write_atomic(folder / ARRAYS_FILE, content, private=True)
-    seen = [example for split in _SEEN_BY_THE_MODEL for example in data.examples(split)]
-    _Index(
-        release=manifest.digest(),
-        arrays=sha256(content),
-        scanners=scans.scanners,
-        known_scanners=frozenset(map(scanner_of, seen)),
-        known=Known.of(seen),
-    ).save(folder / INDEX_FILE, private=True)
+    entries = [Entry.of(dataset.examples[index], split) for index, split in placed]
+    Rows(manifest.digest(), entries, arrays | {"truth": truth, "qualities": qualities}).save(folder)
 
 
 def load_reference(folder: Path, manifest: Manifest) -> Reference:
-    for name in (INDEX_FILE, ARRAYS_FILE):
-        if not (folder / name).is_file():
-            raise _unusable(folder / name, "is missing")
-    index = _Index.load(folder / INDEX_FILE)
-    if index.release != manifest.digest():
+    rows = Rows.load(folder)
+    if rows.release != manifest.digest():
         raise _unusable(folder / INDEX_FILE, "was made for another release")
-    content = (folder / ARRAYS_FILE).read_bytes()
-    if sha256(content) != index.arrays:
-        raise _unusable(folder / ARRAYS_FILE, "is damaged")
-    arrays = safetensors.numpy.load(content)
-    outputs = Outputs(arrays["logits"], arrays["embeddings"], arrays["uncertainty"])
+    calibration, training = rows.of_split(Split.CALIBRATION), rows.of_split(Split.TRAIN).scans()
     return Reference(
-        scans=Scans(outputs, arrays["patients"], arrays["qualities"], index.scanners),
-        truth=arrays["truth"],
-        whitening=Whitening(arrays["whitening_mean"], arrays["whitening_matrix"]),
-        known=index.known,
-        known_scanners=index.known_scanners,
+        scans=calibration.scans(),
+        truth=calibration.arrays["truth"],
+        whitening=Whitening.fit(
+            training.outputs.embeddings, training.patients, manifest.calibration.scaling
+        ),
+        known=Known(
+            patient_ids=frozenset(each for entry in rows.entries for each in entry.ids),
+            pictures=[entry.picture for entry in rows.entries],
+        ),
+        known_scanners=frozenset(entry.scanner for entry in rows.entries),
+        digest=sha256(" ".join(sorted(e.picture.pixel_hash for e in calibration.entries)).encode()),
     )
+
+
+def printable(text: str) -> str:
+    """A file's name need not be valid UTF-8."""
+    return text.encode(errors="backslashreplace").decode()
+
+
+def _arrays_path(folder: Path, digest: str) -> Path:
+    return folder / f"reference-{digest[:16]}.safetensors"
 
 
 def _unusable(path: Path, fault: str) -> InputError:

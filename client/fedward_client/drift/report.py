@@ -29,7 +29,8 @@ class Page:
     manifest: Manifest
     reference: Scans
     new: Scans
-    unusual_pixels: Sequence[NDArray[np.uint8]]
+    unusual: Sequence[tuple[NDArray[np.uint8], str]]
+    """Each picture, and the marks by which it is taken off the page if its patient withdraws."""
     history: Sequence[Look]
     """Oldest first, ending with this look."""
 
@@ -50,7 +51,8 @@ def write_report(findings: Findings, page: Page) -> None:
         alarm_level=alarm_level(look.looks_per_year),
         needed=PATIENTS_NEEDED,
         effect_in_words=effect_in_words,
-        thumbnails=[_thumbnail(pixels) for pixels in page.unusual_pixels],
+        thumbnails=[_thumbnail(pixels) for pixels, _ in page.unusual],
+        marks=[marks for _, marks in page.unusual],
         distributions=federation and plots.distributions(federation, calibration.baselines),
         embedding=change and plots.embedding(page.reference, page.new, calibration.scaling),
         trend=plots.trend(page.history),

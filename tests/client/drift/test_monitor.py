@@ -13,7 +13,7 @@ from PIL import Image
 from fedward.demo.hospitals import HOSPITALS, with_new_scanner
 from fedward_client.drift.looks import Looks
 from fedward_client.drift.monitor import report_drift
-from fedward_client.drift.reference import ARRAYS_FILE, INDEX_FILE
+from fedward_client.drift.reference import INDEX_FILE
 from fedward_core.errors import InputError
 from fedward_core.files import write_csv
 from tests.command import fedward, read_rows
@@ -177,7 +177,7 @@ def test_bad_input_names_its_cause_and_records_no_look(home, drift_folder, make_
 
 @pytest.mark.parametrize("fault", ["is missing", "is damaged", "another release"])
 def test_a_reference_that_is_not_the_releases_is_refused(home, drift_folder, make_batch, fault):
-    index, arrays = drift_folder / INDEX_FILE, drift_folder / ARRAYS_FILE
+    index, arrays = drift_folder / INDEX_FILE, next(drift_folder.glob("*.safetensors"))
     if fault == "is missing":
         arrays.unlink()
     elif fault == "is damaged":

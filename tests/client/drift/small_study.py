@@ -1,0 +1,62 @@
+"""Real studies of plain pictures and a tiny network, run to their end in one process."""
+
+from contextlib import ExitStack, closing
+
+import numpy as np
+from PIL import Image
+
+from fedward.demo.hospitals import HOSPITALS
+from fedward.demo.phantom import CLASSES, picture
+from fedward.simulation.layout import Output
+from fedward.simulation.prepare import prepare
+from fedward_client.home import DataSource
+from fedward_client.local_work import LocalWork
+from fedward_client.site import Site
+from fedward_core.files import write_csv
+from fedward_core.progress import silent
+from fedward_core.study import Study
+from fedward_server.study_run import run_study
+
+NORTH = HOSPITALS["north"]
+STUDY = Study(
+    name="findings",
+    modality="ultrasound",
+    classes=("mass", "<b>shadow</b>"),
+    multi_label=True,
+    model="test_resnet",
+    pretrained=False,
+    image_size=32,
+    rounds=1,
+)
+FINDINGS = {"normal": "none", "benign": "mass", "malignant": "mass|<b>shadow</b>"}
+
+
+def write_pictures(folder, seed, count, hospital=NORTH, images_a_patient=None, words=FINDINGS):
+    random, rows = np.random.default_rng(seed), []
+    folder.mkdir()
+    for number in range(count):
+        label = random.choice(CLASSES)
+        Image.fromarray(picture(label, hospital.scanner, random)).save(folder / f"{number}.png")
+        patient = f"p{seed}-{number // images_a_patient}" if images_a_patient else ""
+        sex = ("F", "<i>M</i>")[number % 2]
+        rows.append((f"{number}.png", words.get(label, label), patient, sex, 20 + number % 60))
+    write_csv(folder / "labels.csv", ("file", "label", "patient", "sex", "age"), rows)
+    return folder
+
+
+def finished(root, study=STUDY, **how):
+    sizes = {"large": 150, "small": 30, "third": 30}
+    sources = {
+        name: DataSource(folder=write_pictures(root / name, seed, sizes[name], **how))
+        for seed, name in enumerate(sizes)
+    }
+    output = Output(root / "out")
+    charter = prepare(study, sources, output, silent)
+    with ExitStack() as stack:
+        sites = {n: stack.enter_context(closing(Site(output.site(n), LocalWork))) for n in sizes}
+
+        def exchange(packets):
+            return ((name, sites[name].gate.answer(packet)) for name, packet in packets.items())
+
+        run_study(output.coordinator, charter, exchange, output.release, lambda *_: None)
+    return output

@@ -1,0 +1,52 @@
+import numpy as np
+import pytest
+
+from fedward_client.drift.forget import Forgotten, forget_patient
+from fedward_client.drift.monitor import report_drift
+from fedward_client.drift.reference import Rows, load_reference
+from fedward_core.release import read_release
+from tests.client.drift.small_study import write_pictures
+from tests.command import read_rows
+
+
+@pytest.mark.parametrize("split", ["train", "calibration"])
+def test_nothing_of_a_forgotten_patient_stays_in_the_reference(output, large, split):
+    (folder,) = large.glob("studies/*/drift")
+    manifest = read_release(output.release).manifest
+    patient = next(r["patient"] for r in read_rows(large / "splits.csv") if r["split"] == split)
+    rows, before = Rows.load(folder), load_reference(folder, manifest)
+    row = next(row for row, entry in enumerate(rows.entries) if entry.patient == patient)
+    traces = (
+        rows.arrays["embeddings"][row].tobytes(),
+        rows.entries[row].picture.pixel_hash.encode(),
+        f'"{patient}"'.encode(),
+    )
+
+    def stored():
+        content = b"".join(path.read_bytes() for path in folder.iterdir())
+        return [trace in content for trace in traces]
+
+    assert all(stored())
+    assert forget_patient(folder, patient) == Forgotten(1, ())
+    assert not any(stored())
+    after = load_reference(folder, manifest)
+    assert before.scans.patient_count - after.scans.patient_count == (split == "calibration")
+    assert np.array_equal(before.whitening.mean, after.whitening.mean) == (split != "train")
+    assert forget_patient(folder, patient) == Forgotten(0, ())
+
+
+def test_a_forgotten_patients_picture_and_file_names_leave_the_pages(large, tmp_path):
+    batch = write_pictures(tmp_path / "next", 20, 3, images_a_patient=1)
+    for name in ("p20-1_left.png", "p20-11_left.png"):
+        (batch / name).write_bytes(b"\x89PNG\r\n\x1a\nnot a picture")
+    page = report_drift(batch, large).report
+    assert forget_patient(page.parents[1], "p20-1") == Forgotten(0, (page,))
+    text = page.read_text()
+    assert text.count("data:image/png") == 2
+    shown = {name for name in (each.name for each in batch.iterdir()) if f">{name}<" in text}
+    assert shown == {"0.png", "2.png", "p20-11_left.png"}
+
+
+def test_a_study_that_has_no_reference_yet_is_left_alone(tmp_path):
+    assert forget_patient(tmp_path / "drift", "p1") == Forgotten(0, ())
+    assert not (tmp_path / "drift").exists()
