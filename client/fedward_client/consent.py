@@ -1,13 +1,25 @@
 """A site's consent: joining a federation, and approving a study for one set of data."""
 
+from collections.abc import Sequence
 from contextlib import closing
 
-from fedward_client.home import Approval, DataSource, Membership, Policy, SiteHome
+from fedward_client.disclosures import Disclosure, forget_disclosure
+from fedward_client.home import (
+    Approval,
+    DataSource,
+    Declining,
+    Membership,
+    Policy,
+    SiteHome,
+    StudyFolder,
+)
+from fedward_core import plugins
 from fedward_core.charter import Charter
-from fedward_core.errors import FedwardError, InputError
+from fedward_core.errors import InputError
 from fedward_core.files import write_atomic
-from fedward_core.ledger import BrokenLedger, Ledger
+from fedward_core.ledger import Ledger
 from fedward_core.messages import Approved, Code, Refusal
+from fedward_core.study import STRATEGIES
 
 
 def join(home: SiteHome, name: str, coordinator: str, policy: Policy | None = None) -> str:
@@ -21,34 +33,55 @@ def join(home: SiteHome, name: str, coordinator: str, policy: Policy | None = No
     if (membership.name, membership.coordinator) != (name, coordinator):
         raise InputError(
             f"{home.path} is the home of '{membership.name}' in another federation.",
-            "Use a new folder.",
+            "Use a new folder. A home belongs to one name in one federation.",
         )
     return public_key
 
 
-def approve(home: SiteHome, charter: Charter, data: DataSource, data_digest: str) -> None:
+def approve(
+    home: SiteHome,
+    charter: Charter,
+    data: DataSource,
+    data_digest: str,
+    disclosure: Disclosure | None = None,
+    accepted_risks: Sequence[str] = (),
+) -> None:
+    """`accepted_risks` must name every risk that repeating `disclosure` brings."""
     require_acceptable(home, charter)
     folder = home.study(charter.digest())
-    if folder.approval.exists():
+    if folder.approval.exists() and (folder.has_begun() or not folder.declined.exists()):
         require_unchanged(Approval.load(folder.approval), data_digest)
-    else:
-        write_atomic(folder.unrecorded, "")
-    Approval(charter=charter, data=data.resolved(), data_digest=data_digest).save(folder.approval)
-    folder.declined.unlink(missing_ok=True)
-    try:
+    if disclosure:
+        if risks := [risk for risk in disclosure.risks(home) if risk not in accepted_risks]:
+            raise InputError(
+                "\n".join(risks),
+                "Decline the study, or accept this risk by approving with --accept-repeat.",
+            )
+        disclosure.remember(home)
+    if not folder.approval.exists():
         with closing(Ledger(home.ledger, home.identity())) as ledger:
-            standing_approval(home, charter.digest(), ledger)
-    except BrokenLedger:
-        raise
-    except FedwardError:
-        pass  # A running site holds the ledger, and records the approval before it acts on it.
+            ledger.append(Approved(charter=charter.digest()))
+    Approval(
+        charter=charter,
+        data=data.resolved(),
+        data_digest=data_digest,
+        accepted_risks=tuple(accepted_risks),
+    ).save(folder.approval)
+    folder.declined.unlink(missing_ok=True)
 
 
-def standing_approval(home: SiteHome, charter: str, ledger: Ledger) -> Approval:
+def decline(home: SiteHome, folder: StudyFolder, reason: str) -> None:
+    """Refuse the study from its next message on. What has been summed stays summed."""
+    Declining(reason=reason).save(folder.declined)
+    if not folder.has_begun():
+        forget_disclosure(home, folder)
+
+
+def standing_approval(home: SiteHome, charter: str, _: object = None) -> Approval:
     """The site's consent as it stands now, or else a Refusal. Asked before every answer."""
     folder = home.study(charter)
     if folder.declined.exists():
-        raise Refusal(Code.NOT_APPROVED, "The site has declined this study.")
+        raise Refusal(Code.NOT_APPROVED, Declining.load(folder.declined).reason)
     approval = Approval.load(folder.approval) if folder.approval.exists() else None
     if approval is None or approval.charter.digest() != charter:
         raise Refusal(Code.NOT_APPROVED, "The site has not approved this study.")
@@ -56,9 +89,6 @@ def standing_approval(home: SiteHome, charter: str, ledger: Ledger) -> Approval:
         _require_within(home.policy(), approval.charter)
     except InputError as error:
         raise Refusal(Code.NOT_APPROVED, error.cause) from error
-    if folder.unrecorded.exists():
-        ledger.append(Approved(charter=charter))
-        folder.unrecorded.unlink()
     return approval
 
 
@@ -74,6 +104,11 @@ def require_acceptable(home: SiteHome, charter: Charter) -> None:
         raise InputError(
             "The study gives one key to two parties, so it has fewer hospitals than it seems to.",
             "Compare key fingerprints with the other sites.",
+        )
+    if charter.study.strategy not in (*STRATEGIES, *plugins.installed("strategies")):
+        raise InputError(
+            f"The study needs the plug-in '{charter.study.strategy}', which is not installed here.",
+            "Ask the coordinator for its package, and review it as you would any software.",
         )
     _require_within(home.policy(), charter)
 

@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Literal
 
 from fedward_client.policy import Policy as Policy
+from fedward_client.withdrawn import WITHDRAWN_FILE
 from fedward_core.charter import Charter, SiteName
 from fedward_core.errors import InputError
 from fedward_core.identity import Identity
@@ -41,6 +42,13 @@ class Approval(Record):
     data: DataSource
     data_digest: Hex32
     """Of the images, labels and patients. Sums over data that changed would expose the change."""
+    accepted_risks: tuple[str, ...] = ()
+
+
+class Declining(Record):
+    format: Literal[1] = 1
+    reason: str
+    """For the site's own staff. The coordinator learns only that the study is not approved."""
 
 
 @dataclass(frozen=True)
@@ -62,13 +70,12 @@ class StudyFolder:
         return self.path / "declined.json"
 
     @property
-    def unrecorded(self) -> Path:
-        """Present while the approval is not yet in the ledger."""
-        return self.path / "approval.unrecorded"
-
-    @property
     def splits(self) -> Path:
         return self.path / "splits.csv"
+
+    @property
+    def patients(self) -> Path:
+        return self.path / "patients.json"
 
     @property
     def steps(self) -> Path:
@@ -90,6 +97,15 @@ class StudyFolder:
     def drift(self) -> Path:
         return self.path / "drift"
 
+    def has_begun(self) -> bool:
+        """Whether the site has been asked for a vector."""
+        return any(self.steps.glob("*"))
+
+    def charter(self) -> Charter | None:
+        if self.approval.exists():
+            return Approval.load(self.approval).charter
+        return Charter.load(self.offer) if self.offer.exists() else None
+
     def has_release(self) -> bool:
         return (self.release / MANIFEST_FILE).exists()
 
@@ -104,6 +120,10 @@ class SiteHome:
     @property
     def membership(self) -> Path:
         return self.path / "site.json"
+
+    @property
+    def signing_key(self) -> Path:
+        return self.path / "keys" / "signing.pem"
 
     @property
     def node_key(self) -> Path:
@@ -140,7 +160,16 @@ class SiteHome:
 
     @property
     def withdrawn(self) -> Path:
-        return self.path / "withdrawn.json"
+        return self.path / WITHDRAWN_FILE
+
+    @property
+    def disclosures(self) -> Path:
+        """What each study has summed, and over whom. It outlasts the studies' own folders."""
+        return self.path / "disclosures"
+
+    @property
+    def gpu_seen(self) -> Path:
+        return self.path / "gpu-seen"
 
     def member(self) -> Membership:
         if not self.membership.is_file():
@@ -166,7 +195,7 @@ class SiteHome:
     def identity(self) -> Identity:
         # The home holds patient ids and pixels, so only its owner may enter it.
         self.path.mkdir(mode=0o700, parents=True, exist_ok=True)
-        return Identity.at(self.path / "keys" / "signing.pem")
+        return Identity.at(self.signing_key)
 
     def study(self, charter_digest: str) -> StudyFolder:
         return StudyFolder(self.path / "studies" / charter_digest[:16])

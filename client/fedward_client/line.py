@@ -1,18 +1,30 @@
 """The site's one outbound HTTPS line to the coordinator, and what its faults mean."""
 
 import ipaddress
+import logging
+import os
 import ssl
 import time
+from datetime import UTC, datetime, timedelta
 from email.utils import parsedate_to_datetime
 from http import HTTPStatus
 from pathlib import Path
+from typing import cast
 from urllib.parse import unquote
 from urllib.request import getproxies, proxy_bypass
 
 import httpx
 import urllib3
 
+from fedward_core.address import host_and_port
 from fedward_core.errors import FedwardError, InputError
+
+log = logging.getLogger(__name__)
+
+PROXY_CA = "FEDWARD_PROXY_CA"
+"""The variable that names the hospital's own authority, where a proxy inspects TLS."""
+WARN_WITHIN = timedelta(days=30)
+"""A running coordinator renews its certificate earlier, so by now something is amiss."""
 
 # For each read or write, not for a whole request, so a slow line is not taken for a dead one.
 TIMEOUT = urllib3.Timeout(connect=5.0, read=30.0)
@@ -21,6 +33,25 @@ TIMEOUT = urllib3.Timeout(connect=5.0, read=30.0)
 _OUT_OF_DATE = {9, 10}
 _WRONG_NAME = {62, 64}
 _NOT_TLS = "WRONG_VERSION_NUMBER"
+
+
+class WrongClock(FedwardError):
+    def __init__(self, gap: float | None) -> None:
+        side = "ahead of" if gap and gap > 0 else "behind"
+        super().__init__(
+            f"This clock is about {abs(gap):.0f} s {side} the coordinator's."
+            if gap
+            else "The coordinator refused this site's signed timestamp.",
+            "Set both clocks by NTP: a site may be at most 5 s ahead or 5 minutes behind.",
+        )
+
+
+class Unreachable(httpx.TransportError):
+    """It may be an outage. `fault` says what to look at if it lasts."""
+
+    def __init__(self, fault: FedwardError) -> None:
+        super().__init__(fault.cause)
+        self.fault = fault
 
 
 class Line:
@@ -32,7 +63,18 @@ class Line:
     def __init__(self, address: str, authority: Path) -> None:
         self._address = address
         self._authority = authority
-        self._pool = _pool(_host(address), _trusting(authority))
+        self._tls = _trusting(authority)
+        self._pool = _pool(host_and_port(address)[0], self._tls)
+        self.clock_gap: float | None = None
+        """By how many seconds this clock led the last response's, to within about two."""
+
+    @property
+    def certificate_end(self) -> datetime | None:
+        return self._tls.certificate_end
+
+    @property
+    def is_proxied(self) -> bool:
+        return isinstance(self._pool, urllib3.ProxyManager)
 
     def send(self, request: httpx.Request) -> httpx.Response:
         try:
@@ -55,18 +97,12 @@ class Line:
                         f"Something answers at {self._address}, but not with TLS.",
                         "Check the port against the invitation.",
                     ) from error
-            raise httpx.TransportError(str(error)) from error
+            raise Unreachable(self._unreachable(error)) from error
+        self.clock_gap = _clock_gap(response.headers.get("date"))
         if response.status == HTTPStatus.FORBIDDEN:
-            raise FedwardError(
-                f"The coordinator at {self._address} does not know this site's key.",
-                "Ask the coordinator to admit this site, or whether it has been revoked.",
-            )
+            raise self._forbidden(response.data)
         if response.status == HTTPStatus.UNAUTHORIZED:
-            raise FedwardError(
-                f"The coordinator at {self._address} refused this site's signed timestamp."
-                + _clock_gap(response.headers.get("date")),
-                "Set both clocks by NTP: a site may be at most 5 s ahead or 5 minutes behind.",
-            )
+            raise WrongClock(self.clock_gap)
         if response.status == HTTPStatus.REQUEST_ENTITY_TOO_LARGE:
             raise FedwardError(
                 f"A request of {len(request.content):,} bytes to {self._address} was too large.",
@@ -77,6 +113,43 @@ class Line:
     def close(self) -> None:
         self._pool.clear()
 
+    def _forbidden(self, body: bytes) -> FedwardError:
+        if b"Revoked node key" in body:
+            return FedwardError(
+                f"The coordinator at {self._address} has revoked or replaced this site's key.",
+                "Ask the coordinator why. Coming back takes a new invitation and new keys.",
+            )
+        if b"node key" in body or b"node's key" in body:
+            return FedwardError(
+                f"The coordinator at {self._address} does not know this site's key.",
+                "Send the coordinator this site's request, and ask them to admit it.",
+            )
+        return FedwardError(
+            f"A proxy or firewall forbids requests to {self._address}.",
+            "Have it allow POST requests to that address.",
+        )
+
+    def _unreachable(self, error: urllib3.exceptions.HTTPError) -> FedwardError:
+        if isinstance(error, urllib3.exceptions.ProxyError):
+            return FedwardError(
+                f"The proxy in HTTPS_PROXY gives no way to {self._address}: {error.original_error}",
+                "Check the proxy's address and login, and that it allows CONNECT to that port.",
+            )
+        if isinstance(error, urllib3.exceptions.NameResolutionError):
+            return FedwardError(
+                f"The name in {self._address} is not found in DNS.",
+                "Check the address with the coordinator. Behind a proxy, set HTTPS_PROXY.",
+            )
+        if isinstance(error.__cause__, ConnectionRefusedError):
+            return FedwardError(
+                f"Nothing listens at {self._address}.",
+                "Ask the coordinator whether the address is right and `fedward serve` is running.",
+            )
+        return FedwardError(
+            f"No answer comes from {self._address}: {error}",
+            "Check that the firewall lets this machine reach that port, or set HTTPS_PROXY.",
+        )
+
     def _distrust(self, error: ssl.SSLCertVerificationError) -> FedwardError:
         if error.verify_code in _OUT_OF_DATE:
             remedy = "Check this machine's date, then ask the coordinator to renew its certificate."
@@ -85,35 +158,61 @@ class Line:
         else:
             remedy = (
                 f"Check that {self._authority} came from this federation. If a proxy inspects "
-                "TLS here, add the hospital's own authority to that file."
+                f"TLS here, set {PROXY_CA} to the file of the hospital's own authority."
             )
         return FedwardError(
             f"The certificate of {self._address} is not trusted: {error.verify_message}", remedy
         )
 
 
-def _host(address: str) -> str:
-    try:
-        url = urllib3.util.parse_url(f"https://{address}")
-        if url.host and url.port and not (url.path or url.auth):
-            return url.host.strip("[]")
-    except urllib3.exceptions.LocationParseError:
-        pass
-    raise InputError(
-        f"'{address}' is not a coordinator's address.",
-        "Give it as host:port, such as coordinator.example.org:443.",
+def expiry_warning(end: datetime | None) -> FedwardError | None:
+    if end is None or end - datetime.now(UTC) > WARN_WITHIN:
+        return None
+    return FedwardError(
+        f"The coordinator's certificate is valid only until {end:%Y-%m-%d}.",
+        "Ask the coordinator to run `fedward federation renew`.",
     )
 
 
-def _trusting(authority: Path) -> ssl.SSLContext:
-    """A context that trusts `authority` and none of the system's."""
+class _Socket(ssl.SSLSocket):
+    def do_handshake(self, block: bool = False) -> None:
+        super().do_handshake(block)
+        seconds = ssl.cert_time_to_seconds(str((self.getpeercert() or {})["notAfter"]))
+        cast(_Trust, self.context).saw(datetime.fromtimestamp(seconds, UTC))
+
+
+class _Trust(ssl.SSLContext):
+    """Verifies as any client does, and notes when the certificate that it was shown ends."""
+
+    sslsocket_class = _Socket
+    certificate_end: datetime | None = None
+
+    def saw(self, end: datetime) -> None:
+        if end != self.certificate_end and (warning := expiry_warning(end)):
+            log.warning("%s %s", warning.cause, warning.remedy)
+        self.certificate_end = end
+
+
+def _trusting(authority: Path) -> _Trust:
+    """Trusts the federation's authority, a proxy's if one is named, and none of the system's."""
+    context = _Trust(ssl.PROTOCOL_TLS_CLIENT)
+    context.minimum_version = ssl.TLSVersion.TLSv1_2
     try:
-        return ssl.create_default_context(cafile=authority)
+        context.load_verify_locations(authority)
     except OSError as error:
         raise InputError(
             f"The federation's certificate {authority} cannot be read: {error}",
-            "Copy it from the coordinator's invitation again.",
+            "Run `fedward site join` with the invitation again. It keeps this site's keys.",
         ) from error
+    if proxy_authority := os.environ.get(PROXY_CA):
+        try:
+            context.load_verify_locations(proxy_authority)
+        except OSError as error:
+            raise InputError(
+                f"{PROXY_CA} names {proxy_authority}, which cannot be read: {error}",
+                "Name the hospital's authority as a PEM file that this user may read.",
+            ) from error
+    return context
 
 
 def _pool(host: str, context: ssl.SSLContext) -> urllib3.PoolManager:
@@ -139,10 +238,8 @@ def _is_loopback(host: str) -> bool:
         return host == "localhost"
 
 
-def _clock_gap(date: str | None) -> str:
-    """A sentence comparing this clock with a response's Date, with a leading space, or nothing."""
+def _clock_gap(date: str | None) -> float | None:
     try:
-        gap = time.time() - parsedate_to_datetime(date or "").timestamp()
+        return time.time() - parsedate_to_datetime(date or "").timestamp()
     except ValueError:
-        return ""
-    return f" This clock is about {abs(gap):.0f} s {'ahead of' if gap > 0 else 'behind'} its own."
+        return None

@@ -37,7 +37,8 @@ class Policy(Record):
     device: Literal["auto", "cpu", "cuda"] = Field(
         "auto",
         description="Where it trains: cpu, cuda, or auto for a GPU if there is one.\n"
-        "Under auto, a GPU that was there before and has gone is a fault.",
+        "Under auto, a GPU that was there before and has gone is a fault.\n"
+        "This key alone needs a restart.",
     )
     format: int = Field(1, ge=1, le=1, description="The version of this file's format.")
 
@@ -47,7 +48,7 @@ class Policy(Record):
         return None if value in ("", "~", "null") else value
 
     def as_yaml(self) -> str:
-        lines = ["# This site's policy. A change counts from the next request, with no restart."]
+        lines = ["# This site's policy. A change counts from the coordinator's next request."]
         for key, value in self.model_dump(mode="json").items():
             comment = str(Policy.model_fields[key].description).splitlines()
             text = "" if value is None else json.dumps(value, ensure_ascii=False)

@@ -1,6 +1,7 @@
 """A site's labelled examples, split by patient for one study."""
 
 import json
+from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -9,7 +10,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fedward_client.data import Dataset, Example, load_site
-from fedward_client.home import DataSource, SiteHome
+from fedward_client.home import DataSource, SiteHome, StudyFolder
+from fedward_client.patients import Patient, Patients
 from fedward_core.errors import InputError
 from fedward_core.files import sha256, write_csv
 from fedward_core.local import Cases
@@ -46,6 +48,30 @@ class StudyData:
     def write_splits(self, path: Path) -> None:
         rows = ((e.file, e.patient, split_of(e.patient, self._seed)) for e in self.dataset.examples)
         write_csv(path, ("file", "patient", "split"), rows)
+
+    def record_in(self, home: SiteHome, folder: StudyFolder) -> None:
+        """Note who serves which part of the study, for its staff and for a later withdrawal."""
+        self.write_splits(folder.splits)
+        if home.member().address is None:
+            self.write_splits(home.splits)  # A simulated site has one study.
+        self.patients().save(folder.patients, private=True)
+
+    def patients(self) -> Patients:
+        grouped = defaultdict(list)
+        for split in Split:
+            for example in self.examples(split):
+                grouped[example.patient, split].append(example)
+        return Patients(
+            patients=[
+                Patient(
+                    name=name.encode(errors="backslashreplace").decode(),
+                    split=split,
+                    ids=set().union(*(example.ids for example in examples)),
+                    files={example.picture.source for example in examples},
+                )
+                for (name, split), examples in grouped.items()
+            ]
+        )
 
 
 def read_study_data(

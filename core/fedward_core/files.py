@@ -1,11 +1,13 @@
 """Bounded reads, writes that survive a crash, and the one hash that binds files and messages."""
 
 import csv
+import fcntl
 import hashlib
 import io
 import os
 import secrets
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 
 from fedward_core.errors import InputError
@@ -46,6 +48,20 @@ def write_atomic(path: Path, data: Bytes | str, *, private: bool = False) -> Non
     finally:
         draft.unlink(missing_ok=True)
     sync_folder(path.parent)
+
+
+def make_private(folder: Path) -> None:
+    """A folder that only its owner may enter, even if it was there before."""
+    folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+    folder.chmod(0o700)
+
+
+@contextmanager
+def locked(path: Path) -> Iterator[None]:
+    """Keeps two commands that edit `path` at once from losing either's change."""
+    with path.with_name(f".{path.name}.lock").open("a") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        yield
 
 
 def sync_folder(folder: Path) -> None:

@@ -13,18 +13,24 @@ from fedward_core.files import sha256
 
 if TYPE_CHECKING:
     from fedward_client.check import Checked
+    from fedward_core.study import Study
 
 _SHOWN = 10
 
 
 def check(
     folder: Annotated[Path, typer.Argument(help="The images, with a sheet or class folders.")],
-    study: Annotated[Path, typer.Option(help="The study file.")],
+    study: Annotated[
+        Path, typer.Option(help="The study file, or the name or hash of one offered to the site.")
+    ],
     previews: Annotated[
         Path | None, typer.Option(help="Write one PNG a used file here, as the model sees it.")
     ] = None,
     home: Annotated[
-        Path | None, typer.Option(help="The site's home, so that a study reuses this reading.")
+        Path | None,
+        typer.Option(
+            envvar="FEDWARD_HOME", help="The site's home, so that a study reuses this reading."
+        ),
     ] = None,
     out: Annotated[
         Path | None,
@@ -39,7 +45,6 @@ def check(
     Exits with 1 if a study would refuse the folder. The folder is never written to.
     """
     from fedward_client.check import check_folder
-    from fedward_core.study_file import read_study
 
     if home and not home.is_dir():
         raise InputError(
@@ -50,7 +55,7 @@ def check(
     with console.progress_bar() as progress:
         checked = check_folder(
             folder,
-            read_study(study),
+            _study(study, home),
             cache=base / "cache",
             out=out or base / "checks" / f"{place.name}-{sha256(bytes(place))[:8]}",
             site_file=site_file,
@@ -63,6 +68,16 @@ def check(
         console.out.print("\n".join(_as_text(checked)).encode(errors="backslashreplace").decode())
     if not checked.counts.usable:
         raise typer.Exit(1)
+
+
+def _study(study: Path, home: Path | None) -> "Study":
+    from fedward_client.home import SiteHome
+    from fedward_client.overview import find_study
+    from fedward_core.study_file import read_study
+
+    if home and not study.exists() and study.suffix not in (".yaml", ".yml"):
+        return find_study(SiteHome(home), str(study)).charter.study
+    return read_study(study)
 
 
 def _as_json(checked: "Checked") -> dict[str, object]:

@@ -18,6 +18,8 @@ from fedward_core.files import write_atomic
 AUTHORITY_LIFE = timedelta(days=3650)
 CERTIFICATE_LIFE = timedelta(days=397)
 RENEW_WITHIN = timedelta(days=60)
+# Every site must fetch a renewed authority, which takes a hospital far longer.
+RENEW_AUTHORITY_WITHIN = timedelta(days=365)
 # A site whose clock is behind must not find a new certificate "not yet valid".
 BACKDATE = timedelta(days=1)
 
@@ -34,20 +36,64 @@ class TlsFiles:
     certificate: Path
     key: Path
 
+    @classmethod
+    def within(cls, folder: Path) -> "TlsFiles":
+        return cls(folder / "authority.pem", folder / "server.pem", folder / "server.key")
+
 
 def ensure_tls(folder: Path, hosts: Sequence[str]) -> TlsFiles:
     """Keep in `folder` an authority, and a current certificate for exactly these hosts.
 
-    The authority is never replaced, because every site trusts it.
+    The authority's key is never replaced, because every site trusts it.
     """
-    names = _alternative_names(hosts)
-    files = TlsFiles(folder / "authority.pem", folder / "server.pem", folder / "server.key")
+    return _keep_tls(folder, hosts, renewing=False)
+
+
+def renew_tls(folder: Path, hosts: Sequence[str]) -> TlsFiles:
+    """A new key and certificate now, and more years for an authority that nears its end."""
+    return _keep_tls(folder, hosts, renewing=True)
+
+
+def certificate_end(folder: Path) -> datetime:
+    return _end_of(TlsFiles.within(folder).certificate)
+
+
+def expiry_warnings(folder: Path) -> list[str]:
+    files, now, warnings = TlsFiles.within(folder), datetime.now(UTC), []
+    if (end := _end_of(files.certificate)) - now <= RENEW_WITHIN:
+        warnings.append(
+            f"The coordinator's certificate is valid only until {end:%Y-%m-%d}. "
+            "Run `fedward federation renew`. The sites need do nothing."
+        )
+    if (end := _end_of(files.authority)) - now <= RENEW_AUTHORITY_WITHIN:
+        warnings.append(
+            f"The federation's certificate authority is valid only until {end:%Y-%m-%d}. "
+            "Run `fedward federation renew`, then send each site a new invitation to join with."
+        )
+    return warnings
+
+
+def _end_of(path: Path) -> datetime:
+    try:
+        return x509.load_pem_x509_certificate(path.read_bytes()).not_valid_after_utc
+    except (OSError, ValueError) as error:
+        raise FedwardError(
+            f"The certificate {path} cannot be read: {error}",
+            "Run `fedward federation renew`, or restore that folder from a backup.",
+        ) from error
+
+
+def _keep_tls(folder: Path, hosts: Sequence[str], *, renewing: bool) -> TlsFiles:
+    names = require_host_names(hosts)
+    files = TlsFiles.within(folder)
     authority_key = folder / "authority.key"
     if not files.authority.exists():
-        _issue_authority(files.authority, authority_key)
+        _issue_authority(files.authority, _new_key(authority_key))
     try:
         authority = x509.load_pem_x509_certificate(files.authority.read_bytes())
-        if not _is_current(files, authority, names):
+        if renewing and _end_of(files.authority) - datetime.now(UTC) <= RENEW_AUTHORITY_WITHIN:
+            _issue_authority(files.authority, _read_key(authority_key))
+        if renewing or not _is_current(files, authority, names):
             _issue_server(files, _read_key(authority_key), names)
     except (OSError, ValueError) as error:
         raise FedwardError(
@@ -57,7 +103,7 @@ def ensure_tls(folder: Path, hosts: Sequence[str]) -> TlsFiles:
     return files
 
 
-def _alternative_names(hosts: Sequence[str]) -> list[x509.GeneralName]:
+def require_host_names(hosts: Sequence[str]) -> list[x509.GeneralName]:
     remedy = "Give the DNS name or IP address that sites will use, without a scheme or a port."
     if not hosts:
         raise InputError("The coordinator's certificate needs a host name.", remedy)
@@ -90,8 +136,7 @@ def _is_current(
     )
 
 
-def _issue_authority(path: Path, key_path: Path) -> None:
-    key = _new_key(key_path)
+def _issue_authority(path: Path, key: ec.EllipticCurvePrivateKey) -> None:
     draft = _draft(_AUTHORITY_NAME, key, AUTHORITY_LIFE, is_authority=True)
     write_atomic(path, draft.sign(key, hashes.SHA256()).public_bytes(_PEM))
 

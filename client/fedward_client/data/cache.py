@@ -8,7 +8,7 @@ import os
 import sqlite3
 import tempfile
 import time
-from collections.abc import Iterator
+from collections.abc import Collection, Iterable, Iterator
 from contextlib import closing, contextmanager
 from pathlib import Path
 
@@ -17,7 +17,7 @@ from pydantic import TypeAdapter
 
 from fedward_client.data.reading import Picture, Reading
 from fedward_core.errors import FedwardError
-from fedward_core.files import sha256
+from fedward_core.files import make_private, sha256
 
 KEEP_DAYS = 30
 """Pixels of a patient who has left the folder must not stay for ever."""
@@ -28,6 +28,7 @@ _SCHEMA = """
 PRAGMA secure_delete = ON;
 CREATE TABLE IF NOT EXISTS files (name PRIMARY KEY, value, day) WITHOUT ROWID;
 CREATE TABLE IF NOT EXISTS readings (name PRIMARY KEY, value, day);
+CREATE TABLE IF NOT EXISTS owners (name PRIMARY KEY, value, day) WITHOUT ROWID;
 """
 _BATCH = 500
 _DELETE_IT = "Delete the cache folder and run again: it is rebuilt from the images."
@@ -58,6 +59,36 @@ class Cache:
     def keep_reading(self, key: str, reading: Reading) -> None:
         self._put("readings", key, reading.model_dump_json())
 
+    def keep_owners(self, owners: Iterable[tuple[str, str]]) -> None:
+        """Pairs of a file's hash and a patient's id that the file itself does not carry."""
+        for source, patient in owners:
+            name = f"{source} {_hashed(patient)}"
+            if not self._get("owners", name):
+                self._put("owners", name, _hashed(patient))
+
+    def sources_of(self, patient: str) -> set[str]:
+        """The hashes of the files that are known here to be this patient's."""
+        named = self._index.execute("SELECT name FROM owners WHERE value = ?", (_hashed(patient),))
+        return {name.split()[0] for (name,) in named} | {
+            reading.source
+            for _, reading in self._readings()
+            if isinstance(reading, Picture) and reading.header.patient == patient
+        }
+
+    def forget(self, patients: Collection[str], sources: Collection[str]) -> int:
+        """Erase these patients' and files' readings, at every size. Returns how many pictures."""
+        gone = {
+            key: reading
+            for key, reading in self._readings()
+            if reading.header.patient in patients
+            or (isinstance(reading, Picture) and reading.source in sources)
+        }
+        with self._index:
+            for key in gone:
+                _pixel_file(self._folder, key).unlink(missing_ok=True)
+                self._index.execute("DELETE FROM readings WHERE name = ?", (key,))
+        return sum(isinstance(reading, Picture) for reading in gone.values())
+
     def save(self) -> None:
         with self._index:
             for table, name, value in self._unsaved:
@@ -70,9 +101,14 @@ class Cache:
         oldest = (self._today - KEEP_DAYS,)
         with self._index:
             self._index.execute("DELETE FROM files WHERE day < ?", oldest)
+            self._index.execute("DELETE FROM owners WHERE day < ?", oldest)
             for (key,) in self._index.execute("SELECT name FROM readings WHERE day < ?", oldest):
                 _pixel_file(self._folder, key).unlink(missing_ok=True)
             self._index.execute("DELETE FROM readings WHERE day < ?", oldest)
+
+    def _readings(self) -> Iterator[tuple[str, Reading]]:
+        for key, stored in self._index.execute("SELECT name, value FROM readings"):
+            yield key, READING.validate_json(stored)
 
     def _get(self, table: str, name: str) -> str | None:
         query = f"SELECT value, day FROM {table} WHERE name = ?"
@@ -91,8 +127,7 @@ class Cache:
 
 @contextmanager
 def open_cache(folder: Path) -> Iterator[Cache]:
-    folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-    folder.chmod(0o700)
+    make_private(folder)
     path = folder / "index.sqlite"
     if not path.exists():
         path.touch(0o600)
@@ -136,6 +171,10 @@ def read_pixels(folder: Path, picture: Picture) -> np.ndarray:
         )
     pixels = stored.reshape(picture.shape)
     return pixels if pixels.shape[3] == 3 else np.concatenate([pixels] * 3, axis=3)
+
+
+def _hashed(patient: str) -> str:
+    return sha256(patient.encode(errors="backslashreplace"))
 
 
 def _pixel_file(folder: Path, key: str) -> Path:

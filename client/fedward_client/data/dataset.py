@@ -32,6 +32,14 @@ class Example:
     """In prepared pixels."""
     key_picture: Picture | None = field(default=None, repr=False)
     """The clip's key frame, where the sheet names one."""
+    former_id: str = ""
+    """The patient's own id, where a shared picture has put them under another's."""
+
+    @property
+    def ids(self) -> set[str]:
+        """Every id that the hospital might know the patient by."""
+        named = self.patient if self.has_patient_id else ""
+        return {named, self.former_id, self.picture.header.patient} - {""}
 
     @classmethod
     def unlabelled(cls, file: str, picture: Picture) -> "Example":

@@ -81,6 +81,7 @@ def join_patients(
     for example in examples:
         stands_in, patient = leader(example)
         if patient != example.patient:
-            example = replace(example, patient=patient, has_patient_id=not stands_in)
+            own = example.patient if example.has_patient_id else ""
+            example = replace(example, patient=patient, has_patient_id=not stands_in, former_id=own)
         joined.append(example)
     return joined

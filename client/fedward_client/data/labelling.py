@@ -9,7 +9,7 @@ from fedward_client.data.dataset import Example, Notice, Skipped
 from fedward_client.data.labels.matching import Matcher, path_key, with_parents
 from fedward_client.data.labels.sheet import Row
 from fedward_client.data.labels.words import BadRow, Vocabulary
-from fedward_client.data.reading import Box, Picture, Reading, Refusal
+from fedward_client.data.reading import WITHDRAWN, Box, Picture, Reading, Refusal
 from fedward_core.study import Modality
 
 EXCLUDED = "excluded by the site file"
@@ -57,6 +57,8 @@ class Labeller:
             labelled = any(map(_bears_label, covering))
             if self._excluded(file) or any(self._excluded(row.name) for row in covering):
                 result.skipped.append(Skipped(file, EXCLUDED, rows=numbers))
+            elif reading is WITHDRAWN:
+                result.skipped.append(Skipped(file, WITHDRAWN.reason, rows=numbers))
             elif not claims[file].direct and (reason := self._beside_the_point(reading)):
                 result.skipped.append(Skipped(file, reason, rows=numbers))
             elif isinstance(reading, Refusal):
@@ -80,7 +82,8 @@ class Labeller:
             try:
                 match = matcher.match(row)
                 reasons = [self._beside_the_point(readings[file]) for file in match.files]
-                if not match.direct and all(reasons):
+                withdrawn = any(readings[file] is WITHDRAWN for file in match.files)
+                if not match.direct and all(reasons) and not withdrawn:
                     raise BadRow(
                         f"it covers no image for this study: {match.files[0]} is {reasons[0]}",
                         "Add the images to the folder, or correct the row.",

@@ -13,7 +13,15 @@ from pathlib import Path
 from fedward_client.data.cache import Cache, open_cache
 from fedward_client.data.decoders import Job, decode
 from fedward_client.data.imaging.formats import recognise
-from fedward_client.data.reading import CHECK_ACCESS, FORMAT, Reading, Refusal, Unusable
+from fedward_client.data.reading import (
+    CHECK_ACCESS,
+    FORMAT,
+    WITHDRAWN,
+    Picture,
+    Reading,
+    Refusal,
+    Unusable,
+)
 from fedward_core.files import sha256
 from fedward_core.machine import usable_cores
 from fedward_core.progress import Progress
@@ -31,6 +39,7 @@ class _Decoding:
     position: int
     path: Path
     stamp: str
+    source: str
     key: str
     reading: Future[Reading]
 
@@ -40,6 +49,8 @@ class Reader:
     preprocessing: Preprocessing
     cache: Path
     progress: Progress
+    withdrawn: frozenset[str] = frozenset()
+    """The hashes of files that are never decoded."""
 
     def read(self, paths: Sequence[Path], frames: Sequence[int] | None = None) -> list[Reading]:
         """One reading a path: of the usual sample of frames, or of the one that `frames` gives."""
@@ -75,12 +86,16 @@ class Reader:
             except OSError as error:
                 yield position, Refusal(reason=f"unreadable: {error.strerror}", remedy=CHECK_ACCESS)
                 continue
+            if content_hash in self.withdrawn:
+                yield position, WITHDRAWN
+                continue
             key = sha256(f"{FORMAT} {settings} {frame} {content_hash}".encode())
             if reading := cache.reading(key):
                 yield position, reading
                 continue
             job = Job(str(path.absolute()), kind, settings, frame, str(self.cache.absolute()), key)
-            waiting.append(_Decoding(position, path, stamp, key, pool.submit(decode, job)))
+            decoded = pool.submit(decode, job)
+            waiting.append(_Decoding(position, path, stamp, content_hash, key, decoded))
             if len(waiting) >= _QUEUED:
                 yield _finish(waiting.popleft(), cache)
         for decoding in waiting:
@@ -89,6 +104,8 @@ class Reader:
 
 def _finish(decoding: _Decoding, cache: Cache) -> tuple[int, Reading]:
     reading, path = decoding.reading.result(), decoding.path
+    if isinstance(reading, Picture):
+        reading = reading.model_copy(update={"source": decoding.source})
     # The new content's pixels must not be remembered under the old content's hash.
     if not path.exists() or _stamp(path, path.stat()) != decoding.stamp:
         remedy = "Let the export finish, and run again."

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 from fedward_core.records import Record
 
-FORMAT = 1
+FORMAT = 2
 """Raise this with any change to decoding or preparation, so that caches are filled again."""
 
 
@@ -64,6 +64,8 @@ class Picture(Record):
     stored_frames: int
     pixel_hash: str
     fingerprint: str
+    source: str = ""
+    """SHA-256 of the file, which stays the same whatever a study's image size."""
 
 
 class Refusal(Record):
@@ -79,6 +81,8 @@ class Refusal(Record):
 
 
 CHECK_ACCESS = "Check that it is there and that this user may read it."
+
+WITHDRAWN = Refusal(reason="withdrawn by the patient", remedy="", harmless=True)
 
 Reading = Picture | Refusal
 

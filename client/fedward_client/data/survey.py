@@ -4,6 +4,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+from fedward_client.data.cache import open_cache
 from fedward_client.data.dataset import Dataset, Example, Notice, Skipped
 from fedward_client.data.duplicates import exact_copies, join_patients, near_copies
 from fedward_client.data.labelling import Labelled, Labeller
@@ -13,8 +14,9 @@ from fedward_client.data.labels.sheet import SHEET_NAMES, Row, read_sheet
 from fedward_client.data.labels.site_file import SITE_FILE_NAMES, read_site_file
 from fedward_client.data.labels.words import Vocabulary
 from fedward_client.data.reader import Reader
-from fedward_client.data.reading import CHECK_ACCESS, Refusal
+from fedward_client.data.reading import CHECK_ACCESS, WITHDRAWN, Refusal
 from fedward_client.data.walk import walk
+from fedward_client.withdrawn import WITHDRAWN_FILE, Withdrawn, read_withdrawn
 from fedward_core.errors import InputError
 from fedward_core.progress import Progress
 from fedward_core.study import Study
@@ -74,7 +76,9 @@ def survey(
             f"The folder {folder} is empty: it holds no images or clips.",
             "Check the path, and that the export is mounted there.",
         )
-    reader = Reader(study.preprocessing, cache, progress)
+    # It is looked for beside the cache, so that no reader of a site's home can overlook it.
+    withdrawn = read_withdrawn(cache.with_name(WITHDRAWN_FILE))
+    reader = Reader(study.preprocessing, cache, progress, withdrawn.files)
     readings = dict(zip(paths, reader.read(list(paths.values())), strict=True))
     readings |= {
         name: Refusal(reason=reason, remedy=CHECK_ACCESS) for name, reason in listing.closed.items()
@@ -86,6 +90,8 @@ def survey(
     labelled = labeller.label(folder, readings, rows)
     _add_key_frames(labelled, root, reader)
     copies = _settle_copies(labelled, vocabulary)
+    gone = _take_out(withdrawn, labelled, cache)
+    copies = [group for group in copies if gone.isdisjoint(e.file for e in group.examples)]
     skipped = sorted([*labelled.skipped, *labelled.unmatched], key=lambda s: (s.rows[:1], s.file))
     return Survey(
         dataset=Dataset(labelled.examples, skipped, cache),
@@ -125,6 +131,26 @@ def _add_key_frames(labelled: Labelled, folder: Path, reader: Reader) -> None:
             labelled.skipped.append(skip)
         else:
             labelled.examples.append(replace(example, key_picture=reading))
+
+
+def _take_out(withdrawn: Withdrawn, labelled: Labelled, cache: Path) -> set[str]:
+    """Skip and erase withdrawn patients' new files, and note whose the others are."""
+    examples = labelled.examples
+    patients = {example.patient for example in examples if example.ids & withdrawn.ids}
+    gone = [example for example in examples if example.patient in patients]
+    labelled.examples = [example for example in examples if example.patient not in patients]
+    labelled.skipped += [
+        Skipped(e.file, WITHDRAWN.reason, rows=labelled.rows_of[e.file]) for e in gone
+    ]
+    with open_cache(cache) as index:
+        if withdrawn.ids:
+            index.forget(withdrawn.ids, {example.picture.source for example in gone})
+        index.keep_owners(
+            (example.picture.source, patient)
+            for example in labelled.examples
+            for patient in example.ids - {example.picture.header.patient}
+        )
+    return {example.file for example in gone}
 
 
 def _settle_copies(labelled: Labelled, vocabulary: Vocabulary) -> list[Copies]:

@@ -2,11 +2,47 @@
 
 import torch
 
+from fedward_client.home import SiteHome
+from fedward_core.errors import FedwardError
+from fedward_core.files import write_atomic
+
 
 def to_best_device(network: torch.nn.Module) -> None:
     """Channels last is the layout that both oneDNN and tensor cores convolve fastest in."""
     network.to("cuda" if torch.cuda.is_available() else "cpu")
     network.to(memory_format=torch.channels_last)
+
+
+def require_device(home: SiteHome) -> None:
+    """Asked before each piece of work. Falling back to the CPU would turn hours into weeks."""
+    wanted = home.policy().device
+    if wanted == "cpu":
+        return
+    fault = gpu_fault()
+    if fault is None:
+        if not home.gpu_seen.exists():
+            write_atomic(home.gpu_seen, "")
+    elif wanted == "cuda" or home.gpu_seen.exists():
+        raise missing_gpu(home, fault)
+
+
+def missing_gpu(home: SiteHome, fault: str) -> FedwardError:
+    return FedwardError(
+        f"This site's GPU {'has gone' if home.gpu_seen.exists() else 'is missing'}: {fault}",
+        "Check the driver with nvidia-smi and that the container is given the GPU, then "
+        "restart the site. To train without one, set 'device: cpu' in the policy file.",
+    )
+
+
+def gpu_fault() -> str | None:
+    """PyTorch remembers a GPU that it once found, so only real work shows that it is there."""
+    if not torch.cuda.is_available():
+        return "PyTorch finds no CUDA device."
+    try:
+        torch.ones(1, device="cuda").add(1).item()
+    except RuntimeError as error:
+        return str(error).partition("\n")[0]
+    return None
 
 
 def training_precision(device: torch.device, enabled: bool = True) -> torch.autocast:

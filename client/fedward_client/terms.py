@@ -1,0 +1,135 @@
+"""A charter in plain words: what the study does, who is in it, and what will leave the site."""
+
+from collections.abc import Callable
+from typing import Any
+
+from fedward_client.policy import Policy
+from fedward_core import plugins
+from fedward_core.charter import Charter
+from fedward_core.identity import fingerprint
+from fedward_core.study import STRATEGIES
+from fedward_strategies.recipes import stages_of
+
+Terms = dict[str, list[str]]
+"""Headings, and the lines under each."""
+
+
+def _either(yes: str, no: str) -> Callable[[Any], str]:
+    return lambda value: yes if value else no
+
+
+def _model(name: str) -> str:
+    is_plug_in = name in plugins.installed("networks")
+    return f"a PLUG-IN network, installed at this site: {name}" if is_plug_in else name
+
+
+def _strategy(name: str) -> str:
+    return name if name in STRATEGIES else f"a PLUG-IN, whose code runs at this site: {name}"
+
+
+_SETTINGS: dict[str, tuple[str, Callable[[Any], str]]] = {
+    "name": ("Name", str),
+    "modality": ("Images", str),
+    "classes": ("Classes", ", ".join),
+    "multi_label": ("Labels", _either("any number of classes an image", "one class an image")),
+    "recipe": ("Recipe", str),
+    "model": ("Network", _model),
+    "pretrained": ("Starts from", _either("weights that the coordinator sends", "random weights")),
+    "trainable": ("Layers trained", str),
+    "strategy": ("Averaging", _strategy),
+    "strategy_options": ("Its options", lambda options: str(options or "none")),
+    "rounds": ("Rounds", "at most {}".format),
+    "patience": ("Stops early", lambda n: f"after {n} rounds without gain" if n else "never"),
+    "local_epochs": ("Passes a round", str),
+    "batch_size": ("Batch size", str),
+    "learning_rate": ("Learning rate", str),
+    "image_size": ("Image size", "{} pixels a side".format),
+    "clip_frames": ("Frames a clip", str),
+    "seed": ("Seed", "{}, which also splits the patients".format),
+    "confidence": ("Confidence", "prediction sets hold the truth for {:.1%} of patients".format),
+    "guarantee": ("That holds", {"per-class": "in each class", "overall": "overall"}.__getitem__),
+    "personalise": (
+        "Personalisation",
+        _either("this site adapts the final model to itself; that stays here", "none"),
+    ),
+    "compare_alone": (
+        "Training alone",
+        _either("this site trains once more by itself, to compare; that stays here", "no"),
+    ),
+}
+
+_SUMMED = {
+    "count": "how many patients and images there are in each split, and patients in each class",
+    "train": "the change that this site's patients make to the weights, and the losses",
+    "scale": "validation losses, and the mean and spread of the network's features",
+    "calibrate": "histograms of the calibration patients' scores, and baselines for drift",
+    "evaluate": "histograms and tallies of the model's results on the test patients",
+}
+
+
+def terms_of(charter: Charter, site: str, policy: Policy) -> Terms:
+    terms = {
+        "What the study does": _settings(charter),
+        "Who is in it (compare each fingerprint with its owner, by telephone)": _parties(
+            charter, site
+        ),
+        "What will leave this site": _leaving(charter, policy),
+        "Risks": _risks(charter),
+    }
+    return {heading: list(map(printable, lines)) for heading, lines in terms.items()}
+
+
+def printable(text: str) -> str:
+    """The coordinator wrote it, and must not be able to rewrite a terminal with it."""
+    return "".join(each if each.isprintable() else ascii(each)[1:-1] for each in text)
+
+
+def _settings(charter: Charter) -> list[str]:
+    """A setting that has no wording yet is still shown."""
+    settings = dict(charter.study)
+    lines = []
+    for key in (*_SETTINGS, *(key for key in settings if key not in _SETTINGS)):
+        label, words = _SETTINGS.get(key, (key, str))
+        lines.append(f"{label:16} {words(settings[key])}")
+    return lines
+
+
+def _parties(charter: Charter, site: str) -> list[str]:
+    return [
+        f"{fingerprint(charter.coordinator)}  the coordinator",
+        *(
+            f"{fingerprint(key)}  {name}{' (this site)' if name == site else ''}"
+            for name, key in sorted(charter.sites.items())
+        ),
+    ]
+
+
+def _leaving(charter: Charter, policy: Policy) -> list[str]:
+    rings = {stage.name: stage.ring for stage in stages_of(charter)}
+    lines = [f"Masked, and readable only in a sum over {charter.min_cohort} or more sites:"]
+    for stage, rounds in charter.plan:
+        what = _SUMMED.get(stage, f"the vector of the stage '{stage}'")
+        size = f"{rings[stage].length:,} numbers" if stage in rings else "not in this recipe"
+        lines.append(f"  {what} ({size}, {'once' if rounds == 1 else f'up to {rounds} times'})")
+    lines.append("Unmasked: public keys, hashes, fixed codes, and whether this site is at work.")
+    if policy.share_drift_verdict:
+        lines.append("Unmasked, as this site's policy allows: its one-word drift verdict.")
+    return [*lines, "Never: an image, a label, a patient's id, a file's name or a site's results."]
+
+
+def _risks(charter: Charter) -> list[str]:
+    risks = [
+        "Sums and the finished model still carry information about patients. A class that only "
+        "this site holds is this site's in the sum.",
+        "A coordinator that colludes with other sites learns the sum of the rest. One that sends "
+        "a crafted model can extract patient data; the audit detects that afterwards.",
+    ]
+    if charter.quorum < len(charter.sites):
+        risks.append(
+            f"SMALLER QUORUM: the study goes on with {charter.quorum} of its {len(charter.sites)} "
+            "sites. By varying who is in a sum, a dishonest coordinator can isolate this site's "
+            "update."
+        )
+    if charter.min_cohort == 2:
+        risks.append("TWO SITES: the other site can subtract its own part and read this one's.")
+    return risks

@@ -1,0 +1,120 @@
+"""Withdraws a patient: from the cache, from drift references, and from every study to come."""
+
+import shutil
+from dataclasses import dataclass
+from pathlib import Path
+
+from fedward_client.consent import decline
+from fedward_client.data.cache import open_cache
+from fedward_client.drift.forget import forget_patient
+from fedward_client.home import SiteHome, StudyFolder
+from fedward_client.patients import Patient, Patients
+from fedward_client.withdrawn import Withdrawn, read_withdrawn
+from fedward_core.errors import InputError, did_you_mean
+from fedward_core.files import locked
+from fedward_core.splits import Split
+
+SHAPED = {
+    Split.TRAIN: "the weights",
+    Split.VALIDATION: "the choice of round and the temperature",
+    Split.CALIBRATION: "the thresholds and baselines",
+    Split.TEST: "the test figures",
+}
+"""What a patient in each split has a part in."""
+
+
+@dataclass(frozen=True)
+class Affected:
+    study: str
+    charter: str
+    shaped: list[str]
+    outcome: str
+    """'released', 'stopped' or 'approve again'."""
+    release: Path | None
+
+
+@dataclass(frozen=True)
+class Withdrawal:
+    ids: list[str]
+    files: int
+    cached_images: int
+    reference_images: int
+    reports: list[Path]
+    studies: list[Affected]
+
+
+def withdraw(home: SiteHome, patient: str, *, unseen: bool = False) -> Withdrawal:
+    """Safe to repeat, which also finishes one that was cut short."""
+    if not patient.strip() or not patient.isprintable():
+        raise InputError("That is not a patient's id.", "Give it as the sheet or DICOM has it.")
+    if not (home.membership.exists() or home.studies()):
+        home.member()
+    served = {
+        folder: Patients.load(folder.patients).patients
+        for folder in home.studies()
+        if folder.patients.exists()
+    }
+    everyone = [each for patients in served.values() for each in patients]
+    with open_cache(home.cache) as cache, locked(home.withdrawn):
+        earlier = read_withdrawn(home.withdrawn)
+        ids, files = _identify(patient, cache.sources_of(patient), everyone)
+        if not (files or unseen or patient in earlier.ids):
+            known = {name for each in everyone for name in (each.name, *each.ids)}
+            raise InputError(
+                f"No study or cached image here has the patient {patient!r}."
+                + did_you_mean(patient, known),
+                "Check the id. To keep out a patient who is yet to be exported, add --unseen.",
+            )
+        files = files.union(*map(cache.sources_of, ids - {patient}))
+        Withdrawn(ids=earlier.ids | ids, files=earlier.files | files).save(
+            home.withdrawn, private=True
+        )
+        affected = [
+            _affected(home, folder, theirs)
+            for folder, patients in served.items()
+            if (theirs := [each for each in patients if each.files & files])
+        ]
+        cached = cache.forget(ids, files)
+    forgotten = [forget_patient(folder.drift, name) for folder in home.studies() for name in ids]
+    # A data check's report has a contact sheet. The next check writes it again.
+    checks = sorted(home.path.glob("checks/*/report.html"))
+    for report in checks:
+        report.unlink()
+    return Withdrawal(
+        ids=sorted(ids),
+        files=len(files),
+        cached_images=cached,
+        reference_images=sum(each.images for each in forgotten),
+        reports=sorted({page for each in forgotten for page in each.reports}) + checks,
+        studies=affected,
+    )
+
+
+def _identify(patient: str, files: set[str], everyone: list[Patient]) -> tuple[set[str], set[str]]:
+    """All of the patient's ids and files, since each study's sheet may name them differently."""
+    theirs = [each for each in everyone if patient in (each.name, *each.ids) or each.files & files]
+    files = files.union(*(each.files for each in theirs))
+    # An anonymiser may have given one DICOM id to everybody, who must not all go with it.
+    others = {name for each in everyone if not each.files & files for name in each.ids}
+    return {patient} | {name for each in theirs for name in each.ids} - others, files
+
+
+def _affected(home: SiteHome, folder: StudyFolder, theirs: list[Patient]) -> Affected:
+    """A study cannot go on without the patient: its earlier sums would expose the difference."""
+    charter = folder.charter()
+    shaped = [SHAPED[split] for split in Split if any(each.split == split for each in theirs)]
+    if folder.has_release():
+        outcome = "released"
+    else:
+        outcome = "stopped" if folder.has_begun() else "approve again"
+        decline(home, folder, "A patient in this study's data has withdrawn.")
+        for unsent in folder.steps.glob("*.vector"):
+            unsent.unlink(missing_ok=True)
+        shutil.rmtree(folder.path / "memory", ignore_errors=True)
+    return Affected(
+        study=charter.study.name if charter else folder.path.name,
+        charter=charter.digest() if charter else folder.path.name,
+        shaped=shaped if outcome != "approve again" else [],
+        outcome=outcome,
+        release=folder.release if folder.has_release() else None,
+    )

@@ -1,0 +1,189 @@
+"""`fedward site` approve and withdraw."""
+
+import sys
+import textwrap
+from dataclasses import asdict
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from fedward.cli import console
+from fedward.cli.console import Json, SiteFile, Verbose
+from fedward.cli.site.options import Home, joined
+from fedward_core.errors import InputError
+
+if TYPE_CHECKING:
+    from fedward_client.home import DataSource, SiteHome
+    from fedward_client.overview import Listed
+    from fedward_client.terms import Terms
+
+SHORTEST_CONFIRMATION = 32
+"""With fewer digits, a coordinator could craft two charters whose hashes begin alike."""
+
+_OUTCOMES = {
+    "released": "released. The patient had a part in {shaped}; only a new study undoes that.",
+    "stopped": "STOPPED at this site. Sums already made keep the patient's part. Tell the "
+    "coordinator: going on without the patient takes a new study.",
+    "approve again": "not begun. Approve it again, and it runs without the patient.",
+}
+
+
+def approve(
+    home: Home,
+    study: Annotated[
+        str | None,
+        typer.Argument(help="Its name, or the start of its hash. Default: the one that waits."),
+    ] = None,
+    data: Annotated[
+        Path | None, typer.Option(envvar="FEDWARD_DATA", help="The folder for this study.")
+    ] = None,
+    site_file: SiteFile = None,
+    charter_hash: Annotated[
+        str | None,
+        typer.Option("--hash", help="Approve without being asked, if this is the study's hash."),
+    ] = None,
+    accept_repeat: Annotated[
+        bool,
+        typer.Option(
+            "--accept-repeat", help="Accept the risk of summing patients again after a change."
+        ),
+    ] = False,
+    show: Annotated[bool, typer.Option("--show", help="Show the terms, and do nothing.")] = False,
+    decline: Annotated[
+        bool, typer.Option("--decline", help="Refuse the study, even one that is under way.")
+    ] = False,
+    as_json: Json = False,
+    verbose: Verbose = False,
+) -> None:
+    """Read what a study does, who is in it and what will leave, then approve or decline it."""
+    from fedward_client import consent
+    from fedward_client.home import DataSource
+    from fedward_client.overview import Consent, find_study
+    from fedward_client.terms import terms_of
+
+    site = joined(home)
+    charter_hash = charter_hash and charter_hash.strip().lower()
+    offered = find_study(site, study or charter_hash)
+    charter, digest = offered.charter, offered.charter.digest()
+    if charter_hash is not None and not (
+        len(charter_hash) >= SHORTEST_CONFIRMATION and digest.startswith(charter_hash)
+    ):
+        raise InputError(
+            "That is not the whole hash of this study.",
+            "Read the study with --show, which ends with its hash.",
+        )
+    if offered.state is Consent.FINISHED and not show:
+        raise InputError(f"The study is over: {offered}", "Name another, or read it with --show.")
+    terms: Terms = {}
+    if decline and not show:
+        consent.decline(site, offered.folder, "This site's staff declined the study.")
+    else:
+        terms = terms_of(charter, site.member().name, site.policy())
+        if not as_json:
+            _print(terms | {"The hash of all this": [digest]})
+    if not (show or decline):
+        consent.require_acceptable(site, charter)
+        if data is None:
+            raise InputError("No data is named for the study.", "Give its folder as --data FOLDER.")
+        source = DataSource(folder=data, site_file=site_file)
+        terms |= _agree(site, offered, source, charter_hash is None, accept_repeat, as_json)
+    now = find_study(site, digest)
+    if as_json:
+        console.print_json(
+            {"name": charter.study.name, "hash": digest, "state": now.state, "terms": terms}
+        )
+    else:
+        console.out.print(str(now))
+
+
+def _agree(
+    site: "SiteHome",
+    offered: "Listed",
+    source: "DataSource",
+    ask: bool,
+    accept_repeat: bool,
+    as_json: bool,
+) -> "Terms":
+    """Read the data, ask if need be, and approve. Returns what the data adds to the terms."""
+    from fedward_client import consent
+    from fedward_client.disclosures import Disclosure
+    from fedward_client.study_data import read_study_data
+
+    charter = offered.charter
+    if ask and (as_json or not sys.stdin.isatty()):
+        raise InputError(
+            "Nothing was approved, as there is no terminal to ask at.",
+            f"To approve these terms, add: --hash {charter.digest()}",
+        )
+    with console.progress_bar() as progress:
+        held = read_study_data(site, source, charter.study, progress)
+    disclosure = Disclosure.of(charter, held)
+    risks = disclosure.risks(site)
+    images = sum(map(len, held.cases.values()))
+    added = {"This site's data": [f"{held.patient_count} patients, {images} images or clips"]}
+    added |= {"RISK OF REPEATING": risks} if risks else {}
+    if not as_json:
+        _print(added)
+    if ask:
+        if risks and not accept_repeat:
+            accept_repeat = typer.confirm("Accept the risk of repeating?", abort=True)
+        typer.confirm("Do the fingerprints agree, and do you approve this study?", abort=True)
+    accepted = risks if accept_repeat else ()
+    consent.approve(site, charter, source, held.digest(), disclosure, accepted)
+    held.record_in(site, offered.folder)
+    return added
+
+
+def _print(terms: "Terms") -> None:
+    for heading, lines in terms.items():
+        console.out.print(heading, style="bold")
+        for line in lines:
+            console.out.print(
+                textwrap.fill(line, 100, initial_indent="  ", subsequent_indent="      ")
+            )
+        console.out.print()
+
+
+def withdraw(
+    patient: Annotated[
+        str, typer.Argument(help="The id in the sheet or in DICOM; with neither, the file's name.")
+    ],
+    home: Home,
+    unseen: Annotated[
+        bool, typer.Option("--unseen", help="Accept an id that this site has not read yet.")
+    ] = False,
+    as_json: Json = False,
+    verbose: Verbose = False,
+) -> None:
+    """Erase a patient's images from the home, and keep them out of every later study and report.
+
+    An unfinished study that holds the patient stops at this site. This cannot be undone.
+    """
+    from fedward_client import withdrawal
+    from fedward_client.home import SiteHome
+
+    done = withdrawal.withdraw(SiteHome(home), patient, unseen=unseen)
+    if as_json:
+        console.print_json(
+            asdict(done)
+            | {
+                "reports": list(map(str, done.reports)),
+                "studies": [
+                    asdict(each) | {"release": each.release and str(each.release)}
+                    for each in done.studies
+                ],
+            }
+        )
+        return
+    lines = [
+        f"Withdrawn from every later study and drift report: {', '.join(map(repr, done.ids))}",
+        f"Images erased: {done.cached_images} from the cache, {done.reference_images} from drift "
+        f"references. Reports blanked or deleted: {len(done.reports)}.",
+        "The export itself, and copies of reports outside the home, are the hospital's to erase.",
+        "Models affected:" if done.studies else "No model is affected.",
+    ]
+    for each in done.studies:
+        outcome = _OUTCOMES[each.outcome].format(shaped=" and ".join(each.shaped))
+        lines.append(f"  {each.charter[:16]}  {each.study!r}: {outcome}")
+    console.out.print("\n".join(lines))

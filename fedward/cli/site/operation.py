@@ -1,0 +1,157 @@
+"""`fedward site` run, status, health, policy, pause and resume."""
+
+import logging
+import os
+import signal
+import sys
+import tempfile
+import threading
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from fedward.cli import console
+from fedward.cli.console import Json, Verbose
+from fedward.cli.letters import STREAM
+from fedward.cli.site.options import Home, joined
+from fedward_core.files import write_atomic
+
+
+def run(home: Home, verbose: Verbose = False) -> None:
+    """Keep in contact with the coordinator, and work on approved studies, until stopped."""
+    site = joined(home)
+    address = site.address()
+    if site.policy().device == "cpu":
+        os.environ["CUDA_VISIBLE_DEVICES"] = ""
+    logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s")
+    log = logging.getLogger("fedward_client")
+    log.setLevel(logging.INFO)
+    stop = threading.Event()
+    for number in (signal.SIGTERM, signal.SIGINT):
+        signal.signal(number, lambda *_: stop.set())
+
+    from fedward_client.service import run_site
+
+    def open_work(*arguments: Any) -> Any:
+        # PyTorch takes seconds to load and holds much memory, so a site with no work goes without.
+        from fedward_client.local_work import LocalWork
+
+        return LocalWork(*arguments)
+
+    log.info("The site %s is connecting to %s.", site.member().name, address)
+    run_site(site, address, open_work, stop)
+    log.info("Stopped. Nothing that was finished is lost.")
+
+
+def status(home: Home, as_json: Json = False, verbose: Verbose = False) -> None:
+    """Show the contact with the coordinator, what the site is doing, and its studies."""
+    from fedward_client.overview import Consent, ill_health, read_status, studies_of
+    from fedward_core.identity import fingerprint
+
+    site = joined(home)
+    member, now, studies = site.member(), read_status(site), studies_of(site)
+    ill, paused = ill_health(now), site.paused.exists()
+    ours, theirs = fingerprint(site.identity().public_key), fingerprint(member.coordinator)
+    if as_json:
+        console.print_json(
+            {
+                "site": member.name,
+                "fingerprint": ours,
+                "federation": member.federation,
+                "address": member.address,
+                "coordinator_fingerprint": theirs,
+                "healthy": ill is None,
+                "paused": paused,
+                **now.model_dump(mode="json", exclude={"format"}),
+                "studies": [
+                    {
+                        "name": each.charter.study.name,
+                        "hash": each.charter.digest(),
+                        "state": each.state,
+                        "reason": each.reason,
+                        "folder": str(each.folder.path),
+                    }
+                    for each in studies
+                ],
+            }
+        )
+        return
+    lines = [
+        f"Site         {ours}  {member.name}",
+        f"Coordinator  {theirs}  {member.federation}, at {member.address or 'no address'}",
+        f"Contact      {ill.cause} {ill.remedy}" if ill else "Contact      Good",
+    ]
+    if paused:
+        lines.append("Paused       Until: fedward site resume")
+    if not ill:
+        lines.append(
+            f"Doing        {now.activity}{f', {now.done} of {now.total}' * bool(now.total)}"
+        )
+    if now.fault:
+        lines.append(f"Last fault   {now.fault} {now.remedy or ''}")
+    for each in studies:
+        lines.append(f"Study        {each}")
+        if each.reason:
+            lines.append(f"             {each.reason}")
+        if each.state is Consent.OFFERED:
+            lines.append(
+                f"             Read it: fedward site approve {each.folder.path.name} --show"
+            )
+        if (report := each.folder.path / "report.html").exists():
+            lines.append(f"             Report: {report}")
+    console.out.print("\n".join(lines))
+
+
+def health(home: Home, as_json: Json = False, verbose: Verbose = False) -> None:
+    """Exit with 0 if the coordinator accepted this site's key within the last minute, else 1."""
+    from fedward_client.overview import ill_health, read_status
+
+    ill = ill_health(read_status(joined(home)))
+    if as_json:
+        cause, remedy = (ill.cause, ill.remedy) if ill else (None, None)
+        console.print_json({"healthy": ill is None, "cause": cause, "remedy": remedy})
+    else:
+        console.out.print(f"Unhealthy: {ill}" if ill else "Healthy")
+    if ill:
+        raise typer.Exit(1)
+
+
+def policy(
+    home: Home,
+    file: Annotated[
+        Path | None, typer.Argument(help="A new policy file, or - for standard input.")
+    ] = None,
+    as_json: Json = False,
+    verbose: Verbose = False,
+) -> None:
+    """Print the policy file, or check a new one and put it in its place."""
+    from fedward_client.policy import Policy
+    from fedward_core.yaml_file import MAX_BYTES, read_yaml
+
+    site = joined(home)
+    if file:
+        with tempfile.TemporaryDirectory() as scratch:
+            if file == STREAM:
+                file = Path(scratch, "standard input")
+                file.write_bytes(sys.stdin.buffer.read(MAX_BYTES + 1))
+            read_yaml(file, Policy, "policy file")
+            write_atomic(site.policy_file, file.read_bytes())
+    if as_json:
+        console.print_json(site.policy().model_dump(mode="json"))
+    elif file:
+        console.out.print(f"The new policy is in force, in {site.policy_file}.")
+    else:
+        sys.stdout.buffer.write(site.policy_file.read_bytes())
+
+
+def pause(home: Home, verbose: Verbose = False) -> None:
+    """Start no more work until `resume`, even after a restart. Studies wait, and lose nothing."""
+    write_atomic(joined(home).paused, "")
+    console.out.print("Paused. The site stays in contact. Go on with: fedward site resume")
+
+
+def resume(home: Home, verbose: Verbose = False) -> None:
+    """End a pause."""
+    joined(home).paused.unlink(missing_ok=True)
+    console.out.print("The site is not paused.")

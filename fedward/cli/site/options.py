@@ -1,0 +1,19 @@
+"""What the site's commands share."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+if TYPE_CHECKING:
+    from fedward_client.home import SiteHome
+
+Home = Annotated[Path, typer.Option(envvar="FEDWARD_HOME", help="The site's home folder.")]
+
+
+def joined(path: Path) -> "SiteHome":
+    from fedward_client.home import SiteHome
+
+    home = SiteHome(path)
+    home.member()
+    return home
