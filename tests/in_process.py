@@ -8,7 +8,7 @@ import numpy as np
 
 from fedward.simulation.layout import Output
 from fedward_client.consent import approve, join
-from fedward_client.home import DataSource
+from fedward_client.home import DataSource, Policy
 from fedward_client.site import Site
 from fedward_core.local import Cases, Outputs, Update
 from fedward_core.splits import Split
@@ -75,15 +75,19 @@ def patients(train=60, validation=12, calibration=45, test=30):
 
 
 class Federation:
-    """Set `intercept(site, packet, answer) -> packet` to stand between the parties."""
+    """Set `intercept(site, packet, answer) -> packet` to stand between the parties.
 
-    def __init__(self, folder, sites=None, study=STUDY, policy=None):
+    If it returns None, the site is away.
+    """
+
+    def __init__(self, folder, sites=None, study=STUDY, policy=None, quorum=None):
         self.output = Output(folder)
         sites = sites or {name: patients(train=30 * n) for n, name in enumerate("abc", 1)}
+        policy = policy or Policy(allow_absent_sites=quorum is not None)
         coordinator = self.output.coordinator.identity().public_key
         keys = {name: join(self.output.site(name), name, coordinator, policy) for name in sites}
         weights = np.zeros(LAYOUT.size(), np.float32)
-        self.charter = launch(self.output.coordinator, study, keys, LAYOUT, weights)
+        self.charter = launch(self.output.coordinator, study, keys, LAYOUT, weights, quorum)
         self.work = {
             name: PointsWork(self.charter, seed, counts)
             for seed, (name, counts) in enumerate(sites.items())
@@ -103,9 +107,10 @@ class Federation:
     def answer(self, name, packet):
         return self.sites[name].gate.answer(packet)
 
-    def exchange(self, packets):
+    def exchange(self, packets, needed):
         for name, packet in packets.items():
-            yield name, self.intercept(name, packet, lambda p, name=name: self.answer(name, p))
+            if reply := self.intercept(name, packet, lambda p, name=name: self.answer(name, p)):
+                yield name, reply
 
     def run(self):
         home, release = self.output.coordinator, self.output.release

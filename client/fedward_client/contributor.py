@@ -46,12 +46,15 @@ class Attempt(Record):
     context: Context
     key: Hex32 | None
     """The public key that the site gave, or None if it declined."""
+    stamp: str
     masking: Masking | None = None
     spent: bool = False
 
 
 class Contributor:
-    def __init__(self, charter: Charter, site: str, folder: Path) -> None:
+    def __init__(self, charter: Charter, site: str, folder: Path, stamp: str) -> None:
+        """`stamp` changes with the site's patients. No vector from before then is ever sent."""
+        self.stamp = stamp
         self._charter = charter
         self._site = site
         self._folder = folder
@@ -68,6 +71,7 @@ class Contributor:
             attempt = self._join(context, ring, compute)
         elif attempt.context != context:
             raise Refusal(Code.ATTEMPT_NOT_LIVE, f"Another attempt at {context.step} is live.")
+        self._require_current(attempt)
         return Ready(context=context, key=attempt.key) if attempt.key else Declined(context=context)
 
     def mask(self, request: Mask) -> MaskedUpload:
@@ -75,6 +79,7 @@ class Contributor:
         attempt = self._live(context)
         if attempt.spent:
             raise Refusal(Code.STEP_SPENT, f"{context.step} has already been revealed.")
+        self._require_current(attempt)
         cohort = cohort_of(self._charter, context, request.answers)
         if attempt.key is None or cohort.keys.get(self._site) != attempt.key:
             raise Refusal(Code.BAD_COHORT, "The cohort does not hold this site's key.")
@@ -108,6 +113,19 @@ class Contributor:
         attempt = self._load(step)
         return attempt is not None and (attempt.spent or attempt.key is None)
 
+    def tidy(self) -> None:
+        """Remove what is left of steps that went on without this site."""
+        self._remove("*.vector")
+        self._remove("*.upload")
+
+    def _remove(self, pattern: str) -> None:
+        for path in self._folder.glob(pattern):
+            path.unlink()
+
+    def _require_current(self, attempt: Attempt) -> None:
+        if attempt.stamp != self.stamp:
+            raise Refusal(Code.ATTEMPT_NOT_LIVE, "The site's patients changed during the attempt.")
+
     def _join(self, context: Context, ring: Ring, compute: Callable[[], Vector | None]) -> Attempt:
         self._unmasked = None
         public_key = None
@@ -115,7 +133,7 @@ class Contributor:
             key = X25519PrivateKey.generate()
             public_key = key.public_key().public_bytes_raw().hex()
             self._unmasked = (context, key, words)
-        attempt = Attempt(context=context, key=public_key)
+        attempt = Attempt(context=context, key=public_key, stamp=self.stamp)
         self._save(attempt)
         return attempt
 
@@ -126,6 +144,7 @@ class Contributor:
         path = self._vector_path(context)
         if path.exists():
             return as_words(ring, path.read_bytes()).copy()
+        self._remove("*.vector")
         if (vector := compute()) is None:
             return None
         words = encode(ring, vector)
@@ -153,7 +172,7 @@ class Contributor:
         attempt.save(self._path(attempt.context.step, "json"), private=True)
 
     def _vector_path(self, context: Context) -> Path:
-        return self._path(context.step, f"{context.input}.vector")
+        return self._path(context.step, f"{context.input}.{self.stamp[:16]}.vector")
 
     def _path(self, step: Step, suffix: str) -> Path:
         return self._folder / f"{step}.{suffix}"

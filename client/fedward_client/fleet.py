@@ -34,11 +34,12 @@ from flwr.supercore.protobuf.client import ProtobufRequestContext
 from flwr.supernode.fleet_http_client import FleetHttpClient
 from flwr.supernode.node_auth_http_interceptor import NodeAuthHttpInterceptor
 
-from fedward_client.line import Line
+from fedward_client.line import Line, Unreachable
 from fedward_core.errors import FedwardError
 from fedward_core.files import write_atomic
 from fedward_core.flower_inbox import Inbox
 from fedward_core.flower_records import fits_inline
+from fedward_core.pulse import PROTOCOL, PROTOCOL_HEADER, version_mismatch
 
 HEARTBEAT_SECONDS = HEARTBEAT_MIN_INTERVAL / 2  # Flower waits two intervals, so three may be lost
 FIRST_RETRY_SECONDS = 0.05
@@ -127,8 +128,12 @@ class _Client(FleetHttpClient):
         self.hooks = hooks or Hooks()
 
     def _send(self, context: ProtobufRequestContext, *, stream: bool = False) -> httpx.Response:
-        context.request.headers.update(self.hooks.headers())
+        context.request.headers.update({**self.hooks.headers(), PROTOCOL_HEADER: str(PROTOCOL)})
         response = self._signer.intercept(context, lambda signed: self._line.send(signed.request))
+        if response.status_code == HTTPStatus.UPGRADE_REQUIRED:
+            # A proxy may use this status too, and only the coordinator gives a version.
+            with suppress(ValueError, LookupError, TypeError):
+                raise version_mismatch("This site", PROTOCOL, int(response.json()["detail"]))
         if response.is_success:
             self.hooks.contact()
         return response
@@ -257,6 +262,8 @@ class _Node:
 
 
 def _outage(address: str, fault: Exception) -> FedwardError:
+    if isinstance(fault, Unreachable):
+        return fault.fault
     return FedwardError(
         f"No contact with the coordinator at {address}: {fault}",
         "The site keeps trying. If this lasts, run: fedward site doctor",

@@ -3,6 +3,8 @@
 What passes is a protocol message, which holds only hashes, public keys and fixed codes, and as
 its payload either a masked vector or the seed of a self mask. Each is in the site's ledger
 before it leaves. An exception leaves as a fixed code, since its text could name a patient.
+
+Only the pulse leaves without a ledger entry: fixed codes, and progress in quarters.
 """
 
 from collections.abc import Callable
@@ -14,6 +16,7 @@ from fedward_core.messages import (
     Closed,
     Code,
     Declined,
+    DriftVerdict,
     Joined,
     Message,
     Ready,
@@ -24,6 +27,7 @@ from fedward_core.messages import (
     Upload,
 )
 from fedward_core.packet import Packet
+from fedward_core.pulse import PULSE_HEADER, Pulse
 from fedward_strategies.secure_sum.masks import SEED_BYTES
 
 
@@ -55,6 +59,7 @@ class Gate:
         self._handle = handle
         self._note_fault = note_fault
         self._last: tuple[bytes, Packet] | None = None
+        self._last_refusal: tuple[Refused, Packet] | None = None
 
     def answer(self, packet: Packet) -> Packet:
         if self._last and self._last[0] == packet.header:
@@ -65,9 +70,24 @@ class Gate:
         except Exception as error:
             self._note_fault(error)
             code = error.code if isinstance(error, Refusal) else Code.SITE_FAULT
-            return self._ledger.send(Refused(code=code, request=sha256(packet.header)))
+            return self._refuse(Refused(code=code, request=sha256(packet.header)))
         self._last = (packet.header, self._ledger.send(body, payload))
         return self._last[1]
+
+    def share(self, verdict: DriftVerdict) -> Message:
+        """Record a drift verdict, for the pulse to carry."""
+        return self._ledger.append(verdict)
+
+    def headers(self, pulse: Pulse) -> dict[str, str]:
+        if pulse.verdict and not isinstance(pulse.verdict.body, DriftVerdict):
+            raise TypeError("A pulse carries no message but a drift verdict.")
+        return {PULSE_HEADER: pulse.canonical().decode()}
+
+    def _refuse(self, refusal: Refused) -> Packet:
+        """A request is judged anew each time, and the same refusal is recorded once."""
+        if self._last_refusal is None or self._last_refusal[0] != refusal:
+            self._last_refusal = (refusal, self._ledger.send(refusal))
+        return self._last_refusal[1]
 
 
 def _permitted(answer: Answer) -> tuple[SiteBody, Bytes]:

@@ -34,8 +34,10 @@ class Work(Protocol):
 
 
 class Participant:
-    def __init__(self, charter: Charter, site: str, folder: StudyFolder, work: Work) -> None:
-        self.contributor = Contributor(charter, site, folder.steps)
+    def __init__(
+        self, charter: Charter, site: str, folder: StudyFolder, work: Work, stamp: str
+    ) -> None:
+        self.contributor = Contributor(charter, site, folder.steps, stamp)
         self._charter = charter
         self._folder = folder
         self._work = work
@@ -71,6 +73,7 @@ class Participant:
         if unfinished := self._unfinished_step():
             raise Refusal(Code.BAD_RELEASE, f"The release comes before the sum for {unfinished}.")
         self._work.finish(release)
+        self.contributor.tidy()
         write_release(self._folder.release, message.release, files)
 
     def _require_planned(self, message: Compute) -> None:

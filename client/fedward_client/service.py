@@ -1,31 +1,53 @@
 """The site's long-running process, the same in a hospital and in a simulation."""
 
 import threading
-from contextlib import closing
+from contextlib import closing, suppress
+from datetime import UTC, datetime
 
 from fedward_client.app import client_app
 from fedward_client.fleet import Hooks, run_node
 from fedward_client.home import SiteHome
 from fedward_client.site import OpenWork, Site
+from fedward_client.workbench import Stopping
 from fedward_core.errors import FedwardError, InputError
 
 RETRY_SECONDS = 5.0
+CHORE_SECONDS = 10.0
 
 
 def run_site(home: SiteHome, address: str, open_work: OpenWork, stop: threading.Event) -> None:
-    """Serve until `stop` is set.
+    """Serve until `stop` is set, which also breaks off training. It is set on return.
 
     A fault of the line, such as an expired certificate or a wrong clock, goes into the status
     file and is tried again, since it may be mended elsewhere while nobody is at the hospital.
     """
-    with closing(Site(home, open_work)) as site:
-        app = client_app(site.gate.answer)
-        hooks = Hooks(site.status.contact, site.status.link_fault)
+    with closing(Site(home, open_work, stop)) as site:
+        chores = threading.Thread(target=_do_chores, args=[site, stop], name="chores", daemon=True)
+        chores.start()
+        try:
+            with suppress(Stopping):
+                _answer(site, home, address, stop)
+        finally:
+            stop.set()
+            chores.join()
+
+
+def _answer(site: Site, home: SiteHome, address: str, stop: threading.Event) -> None:
+    app = client_app(site.gate.answer)
+    hooks = Hooks(site.status.contact, site.status.link_fault, site.headers)
+    while not stop.is_set():
+        try:
+            run_node(app, address, home.authority, home.node_key, stop, hooks)
+        except FedwardError as error:
+            site.status.link_fault(error)
+            if isinstance(error, InputError):
+                raise
+            stop.wait(RETRY_SECONDS)
+
+
+def _do_chores(site: Site, stop: threading.Event) -> None:
+    with suppress(Stopping):
         while not stop.is_set():
-            try:
-                run_node(app, address, home.authority, home.node_key, stop, hooks)
-            except FedwardError as error:
-                site.status.link_fault(error)
-                if isinstance(error, InputError):
-                    raise
-                stop.wait(RETRY_SECONDS)
+            site.bench.clear_if_unused()
+            site.drift.tick(datetime.now(UTC))
+            stop.wait(CHORE_SECONDS)

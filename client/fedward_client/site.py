@@ -1,12 +1,17 @@
 """A running site: passes the coordinator's verified messages to the studies it has approved."""
 
-from collections.abc import Callable
+import threading
 
+from fedward_client.consent import standing_approval
 from fedward_client.gate import Answer, Gate
-from fedward_client.home import Approval, Membership, SiteHome
-from fedward_client.participant import Participant, Work
+from fedward_client.home import Approval, SiteHome
+from fedward_client.offers import Offers
+from fedward_client.participant import Participant
+from fedward_client.scheduled_drift import ScheduledDrift
 from fedward_client.status import StatusWriter
-from fedward_core.files import Bytes
+from fedward_client.workbench import BenchWork, Workbench
+from fedward_client.workbench import OpenWork as OpenWork
+from fedward_core.files import Bytes, sha256
 from fedward_core.ledger import Ledger
 from fedward_core.messages import (
     Close,
@@ -20,25 +25,42 @@ from fedward_core.messages import (
     Refusal,
     Reveal,
 )
-from fedward_core.progress import Progress
+from fedward_core.pulse import Pulse
 
-OpenWork = Callable[[SiteHome, Approval, Progress], Work]
+MODELS_KEPT = 2
+"""One study may finish a sum while the next begins, and each needs its key and model."""
 
 
 class Site:
-    def __init__(self, home: SiteHome, open_work: OpenWork) -> None:
+    def __init__(
+        self, home: SiteHome, open_work: OpenWork, stop: threading.Event | None = None
+    ) -> None:
         self._home = home
-        self._open_work = open_work
-        self._membership = Membership.load(home.membership)
+        self._membership = home.member()
         self._ledger = Ledger(home.ledger, home.identity(), sole=True)
-        self.status = StatusWriter(home.status)
+        self._offers = Offers(home)
         self._participants: dict[str, Participant] = {}
+        self.status = StatusWriter(home.status)
+        self.bench = Workbench(home, open_work, self.status, stop or threading.Event())
         self.gate = Gate(
             self._ledger, self._membership.coordinator, self._handle, self.status.fault
         )
+        self.drift = ScheduledDrift(home, self.bench, self.gate, self.status)
 
     def close(self) -> None:
         self._ledger.close()
+
+    def headers(self) -> dict[str, str]:
+        activity, quarters = self.bench.activity()
+        unapproved = self._offers.unapproved()
+        pulse = Pulse(
+            activity=activity,
+            quarters=quarters,
+            unapproved=unapproved,
+            declined=tuple(id_ for id_ in unapproved if self._home.study(id_).declined.exists()),
+            verdict=self.drift.shared,
+        )
+        return self.gate.headers(pulse)
 
     def _handle(self, message: Message, payload: Bytes) -> Answer:
         answer = self._answer(message, payload)
@@ -48,7 +70,8 @@ class Site:
     def _answer(self, message: Message, payload: Bytes) -> Answer:
         match body := message.body:
             case Open():
-                self._participant(charter := body.charter.digest())
+                self._offers.keep(body.charter)
+                self._approval(charter := body.charter.digest())
                 return Joined(charter=charter)
             case Compute():
                 return self._participant(body.context.charter).compute(body, payload)
@@ -59,17 +82,33 @@ class Site:
             case Close():
                 charter = body.release.manifest.charter.digest()
                 self._participant(charter).close(body, payload)
-                del self._participants[charter]
+                self._forget(charter)
                 return Closed(charter=charter, witnessed=message.digest())
         raise Refusal(Code.BAD_MESSAGE, f"A coordinator does not send '{body.kind}'.")
 
+    def _approval(self, charter: str) -> Approval:
+        # Read first, so that an approval that comes meanwhile is never taken for one refused.
+        consent = self._offers.consent(charter)
+        try:
+            return standing_approval(self._home, charter)
+        except Refusal:
+            self._offers.note_refusal(charter, consent)
+            if self._forget(charter):
+                self.bench.clear()
+            raise
+
     def _participant(self, charter: str) -> Participant:
-        if charter not in self._participants:
-            folder = self._home.study(charter)
-            approval = Approval.load(folder.approval) if folder.approval.exists() else None
-            if approval is None or approval.charter.digest() != charter:
-                raise Refusal(Code.NOT_APPROVED, "The site has not approved this study.")
-            work = self._open_work(self._home, approval, self.status.progress)
-            name = self._membership.name
-            self._participants[charter] = Participant(approval.charter, name, folder, work)
-        return self._participants[charter]
+        approval = self._approval(charter)
+        self.bench.require_unpaused()
+        withdrawn = self._home.withdrawn.read_bytes() if self._home.withdrawn.exists() else b""
+        stamp = sha256(approval.canonical() + withdrawn)
+        participant = self._forget(charter)
+        if participant is None or participant.contributor.stamp != stamp:
+            folder, work = self._home.study(charter), BenchWork(self.bench, approval, stamp)
+            participant = Participant(approval.charter, self._membership.name, folder, work, stamp)
+        latest = [*self._participants.items(), (charter, participant)]
+        self._participants = dict(latest[-MODELS_KEPT:])
+        return participant
+
+    def _forget(self, charter: str) -> Participant | None:
+        return self._participants.pop(charter, None)

@@ -10,7 +10,7 @@ keeps it holds proof against that ledger being cut short or rewritten.
     Reveal       -> Seed                  /
     Close        -> Closed
 
-A site may answer anything with Refused.
+A site may answer anything with Refused. Unasked, it sends only DriftVerdict.
 """
 
 from enum import StrEnum
@@ -58,6 +58,8 @@ class Code(StrEnum):
 
     BAD_MESSAGE = "bad-message"
     NOT_APPROVED = "not-approved"
+    PAUSED = "paused"
+    DATA_UNUSABLE = "data-unusable"
     OUTSIDE_PLAN = "outside-plan"
     WEIGHTS_MISSING = "weights-missing"
     ATTEMPT_NOT_LIVE = "attempt-not-live"
@@ -167,6 +169,14 @@ class Refused(Record):
     """The hash of the refused message."""
 
 
+class DriftVerdict(Record):
+    """Of the site's recent patients, under this study's release. Only if its policy allows."""
+
+    kind: Literal["verdict"] = "verdict"
+    charter: Hex32
+    verdict: Literal["stable", "watch", "drift", "too_few"]
+
+
 class Approved(Record):
     """Never sent: a site's record of its consent."""
 
@@ -187,8 +197,19 @@ class Summed(Record):
     kind: Literal["summed"] = "summed"
     context: Context
     sites: tuple[SiteName, ...]
+    absent: tuple[SiteName, ...] = ()
+    """Those that neither contributed nor declined."""
     total: Hex32
     milliseconds: int
+
+
+class Abandoned(Record):
+    """Never sent: the coordinator's record that it gave up a step after choosing to reveal it."""
+
+    kind: Literal["abandoned"] = "abandoned"
+    context: Context
+    missing: tuple[SiteName, ...]
+    """Those whose seeds never came."""
 
 
 class Pruned(Record):
@@ -198,9 +219,9 @@ class Pruned(Record):
     charter: Hex32
 
 
-SiteBody = Joined | Ready | Declined | Upload | Seed | Closed | Refused
+SiteBody = Joined | Ready | Declined | Upload | Seed | Closed | Refused | DriftVerdict
 CoordinatorBody = Open | Compute | Mask | Reveal | Close
-Body = SiteBody | CoordinatorBody | Approved | Received | Summed | Pruned
+Body = SiteBody | CoordinatorBody | Approved | Received | Summed | Abandoned | Pruned
 
 
 class Payload(Record):

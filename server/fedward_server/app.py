@@ -1,7 +1,9 @@
 """The coordinator as a Flower ServerApp, on the public Message API alone."""
 
+import threading
 import time
-from collections.abc import Callable, Iterator, Mapping
+from collections import defaultdict
+from collections.abc import Callable, Collection, Iterator, Mapping
 
 from flwr.app import Context, Message, RecordDict
 from flwr.serverapp import Grid, ServerApp
@@ -11,51 +13,99 @@ from fedward_core.flower_records import LOST_IN_TRANSIT, MESSAGE_TYPE, from_reco
 from fedward_core.packet import Packet
 
 POLL_SECONDS = 0.1
-# Flower discards a reply that comes after this. Deadlines are for `watch` to set.
+# Flower discards a reply that comes after this. Deadlines are for a Pace to set.
 MESSAGE_LIFE_SECONDS = 365 * 24 * 3600.0
 
 
+class Pace:
+    """When an exchange may send, and when it stops waiting. This one waits for ever."""
+
+    def may_send(self, site: str) -> bool:
+        return True
+
+    def gives_up(self, waiting: Collection[str], needed: int) -> bool:
+        """`needed` more replies must come from those `waiting`. Asked at every poll."""
+        return False
+
+    def withdraw(self, site: str) -> None:
+        """Nobody awaits the site's reply any longer."""
+
+    def unreadable(self, error: FedwardError) -> Packet:
+        """What stands for a reply that is no packet."""
+        raise error
+
+
 class Channel:
-    """Requests to named sites and their replies, over any Flower grid."""
+    """Requests to named sites and their replies, over any Flower grid.
+
+    Threads may share it. A site has one request at a time, and they queue for it in order.
+    """
 
     def __init__(self, grid: Grid, nodes: Mapping[str, int], watch: Callable[[], None]) -> None:
         self._grid = grid
         self._nodes = nodes
         self._watch = watch
+        self._lock = threading.Lock()
+        self._queues: dict[str, list[object]] = defaultdict(list)
 
-    def exchange(self, packets: Mapping[str, Packet]) -> Iterator[tuple[str, Packet]]:
+    def exchange(
+        self, packets: Mapping[str, Packet], needed: int = 0, pace: Pace | None = None
+    ) -> Iterator[tuple[str, Packet]]:
         """Send each site its packet, and yield each site's reply once, as it arrives.
 
-        This waits for sites that are absent or slow, until `watch` raises. A site may be sent
-        its packet more than once. Payloads are not copied: leave them unchanged meanwhile.
+        This waits for sites that are absent or slow, until `watch` raises or `pace` gives up.
+        A site may be sent its packet more than once. Payloads are not copied: leave them
+        unchanged meanwhile.
         """
+        pace, ticket = pace or Pace(), object()
         unanswered = dict(zip(packets, to_records(packets.values()), strict=True))
         # Only these message ids are ever pulled, so an earlier exchange's reply cannot surface.
         sent: dict[str, str] = {}
-        while unanswered:
-            self._watch()
-            next_poll = time.monotonic() + POLL_SECONDS
-            sent |= self._send({s: r for s, r in unanswered.items() if s not in sent.values()})
-            replies = list(self._grid.pull_messages(list(sent))) if sent else []
-            waiting_for = len(unanswered)
-            while replies:
-                site = sent.pop(replies[-1].metadata.reply_to_message_id)
-                if _was_lost(replies[-1]):
-                    replies.pop()
-                    continue
-                del unanswered[site]
-                # No name holds the reply here, so it is freed as soon as the caller drops it.
-                yield site, _packet(site, replies.pop())
-            if len(unanswered) == waiting_for:
-                time.sleep(max(0.0, next_poll - time.monotonic()))
+        try:
+            while unanswered:
+                self._watch()
+                if pace.gives_up(unanswered, needed - len(packets) + len(unanswered)):
+                    return
+                next_poll = time.monotonic() + POLL_SECONDS
+                unsent = unanswered.keys() - sent.values()
+                due = {s for s in unsent if self._has_turn(s, ticket, pace.may_send(s))}
+                sent |= self._send({s: r for s, r in unanswered.items() if s in due})
+                replies = list(self._grid.pull_messages(list(sent))) if sent else []
+                waiting_for = len(unanswered)
+                while replies:
+                    site = sent.pop(replies[-1].metadata.reply_to_message_id)
+                    if _was_lost(replies[-1]):
+                        replies.pop()
+                        continue
+                    del unanswered[site]
+                    self._has_turn(site, ticket, wanted=False)
+                    # No name holds the reply here, so it is freed as soon as the caller drops it.
+                    yield site, _packet(site, replies.pop(), pace)
+                if len(unanswered) == waiting_for:
+                    time.sleep(max(0.0, next_poll - time.monotonic()))
+        finally:
+            for site in sent.values():
+                pace.withdraw(site)
+            for site in unanswered:
+                self._has_turn(site, ticket, wanted=False)
+
+    def _has_turn(self, site: str, ticket: object, wanted: bool) -> bool:
+        """Join or leave the site's queue."""
+        with self._lock:
+            queue = self._queues[site]
+            if wanted and ticket not in queue:
+                queue.append(ticket)
+            elif not wanted and ticket in queue:
+                queue.remove(ticket)
+            return wanted and queue[0] is ticket
 
     def _send(self, contents: Mapping[str, RecordDict]) -> dict[str, str]:
         """Send to those of the sites that are connected. Returns message id to site."""
         online = set(self._grid.get_node_ids()) if contents else set()
         messages = {
-            site: Message(content, self._nodes[site], MESSAGE_TYPE, ttl=MESSAGE_LIFE_SECONDS)
+            site: Message(content, node, MESSAGE_TYPE, ttl=MESSAGE_LIFE_SECONDS)
             for site, content in contents.items()
-            if self._nodes[site] in online
+            if (node := self._nodes.get(site, 0)) in online
         }
         ids = self._grid.push_messages(list(messages.values()))
         return {id_: site for id_, site in zip(ids, messages, strict=True) if id_}
@@ -78,14 +128,13 @@ def _was_lost(reply: Message) -> bool:
     return reply.has_error() and reply.error.code in LOST_IN_TRANSIT
 
 
-def _packet(site: str, reply: Message) -> Packet:
+def _packet(site: str, reply: Message, pace: Pace) -> Packet:
     if reply.has_error():
         # The reason is left out: a site could put anything in it.
-        raise FedwardError(
-            f"Site '{site}' failed to answer (Flower error {reply.error.code}).",
-            "Ask that site's operator to read its log, where the cause stays.",
-        )
+        cause = f"Site '{site}' failed to answer (Flower error {reply.error.code})."
+        remedy = "Ask that site's operator to read its log, where the cause stays."
+        return pace.unreadable(FedwardError(cause, remedy))
     try:
         return from_records(reply.content)
     except FedwardError as error:
-        raise FedwardError(f"From site '{site}': {error.cause}", error.remedy) from error
+        return pace.unreadable(FedwardError(f"From site '{site}': {error.cause}", error.remedy))

@@ -5,25 +5,30 @@ import time
 from fedward_core.errors import FedwardError
 from fedward_core.files import sha256, write_atomic
 from fedward_core.messages import (
+    Abandoned,
     Code,
     Compute,
     Context,
+    Declined,
     Mask,
     Message,
+    Ready,
     Refusal,
     Refused,
     Request,
     Reveal,
     Seed,
+    Step,
     Summed,
     Upload,
 )
 from fedward_core.packet import Packet
 from fedward_core.ring import Ring
-from fedward_server.conversation import BadReply, Conversation
-from fedward_strategies.driver import Model, State, Total
+from fedward_server.conversation import Conversation, Reply
+from fedward_strategies.driver import Model, Skippable, State, Total
 from fedward_strategies.evidence import History, StudyFiles, read_evidence, stored_total
-from fedward_strategies.secure_sum.cohort import Cohort, check_uploads, cohort_of
+from fedward_strategies.recipes import stages_of
+from fedward_strategies.secure_sum.cohort import Cohort, check_uploads, cohort_of, quorum_for
 from fedward_strategies.secure_sum.fixed_point import Words, as_bytes, as_words, zeros
 from fedward_strategies.secure_sum.masks import remove_self_masks
 
@@ -41,10 +46,15 @@ class Collector:
         self._history = history
         self._held: dict[str, str] = {}
         """The hash of the weights that each site is known to hold."""
+        stages = stages_of(self._charter)
+        self._skippable = {s.name: s.rounds for s in stages if isinstance(s, Skippable)}
 
-    def total(self, request: Request, state: State) -> Total:
-        """The step's sum: from disk if it was ever finished, and otherwise from the sites."""
-        if request.step in self._history.sums:
+    def total(self, request: Request, state: State) -> Total | None:
+        """The step's sum: from disk if it was ever finished, and otherwise from the sites.
+
+        None if the step was abandoned.
+        """
+        if request.step in self._history.sums or request.step in self._history.abandoned:
             return stored_total(self._files, self._history, request)
         started = time.monotonic()
         try:
@@ -52,22 +62,29 @@ class Collector:
                 words = self._stored_uploads(decision, request.ring)
             else:
                 decision, words = self._collect(request, state.model)
-            self._reveal(decision, words)
+            missing = self._reveal(decision, words)
         except Refusal as refusal:
             raise FedwardError(
                 f"The sum for {request.step} failed. {refusal.detail}",
                 "Check that every site runs the same version of fedward on the data it approved.",
             ) from refusal
+        if missing:
+            self._record(Abandoned(context=decision.context, missing=missing))
+            return None
         write_atomic(self._files.total(request.step), as_bytes(words))
         summed = Summed(
             context=decision.context,
             sites=tuple(sorted(decision.uploads)),
+            absent=self._history.absent[request.step],
             total=sha256(as_bytes(words)),
             milliseconds=round(1000 * (time.monotonic() - started)),
         )
-        self._ledger.append(summed)
-        self._history.note(summed)
-        return Total(request.ring, words)
+        self._record(summed)
+        return Total(request.ring, words, summed.absent)
+
+    def _record(self, outcome: Summed | Abandoned) -> None:
+        self._ledger.append(outcome)
+        self._history.note(outcome)
 
     def _collect(self, request: Request, model: Model) -> tuple[Reveal, Words]:
         first = self._history.attempts.get(request.step, 0) + 1
@@ -85,25 +102,44 @@ class Collector:
             if collected := self._mask(cohort, answers, request.ring):
                 return collected
         raise FedwardError(
-            f"{MAX_ATTEMPTS} attempts at {request.step} were lost to sites that restarted.",
-            "Find the site that keeps restarting, then resume the study.",
+            f"{MAX_ATTEMPTS} attempts at {request.step} were lost to sites that restarted or left.",
+            "Find the site that keeps doing so, then resume the study.",
         )
 
     def _ready(self, context: Context, request: Request, model: Model) -> dict[str, Message] | None:
-        """Every site's key or decline, or None if the attempt is void."""
-        held = {site: self._held.get(site) for site in self._charter.sites}
+        """The keys and declines of enough sites, or None if the attempt is void."""
+        # A site that does not answer may or may not have taken these weights.
+        held = {site: self._held.pop(site, None) for site in self._charter.sites}
         packets = {
             weights: self._compute_packet(context, request, model, weights)
             for weights in dict.fromkeys(held.values())
         }
-        answers = {}
-        for reply in self._conversation.ask({s: packets[held[s]] for s in held}, AFTER_RESTART):
-            if isinstance(reply.message.body, Refused):
-                self._held.pop(reply.site, None)
-            else:
-                self._held[reply.site] = model.digest
-                answers[reply.site] = reply.message
-        return answers if len(answers) == len(held) else None
+
+        def is_answer(reply: Reply) -> bool:
+            body = reply.message.body
+            return isinstance(body, Ready | Declined) and body.context == context
+
+        unanswered = {site: packets[weights] for site, weights in held.items()}
+        answers: dict[str, Message] = {}
+        spare, is_void = self._spare(context.step), False
+        while True:
+            for reply in self._conversation.ask(unanswered, is_answer, spare, AFTER_RESTART):
+                del unanswered[reply.site]
+                if isinstance(reply.message.body, Refused):
+                    is_void = True
+                else:
+                    self._held[reply.site] = model.digest
+                    answers[reply.site] = reply.message
+            if is_void:
+                return None
+            keys = sum(isinstance(answer.body, Ready) for answer in answers.values())
+            if keys >= self._charter.min_cohort or not unanswered:
+                return answers
+            # Declines made up the quorum, so the cohort needs one of those who are away.
+            spare = len(unanswered) - 1
+
+    def _spare(self, step: Step) -> int:
+        return len(self._charter.sites) - quorum_for(self._charter, step)
 
     def _compute_packet(
         self, context: Context, request: Request, model: Model, held: str | None
@@ -120,13 +156,23 @@ class Collector:
         self, cohort: Cohort, answers: dict[str, Message], ring: Ring
     ) -> tuple[Reveal, Words] | None:
         """Store every upload, adding each as it comes so that memory does not grow with sites."""
-        packet = self._ledger.send(Mask(context=cohort.context, answers=answers))
+        mask, step = Mask(context=cohort.context, answers=answers), cohort.context.step
+        packets = dict.fromkeys(cohort.keys, self._ledger.send(mask))
+        self._history.note(mask)
         words = zeros(ring)
+        expected = (cohort.context, cohort.digest(), words.nbytes)
+
+        def is_upload(reply: Reply) -> bool:
+            body, size = reply.message.body, memoryview(reply.payload).nbytes
+            return isinstance(body, Upload) and (body.context, body.cohort, size) == expected
+
+        for site in self._charter.sites.keys() - cohort.keys.keys():
+            self._files.upload(step, site).unlink(missing_ok=True)  # of a void attempt
         uploads = {}
-        for reply in self._conversation.ask(dict.fromkeys(cohort.keys, packet), AFTER_RESTART):
+        for reply in self._conversation.ask(packets, is_upload, self._spare(step), AFTER_RESTART):
             if not isinstance(reply.message.body, Refused):
                 words += as_words(ring, reply.payload)
-                write_atomic(self._files.upload(cohort.context.step, reply.site), reply.payload)
+                write_atomic(self._files.upload(step, reply.site), reply.payload)
                 uploads[reply.site] = reply.message
         if len(uploads) < len(cohort.keys):
             return None
@@ -141,16 +187,32 @@ class Collector:
             words += as_words(ring, read_evidence(path, upload.entry.payload.sha256))
         return words
 
-    def _reveal(self, decision: Reveal, words: Words) -> None:
+    def _reveal(self, decision: Reveal, words: Words) -> tuple[str, ...]:
+        """Unmask `words`, or else give the sites whose seeds are missing."""
+        step = decision.context.step
+        uploads = {s: m.body for s, m in decision.uploads.items() if isinstance(m.body, Upload)}
+        cohort = next(iter(uploads.values())).cohort
+
+        def is_seed(reply: Reply) -> bool:
+            is_committed = sha256(reply.payload) == uploads[reply.site].commitment
+            return is_committed and reply.message.body == Seed(
+                context=decision.context, cohort=cohort
+            )
+
         # Being in the ledger makes this message the durable decision: there is no way back.
-        packet = self._ledger.send(decision)
+        packets = dict.fromkeys(uploads, self._ledger.send(decision))
+        spare = self._spare(step) if self._may_lose(step) else 0
         seeds = {}
-        for reply in self._conversation.ask(dict.fromkeys(decision.uploads, packet)):
-            upload = decision.uploads[reply.site].body
-            assert isinstance(upload, Upload), "check_uploads saw to that"
-            expected = Seed(context=upload.context, cohort=upload.cohort)
-            if reply.message.body != expected or sha256(reply.payload) != upload.commitment:
-                raise BadReply(reply.site, "It is not the seed that the site committed to.")
-            write_atomic(self._files.seed(upload.context.step, reply.site), reply.payload)
+        for reply in self._conversation.ask(packets, is_seed, spare):
+            write_atomic(self._files.seed(step, reply.site), reply.payload)
             seeds[reply.site] = bytes(reply.payload)
-        remove_self_masks(words, expected.cohort, seeds)
+        if missing := tuple(sorted(uploads.keys() - seeds.keys())):
+            return missing
+        remove_self_masks(words, cohort, seeds)
+        return ()
+
+    def _may_lose(self, step: Step) -> bool:
+        """A stage may skip any of its rounds, but not all of them."""
+        has_summed = any(summed.stage == step.stage for summed in self._history.sums)
+        rounds = self._skippable.get(step.stage)
+        return rounds is not None and (has_summed or step.round < rounds)

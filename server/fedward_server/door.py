@@ -3,10 +3,11 @@
 import asyncio
 import logging
 import socket
+import ssl
 import threading
 from collections.abc import Awaitable, Callable, Iterator, Mapping
 from concurrent.futures import Future
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from http import HTTPStatus
 
@@ -24,6 +25,7 @@ from fedward_server.certificates import TlsFiles
 # Longer than any pause of a connected site, whose heartbeats keep one connection in use.
 KEEP_ALIVE_SECONDS = 60
 FIRST_REQUEST_SECONDS = 30.0
+CERTIFICATE_POLL_SECONDS = 2.0
 
 
 @dataclass(frozen=True)
@@ -88,7 +90,9 @@ def open_door(door: Door, host: str, port: int, tls: TlsFiles) -> Iterator[int]:
 
     async def serve(listener: socket.socket) -> None:
         serving = asyncio.create_task(server.serve([listener]))
+        renewing = asyncio.create_task(_follow_certificate(server.config, tls))
         await asyncio.wrap_future(closing)
+        renewing.cancel()
         server.should_exit = server.force_exit = True
         # A polite TLS goodbye would wait for sites that are busy training.
         while server.server_state.connections or not serving.done():
@@ -110,6 +114,20 @@ def open_door(door: Door, host: str, port: int, tls: TlsFiles) -> Iterator[int]:
         finally:
             closing.set_result(None)
             thread.join()
+
+
+async def _follow_certificate(config: uvicorn.Config, tls: TlsFiles) -> None:
+    """Serve a renewed certificate to new connections, without dropping the others."""
+    loaded = None
+    while config.ssl:
+        # The key and the certificate are replaced one after the other, so they may not match yet.
+        with suppress(OSError):
+            if (version := tls.certificate.stat().st_mtime_ns) != loaded:
+                # A load that fails leaves a context broken, so a spare one goes first.
+                for context in (ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER), config.ssl):
+                    context.load_cert_chain(tls.certificate, tls.key)
+                loaded = version
+        await asyncio.sleep(CERTIFICATE_POLL_SECONDS)
 
 
 def _configure(door: Door, tls: TlsFiles) -> uvicorn.Config:

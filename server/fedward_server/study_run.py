@@ -9,12 +9,11 @@ import safetensors.numpy
 
 from fedward_core.charter import Charter
 from fedward_core.files import sha256
-from fedward_core.identity import Identity
 from fedward_core.ledger import Ledger, read_ledger
 from fedward_core.messages import Close, Closed, Joined, Open, Request, Summed
 from fedward_core.release import MODEL_CARD_FILE, WEIGHTS_FILE, SignedManifest, write_release
 from fedward_server.collector import Collector
-from fedward_server.conversation import BadReply, Conversation, Exchange
+from fedward_server.conversation import Conversation, Exchange, Reply
 from fedward_server.home import CoordinatorHome
 from fedward_server.model_card import model_card
 from fedward_strategies.driver import State, Total, drive
@@ -30,44 +29,74 @@ class Outcome:
     charter: Charter
     state: State
     sums: tuple[Summed, ...]
+    undelivered: tuple[str, ...] = ()
+    """Sites that were away at the end. Running the study again hands them their release."""
 
 
 def run_study(
     home: CoordinatorHome, charter: Charter, exchange: Exchange, release: Path, observe: Observer
 ) -> Outcome:
-    identity = home.identity()
-    files = home.study(charter.digest())
-    with closing(Ledger(home.ledger, identity, sole=True)) as ledger:
-        history = History(charter, read_ledger(home.ledger))
-        conversation = Conversation(charter, ledger, exchange)
-        collector = Collector(conversation, files, history)
+    """As the only process on `home`. `release` gets a copy of the release."""
+    with closing(Ledger(home.ledger, home.identity(), sole=True)) as ledger:
+        run = StudyRun(home, Conversation(charter, ledger, exchange))
+        run.open()
+        return run.close(run.drive(observe), release)
 
-        def source(request: Request, state: State) -> Total:
+
+class StudyRun:
+    """Open, drive, close. Each picks up from the ledger, and repeats nothing that is done."""
+
+    def __init__(self, home: CoordinatorHome, conversation: Conversation) -> None:
+        self._home = home
+        self._conversation = conversation
+        self._charter = conversation.charter
+        self._digest = self._charter.digest()
+        self._files = home.study(self._digest)
+        self.history = History(self._charter, read_ledger(home.ledger))
+
+    def open(self) -> None:
+        """Offer the study, and have the consent of the whole roster, whatever the quorum."""
+        if sites := [site for site in self._charter.sites if site not in self.history.joined]:
+            packet = self._conversation.ledger.send(Open(charter=self._charter))
+            joined = Joined(charter=self._digest)
+            for reply in self._conversation.ask(
+                dict.fromkeys(sites, packet), lambda reply: reply.message.body == joined
+            ):
+                self.history.joined.add(reply.site)
+
+    def drive(self, observe: Observer) -> State:
+        collector = Collector(self._conversation, self._files, self.history)
+
+        def source(request: Request, state: State) -> Total | None:
             observe(request, state)
             return collector.total(request, state)
 
-        for reply in conversation.ask_all(ledger.send(Open(charter=charter))):
-            if reply.message.body != Joined(charter=charter.digest()):
-                raise BadReply(reply.site, "It does not join this study.")
-        state = drive(stages_of(charter), initial_state(charter, files), source)
-        _close(conversation, identity, state, files.release, release)
-    return Outcome(charter, state, tuple(history.sums.values()))
+        return drive(stages_of(self._charter), initial_state(self._charter, self._files), source)
 
+    def close(self, state: State, *copies: Path) -> Outcome:
+        """Publish the release, hand it to the sites, and have each countersign the ledger."""
+        charter, history, conversation = self._charter, self.history, self._conversation
+        # A newer fedward could word the card differently, and a study has one release.
+        card = history.close.model_card if history.close else model_card(charter, state)
+        files = {
+            WEIGHTS_FILE: safetensors.numpy.save(charter.layout.split(state.model.weights)),
+            MODEL_CARD_FILE: card.encode(),
+        }
+        manifest = manifest_of(charter, state, {name: sha256(file) for name, file in files.items()})
+        signed = SignedManifest(manifest=manifest, signature=self._home.identity().sign(manifest))
+        packets = {}
+        if sites := [site for site in charter.sites if site not in history.closed]:
+            close = Close(release=signed, model_card=card)
+            packets = dict.fromkeys(sites, conversation.ledger.send(close, files[WEIGHTS_FILE]))
+        # After the ledger, so that no release ever exists without its entry.
+        for folder in dict.fromkeys([self._files.release, *copies]):
+            write_release(folder, signed, files)
 
-def _close(conversation: Conversation, identity: Identity, state: State, *folders: Path) -> None:
-    """Publish the release, hand it to every site, and have each countersign the ledger."""
-    charter = conversation.charter
-    card = model_card(charter, state)
-    files = {
-        WEIGHTS_FILE: safetensors.numpy.save(charter.layout.split(state.model.weights)),
-        MODEL_CARD_FILE: card.encode(),
-    }
-    manifest = manifest_of(charter, state, {name: sha256(file) for name, file in files.items()})
-    signed = SignedManifest(manifest=manifest, signature=identity.sign(manifest))
-    packet = conversation.ledger.send(Close(release=signed, model_card=card), files[WEIGHTS_FILE])
-    # After the ledger, so that no release ever exists without its entry.
-    for folder in dict.fromkeys(folders):
-        write_release(folder, signed, files)
-    for reply in conversation.ask_all(packet):
-        if reply.message.body != Closed(charter=charter.digest(), witnessed=sha256(packet.header)):
-            raise BadReply(reply.site, "It does not countersign the end of this study.")
+        def countersigns(reply: Reply) -> bool:
+            witnessed = sha256(packets[reply.site].header)
+            return reply.message.body == Closed(charter=self._digest, witnessed=witnessed)
+
+        spare = len(packets) if charter.quorum < len(charter.sites) else 0
+        history.closed.update(r.site for r in conversation.ask(packets, countersigns, spare))
+        undelivered = tuple(sorted(charter.sites.keys() - history.closed))
+        return Outcome(charter, state, tuple(history.sums.values()), undelivered)

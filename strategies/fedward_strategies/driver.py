@@ -4,9 +4,10 @@ Running, resuming and auditing differ only in where the sums come from.
 """
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
-from typing import Protocol
+from dataclasses import dataclass, field, replace
+from typing import Protocol, runtime_checkable
 
+from fedward_core.errors import FedwardError
 from fedward_core.local import Floats
 from fedward_core.messages import Request, Step
 from fedward_core.records import Record
@@ -23,8 +24,8 @@ class Total:
 
     ring: Ring
     words: Words
-    absent: int = 0
-    """How many sites of the roster neither contributed nor declined."""
+    absent: tuple[str, ...] = ()
+    """The sites of the roster that neither contributed nor declined."""
 
     def decoded(self, segment: int = 0) -> Floats:
         return decode(self.ring, self.words, segment)
@@ -60,6 +61,12 @@ class Count:
 
 
 @dataclass(frozen=True)
+class Absence:
+    step: Step
+    sites: tuple[str, ...]
+
+
+@dataclass(frozen=True)
 class State:
     """All that the coordinator knows, which is only ever what the sums so far say."""
 
@@ -78,6 +85,21 @@ class State:
     scaling: Scaling | None = None
     calibration: Calibration | None = None
     evaluation: Evaluation | None = None
+    absences: tuple[Absence, ...] = ()
+    abandoned: tuple[Step, ...] = ()
+    """Rounds that were given up after the decision to reveal. They count as disclosed."""
+
+    @property
+    def partial(self) -> bool:
+        return bool(self.absences or self.abandoned)
+
+    def missed(self) -> dict[str, list[Step]]:
+        """The sums that each site was absent from."""
+        missed: dict[str, list[Step]] = {}
+        for absence in self.absences:
+            for site in absence.sites:
+                missed.setdefault(site, []).append(absence.step)
+        return dict(sorted(missed.items()))
 
 
 class Stage(Protocol):
@@ -94,7 +116,15 @@ class Stage(Protocol):
     def fold(self, state: State, total: Total) -> State: ...
 
 
-Source = Callable[[Request, State], Total]
+@runtime_checkable
+class Skippable(Protocol):
+    """A stage that can do without one of its sums."""
+
+    def skip(self, state: State) -> State: ...
+
+
+Source = Callable[[Request, State], Total | None]
+"""None means that the step was abandoned."""
 
 
 def request_of(
@@ -111,5 +141,17 @@ def request_of(
 def drive(stages: Sequence[Stage], state: State, source: Source) -> State:
     for stage in stages:
         while (request := stage.next(state)) is not None:
-            state = stage.fold(state, source(request, state))
+            state = _after(stage, state, request.step, source(request, state))
     return state
+
+
+def _after(stage: Stage, state: State, step: Step, total: Total | None) -> State:
+    if total is None:
+        if not isinstance(stage, Skippable):
+            raise FedwardError(
+                f"{step} was abandoned, and the study cannot do without it.", "Launch a new study."
+            )
+        return replace(stage.skip(state), abandoned=(*state.abandoned, step))
+    if total.absent:
+        state = replace(state, absences=(*state.absences, Absence(step, total.absent)))
+    return stage.fold(state, total)

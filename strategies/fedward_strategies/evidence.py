@@ -9,10 +9,24 @@ import numpy as np
 from fedward_core.charter import Charter
 from fedward_core.errors import FedwardError
 from fedward_core.files import sha256
-from fedward_core.messages import Compute, Mask, Message, Request, Reveal, Step, Summed
+from fedward_core.messages import (
+    Abandoned,
+    Close,
+    Closed,
+    Compute,
+    Joined,
+    Mask,
+    Message,
+    Received,
+    Request,
+    Reveal,
+    Step,
+    Summed,
+)
 from fedward_core.release import Manifest
 from fedward_strategies.driver import Model, State, Total, drive
 from fedward_strategies.recipes import stages_of
+from fedward_strategies.secure_sum.cohort import absent_from
 from fedward_strategies.secure_sum.fixed_point import as_words
 from fedward_strategies.stages.calibrate import CalibrateStage
 from fedward_strategies.stages.evaluate import EvaluateStage
@@ -57,24 +71,40 @@ class History:
         self.attempts: dict[Step, int] = {}
         self.decisions: dict[Step, Reveal] = {}
         """Steps that were to be revealed but have no sum yet. They can only be completed."""
+        self.absent: dict[Step, tuple[str, ...]] = {}
+        """From each step's latest cohort."""
         self.sums: dict[Step, Summed] = {}
-        digest = charter.digest()
+        self.abandoned: set[Step] = set()
+        self.joined: set[str] = set()
+        self.closed: set[str] = set()
+        self.close: Close | None = None
+        self._charter = charter
+        digest, names = charter.digest(), {key: name for name, key in charter.sites.items()}
         for message in ledger:
-            body = message.body
-            if (
-                isinstance(body, Compute | Mask | Reveal | Summed)
-                and body.context.charter == digest
-            ):
-                self.note(body)
+            match body := message.body:
+                case Compute() | Mask() | Reveal() | Summed() | Abandoned():
+                    if body.context.charter == digest:
+                        self.note(body)
+                case Close() if body.release.manifest.charter == charter:
+                    self.close = body
+                case Received(message=heard) if heard.entry.author in names:
+                    if isinstance(heard.body, Joined | Closed) and heard.body.charter == digest:
+                        sites = self.joined if isinstance(heard.body, Joined) else self.closed
+                        sites.add(names[heard.entry.author])
 
-    def note(self, body: Compute | Mask | Reveal | Summed) -> None:
+    def note(self, body: Compute | Mask | Reveal | Summed | Abandoned) -> None:
         step = body.context.step
         self.attempts[step] = body.context.attempt
-        if isinstance(body, Reveal):
+        if isinstance(body, Mask):
+            self.absent[step] = absent_from(self._charter, body.answers)
+        elif isinstance(body, Reveal):
             self.decisions[step] = body
         elif isinstance(body, Summed):
             self.decisions.pop(step, None)
             self.sums[step] = body
+        elif isinstance(body, Abandoned):
+            self.decisions.pop(step, None)
+            self.abandoned.add(step)
 
 
 def read_evidence(path: Path, digest: str) -> bytes:
@@ -92,7 +122,9 @@ def initial_state(charter: Charter, files: StudyFiles) -> State:
     return State(Model(np.frombuffer(content, "<f4"), charter.initial_weights))
 
 
-def stored_total(files: StudyFiles, history: History, request: Request) -> Total:
+def stored_total(files: StudyFiles, history: History, request: Request) -> Total | None:
+    if request.step in history.abandoned:
+        return None
     summed = history.sums.get(request.step)
     if summed is None:
         raise FedwardError(f"The ledger has no sum for {request.step}.", "Resume the study.")
@@ -102,7 +134,7 @@ def stored_total(files: StudyFiles, history: History, request: Request) -> Total
             "Use the version of fedward that began the study, or start the study anew elsewhere.",
         )
     content = read_evidence(files.total(request.step), summed.total)
-    return Total(request.ring, as_words(request.ring, content))
+    return Total(request.ring, as_words(request.ring, content), summed.absent)
 
 
 def manifest_of(charter: Charter, state: State, files: Mapping[str, str]) -> Manifest:

@@ -4,7 +4,7 @@ This package is the coordinator's only use of Flower's private names.
 """
 
 import logging
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
 
@@ -18,6 +18,7 @@ from fedward_server.certificates import TlsFiles
 from fedward_server.door import open_door
 from fedward_server.link.fleet_api import FleetApi
 from fedward_server.link.grid import LinkGrid
+from fedward_server.link.state import Contact as Contact
 from fedward_server.link.state import State
 
 
@@ -26,8 +27,30 @@ class Link:
     """A listening SuperLink. `nodes` maps site names to Flower's node ids."""
 
     port: int
-    nodes: Mapping[str, int]
+    nodes: dict[str, int]
     _state: State
+
+    def admit(self, node_keys: Mapping[str, str], revoked: Iterable[str] = ()) -> None:
+        """Open the door to exactly these sites. Those whose keys stay notice nothing."""
+        with self._state.lock:
+            nodes = _register(self._state, node_keys)
+            self._state.revoked = {key.encode() for key in revoked}
+            for site, node in list(self.nodes.items()):
+                if nodes.get(site) != node:
+                    self.withdraw(site)
+                    self._state.deactivate_node(node)
+                    self._state.release_pull(node)
+                    self._state.contacts.pop(node, None)
+                    del self.nodes[site]
+            self.nodes.update(nodes)
+
+    def contact(self, site: str) -> Contact | None:
+        return self._state.contacts.get(self.nodes.get(site, 0))
+
+    def withdraw(self, site: str) -> None:
+        """Take back the site's open request."""
+        with self._state.lock:
+            self._state.end_turn(self.nodes.get(site, 0))
 
     def run(self, app: ServerApp) -> None:
         """Run `app` in the calling thread. Whatever it raises propagates."""
@@ -49,14 +72,20 @@ def open_link(host: str, port: int, tls: TlsFiles, node_keys: Mapping[str, str])
     """Serve the sites in `node_keys` (name to public key PEM). Port 0 picks a free one."""
     logging.getLogger("flwr").setLevel(logging.CRITICAL)
     state = State()
-    nodes = {}
-    for site, key in node_keys.items():
-        try:
-            nodes[site] = state.create_node(NOOP_FLWR_AID, NOOP_ACCOUNT_NAME, key.encode(), 0)
-        except ValueError as error:
+    nodes = _register(state, node_keys)
+    with open_door(FleetApi(state).door(), host, port, tls) as bound_port:
+        yield Link(bound_port, nodes, state)
+
+
+def _register(state: State, node_keys: Mapping[str, str]) -> dict[str, int]:
+    admitted: dict[bytes, int] = {}
+    for site, text in node_keys.items():
+        if (key := text.encode()) in admitted:
             raise FedwardError(
                 f"Site '{site}' has the same node key as another site.",
                 "Each site must make its own keys: enrol that site again.",
-            ) from error
-    with open_door(FleetApi(state).door(), host, port, tls) as bound_port:
-        yield Link(bound_port, nodes, state)
+            )
+        known = state.get_node_id_by_public_key(key)
+        admitted[key] = known or state.create_node(NOOP_FLWR_AID, NOOP_ACCOUNT_NAME, key, 0)
+    state.admitted = admitted
+    return dict(zip(node_keys, admitted.values(), strict=True))

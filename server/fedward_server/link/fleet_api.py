@@ -6,9 +6,12 @@ until there is a request, and delivers a request again until it is answered.
 
 import asyncio
 import logging
+import re
+import time
 from base64 import b64decode
 from collections.abc import Callable
 from contextlib import suppress
+from dataclasses import replace
 from http import HTTPStatus
 from inspect import isawaitable
 from typing import Any
@@ -28,8 +31,9 @@ from starlette.responses import Response
 
 from fedward_core.flower_inbox import CHUNK_BYTES, Inbox
 from fedward_core.flower_records import INLINE_BYTES
+from fedward_core.pulse import MAX_PULSE_BYTES, PROTOCOL, PROTOCOL_HEADER, PULSE_HEADER
 from fedward_server.door import Door, Route
-from fedward_server.link.state import State
+from fedward_server.link.state import Contact, State
 
 logger = logging.getLogger(__name__)
 
@@ -67,12 +71,22 @@ class FleetApi:
             key = b64decode(headers.get(FLEET_HTTP_PUBLIC_KEY_HEADER, ""))
         except ValueError:
             key = b""
-        node = self._state.get_node_id_by_public_key(key)
+        node = self._state.admitted.get(key)
         if node is None:
-            raise HTTPException(HTTPStatus.FORBIDDEN, "Unknown node key")
+            standing = "Revoked" if key in self._state.revoked else "Unknown"
+            raise HTTPException(HTTPStatus.FORBIDDEN, f"{standing} node key")
         # Flower checks the signature against a parsed body. This stands in for the unread one.
         claim = {"protobuf_request": fleet.ActivateNodeRequest(public_key=key)}
         authenticate_node(Request({"type": "http", "headers": headers.raw, "state": claim}))
+        version = headers.get(PROTOCOL_HEADER, str(PROTOCOL))
+        if not re.fullmatch(r"[0-9]{1,9}", version):
+            raise HTTPException(HTTPStatus.BAD_REQUEST)
+        pulse = headers.get(PULSE_HEADER, "")[:MAX_PULSE_BYTES]
+        # Without a pulse it is no running site, but a check of the line.
+        if pulse:
+            self._state.contacts[node] = Contact(time.monotonic(), int(version), pulse)
+        if int(version) != PROTOCOL:
+            raise HTTPException(HTTPStatus.UPGRADE_REQUIRED, str(PROTOCOL))
         return node
 
     def _route(self, kind: Any, call: Callable[[int, Any], Any], content_bytes: int) -> Route:
@@ -104,6 +118,8 @@ class FleetApi:
     def _deactivate(self, node: int, request: fleet.DeactivateNodeRequest) -> object:
         self._state.deactivate_node(node)
         self._state.release_pull(node)
+        if contact := self._state.contacts.get(node):
+            self._state.contacts[node] = replace(contact, signed_off=True)
         return fleet.DeactivateNodeResponse()
 
     def _heartbeat(self, node: int, request: heartbeat_pb2.SendNodeHeartbeatRequest) -> object:

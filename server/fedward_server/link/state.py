@@ -28,6 +28,17 @@ class Turn:
         return self.reply is not None and not (self.inbox and self.inbox.missing)
 
 
+@dataclass(frozen=True)
+class Contact:
+    """A node's latest authenticated request."""
+
+    at: float
+    """By `time.monotonic`."""
+    protocol: int
+    pulse: str
+    signed_off: bool = False
+
+
 class State(InMemoryLinkState):
     """Flower's state for one run, with at most one turn per node, so that memory is bounded."""
 
@@ -37,6 +48,10 @@ class State(InMemoryLinkState):
         self.changed = threading.Condition(self.lock)
         self.turns: dict[int, Turn] = {}
         self.held_pulls: dict[int, Callable[[], object]] = {}
+        self.contacts: dict[int, Contact] = {}
+        self.admitted: dict[bytes, int] = {}
+        """By node key. Flower never forgets a node, so this is what opens the door."""
+        self.revoked: set[bytes] = set()
         run_id = self.create_run(
             None, None, None, {}, NOOP_FEDERATION_ID, None, NOOP_FLWR_AID, TaskType.SERVER_APP
         )

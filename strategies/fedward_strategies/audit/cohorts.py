@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Iterator
 
 from fedward_core.messages import (
+    Abandoned,
     Compute,
     Context,
     Mask,
@@ -16,14 +17,18 @@ from fedward_core.messages import (
 )
 from fedward_strategies.audit.results import COORDINATOR, Check
 from fedward_strategies.audit.transcript import Transcript
-from fedward_strategies.secure_sum.cohort import Cohort, check_uploads, cohort_of
+from fedward_strategies.secure_sum.cohort import Cohort, absent_from, check_uploads, cohort_of
 
 
 def check_cohorts(studies: Iterable[Transcript]) -> None:
     first_uses: dict[str, tuple[str, Context]] = {}
     for study in studies:
         for step in study.steps:
-            for fault in (*_attempt_faults(study, step), *_cohort_faults(study, step)):
+            for fault in (
+                *_attempt_faults(study, step),
+                *_cohort_faults(study, step),
+                *_absence_faults(study, step),
+            ):
                 study.fail(Check.COHORTS, COORDINATOR, fault, step)
             for site, fault in _site_faults(study, step, first_uses):
                 study.fail(Check.COHORTS, site, fault, step)
@@ -78,6 +83,24 @@ def _cohort_faults(study: Transcript, step: Step) -> Iterator[str]:
                     f"It recorded a sum over {', '.join(summed.sites)}, and the revealed cohort "
                     f"is {', '.join(members)}."
                 )
+
+
+def _absence_faults(study: Transcript, step: Step) -> Iterator[str]:
+    charter, sums = study.charter, study.bodies(Summed, step)
+    absent = {m.context: absent_from(charter, m.answers) for m in study.bodies(Mask, step)}
+    for summed in sums:
+        if absent.get(summed.context, summed.absent) != summed.absent:
+            yield "It recorded other sites as absent than those that the cohort lacks."
+    for abandoned in study.bodies(Abandoned, step):
+        if charter.quorum >= len(charter.sites):
+            yield "It abandoned a step of a study that waits for every site."
+        if sums:
+            yield "It recorded the step both as abandoned and as summed."
+        cohorts = [r.uploads for r in study.bodies(Reveal, step) if r.context == abandoned.context]
+        if not cohorts:
+            yield "It abandoned an attempt that it never asked the sites to reveal."
+        elif not abandoned.missing or not cohorts[0].keys() >= set(abandoned.missing):
+            yield "It abandoned a step without naming a site of its cohort as missing."
 
 
 def _site_faults(

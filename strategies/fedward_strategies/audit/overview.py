@@ -5,12 +5,15 @@ from dataclasses import dataclass
 
 from fedward_core.identity import fingerprint
 from fedward_core.messages import (
+    Abandoned,
     Approved,
     Close,
     Closed,
     Compute,
     Declined,
+    DriftVerdict,
     Joined,
+    Mask,
     Message,
     Open,
     Pruned,
@@ -55,6 +58,12 @@ class StepRow:
     error_bounds: list[float]
     """For each segment of the ring, how far a value can be from the exact sum."""
 
+    @property
+    def lacks_sites(self) -> bool:
+        return self.outcome in ("summed", "revealed") and any(
+            role in ("absent", "dropped out") for role in self.sites.values()
+        )
+
 
 @dataclass(frozen=True)
 class Event:
@@ -84,6 +93,7 @@ class Departure:
     kind: str
     step: str | None
     refusal: str | None
+    verdict: str | None
     size: int
     """Of the message and its payload together, in bytes."""
     sha256: str
@@ -137,6 +147,7 @@ def _departure(record: PartyRecord, digest: str, message: Message) -> Departure:
         kind=body.kind,
         step=str(step) if step else None,
         refusal=body.code.value if isinstance(body, Refused) else None,
+        verdict=body.verdict if isinstance(body, DriftVerdict) else None,
         size=len(message.canonical()) + (payload.size if payload else 0),
         sha256=payload.sha256 if payload else digest,
     )
@@ -145,9 +156,13 @@ def _departure(record: PartyRecord, digest: str, message: Message) -> Departure:
 def _step_row(study: Transcript, step: Step, refusals: Refusals) -> StepRow:
     computes, reveals = study.bodies(Compute, step), study.bodies(Reveal, step)
     cohort = set(reveals[0].uploads) if reveals else set()
+    abandoned = study.bodies(Abandoned, step)
+    masks = [m for m in study.bodies(Mask, step) if reveals and m.context == reveals[0].context]
     is_last = step == study.steps[-1] and not study.bodies(Close)
     if study.bodies(Summed, step):
         outcome = "summed"
+    elif abandoned:
+        outcome = "abandoned, counts as disclosed"
     elif study.bodies(Seed, step):
         outcome = "revealed"
     elif is_last:
@@ -155,10 +170,11 @@ def _step_row(study: Transcript, step: Step, refusals: Refusals) -> StepRow:
     else:
         outcome = "abandoned, counts as disclosed" if reveals else "not revealed here"
     roles = {
-        **dict.fromkeys(study.charter.sites, "not seen"),
+        **dict.fromkeys(study.charter.sites, "absent" if masks else "not seen"),
         **dict.fromkeys(study.signers(Ready, step), "dropped out" if reveals else "ready"),
         **dict.fromkeys(study.signers(Declined, step), "no data"),
         **dict.fromkeys(cohort, "contributed"),
+        **{site: "lost before its seed" for each in abandoned for site in each.missing},
     }
     segments = computes[0].request.ring.segments if computes and cohort else ()
     return StepRow(

@@ -3,7 +3,7 @@
 import numpy as np
 
 from fedward_core.errors import FedwardError
-from fedward_core.messages import Close, Compute, Request, Step, Summed
+from fedward_core.messages import Abandoned, Close, Compute, Request, Step, Summed
 from fedward_core.progress import Progress
 from fedward_core.release import Manifest
 from fedward_strategies.audit.results import COORDINATOR, Check
@@ -53,7 +53,7 @@ class Replay:
             raise _Stop
         return State(Model(np.frombuffer(content, "<f4"), charter.initial_weights))
 
-    def _total(self, request: Request, state: State) -> Total:
+    def _total(self, request: Request, state: State) -> Total | None:
         study, step = self._study, request.step
         self._progress(f"Replaying {step}", len(self._reached), len(study.steps))
         self._reached.append(step)
@@ -65,6 +65,8 @@ class Replay:
         if total := self._sums.total(step):
             study.log.examined(Check.REPLAY)
             return total
+        if study.bodies(Abandoned, step):
+            return None
         if study.bodies(Summed, step):
             self._skip(f"The sum for {step} cannot be had, so the replay ends there.")
         else:

@@ -6,6 +6,7 @@ import numpy as np
 
 from fedward_core.files import sha256
 from fedward_core.messages import (
+    Abandoned,
     Compute,
     Message,
     Pruned,
@@ -62,7 +63,8 @@ class Sums:
         ring = asked[0]
         words = self._add_uploads(reveal, ring)
         if summed is None:
-            self._skip(Check.SUMS, f"The sum for {step} was begun and never finished.")
+            if not study.bodies(Abandoned, step):
+                self._skip(Check.SUMS, f"The sum for {step} was begun and never finished.")
             return None
         words = self._unmasked(reveal, words)
         if words is None:
@@ -79,7 +81,7 @@ class Sums:
         elif words is None:
             study.log.note(Check.REPLAY, "Sums that check 5 lacks were taken as stored.")
             words = as_words(ring, stored)
-        return None if words is None else Total(ring, words)
+        return None if words is None else Total(ring, words, summed.absent)
 
     def check_the_rest(self) -> None:
         """The steps that a replay did not reach."""

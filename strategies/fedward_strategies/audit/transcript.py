@@ -6,11 +6,13 @@ from typing import TypeVar
 
 from fedward_core.charter import Charter
 from fedward_core.messages import (
+    Abandoned,
     Approved,
     Body,
     Close,
     Closed,
     CoordinatorBody,
+    DriftVerdict,
     Joined,
     Message,
     Open,
@@ -39,7 +41,7 @@ class Transcript:
         # In each author's own order, whatever the order of arrival.
         for message in sorted(messages, key=lambda message: message.entry.number):
             party = self.parties.get(message.entry.author)
-            coordinators = isinstance(message.body, CoordinatorBody | Summed | Pruned)
+            coordinators = isinstance(message.body, CoordinatorBody | Summed | Abandoned | Pruned)
             if party and (party == COORDINATOR) == coordinators:
                 self._by_step[step_of(message.body)].append(message)
             else:
@@ -84,7 +86,7 @@ def charter_of(body: Body) -> str | None:
             return body.charter.digest()
         case Close():
             return body.release.manifest.charter.digest()
-        case Approved() | Joined() | Closed() | Pruned():
+        case Approved() | Joined() | Closed() | Pruned() | DriftVerdict():
             return body.charter
         case Refused() | Received():
             return None

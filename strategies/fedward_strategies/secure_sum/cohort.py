@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 
 from fedward_core.charter import Charter
-from fedward_core.messages import Code, Context, Declined, Message, Ready, Refusal, Upload
+from fedward_core.messages import Code, Context, Declined, Message, Ready, Refusal, Step, Upload
 from fedward_core.records import Hex32, Record
 
 
@@ -11,6 +11,15 @@ class Cohort(Record):
     context: Context
     keys: dict[str, Hex32]
     """Each contributing site's key for this attempt."""
+
+
+def quorum_for(charter: Charter, step: Step) -> int:
+    """The plan's first stage counts the whole roster, and every later share rests on that."""
+    return len(charter.sites) if step.stage == charter.plan[0][0] else charter.quorum
+
+
+def absent_from(charter: Charter, answers: Mapping[str, Message]) -> tuple[str, ...]:
+    return tuple(sorted(charter.sites.keys() - answers.keys()))
 
 
 def cohort_of(charter: Charter, context: Context, answers: Mapping[str, Message]) -> Cohort:
@@ -26,10 +35,10 @@ def cohort_of(charter: Charter, context: Context, answers: Mapping[str, Message]
             keys[site] = body.key
     if len(set(keys.values())) < len(keys):
         raise Refusal(Code.BAD_COHORT, "Two sites gave the same key.")
-    if len(answers) < charter.quorum:
+    if len(answers) < (quorum := quorum_for(charter, context.step)):
         raise Refusal(
             Code.COHORT_TOO_SMALL,
-            f"Too few sites answered: have {len(answers)}, need {charter.quorum}.",
+            f"Too few sites answered: have {len(answers)}, need {quorum}.",
         )
     if len(keys) < charter.min_cohort:
         raise Refusal(

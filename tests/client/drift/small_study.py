@@ -55,7 +55,7 @@ def finished(root, study=STUDY, **how):
     with ExitStack() as stack:
         sites = {n: stack.enter_context(closing(Site(output.site(n), LocalWork))) for n in sizes}
 
-        def exchange(packets):
+        def exchange(packets, needed):
             return ((name, sites[name].gate.answer(packet)) for name, packet in packets.items())
 
         run_study(output.coordinator, charter, exchange, output.release, lambda *_: None)

@@ -160,7 +160,7 @@ def test_a_site_that_reveals_another_seed(federation):
         return answer(packet)
 
     federation.intercept = wrong_seed
-    with pytest.raises(FedwardError, match="not the seed"):
+    with pytest.raises(FedwardError, match="Its 'seed' does not answer"):
         federation.run()
     assert found(audit(federation.output.coordinator.path)) == {(4, "b", "count-0001")}
 

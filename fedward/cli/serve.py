@@ -1,0 +1,45 @@
+"""`fedward serve`"""
+
+import logging
+import signal
+import threading
+from typing import Annotated
+
+import typer
+
+from fedward.cli.console import Verbose
+from fedward.cli.study import Home
+
+STATUS_PORT = 8380
+_LISTEN = "HOST or HOST:PORT. Default: every interface, on the port of the federation's address."
+_STATUS = "The status page's port, on loopback only. 0 turns the page off."
+
+
+def serve(
+    home: Home,
+    listen: Annotated[str | None, typer.Option(help=_LISTEN)] = None,
+    status_port: Annotated[int, typer.Option(help=_STATUS, min=0, max=65535)] = STATUS_PORT,
+    verbose: Verbose = False,
+) -> None:
+    """Run the coordinator until it is told to end. Studies go on where they were."""
+    stop = threading.Event()
+    for number in (signal.SIGTERM, signal.SIGINT):
+        # In a thread, since the handler may interrupt a wait that holds the event's lock.
+        signal.signal(number, lambda *_: threading.Thread(target=stop.set).start())
+
+    from fedward_server import service
+    from fedward_server.home import CoordinatorHome
+
+    logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s")
+    logging.getLogger("fedward_server").setLevel(logging.INFO)
+    service.serve(CoordinatorHome(home), stop, *_host_and_port(listen), status_port or None)
+
+
+def _host_and_port(listen: str | None) -> tuple[str | None, int | None]:
+    from fedward_core.address import host_and_port
+
+    if listen is None:
+        return None, None
+    if ":" in listen.rpartition("]")[2]:
+        return host_and_port(listen)
+    return listen.strip("[]"), None

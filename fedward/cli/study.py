@@ -1,0 +1,217 @@
+"""`fedward study`. These commands reach `fedward serve` only through files in its home."""
+
+import time
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from fedward.cli import study_text
+from fedward.cli.console import Json, Verbose, err, out, print_json
+from fedward_core.errors import FedwardError, InputError
+
+if TYPE_CHECKING:
+    from fedward_server.desk import Desk
+
+HELP = "For the coordinator: write, launch, watch, stop and resume studies."
+POLL_SECONDS = 0.25
+EXIT_CODES = {"complete": 0, "partial": 3}
+YEAR_SECONDS = 366 * 24 * 3600
+
+Home = Annotated[Path, typer.Option(envvar="FEDWARD_HOME", help="The coordinator's home folder.")]
+_WHICH = "A study's name, or the start of its id."
+Which = Annotated[str, typer.Argument(help=_WHICH)]
+WhichOrLatest = Annotated[str | None, typer.Argument(help=f"{_WHICH} Default: the latest.")]
+_WAIT = "Follow it to its end. Exit 0 if complete, 3 if partial, 1 if failed or stopped."
+Wait = Annotated[bool, typer.Option("--wait", help=_WAIT)]
+_GRACE = "With a quorum: seconds to wait for a site that is offline or paused. Default: 300."
+Grace = Annotated[float | None, typer.Option(help=_GRACE, min=0, max=YEAR_SECONDS)]
+_DEADLINE = "With a quorum: seconds to wait in one step for a site at work. Default: no limit."
+Deadline = Annotated[float | None, typer.Option(help=_DEADLINE, min=1, max=YEAR_SECONDS)]
+_SITE = "A site to include. Repeat it for each. Default: every admitted site."
+_QUORUM = "Go on with this many sites. Each site's policy must allow that. Default: wait for all."
+_COHORT = "The fewest sites in any sum. Each site's policy must allow 2."
+
+
+def new(
+    file: Annotated[Path, typer.Argument(help="The file to write.")] = Path("study.yaml"),
+    modality: Annotated[str, typer.Option(help="The kind of image.")] = "breast-ultrasound",
+    classes: Annotated[str | None, typer.Option(help="Their names, joined by commas.")] = None,
+    verbose: Verbose = False,
+) -> None:
+    """Write a starter study file."""
+    from fedward.cli.study_starter import write_starter
+
+    write_starter(file, modality, classes)
+    out.print(f"Wrote {file}. Edit it, then run: fedward study launch {file} --trial")
+
+
+def launch(
+    file: Annotated[Path, typer.Argument(help="The study file.")],
+    home: Home,
+    site: Annotated[list[str] | None, typer.Option(help=_SITE)] = None,
+    quorum: Annotated[int | None, typer.Option(help=_QUORUM)] = None,
+    min_cohort: Annotated[int, typer.Option(help=_COHORT)] = 3,
+    grace: Grace = None,
+    deadline: Deadline = None,
+    trial: Annotated[bool, typer.Option("--trial", help="One round, as NAME-trial.")] = False,
+    wait: Wait = False,
+    as_json: Json = False,
+    verbose: Verbose = False,
+) -> None:
+    """Offer a study to the sites. It runs, in its turn, once they have all approved it."""
+    from fedward_core.study_file import read_study
+    from fedward_server.home import CoordinatorHome
+    from fedward_server.launch import initial_weights
+    from fedward_server.submit import as_trial, submit
+
+    desk, study = _desk(home), read_study(file)
+    study = as_trial(study) if trial else study
+    deadlines = _deadlines(grace, deadline)
+    err.print("Preparing the initial weights.")
+    order = submit(
+        CoordinatorHome(home), study, site or (), quorum, min_cohort, initial_weights, **deadlines
+    )
+    (err if as_json else out).print(
+        f"Launched {order.name} as {order.id}, for {', '.join(order.sites)}.\n"
+        "Each site now runs: fedward site approve"
+    )
+    _report(desk, order.id, wait, as_json)
+
+
+def status(
+    home: Home,
+    study: Annotated[str | None, typer.Argument(help=f"{_WHICH} Default: list all.")] = None,
+    as_json: Json = False,
+    verbose: Verbose = False,
+) -> None:
+    """List the studies, in the order of the queue, or show one in full."""
+    desk = _desk(home)
+    if study is not None:
+        view = desk.find(study)
+        _report(desk, view.order.id, False, as_json)
+        if not as_json:
+            study_text.print_study(view)
+        return
+    views, serving = desk.studies(), desk.serving()
+    if as_json:
+        studies = [study_text.as_dict(desk, view) for view in views]
+        print_json({"serving": serving is not None, "studies": studies})
+    else:
+        study_text.print_warnings(serving)
+        study_text.print_studies(views)
+
+
+def watch(
+    home: Home, study: WhichOrLatest = None, as_json: Json = False, verbose: Verbose = False
+) -> None:
+    """Follow a study to its end. Exit 0 if complete, 3 if partial, 1 if failed or stopped."""
+    desk = _desk(home)
+    _report(desk, desk.find(study).order.id, True, as_json)
+
+
+def stop(study: Which, home: Home, as_json: Json = False, verbose: Verbose = False) -> None:
+    """Stop a study. Every finished round is kept, and it can be resumed."""
+    desk = _desk(home)
+    desk.stop(view := desk.find(study))
+    (err if as_json else out).print(f"Stopped. To go on: fedward study resume {view.order.id}")
+    _report(desk, view.order.id, False, as_json)
+
+
+def resume(
+    study: Which,
+    home: Home,
+    grace: Grace = None,
+    deadline: Deadline = None,
+    wait: Wait = False,
+    as_json: Json = False,
+    verbose: Verbose = False,
+) -> None:
+    """Go on with a study that was stopped or failed, or change how long it waits for sites."""
+    desk = _desk(home)
+    desk.resume(view := desk.find(study), **_deadlines(grace, deadline))
+    (err if as_json else out).print(f"Resumed {view.order.name} after {view.rounds_done} rounds.")
+    _report(desk, view.order.id, wait, as_json)
+
+
+def sites(
+    home: Home,
+    study: Annotated[str | None, typer.Argument(help=f"{_WHICH} Adds who has approved.")] = None,
+    as_json: Json = False,
+    verbose: Verbose = False,
+) -> None:
+    """The readiness table: who is connected, and who has approved. Exit 1 if nothing serves."""
+    desk = _desk(home)
+    if (serving := desk.serving()) is None:
+        raise FedwardError(*study_text.NOT_SERVING)
+    rows = study_text.readiness(desk, serving, desk.find(study) if study else None)
+    if as_json:
+        print_json({"sites": rows, "warnings": serving.warnings})
+    else:
+        study_text.print_warnings(serving)
+        study_text.print_readiness(rows)
+
+
+def release(
+    home: Home,
+    target: Annotated[Path, typer.Option("--out", help="A new or empty folder.")],
+    study: WhichOrLatest = None,
+    as_json: Json = False,
+    verbose: Verbose = False,
+) -> None:
+    """Verify a finished study's release, and copy it out of the home."""
+    from fedward_server.home import CoordinatorHome
+    from fedward_server.submit import copy_release
+
+    view = _desk(home).find(study)
+    copy_release(CoordinatorHome(home), view, target)
+    if as_json:
+        print_json({"release": str(target), "state": view.phase, "shortfalls": view.shortfalls})
+    else:
+        out.print(
+            "\n".join([f"The release of {view.order.name} is in {target}.", *view.shortfalls])
+        )
+
+
+SUBCOMMANDS = (new, launch, status, watch, sites, stop, resume, release)
+
+
+def _desk(home: Path) -> "Desk":
+    from fedward_server.desk import Desk
+
+    if not (home / "roster.json").is_file():
+        raise InputError(
+            f"There is no federation in {home}.",
+            "Check --home, or make one with: fedward federation create NAME --address HOST:PORT",
+        )
+    return Desk(home)
+
+
+def _deadlines(grace: float | None, deadline: float | None) -> dict[str, float]:
+    given = {"grace_seconds": grace, "deadline_seconds": deadline}
+    return {name: seconds for name, seconds in given.items() if seconds is not None}
+
+
+def _report(desk: "Desk", study_id: str, wait: bool, as_json: bool) -> None:
+    if wait:
+        _follow(desk, study_id)
+    view = desk.study(study_id)
+    if as_json:
+        print_json(study_text.as_dict(desk, view))
+    elif wait:
+        study_text.print_study(view)
+    elif not view.phase.has_ended:
+        study_text.print_warnings(desk.serving())
+    if wait:
+        raise typer.Exit(EXIT_CODES.get(view.phase, 1))
+
+
+def _follow(desk: "Desk", study_id: str) -> None:
+    """This outlasts a restart of the server, as the study does."""
+    said = None
+    while not (view := desk.study(study_id)).phase.has_ended:
+        line = view.summary if desk.serving() else " ".join(study_text.NOT_SERVING)
+        if line != said:
+            err.print(f"{time.strftime('%H:%M:%S')}  {line}")
+            said = line
+        time.sleep(POLL_SECONDS)

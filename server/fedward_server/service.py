@@ -1,0 +1,167 @@
+"""The coordinator's long-running process: one public port, and the studies on its desk."""
+
+import logging
+import math
+import threading
+import time
+from contextlib import ExitStack, closing, suppress
+from functools import partial
+
+from fedward_core.address import host_and_port
+from fedward_core.errors import FedwardError
+from fedward_core.ledger import Ledger
+from fedward_server.app import Channel, server_app
+from fedward_server.attendance import Attendance
+from fedward_server.certificates import ensure_tls, expiry_warnings
+from fedward_server.desk import Desk, Presence, Serving, now
+from fedward_server.home import CoordinatorHome
+from fedward_server.link import Link, open_link
+from fedward_server.roster import Roster, read_roster, roster_path
+from fedward_server.status_page import LOOPBACK_NAMES, open_status_page
+from fedward_server.studies import Studies
+from fedward_server.verdicts import VerdictBook
+from fedward_server.worker import Turns, Worker
+
+log = logging.getLogger(__name__)
+
+TICK_SECONDS = 0.25
+WRITE_SECONDS = 4.0
+CERTIFICATE_SECONDS = 3600.0
+
+
+def serve(
+    home: CoordinatorHome,
+    stop: threading.Event,
+    host: str | None = None,
+    port: int | None = None,
+    status_port: int | None = None,
+) -> None:
+    """Serve until `stop` is set. Whatever was running goes on at the next start."""
+    roster = read_roster(home)
+    host, port = host or _default_host(roster), roster.port if port is None else port
+    with ExitStack() as stack:
+        ledger = stack.enter_context(closing(Ledger(home.ledger, home.identity(), sole=True)))
+        tls = ensure_tls(home.tls, roster.hosts)
+        link = stack.enter_context(open_link(host, port, tls, roster.node_keys()))
+        log.info("Serving %r to its sites on %s, port %d.", roster.name, host, link.port)
+        page = None
+        if status_port is not None:
+            try:
+                page = stack.enter_context(open_status_page(Desk(home.path), status_port))
+                log.info("The status page is at %s", page)
+            except FedwardError as error:
+                log.warning("%s %s", error.cause, error.remedy)
+
+        def main(channel: Channel) -> None:
+            _Coordinator(home, roster, ledger, link, channel, page).run(stop)
+
+        link.run(server_app(main, link.nodes, lambda: None))
+    log.info("Stopped. Studies go on at the next start.")
+
+
+def _default_host(roster: Roster) -> str:
+    host = host_and_port(roster.address)[0]
+    if host in LOOPBACK_NAMES:
+        return host
+    return "::" if ":" in host else "0.0.0.0"
+
+
+class _Coordinator:
+    def __init__(
+        self,
+        home: CoordinatorHome,
+        roster: Roster,
+        ledger: Ledger,
+        link: Link,
+        channel: Channel,
+        page: str | None,
+    ) -> None:
+        self._home = home
+        self._roster = roster
+        self._link = link
+        self._page = page
+        self._desk = Desk(home.path)
+        self._attendance = Attendance(link, roster.signing_keys())
+        worker_for = partial(Worker, home, ledger, channel, self._attendance, Turns())
+        self._studies = Studies(self._desk, self._attendance, worker_for)
+        self._verdicts = VerdictBook(self._desk, ledger)
+        self._roster_version: tuple[int, int] | None = None
+        self._certificates_at = self._written_at = -math.inf
+        self._expiring: list[str] = []
+        self._troubles: dict[str, str] = {}
+        self._shown: object = None
+
+    def run(self, stop: threading.Event) -> None:
+        chores = (
+            self._follow_roster,
+            self._keep_certificates,
+            self._studies.tick,
+            self._take_verdicts,
+            self._publish,
+        )
+        try:
+            while not stop.is_set():
+                for chore in chores:
+                    # A full disk or a damaged file must not cut off the sites.
+                    try:
+                        chore()
+                        self._troubles.pop(chore.__name__, None)
+                    except (FedwardError, OSError) as error:
+                        if chore.__name__ not in self._troubles:
+                            log.error("%s", error)
+                        self._troubles[chore.__name__] = " ".join(str(error).splitlines())
+                stop.wait(TICK_SECONDS)
+        finally:
+            with suppress(OSError):
+                self._studies.end()
+                self._publish(has_ended=True)
+
+    def _follow_roster(self) -> None:
+        status = roster_path(self._home).stat()
+        if (version := (status.st_ino, status.st_mtime_ns)) != self._roster_version:
+            roster = read_roster(self._home)
+            self._link.admit(roster.node_keys(), (each.node_key for each in roster.barred()))
+            self._attendance.signing_keys = roster.signing_keys()
+            self._roster, self._roster_version = roster, version
+            log.info("Admitted sites: %s.", ", ".join(roster.node_keys()) or "none")
+
+    def _keep_certificates(self) -> None:
+        """The coordinator's own is renewed here. The door takes up the new one by itself."""
+        period = CERTIFICATE_SECONDS / (60 if self._expiring else 1)
+        if time.monotonic() - self._certificates_at >= period:
+            self._certificates_at = time.monotonic()
+            try:
+                ensure_tls(self._home.tls, self._roster.hosts)
+                warnings = []
+            except FedwardError as error:
+                warnings = [f"{error.cause} {error.remedy}"]
+            warnings += expiry_warnings(self._home.tls)
+            for warning in warnings:
+                if warning not in self._expiring:
+                    log.warning("%s", warning)
+            self._expiring = warnings
+
+    def _take_verdicts(self) -> None:
+        for site in self._attendance.signing_keys:
+            if verdict := self._attendance.pulse(site).verdict:
+                self._verdicts.take(site, verdict, self._studies.views)
+
+    def _publish(self, has_ended: bool = False) -> None:
+        sites = {site: self._attendance.view(site) for site in sorted(self._roster.sites)}
+        for site in self._studies.slow_sites():
+            sites[site] = sites[site].model_copy(update={"presence": Presence.SLOW})
+        warnings = (*self._expiring, *self._troubles.values(), *self._studies.unreadable.values())
+        shown = ({site: view.presence for site, view in sites.items()}, warnings, has_ended)
+        if shown == self._shown and time.monotonic() - self._written_at < WRITE_SECONDS:
+            return
+        Serving(
+            federation=self._roster.name,
+            address=self._roster.address,
+            port=self._link.port,
+            status_page=self._page,
+            written=now(),
+            has_ended=has_ended,
+            sites=sites,
+            warnings=warnings,
+        ).save(self._desk.serving_file)
+        self._shown, self._written_at = shown, time.monotonic()

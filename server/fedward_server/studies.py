@@ -1,0 +1,89 @@
+"""Keeps a worker running for each study whose order asks for one, and saves their reports."""
+
+import logging
+from collections.abc import Callable
+
+from fedward_core.errors import FedwardError
+from fedward_server.attendance import Attendance
+from fedward_server.desk import Desk, Order, Presence, Report, StudyView
+from fedward_server.worker import Worker
+
+log = logging.getLogger(__name__)
+
+
+class Studies:
+    def __init__(
+        self, desk: Desk, attendance: Attendance, worker_for: Callable[[Order, Report], Worker]
+    ) -> None:
+        self._desk = desk
+        self._attendance = attendance
+        self._worker_for = worker_for
+        self._versions: dict[str, tuple[int, int]] = {}
+        self._workers: dict[str, Worker] = {}
+        self._unsaved: set[str] = set()
+        self.views: dict[str, StudyView] = {}
+        self.unreadable: dict[str, str] = {}
+
+    def tick(self) -> None:
+        self._read_orders()
+        self._collect()
+        for id_, view in sorted(self.views.items(), key=lambda each: each[1].order.launched):
+            if worker := self._workers.get(id_):
+                if worker.order != view.order:
+                    worker.interrupt.set()
+            elif not view.phase.has_ended or self._may_deliver(view):
+                self._workers[id_] = self._worker_for(view.order, view.report)
+                self._workers[id_].start()
+        self._save()
+
+    def end(self) -> None:
+        for worker in self._workers.values():
+            worker.interrupt.set()
+        for worker in self._workers.values():
+            worker.join()
+        self._collect()
+        self._save()
+
+    def slow_sites(self) -> set[str]:
+        awaited = (w.report.waiting_for.items() for w in self._workers.values())
+        return {site for each in awaited for site, presence in each if presence == Presence.SLOW}
+
+    def _read_orders(self) -> None:
+        for path in self._desk.orders.glob("*.json"):
+            id_, status = path.stem, path.stat()
+            if self._versions.get(id_) == (version := (status.st_ino, status.st_mtime_ns)):
+                continue
+            self._versions[id_] = version
+            try:
+                report = self.views[id_].report if id_ in self.views else self._desk.report(id_)
+                self.views[id_] = StudyView(Order.load(path), report)
+                self.unreadable.pop(id_, None)
+            except FedwardError as error:
+                log.error("%s", error)
+                self.unreadable[id_] = error.cause
+
+    def _collect(self) -> None:
+        for id_, worker in list(self._workers.items()):
+            if not worker.is_alive():
+                del self._workers[id_]
+            if (report := worker.report) != self.views[id_].report:
+                self.views[id_] = StudyView(self.views[id_].order, report)
+                self._unsaved.add(id_)
+
+    def _save(self) -> None:
+        for id_ in list(self._unsaved):
+            self.views[id_].report.save(self._desk.report_file(id_))
+            self._unsaved.remove(id_)
+
+    def _may_deliver(self, view: StudyView) -> bool:
+        """Whether a site that missed the end is back. One that refused waits for a resume."""
+        report, id_ = view.report, view.order.id
+        if not view.phase.has_release or report.cause:
+            return False
+        return any(
+            site not in report.faults
+            and self._attendance.presence(site).will_answer
+            and id_ not in self._attendance.pulse(site).unapproved
+            and self._attendance.signing_keys.get(site) == view.order.sites[site]
+            for site in report.undelivered
+        )

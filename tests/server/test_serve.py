@@ -1,0 +1,284 @@
+"""`serve` and its sites over TLS: consent, the queue, outages and the live roster."""
+
+import errno
+import json
+import ssl
+import sys
+import threading
+from contextlib import contextmanager
+
+import pytest
+
+from fedward_client import fleet, service
+from fedward_client.status import Status
+from fedward_core.errors import FedwardError
+from fedward_core.ledger import read_ledger
+from fedward_core.release import read_release
+from fedward_server import attendance, collector
+from fedward_server.certificates import ensure_tls
+from fedward_server.desk import Phase, Presence
+from fedward_server.roster import Standing, read_roster
+from fedward_server.service import serve
+from fedward_strategies.audit.results import Status as Check
+from tests.flower.federation import Relay
+from tests.in_process import STUDY
+from tests.served import HOST, points, wait_for
+
+SHORT = STUDY.model_copy(update={"rounds": 1})
+
+
+def named(name):
+    return SHORT.model_copy(update={"name": name})
+
+
+def kinds(ledger):
+    return [
+        (m.body.message if m.body.kind == "received" else m).body.kind for m in read_ledger(ledger)
+    ]
+
+
+class Held:
+    """A site's work that stays in one round of training, with progress, until it is let go."""
+
+    def __init__(self, round_number=1):
+        self.round_number = round_number
+        self.entered, self.go = threading.Event(), threading.Event()
+        self.trained = []
+
+    def __call__(self, home, approval, progress):
+        work = points(home, approval, progress)
+        train = work.train
+
+        def held(loss, round_number):
+            while round_number == self.round_number and not self.go.wait(0.05):
+                self.entered.set()
+                progress("Training", 2_001, 4_000)
+            self.trained.append(round_number)
+            return train(loss, round_number)
+
+        work.train = held
+        return work
+
+
+@contextmanager
+def connections():
+    """Every address that this process connects or sends to, or looks up, meanwhile."""
+    seen, listening = [], [True]
+
+    def hook(event, arguments):
+        if listening and event in ("socket.connect", "socket.sendto"):
+            seen.append(arguments[1])
+        elif listening and event in ("socket.getaddrinfo", "socket.gethostbyname"):
+            seen.append(arguments[:2])
+
+    sys.addaudithook(hook)
+    try:
+        yield seen
+    finally:
+        listening.clear()
+
+
+def test_a_study_that_awaits_approval_holds_up_no_other_and_goes_on_by_itself(make_served):
+    served = make_served()
+    with connections() as seen:
+        served.serve()
+        served.start("abc")
+        waiting = served.launch(named("waiting"), approved=False)
+        served.approve(waiting, "ab")
+        wait_for(lambda: served.view(waiting).report.waiting_for == {"c": Presence.UNAPPROVED})
+        assert served.view(waiting).summary == "waiting for approval: c"
+        assert served.site("c").study(waiting.charter).offer.exists()
+
+        assert served.ended(served.launch(named("approved"))).phase == Phase.COMPLETE
+        # However long it waited, the site was asked once.
+        assert kinds(served.site("c").ledger).count("refused") <= 2
+        assert served.view(waiting).phase == Phase.AWAITING_APPROVAL
+        served.approve(waiting, "c")
+        assert served.ended(waiting).phase == Phase.COMPLETE
+    assert set(seen) == {(HOST, served.port)}
+    assert served.audited("abc").checks(Check.PASSED) == [1, 2, 3, 4, 5, 6, 7]
+
+
+def test_a_slow_site_a_paused_one_and_a_dead_one_look_different(make_served, monkeypatch):
+    monkeypatch.setattr(attendance, "SLOW_SECONDS", 0.2)
+    served, held = make_served(), Held()
+    served.serve()
+    served.start("ab")
+    served.start("c", held)
+    order = served.launch(SHORT)
+    wait_for(lambda: served.presence("c") == Presence.SLOW)
+    assert served.view(order).phase == Phase.RUNNING
+    wait_for(lambda: served.desk.serving().sites["c"].quarters == 2)
+    contact = Status.load(served.site("c").status).last_contact
+    wait_for(lambda: Status.load(served.site("c").status).last_contact > contact)
+
+    served.site("c").paused.touch()
+    wait_for(lambda: served.view(order).summary == "waiting for sites at train-0001: c (paused)")
+    wait_for(lambda: "refused" in kinds(served.site("c").ledger))
+    held.go.set()
+    served.end("c")
+    wait_for(lambda: served.view(order).report.waiting_for == {"c": Presence.OFFLINE})
+    assert held.trained == []
+    served.site("c").paused.unlink()
+    served.start("c", held)
+    assert served.ended(order).phase == Phase.COMPLETE
+    served.audited("abc")
+
+
+def test_under_a_quorum_a_late_site_is_waited_for_and_a_lost_one_is_not(make_served):
+    served, held = make_served("abcd"), Held(2)
+    served.serve()
+    served.start("abc")
+    order = served.launch(quorum=3, grace_seconds=0.3)
+    wait_for(lambda: served.view(order).report.waiting_for == {"d": Presence.OFFLINE})
+    served.start("d", held)
+    wait_for(held.entered.is_set)
+    served.end("d")
+    view = served.ended(order)
+    assert (view.phase, view.report.undelivered) == (Phase.PARTIAL, ("d",))
+    assert view.report.training_losses[0] and view.report.training_losses[1:] == (None, None)
+
+    served.end("coordinator")
+    served.serve()
+    served.start("d")
+    wait_for(lambda: not served.view(order).report.undelivered)
+    assert served.view(order).phase == Phase.PARTIAL
+    release = read_release(served.site("d").study(order.charter).release)
+    assert release.manifest == read_release(served.home.study(order.charter).release).manifest
+    assert not served.audited("abcd").checks(Check.NOT_MADE)
+
+
+def test_a_deadline_ends_the_wait_for_a_site_at_work(make_served):
+    served, held = make_served("abcd"), Held()
+    served.serve()
+    served.start("abc")
+    served.start("d", held)
+    order = served.launch(STUDY, quorum=3, deadline_seconds=0.5)
+    wait_for(lambda: served.view(order).report.missed)
+    held.go.set()
+    view = served.ended(order)
+    assert (view.phase, view.report.undelivered) == (Phase.PARTIAL, ())
+    assert "d" in view.report.missed
+    served.audited("abcd")
+
+
+def test_a_cut_line_a_stop_and_a_restart_cost_no_training(make_served):
+    served, held = make_served(), Held(2)
+    served.serve()
+    served.start("ab")
+    with Relay(served.port) as relay:
+        threading.Thread(target=relay.serve_forever, args=[0.01], daemon=True).start()
+        served.start("c", held, relay.address)
+        order = served.launch()
+        wait_for(held.entered.is_set)
+        # As a firewall drops connections that look idle.
+        relay.cuts += [0, 0]
+        wait_for(lambda: not relay.cuts)
+        served.desk.stop(served.view(order))
+        wait_for(lambda: not served.view(order).report.waiting_for)
+        assert served.view(order).phase == Phase.STOPPED
+        served.desk.resume(served.view(order))
+        served.end("coordinator")
+        assert served.desk.serving() is None
+        served.serve()
+        held.go.set()
+        assert served.ended(order).phase == Phase.COMPLETE
+        served.end("c")
+        relay.shutdown()
+    assert held.trained == [1, 2, 3]
+    served.audited("abc")
+
+
+def test_a_crash_at_launch_and_a_full_disk_fail_the_study_and_lose_nothing(
+    make_served, monkeypatch
+):
+    served = make_served()
+    broken, order = served.launch(named("broken")), served.launch()
+    served.home.study(broken.charter).initial_weights.write_bytes(b"damaged")
+    write = collector.write_atomic
+
+    def full(path, content):
+        if path.match("train-0003/sum"):
+            raise OSError(errno.ENOSPC, "No space left on device")
+        write(path, content)
+
+    monkeypatch.setattr(collector, "write_atomic", full)
+    served.serve()
+    served.start("abc")
+    assert "initial-weights.f32 is missing, or" in served.ended(broken).summary
+    view = served.ended(order)
+    assert (view.phase, view.rounds_done) == (Phase.FAILED, 2)
+    assert "No space left" in view.report.cause
+    monkeypatch.setattr(collector, "write_atomic", write)
+    served.desk.resume(view)
+    assert served.ended(order).phase == Phase.COMPLETE
+
+
+def test_the_roster_and_the_certificate_are_followed_live(make_served, monkeypatch):
+    monkeypatch.setattr(service, "RETRY_SECONDS", 0.1)
+    served, held = make_served(), Held()
+    served.serve()
+    with pytest.raises(FedwardError, match="Another fedward process"):
+        serve(served.home, threading.Event(), HOST, 0)
+    served.start("ab")
+    served.start("c", held)
+    order = served.launch(SHORT)
+    wait_for(held.entered.is_set)
+
+    served.admit("d")
+    served.start("d")
+    wait_for(lambda: served.presence("d") == Presence.CONNECTED)
+    doomed = served.launch(named("doomed"), approved=False)
+    member = read_roster(served.home).sites["d"]
+    served.set_member("d", member.model_copy(update={"standing": Standing.REVOKED}))
+    assert "revoked" in served.ended(doomed).report.cause
+    assert "revoked" in wait_for(lambda: Status.load(served.site("d").status).link_fault)
+
+    # A renewed node key, as after a theft, with the signing key that the study names.
+    served.end("a")
+    served.site("a").node_key.unlink()
+    served.admit("a")
+    served.start("a")
+    renewed = ensure_tls(served.home.tls, [HOST, "localhost"]).certificate.read_text()
+    wait_for(lambda: ssl.get_server_certificate((HOST, served.port)).split() == renewed.split())
+    held.go.set()
+    assert served.ended(order).phase == Phase.COMPLETE
+    assert held.trained == [1]
+
+
+@pytest.mark.parametrize(("version", "who"), [(0, "The site a"), (2, "The coordinator")])
+def test_another_protocol_version_is_refused_before_training(
+    make_served, monkeypatch, version, who
+):
+    monkeypatch.setattr(fleet, "PROTOCOL", version)
+    served = make_served()
+    served.serve()
+    order = served.launch()
+    served.start("a")
+    assert served.ended(order).report.remedy == f"{who} must upgrade fedward."
+    remedy = wait_for(lambda: Status.load(served.site("a").status).link_remedy)
+    assert remedy == f"{who.replace('The site a', 'This site')} must upgrade fedward."
+    wait_for(lambda: served.presence("a") == Presence.OTHER_VERSION)
+    with pytest.raises(FedwardError, match=f"{who} must upgrade"):
+        served.launch(named("another"))
+    assert kinds(served.site("a").ledger) == ["approved"]
+
+
+def test_a_pulse_holds_fixed_codes_and_no_count(make_served):
+    served, held = make_served(), Held()
+    pulses, parse = set(), attendance._parsed
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(attendance, "_parsed", lambda text: pulses.add(text) or parse(text))
+        served.serve()
+        served.start("ab")
+        served.start("c", held)
+        served.launch(SHORT)
+        wait_for(lambda: any('"quarters":2' in pulse for pulse in set(pulses)))
+    working = next(json.loads(pulse) for pulse in set(pulses) if '"quarters":2' in pulse)
+    assert working == {
+        "activity": "working",
+        "quarters": 2,
+        "unapproved": [],
+        "declined": [],
+        "verdict": None,
+    }
