@@ -4,8 +4,8 @@ from dataclasses import dataclass
 
 from fedward_core.local import Flags, Floats, Outputs
 from fedward_core.release import Manifest, Thresholds
-from fedward_strategies.baselines import measures
-from fedward_strategies.conformal import prediction_sets, set_sizes
+from fedward_strategies.baselines import distances
+from fedward_strategies.conformal import prediction_sets, referrals
 from fedward_strategies.scores import probabilities
 
 
@@ -21,11 +21,14 @@ class Decisions:
     """(n, decisions) One decision an example, or one a class in a multi-label study."""
 
 
+def unfamiliar_among(outputs: Outputs, manifest: Manifest) -> Flags:
+    calibration = manifest.calibration
+    return distances(outputs.embeddings, calibration.scaling) > calibration.baselines.distance.p99
+
+
 def decide(outputs: Outputs, manifest: Manifest, thresholds: Thresholds) -> Decisions:
     multi_label = manifest.charter.study.multi_label
-    calibration = manifest.calibration
     sets = prediction_sets(outputs.logits, thresholds, multi_label)
-    distance = measures(outputs, calibration.scaling, multi_label)["distance"]
-    unfamiliar = distance > calibration.baselines.distance.p99
-    referred = (set_sizes(sets, multi_label) != 1) | unfamiliar[:, None]
+    unfamiliar = unfamiliar_among(outputs, manifest)
+    referred = referrals(sets, unfamiliar, multi_label)
     return Decisions(probabilities(outputs.logits, multi_label), sets, unfamiliar, referred)

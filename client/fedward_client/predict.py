@@ -1,25 +1,28 @@
 """Predictions for a user's files, one row a file."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
+from os import PathLike
 from pathlib import Path
 from tempfile import TemporaryDirectory
+from threading import Lock
 
 import numpy as np
+from numpy.typing import NDArray
 
-from fedward_client.data import Skipped, listed, load_inputs
+from fedward_client.data import Dataset, Skipped, listed, load_inputs
 from fedward_client.decisions import decide
-from fedward_client.home import SiteHome
-from fedward_client.personalisation import Personalisation
 from fedward_client.predictor import Predictor
-from fedward_client.site_calibration import SiteCalibration
+from fedward_client.rule import Rule, rule_for
 from fedward_core.errors import InputError
 from fedward_core.files import write_csv
 from fedward_core.local import Flags
 from fedward_core.progress import Progress, silent
-from fedward_core.release import Manifest, Thresholds, read_release
+from fedward_core.release import Release, read_release
 from fedward_core.study import Study
-from fedward_strategies import conformal
+
+AnyPath = str | PathLike[str]
 
 
 @dataclass(frozen=True)
@@ -45,7 +48,7 @@ class Predictions:
     notes: Sequence[str]
     """Where the promised coverage is less than the confidence asked for."""
 
-    def write_csv(self, path: Path) -> None:
+    def write_csv(self, path: AnyPath) -> None:
         per_class = ["undecided"] if self.study.multi_label else []
         header = ["file", "prediction", "set", "refer", *(f"p_{c}" for c in self.study.classes)]
         rows = (
@@ -61,7 +64,70 @@ class Predictions:
             ]
             for row in self.rows
         )
-        write_csv(path, [*header, "uncertainty", "unfamiliar", *per_class], rows)
+        write_csv(Path(path), [*header, "uncertainty", "unfamiliar", *per_class], rows)
+
+
+class Model:
+    """A verified release under one rule, loaded once for any number of predictions."""
+
+    def __init__(self, release: Release, rule: Rule) -> None:
+        self.study = release.study
+        self.notes = rule.notes
+        self._manifest = release.manifest
+        self._thresholds = rule.thresholds
+        self._predictor = Predictor(release, rule.own)
+        # A pass hooks into the network, so two at once would read each other's features.
+        self._one_at_a_time = Lock()
+
+    def predict(self, *inputs: AnyPath, progress: Progress = silent) -> Predictions:
+        """A row for each image or clip among the files and folders, in the order given."""
+        rows: list[Prediction] = []
+        with self._read(inputs, progress) as dataset:
+            for index in range(len(dataset.examples)):
+                rows.append(self._row(dataset, index))
+                progress("Scoring", len(rows), len(dataset.examples))
+        return Predictions(self.study, rows, dataset.skipped, self.notes)
+
+    def pixels(self, file: AnyPath) -> NDArray[np.uint8]:
+        """What the network sees of one file: RGB, of shape (frames, size, size, 3)."""
+        if Path(file).is_dir():
+            raise InputError(f"{file} is a folder.", "Give one image or clip.")
+        with self._read([file], silent) as dataset:
+            return np.array(dataset.pixels(0))
+
+    @contextmanager
+    def _read(self, inputs: Sequence[AnyPath], progress: Progress) -> Iterator[Dataset]:
+        paths = [Path(each) for each in inputs]
+        with TemporaryDirectory(prefix="fedward-") as cache:
+            dataset = load_inputs(paths, self._manifest.preprocessing, Path(cache), progress)
+            if not dataset.examples:
+                raise InputError(
+                    f"There is no usable image among the inputs.\n{listed(dataset.skipped)}",
+                    "Give image files, or folders that hold some.",
+                )
+            yield dataset
+
+    def _row(self, dataset: Dataset, index: int) -> Prediction:
+        """Scored alone, because the last bits of a matrix product depend on the batch's size."""
+        with self._one_at_a_time:
+            _, outputs = self._predictor.shared_and_own(dataset, [index])
+        decisions = decide(outputs, self._manifest, self._thresholds)
+        classes, multi_label = self.study.classes, self.study.multi_label
+        chances, in_set = decisions.probabilities[0], decisions.sets[0]
+
+        def named(chosen: Flags) -> tuple[str, ...]:
+            return tuple(classes[place] for place in np.flatnonzero(chosen))
+
+        return Prediction(
+            file=dataset.examples[index].file,
+            prediction=named(chances > 0.5) if multi_label else (classes[chances.argmax()],),
+            set=named(in_set[1::2] if multi_label else in_set),
+            refer=bool(decisions.referred.any()),
+            probabilities=dict(zip(classes, chances.tolist(), strict=True)),
+            uncertainty=float(outputs.uncertainty[0]),
+            unfamiliar=bool(decisions.unfamiliar[0]),
+            undecided=named(decisions.referred[0]) if multi_label else (),
+        )
 
 
 def predict(
@@ -70,70 +136,9 @@ def predict(
     home: Path | None = None,
     confidence: float | None = None,
     progress: Progress = silent,
+    strict: bool = False,
 ) -> Predictions:
-    """With a site's `home`, that site's own thresholds apply."""
+    """Load, and predict once."""
     release = read_release(release_folder)
-    manifest, study = release.manifest, release.study
-    thresholds, own, notes = _rule(manifest, home, confidence or study.confidence)
-    with TemporaryDirectory(prefix="fedward-") as cache:
-        dataset = load_inputs(inputs, manifest.preprocessing, Path(cache), progress)
-        if not dataset.examples:
-            raise InputError(
-                f"There is no usable image among the inputs.\n{listed(dataset.skipped)}",
-                "Give image files, or folders that hold some.",
-            )
-        every = range(len(dataset.examples))
-        _, outputs = Predictor(release, own).shared_and_own(dataset, every, progress)
-    decisions = decide(outputs, manifest, thresholds)
-
-    def named(chosen: Flags) -> tuple[str, ...]:
-        return tuple(study.classes[index] for index in np.flatnonzero(chosen))
-
-    multi_label = study.multi_label
-    rows = [
-        Prediction(
-            file=example.file,
-            prediction=named(chances > 0.5) if multi_label else (study.classes[chances.argmax()],),
-            set=named(in_set[1::2] if multi_label else in_set),
-            refer=bool(referred.any()),
-            probabilities=dict(zip(study.classes, chances.tolist(), strict=True)),
-            uncertainty=float(uncertainty),
-            unfamiliar=bool(unfamiliar),
-            undecided=named(referred) if multi_label else (),
-        )
-        for example, chances, in_set, referred, uncertainty, unfamiliar in zip(
-            dataset.examples,
-            decisions.probabilities,
-            decisions.sets,
-            decisions.referred,
-            outputs.uncertainty,
-            decisions.unfamiliar,
-            strict=True,
-        )
-    ]
-    return Predictions(study, rows, dataset.skipped, notes)
-
-
-def _rule(
-    manifest: Manifest, home: Path | None, confidence: float
-) -> tuple[Thresholds, Personalisation, list[str]]:
-    if home is None:
-        note = "The shared thresholds cover the federation as a whole, not any one hospital."
-        return manifest.calibration.thresholds(confidence), Personalisation(), [note]
-    folder = SiteHome(home).finished_study(manifest.charter.digest())
-    calibration = SiteCalibration.load(folder.calibration)
-    thresholds = calibration.thresholds(manifest, confidence)
-    needed = conformal.patients_needed(confidence)
-    names = conformal.outcome_names(manifest.charter.study)
-    return (
-        thresholds,
-        calibration.own_model(folder.path, manifest),
-        [
-            f"{name}: too few calibration patients here (have {patients}, need {needed}), so the "
-            f"coverage promised is {conformal.site_guarantee(patients, confidence):.0%}."
-            for name, patients, limit in zip(
-                names, calibration.patients(manifest), thresholds, strict=True
-            )
-            if patients < needed and limit is not None
-        ],
-    )
+    model = Model(release, rule_for(release.manifest, home, confidence, strict))
+    return model.predict(*inputs, progress=progress)

@@ -17,15 +17,20 @@ class SiteCalibration(Record):
     format: Literal[1] = 1
     release: Hex32
     personalisation: Hex32
+    is_member: bool
+    """False at a newcomer, which took no part in the study and uses the shared model as it is."""
     histograms: tuple[tuple[int, ...], ...]
 
     @classmethod
-    def fit(cls, manifest: Manifest, own: Personalisation, logits: Floats, cases: Cases) -> Self:
-        """`logits` are under `own`."""
+    def fit(
+        cls, manifest: Manifest, own: Personalisation | None, logits: Floats, cases: Cases
+    ) -> Self:
+        """`logits` are under `own`, which a newcomer does not have."""
         histograms = conformal.score_histograms(logits, cases, manifest.charter.study)
         return cls(
             release=manifest.digest(),
-            personalisation=own.digest(),
+            personalisation=(own or Personalisation()).digest(),
+            is_member=own is not None,
             histograms=histograms.astype(int).tolist(),
         )
 
@@ -39,15 +44,18 @@ class SiteCalibration(Record):
             )
         return own
 
-    def thresholds(self, manifest: Manifest, confidence: float) -> Thresholds:
+    def thresholds(self, manifest: Manifest, confidence: float, strict: bool = False) -> Thresholds:
         if manifest.digest() != self.release:
             raise InputError(
                 "The site's thresholds were made for another release than this one.",
                 "Use the release of the site's own study, or leave --home out.",
             )
-        shared = manifest.calibration.level(confidence).members
+        level = manifest.calibration.level(confidence)
+        shared = level.members if self.is_member else level.thresholds
         study = manifest.charter.study
-        return conformal.site_thresholds(np.array(self.histograms), shared, study, confidence)
+        return conformal.site_thresholds(
+            np.array(self.histograms), shared, study, confidence, strict
+        )
 
     def patients(self, manifest: Manifest) -> list[int]:
         """The site's calibration patients behind each outcome's threshold."""

@@ -1,23 +1,26 @@
-"""How the release does on one site's test patients. These figures stay at the site."""
+"""How the release does on one site's patients. These figures stay at the site."""
 
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
 from typing import Literal
 
 import numpy as np
 
-from fedward_client.decisions import decide
+from fedward_client.data import Example
+from fedward_client.decisions import unfamiliar_among
 from fedward_client.site_calibration import SiteCalibration
-from fedward_client.study_data import StudyData
+from fedward_client.study_data import cases_of
+from fedward_client.subgroups import breakdowns
+from fedward_core.charter import MIN_PATIENTS
 from fedward_core.local import Cases, Flags, Floats, Outputs
 from fedward_core.records import Record
-from fedward_core.release import Estimate, Manifest, Thresholds
+from fedward_core.release import Estimate, Manifest, Performance, SetResult
 from fedward_core.splits import Split
-from fedward_strategies import metrics
-from fedward_strategies.conformal import outcome_names, set_sizes
-from fedward_strategies.histograms import patient_weights
-from fedward_strategies.scores import true_outcomes
+from fedward_core.study import Study
+from fedward_strategies import metrics, performance
+from fedward_strategies.conformal import outcome_names, prediction_sets
 
 ROC_POINTS = 500
-REPORTED_CONFIDENCES = (0.8, 0.9, 0.95)
 
 
 class ClassResult(Record):
@@ -34,14 +37,19 @@ class OutcomeResult(Record):
     coverage: Estimate | None
 
 
-class SetResult(Record):
-    confidence: float
-    coverage: Estimate
-    referral: Estimate
-    set_size: Estimate
-    empty: float
-    ambiguous: float
-    unfamiliar: float
+class Subgroup(Record):
+    name: str
+    patients: int
+    performance: Performance | None
+    sets: SetResult | None
+    """Under the site's own thresholds. Both are None with too few patients."""
+
+
+class SubgroupColumn(Record):
+    name: str
+    groups: tuple[Subgroup, ...]
+    left_out: str
+    """Why there are no groups."""
 
 
 class SiteResults(Record):
@@ -51,62 +59,109 @@ class SiteResults(Record):
     has_patient_ids: bool
     classes: tuple[ClassResult, ...]
     outcomes: tuple[OutcomeResult, ...]
+    performance: Performance | None
     own_rule: tuple[SetResult, ...]
     """Under the site's own thresholds, at several confidences. Empty without test patients."""
+    strict_rule: SetResult | None
     shared_rule: SetResult | None
-    """Under the shared thresholds alone, at the study's confidence."""
+    """In strict mode, and under the shared thresholds alone, at the study's confidence."""
+    subgroups: tuple[SubgroupColumn, ...]
 
     def at(self, confidence: float) -> SetResult | None:
         return next((each for each in self.own_rule if each.confidence == confidence), None)
 
 
+@dataclass(frozen=True)
+class Tested:
+    """Labelled examples that the model never saw."""
+
+    examples: Sequence[Example]
+    shared: Outputs
+    own_logits: Floats
+    own_sets: Callable[[float, bool], Flags]
+    """At a confidence, and strict or not, under thresholds that owe nothing to the example."""
+
+
 def site_results(
     manifest: Manifest,
     calibration: SiteCalibration,
-    data: StudyData,
-    shared_outputs: Outputs,
-    outputs: Outputs,
+    splits: Mapping[Split, Sequence[Example]],
+    tested: Tested,
 ) -> SiteResults:
-    """`outputs` are under the site's personalisation."""
     study = manifest.charter.study
-    cases = data.cases[Split.TEST]
+    confidence, multi_label = study.confidence, study.multi_label
+    cases = cases_of(tested.examples, study)
+    unfamiliar = unfamiliar_among(tested.shared, manifest)
+    everyone = np.ones(len(cases), bool)
 
-    def under(thresholds: Thresholds, confidence: float, of: Outputs = outputs) -> SetResult:
-        return _set_result(manifest, of, cases, thresholds, confidence)
+    def of_sets(sets: Flags, at: float = confidence, rows: Flags = everyone) -> SetResult | None:
+        among = cases_among(cases, rows)
+        tallies = performance.set_tallies(sets[rows], unfamiliar[rows], among, multi_label)
+        return performance.set_result_from(tallies, study, at) if rows.any() else None
 
-    confidences = sorted({*REPORTED_CONFIDENCES, study.confidence}) if len(cases) else []
-    shared = manifest.calibration.thresholds(study.confidence)
-    own = calibration.thresholds(manifest, study.confidence)
-    sets = decide(outputs, manifest, own).sets
-    true = true_outcomes(cases.truth, study.multi_label)
-    evidence = metrics.evidence(outputs.logits, study.multi_label)
+    def subgroup(name: str, rows: Flags) -> Subgroup:
+        among = cases_among(cases, rows)
+        enough = among.patient_count >= MIN_PATIENTS
+        return Subgroup(
+            name=name,
+            patients=among.patient_count,
+            performance=_performance(tested.own_logits[rows], among, study) if enough else None,
+            sets=of_sets(own_sets, rows=rows) if enough else None,
+        )
+
+    own_sets = tested.own_sets(confidence, False)
+    headline = of_sets(own_sets)
+    levels = [
+        of_sets(tested.own_sets(c, False), c) for c in performance.reported_confidences(study)
+    ]
+    shared = manifest.calibration.thresholds(confidence)
+    thresholds = calibration.thresholds(manifest, confidence)
+    behind = calibration.patients(manifest)
     return SiteResults(
-        patients={split: data.cases[split].patient_count for split in Split},
-        examples={split: len(data.cases[split]) for split in Split},
-        has_patient_ids=all(example.has_patient_id for example in data.dataset.examples),
-        classes=tuple(
-            _class_result(name, values, truth, cases)
-            for name, values, truth in zip(study.classes, evidence.T, cases.truth.T, strict=True)
-        ),
-        outcomes=tuple(
+        patients={split: len({e.patient for e in splits.get(split, ())}) for split in Split},
+        examples={split: len(splits.get(split, ())) for split in Split},
+        has_patient_ids=all(e.has_patient_id for each in splits.values() for e in each),
+        classes=_class_results(tested.own_logits, cases, study),
+        outcomes=[
             OutcomeResult(
                 name=name,
-                calibration_patients=patients,
-                always_in=threshold is None,
-                coverage=metrics.patient_rate(in_set[is_true], cases.patients[is_true]),
+                calibration_patients=behind[outcome],
+                always_in=thresholds[outcome] is None,
+                coverage=headline.outcomes[outcome] if headline else None,
             )
-            for name, patients, threshold, in_set, is_true in zip(
-                outcome_names(study),
-                calibration.patients(manifest),
-                own,
-                sets.T,
-                true.T,
-                strict=True,
+            for outcome, name in enumerate(outcome_names(study))
+        ],
+        performance=_performance(tested.own_logits, cases, study) if len(cases) else None,
+        own_rule=[level for level in levels if level],
+        strict_rule=of_sets(tested.own_sets(confidence, True)),
+        shared_rule=of_sets(prediction_sets(tested.shared.logits, shared, multi_label)),
+        subgroups=[
+            SubgroupColumn(
+                name=each.column,
+                groups=[subgroup(name, rows) for name, rows in each.groups.items()],
+                left_out=each.left_out,
             )
-        ),
-        own_rule=tuple(under(calibration.thresholds(manifest, c), c) for c in confidences),
-        shared_rule=under(shared, study.confidence, shared_outputs) if len(cases) else None,
+            for each in breakdowns(tested.examples)
+        ],
     )
+
+
+def cases_among(cases: Cases, rows: Flags) -> Cases:
+    return Cases(cases.patients[rows], cases.truth[rows])
+
+
+def _performance(logits: Floats, cases: Cases, study: Study) -> Performance:
+    aucs = [each.auc for each in _class_results(logits, cases, study)]
+    tallies = performance.answer_tallies(logits, cases, study.multi_label)
+    return performance.performance_from(tallies, aucs, study, MIN_PATIENTS)
+
+
+def _class_results(logits: Floats, cases: Cases, study: Study) -> list[ClassResult]:
+    evidence = metrics.evidence(logits, study.multi_label)
+    return [
+        _class_result(name, values, truth, cases)
+        for name, values, truth in zip(study.classes, evidence.T, cases.truth.T, strict=True)
+    ]
 
 
 def _class_result(name: str, values: Floats, truth: Flags, cases: Cases) -> ClassResult:
@@ -118,32 +173,3 @@ def _class_result(name: str, values: Floats, truth: Flags, cases: Cases) -> Clas
     shown = np.unique(np.linspace(0, len(points) - 1, ROC_POINTS).round().astype(int))
     auc = metrics.auc_estimate(metrics.area(curve), positives, negatives)
     return ClassResult(name=name, patients=positives, auc=auc, roc=points[shown].round(4).tolist())
-
-
-def _set_result(
-    manifest: Manifest, outputs: Outputs, cases: Cases, thresholds: Thresholds, confidence: float
-) -> SetResult:
-    multi_label = manifest.charter.study.multi_label
-    decisions = decide(outputs, manifest, thresholds)
-    covered, _, mean_sizes = metrics.set_quality(decisions.sets, cases.truth, multi_label)
-    sizes = set_sizes(decisions.sets, multi_label)
-    weights = patient_weights(cases.patients)
-
-    def rate(values: Floats | Flags) -> Estimate:
-        return metrics.wilson(float(np.average(values, weights=weights)), cases.patient_count)
-
-    # No variable between 0 and `largest` spreads more than a two-valued one, so Wilson's
-    # interval for the scaled size is a safe one, even where every set is alike.
-    largest = decisions.sets.shape[1] // sizes.shape[1]
-    size = rate(mean_sizes / largest)
-    return SetResult(
-        confidence=confidence,
-        coverage=rate(covered),
-        referral=rate(decisions.referred.mean(axis=1)),
-        set_size=size.model_copy(
-            update={end: largest * getattr(size, end) for end in ("value", "low", "high")}
-        ),
-        empty=rate((sizes == 0).mean(axis=1)).value,
-        ambiguous=rate((sizes > 1).mean(axis=1)).value,
-        unfamiliar=rate(decisions.unfamiliar).value,
-    )

@@ -62,6 +62,9 @@ class Baselines(Record):
     uncertainty: Baseline
     entropy: Baseline
     distance: Baseline
+    credibility: Baseline | None = None
+    set_size: Baseline | None = None
+    """These two need the shared thresholds, so they come from the calibration's second sum."""
 
 
 class Calibration(Record):
@@ -69,6 +72,8 @@ class Calibration(Record):
     scaling: Scaling
     levels: tuple[Level, ...]
     baselines: Baselines
+    score_quantiles: tuple[tuple[float, ...], ...] = ()
+    """For each outcome, the scores that cut its patients into equal parts of ten or more."""
 
     def thresholds(self, confidence: float) -> Thresholds:
         return self.level(confidence).thresholds
@@ -93,14 +98,68 @@ class Estimate(Record):
     patients: int
 
 
+class ClassFigures(Record):
+    """One class against the rest, by the most probable answer. None: no patients, or withheld."""
+
+    name: str
+    auc: Estimate | None
+    sensitivity: Estimate | None
+    specificity: Estimate | None
+    precision: Estimate | None
+    f1: Estimate | None
+
+
+class Confusion(Record):
+    answers: tuple[str, ...]
+    patients: tuple[tuple[float | None, ...], ...]
+    """A row for each true answer and a column for each predicted one. None is withheld."""
+    kappa: Estimate | None
+
+
+class ReliabilityBin(Record):
+    stated: float
+    """The mean probability that the model gave to its answer."""
+    right: Estimate
+
+
+class Performance(Record):
+    """Of the most probable answer, which no threshold affects."""
+
+    classes: tuple[ClassFigures, ...]
+    confusions: tuple[Confusion, ...]
+    """One, or one a class in a multi-label study."""
+    reliability: tuple[ReliabilityBin, ...]
+
+
+class SetResult(Record):
+    """Of the prediction sets at one confidence. In a multi-label study, means over classes."""
+
+    confidence: float
+    coverage: Estimate
+    referral: Estimate
+    set_size: Estimate
+    empty: float
+    ambiguous: float
+    unfamiliar: float
+    """The three reasons for a referral. The last can come with either of the others."""
+    outcomes: tuple[Estimate | None, ...]
+    """Coverage among the patients of each true outcome."""
+
+
 class Evaluation(Record):
-    """On the whole federation's test patients, under the shared thresholds."""
+    """On the whole federation's test patients, under the shared model and thresholds.
+
+    Figures are rounded, and those of fewer than ten patients are withheld as None.
+    """
 
     patients: int
     auc: tuple[float | None, ...]
     coverage: Estimate
     referral: Estimate
     set_size: float
+    """The headline figures, at the study's confidence."""
+    performance: Performance
+    levels: tuple[SetResult, ...]
 
 
 class Manifest(Record):
@@ -147,6 +206,13 @@ def read_release(folder: Path) -> Release:
             raise _altered(name)
     files = {name: (folder / name).read_bytes() for name in (WEIGHTS_FILE, MODEL_CARD_FILE)}
     return verified_release(SignedManifest.load(folder / MANIFEST_FILE), files)
+
+
+def copy_release(source: Path, target: Path) -> None:
+    files = {name: (source / name).read_bytes() for name in (WEIGHTS_FILE, MODEL_CARD_FILE)}
+    signed = SignedManifest.load(source / MANIFEST_FILE)
+    verified_release(signed, files)
+    write_release(target, signed, files)
 
 
 def verified_release(signed: SignedManifest, files: Mapping[str, Bytes]) -> Release:

@@ -13,7 +13,11 @@ if TYPE_CHECKING:
 
 def drift(
     folder: Annotated[Path, typer.Argument(help="Recent images or clips. Labels are optional.")],
-    home: Annotated[Path, typer.Option(help="The site's home, after a finished study.")],
+    home: Annotated[Path, typer.Option(help="The site's home, after a study or `calibrate`.")],
+    study: Annotated[
+        str | None,
+        typer.Option(help="Its name or id, if the home has several. Default: the latest."),
+    ] = None,
     looks_per_year: Annotated[
         int | None,
         typer.Option(help="How many reports you plan a year. At first 12; a change is remembered."),
@@ -29,7 +33,7 @@ def drift(
     from fedward_client.drift.monitor import report_drift
 
     with progress_bar() as progress:
-        findings = report_drift(folder, home, looks_per_year, site_file, progress)
+        findings = report_drift(folder, home, looks_per_year, site_file, progress, study)
     if as_json:
         print_json(findings.model_dump(mode="json"))
         return
@@ -42,7 +46,7 @@ def print_findings(findings: "Findings") -> None:
     from fedward_client.drift.advice import effect_in_words
 
     out.print(f"Verdict: {findings.verdict}. {findings.summary}", style="bold")
-    figures = [f"new patients {findings.patients}"]
+    figures = [f"study {findings.study}", f"new patients {findings.patients}"]
     if findings.patients_left_out:
         figures.append(f"left out as known to the model {findings.patients_left_out}")
     if findings.skipped:

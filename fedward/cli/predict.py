@@ -8,17 +8,26 @@ import typer
 
 from fedward.cli.console import Json, Verbose, err, out, print_json, progress_bar
 
+ReleaseFolder = Annotated[Path, typer.Argument(help="The release folder that a study wrote.")]
+Home = Annotated[
+    Path | None, typer.Option(help="A site's home, to apply its own thresholds and model.")
+]
+Confidence = Annotated[
+    float | None, typer.Option(min=0.5, max=0.999, help="Instead of the study's, as in 0.9.")
+]
+Strict = Annotated[
+    bool,
+    typer.Option("--strict", help="Never rule out a class that the site has too few patients of."),
+]
+
 
 def predict(
-    release: Annotated[Path, typer.Argument(help="The release folder that a study wrote.")],
+    release: ReleaseFolder,
     inputs: Annotated[list[Path], typer.Argument(help="Images, clips, or folders of them.")],
     csv: Annotated[Path | None, typer.Option(help="Write one row a file here.")] = None,
-    home: Annotated[
-        Path | None, typer.Option(help="A site's home, to apply that site's own thresholds.")
-    ] = None,
-    confidence: Annotated[
-        float | None, typer.Option(min=0.5, max=0.999, help="Instead of the study's, as in 0.9.")
-    ] = None,
+    home: Home = None,
+    confidence: Confidence = None,
+    strict: Strict = False,
     as_json: Json = False,
     verbose: Verbose = False,
 ) -> None:
@@ -26,7 +35,7 @@ def predict(
     from fedward_client import predict as client
 
     with progress_bar() as progress:
-        predictions = client.predict(release, inputs, home, confidence, progress)
+        predictions = client.predict(release, inputs, home, confidence, progress, strict)
     if csv:
         predictions.write_csv(csv)
     skipped = [{"file": each.file, "reason": each.reason} for each in predictions.skipped]

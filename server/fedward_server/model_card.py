@@ -5,6 +5,7 @@ from fedward_core.identity import fingerprint
 from fedward_core.report import render
 from fedward_core.splits import Split
 from fedward_strategies.conformal import outcome_names
+from fedward_strategies.disclosure import COUNT_STEP
 from fedward_strategies.driver import State
 
 
@@ -19,6 +20,9 @@ def model_card(charter: Charter, state: State) -> str:
         "model_card.md",
         charter=charter,
         study=study,
+        state=state,
+        outcomes=outcome_names(study),
+        count_step=COUNT_STEP,
         fingerprint=fingerprint,
         training=state.counts[Split.TRAIN],
         calibration=state.calibration,

@@ -1,11 +1,14 @@
-"""What is usual in the federation: uncertainty, entropy and embedding distance, from sums."""
+"""What is usual in the federation, from sums: the distributions that batches are held against."""
+
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 from numpy.typing import NDArray
 
 from fedward_core.charter import MIN_PATIENTS
 from fedward_core.local import Floats, Integers, Outputs
-from fedward_core.release import Baseline, Baselines, Scaling
+from fedward_core.release import Baseline, Baselines, Scaling, Thresholds
+from fedward_strategies.conformal import credibility, prediction_sets, set_sizes
 from fedward_strategies.histograms import (
     BINS,
     UNIT,
@@ -21,6 +24,12 @@ EDGES = {
     "entropy": grid(np.geomspace(1e-6, 5, BINS - 1)),
     "distance": grid(np.geomspace(0.05, 50, BINS - 1)),
 }
+CONFORMAL_EDGES = {
+    "credibility": grid(np.linspace(0, 1, BINS - 1)),
+    # Means over findings lie from 0 to 2; other sizes are whole, up to a study's 100 classes.
+    "set_size": grid(np.append(np.linspace(0, 2, BINS - 99), np.arange(3, 101))),
+}
+"""Of the measures that depend on the shared thresholds and quantiles."""
 MAX_RELEASED_BINS = 40
 SHRINKAGE = 0.1
 """Towards the mean variance, so that a nearly constant feature cannot dominate a distance."""
@@ -45,26 +54,49 @@ def standardised(embeddings: NDArray[np.float32], scaling: Scaling) -> Floats:
     return result
 
 
+def distances(embeddings: NDArray[np.float32], scaling: Scaling) -> Floats:
+    """(n,) A training patient's is about one."""
+    result: Floats = np.sqrt(np.mean(standardised(embeddings, scaling) ** 2, axis=1))
+    return result
+
+
 def measures(outputs: Outputs, scaling: Scaling, multi_label: bool) -> dict[str, Floats]:
-    """Each measure of EDGES, (n,). A training patient's distance is about one."""
+    """Each measure of EDGES, (n,)."""
     return {
         "uncertainty": outputs.uncertainty,
         "entropy": entropy(outputs.logits, multi_label),
-        "distance": np.sqrt(np.mean(standardised(outputs.embeddings, scaling) ** 2, axis=1)),
+        "distance": distances(outputs.embeddings, scaling),
     }
 
 
-def measure_histograms(measured: dict[str, Floats], patients: Integers) -> Floats:
-    """(measures, BINS + 1) What a site adds to the calibration sum."""
-    return np.stack([histogram(measured[name], patients, EDGES[name]) for name in EDGES])
+def conformal_measures(
+    logits: Floats, thresholds: Thresholds, quantiles: Sequence[Sequence[float]], multi_label: bool
+) -> dict[str, Floats]:
+    """Each measure of CONFORMAL_EDGES, (n,)."""
+    sets = prediction_sets(logits, thresholds, multi_label)
+    return {
+        "credibility": credibility(logits, quantiles, multi_label),
+        "set_size": set_sizes(sets, multi_label).mean(axis=1),
+    }
+
+
+def measure_histograms(measured: Mapping[str, Floats], patients: Integers) -> Floats:
+    """(measures, BINS + 1) What a site adds to a calibration sum."""
+    edges = EDGES | CONFORMAL_EDGES
+    return np.stack([histogram(values, patients, edges[name]) for name, values in measured.items()])
 
 
 def baselines_from(histograms: Floats) -> Baselines:
-    named = zip(EDGES, histograms, strict=True)
-    return Baselines(
-        patients=int(histograms[0, -1]),
-        **{name: _baseline(row[:-1], EDGES[name]) for name, row in named},
-    )
+    return Baselines(patients=int(histograms[0, -1]), **_named(EDGES, histograms))
+
+
+def with_conformal(baselines: Baselines, histograms: Floats) -> Baselines:
+    return baselines.model_copy(update=_named(CONFORMAL_EDGES, histograms))
+
+
+def _named(edges: Mapping[str, Floats], histograms: Floats) -> dict[str, Baseline]:
+    rows = zip(edges, histograms, strict=True)
+    return {name: _baseline(row[:-1], edges[name]) for name, row in rows}
 
 
 def _baseline(bins: Floats, edges: Floats) -> Baseline:

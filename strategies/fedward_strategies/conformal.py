@@ -1,21 +1,21 @@
 """Conformal thresholds from summed histograms, each site's own rule, and prediction sets."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 
+from fedward_core.charter import MIN_PATIENTS
 from fedward_core.local import Cases, Flags, Floats, Integers
 from fedward_core.release import Thresholds
 from fedward_core.study import Study
 from fedward_strategies.histograms import BINS, first_bin_reaching, grid, histogram
-from fedward_strategies.scores import scores, true_outcomes
+from fedward_strategies.scores import by_decision, scores, true_outcomes
 
 SCORE_EDGES = grid(np.sinh(np.linspace(-math.asinh(100), math.asinh(100), BINS - 1)))
 """Fine near zero, where the decisions are, and wide enough for saturated networks."""
 
-TRUST_LOCAL_FROM = 100
-"""With this many patients of its own, a site's threshold is steady without the federation's."""
+MOST_QUANTILES = 20
 
 
 def outcome_names(study: Study) -> list[str]:
@@ -57,27 +57,25 @@ def patients_needed(confidence: float) -> int:
 
 
 def site_thresholds(
-    histograms: Floats, shared: Thresholds, study: Study, confidence: float
+    histograms: Floats, shared: Thresholds, study: Study, confidence: float, strict: bool = False
 ) -> Thresholds:
     """The shared threshold promises no single site its coverage; this rule does.
 
-    `histograms` are the site's own. `site_guarantee` says how much is promised.
+    `histograms` are the site's own. Where they suffice they decide alone: raising a threshold to
+    the shared one would refer more and promise no more. Where they do not, `site_guarantee` says
+    how much is promised, unless `strict` keeps the whole promise by never ruling the outcome out.
     """
     chosen: list[float | None] = []
     for group, fallback in zip(outcome_groups(study), shared, strict=True):
         row = histograms[group]
         patients = int(row[-1])
-        if patients == 0:
-            chosen.append(fallback)
-            continue
-        if patients < patients_needed(confidence):
-            own = _upper_edge(int(np.flatnonzero(row[:-1])[-1]))
+        if patients >= patients_needed(confidence):
+            chosen.append(_threshold(row, confidence * (patients + 1)))
+        elif strict or fallback is None:
+            chosen.append(None)
         else:
-            own = _threshold(row, confidence * (patients + 1))
-        if patients >= max(TRUST_LOCAL_FROM, patients_needed(confidence)):
-            chosen.append(own)
-        else:
-            chosen.append(None if own is None or fallback is None else max(own, fallback))
+            largest = _upper_edge(int(np.flatnonzero(row[:-1])[-1])) if patients else fallback
+            chosen.append(None if largest is None else max(largest, fallback))
     return tuple(chosen)
 
 
@@ -93,14 +91,42 @@ def prediction_sets(logits: Floats, thresholds: Thresholds, multi_label: bool) -
 
 
 def set_sizes(sets: Flags, multi_label: bool) -> Integers:
-    """(n, decisions) One decision an example, or one a class in a multi-label study.
-
-    Any size but one is undecided, and goes to a clinician.
-    """
-    per_decision = 2 if multi_label else sets.shape[1]
-    shape = (len(sets), sets.shape[1] // per_decision, per_decision)
-    sizes: Integers = sets.reshape(shape).sum(axis=2)
+    """(n, decisions) One decision an example, or one a class in a multi-label study."""
+    sizes: Integers = by_decision(sets, multi_label).sum(axis=2)
     return sizes
+
+
+def referrals(sets: Flags, unfamiliar: Flags, multi_label: bool) -> Flags:
+    """(n, decisions) A set of any size but one is undecided, and goes to a clinician."""
+    referred: Flags = (set_sizes(sets, multi_label) != 1) | unfamiliar[:, None]
+    return referred
+
+
+def score_quantiles(histograms: Floats, study: Study) -> tuple[tuple[float, ...], ...]:
+    """For each outcome, all that a release may say of its scores: equal parts of ten or more."""
+
+    def cuts(row: Floats) -> tuple[float, ...]:
+        parts = min(int(row[-1]) // MIN_PATIENTS, MOST_QUANTILES)
+        found = (_threshold(row, row[-1] * part / parts) for part in range(1, parts))
+        return tuple(float(SCORE_EDGES[-1]) if cut is None else cut for cut in found)
+
+    return tuple(cuts(histograms[group]) for group in outcome_groups(study))
+
+
+def credibility(logits: Floats, quantiles: Sequence[Sequence[float]], multi_label: bool) -> Floats:
+    """(n,) The largest conformal p-value: low where an example is typical of no outcome.
+
+    An outcome too rare to have quantiles is left out, since its p-value would always be one.
+    In a multi-label study, it is the mean over classes.
+    """
+    every_score = scores(logits, multi_label)
+    p_values = np.zeros_like(every_score)
+    for outcome, cuts in enumerate(quantiles):
+        if cuts:
+            below = np.searchsorted(cuts, every_score[:, outcome])
+            p_values[:, outcome] = 1 - below / (len(cuts) + 1)
+    largest: Floats = by_decision(p_values, multi_label).max(axis=2).mean(axis=1)
+    return largest
 
 
 def _true_scores(logits: Floats, cases: Cases, study: Study) -> Iterator[tuple[Floats, Integers]]:

@@ -4,9 +4,13 @@ An *outcome* is something that a prediction set can hold: a class, or in a multi
 class being absent or present. There, outcome 2c is "c absent" and outcome 2c + 1 "c present".
 """
 
+from typing import TypeVar
+
 import numpy as np
 
 from fedward_core.local import Flags, Floats
+
+_Array = TypeVar("_Array", Floats, Flags)
 
 
 def log_probabilities(logits: Floats, multi_label: bool) -> Floats:
@@ -44,6 +48,12 @@ def scores(logits: Floats, multi_label: bool) -> Floats:
 def true_outcomes(truth: Flags, multi_label: bool) -> Flags:
     """(n, classes) to (n, outcomes)."""
     return _interleave(~truth, truth).astype(bool) if multi_label else truth
+
+
+def by_decision(outcomes: _Array, multi_label: bool) -> _Array:
+    """(n, outcomes) to (n, decisions, answers): one decision, or one a class if multi-label."""
+    answers = 2 if multi_label else outcomes.shape[1]
+    return outcomes.reshape(len(outcomes), outcomes.shape[1] // answers, answers)
 
 
 def _interleave(even: Floats | Flags, odd: Floats | Flags) -> Floats:

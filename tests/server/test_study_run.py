@@ -70,6 +70,7 @@ def test_after_the_first_round_the_sum_travels_in_place_of_the_model(make_federa
         ("train", "sum"),
         ("scale", "sum"),
         ("calibrate", None),
+        ("calibrate", None),
         ("evaluate", None),
     ]
 
@@ -101,7 +102,9 @@ def test_a_restart_changes_nothing_and_trains_nothing_twice(make_federation, vic
     state = federation.run().state
     assert struck
     assert (state.model.digest, state.calibration) == (expected.model.digest, expected.calibration)
-    assert stages_asked(federation, "b") == ["count", "train", "scale", "calibrate", "evaluate"]
+    assert stages_asked(federation, "b") == [
+        stage for stage, rounds in federation.charter.plan for _ in range(rounds)
+    ]
 
 
 def test_a_site_without_data_for_a_stage_declines_and_the_others_go_on(make_federation):

@@ -2,7 +2,7 @@ import math
 
 import numpy as np
 import pytest
-from scipy.special import logsumexp
+from scipy.special import logsumexp, softmax
 
 from fedward_core.local import Cases
 from fedward_core.study import Study
@@ -121,12 +121,14 @@ def test_an_overall_guarantee_has_one_threshold():
         (5, -9.0, "largest"),
         (5, None, None),
         (19, -9.0, "largest"),
-        (99, 9.0, 9.0),
+        (18, 9.0, 9.0),
+        (19, 9.0, "largest"),
+        (19, None, "largest"),
         (100, 9.0, "own"),
         (100, None, "own"),
     ],
 )
-def test_a_site_trusts_its_own_scores_as_its_patients_grow(patients, fallback, expected):
+def test_a_site_goes_by_its_own_scores_once_they_give_the_guarantee(patients, fallback, expected):
     logits, cases = draw(np.random.default_rng(5), 3 * patients)
     histograms = conformal.score_histograms(logits, cases, STUDY)
     found = conformal.site_thresholds(histograms, (fallback,) * 3, STUDY, 0.95)[0]
@@ -140,3 +142,85 @@ def test_a_site_trusts_its_own_scores_as_its_patients_grow(patients, fallback, e
 def test_the_patients_needed_and_the_weaker_promise():
     assert [conformal.patients_needed(c) for c in (0.8, 0.9, 0.95, 0.99)] == [4, 9, 19, 99]
     assert [conformal.site_guarantee(n, 0.95) for n in (0, 9, 19, 500)] == [0, 0.9, 0.95, 0.95]
+
+
+@pytest.mark.parametrize("patients", [0, 18, 19])
+def test_strict_mode_never_rules_out_a_class_with_too_few_patients(patients):
+    histograms = conformal.score_histograms(*draw(np.random.default_rng(6), 3 * patients), STUDY)
+    strict, usual = (
+        conformal.site_thresholds(histograms, (0.0,) * 3, STUDY, 0.95, each)
+        for each in (True, False)
+    )
+    assert None not in usual
+    assert strict == (usual if patients == 19 else (None,) * 3)
+
+
+@pytest.mark.parametrize("confidence", [0.8, 0.9, 0.95])
+def test_every_site_is_covered_with_sets_no_larger_than_by_calibrating_alone(confidence):
+    random = np.random.default_rng(7)
+    strengths, sizes = (1.5, 3.0, 1.0, 2.0), (600, 120, 60, 24)
+    fresh = [draw(random, 3000, strength) for strength in strengths]
+    covered = []
+    for _ in range(200):
+        sites = [draw(random, size, each) for size, each in zip(sizes, strengths, strict=True)]
+        fallback = shared(sites, confidence=confidence)
+        for (logits, cases), new in zip(sites, fresh, strict=True):
+            histograms = conformal.score_histograms(logits, cases, STUDY)
+            own = conformal.site_thresholds(histograms, fallback, STUDY, confidence)
+            covered.append(coverage(own, *new).mean())
+            # Plain split conformal prediction: past the last score, the class is always in.
+            ordered = np.append(np.sort(scores(logits, False)[::3, 0]), np.inf)
+            alone = ordered[math.ceil(round(confidence * len(ordered), 9)) - 1]
+            assert np.searchsorted(conformal.SCORE_EDGES, alone) >= np.searchsorted(
+                conformal.SCORE_EDGES, np.inf if own[0] is None else own[0]
+            )
+    assert np.reshape(covered, (-1, len(sizes))).mean(axis=0).min() >= confidence - 0.01
+
+
+def test_shared_sets_agree_with_pooled_crepes():
+    crepes = pytest.importorskip("crepes")
+    random = np.random.default_rng(8)
+    sites = [draw(random, *each) for each in ((600, 1.5), (2400, 2.0), (9000, 2.5))]
+    pooled = np.concatenate([1 - softmax(z, axis=1)[cases.truth] for z, cases in sites])
+    labels = np.concatenate([cases.truth.argmax(axis=1) for _, cases in sites])
+    logits = draw(random, 3000)[0]
+    theirs = np.column_stack(
+        [
+            crepes.ConformalClassifier()
+            .fit(pooled[labels == index])
+            .predict_set(1 - softmax(logits, axis=1)[:, [index]], smoothing=False, confidence=0.95)
+            for index in range(3)
+        ]
+    ).astype(bool)
+    ours = conformal.prediction_sets(logits, shared(sites), False)
+    assert (ours == theirs).all(axis=1).mean() >= 0.995
+    assert (ours >= theirs).all()
+
+
+@pytest.mark.parametrize("study", [STUDY, MULTI_LABEL])
+def test_credibility_from_released_quantiles_is_near_the_exact_p_value(study):
+    random, multi_label = np.random.default_rng(9), study.multi_label
+    (logits, cases), new = draw(random, 3000), draw(random, 500)[0]
+    quantiles = conformal.score_quantiles(conformal.score_histograms(logits, cases, study), study)
+    true = true_outcomes(cases.truth, multi_label)
+    exact = np.column_stack(
+        [
+            (1 + (old[is_true] >= each[:, None]).sum(axis=1)) / (is_true.sum() + 1)
+            for old, is_true, each in zip(
+                scores(logits, multi_label).T, true.T, scores(new, multi_label).T, strict=True
+            )
+        ]
+    )
+    expected = (
+        exact.reshape(500, 3, 2).max(axis=2).mean(axis=1) if multi_label else exact.max(axis=1)
+    )
+    excess = conformal.credibility(new, quantiles, multi_label) - expected
+    assert -0.005 <= excess.min() <= excess.max() <= 0.07
+
+
+@pytest.mark.parametrize(
+    ("patients", "cuts"), [(0, 0), (3, 0), (19, 0), (20, 1), (39, 2), (900, 19)]
+)
+def test_released_quantiles_cut_no_part_under_ten_patients(patients, cuts):
+    histograms = conformal.score_histograms(*draw(np.random.default_rng(10), 3 * patients), STUDY)
+    assert [len(each) for each in conformal.score_quantiles(histograms, STUDY)] == [cuts] * 3

@@ -5,12 +5,9 @@ from scipy.stats import binomtest, norm
 from sklearn.metrics import log_loss, roc_auc_score
 
 from fedward_core.local import Cases
-from fedward_core.study import Study
 from fedward_strategies import baselines, metrics
 from fedward_strategies.balance import summed_loss
 from fedward_strategies.stages.scale import TEMPERATURES, best_temperature
-
-STUDY = Study(name="s", modality="echo", classes=("a", "b", "c"))
 
 
 def draw(random, patients):
@@ -18,23 +15,6 @@ def draw(random, patients):
     logits = 2 * random.normal(size=(patients, 3))
     labels = (logits + random.gumbel(size=logits.shape)).argmax(axis=1)
     return logits, Cases(np.arange(patients), np.eye(3, dtype=bool)[labels])
-
-
-def test_the_summed_evaluation_matches_the_pooled_one():
-    random = np.random.default_rng(0)
-    sites = [draw(random, patients) for patients in (50, 300, 900)]
-    thresholds = (1.0, 1.0, 1.0)
-    found = metrics.evaluation_from(
-        sum(metrics.evaluation_vector(*site, thresholds, STUDY) for site in sites)
-    )
-    chances = softmax(np.concatenate([logits for logits, _ in sites]), axis=1)
-    truth = np.concatenate([cases.truth for _, cases in sites])
-    sets = chances >= 1 / (1 + np.e)
-    assert found.patients == 1250
-    assert found.auc == pytest.approx(roc_auc_score(truth, chances, average=None), abs=5e-4)
-    assert found.coverage.value == pytest.approx(sets[truth].mean())
-    assert found.referral.value == pytest.approx((sets.sum(axis=1) != 1).mean())
-    assert found.set_size == pytest.approx(sets.sum(axis=1).mean())
 
 
 def test_a_sites_auc_is_exact_with_ties_and_absent_without_both_sides():

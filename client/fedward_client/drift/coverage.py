@@ -11,7 +11,7 @@ from fedward_core.local import Flags, Floats
 from fedward_core.records import Record
 from fedward_core.release import Estimate, Manifest, Thresholds
 from fedward_strategies import conformal
-from fedward_strategies.metrics import patient_rate, set_quality
+from fedward_strategies.metrics import covered, patient_rate
 from fedward_strategies.scores import true_outcomes
 
 
@@ -50,7 +50,7 @@ def coverage_of(
     )
 
     def overall(sets: Flags) -> Estimate | None:
-        return patient_rate(set_quality(sets, cases.truth, study.multi_label)[0], cases.patients)
+        return patient_rate(covered(sets, cases.truth, study.multi_label), cases.patients)
 
     true = true_outcomes(cases.truth, study.multi_label)
     by_outcome = zip(conformal.outcome_names(study), own_sets.T, true.T, strict=True)

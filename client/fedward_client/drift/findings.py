@@ -4,10 +4,12 @@ from pathlib import Path
 
 from pydantic import computed_field
 
+from fedward_client.data import Dataset
 from fedward_client.drift import advice
 from fedward_client.drift.causes import Cause
 from fedward_client.drift.coverage import Coverage
 from fedward_client.drift.looks import Budget
+from fedward_client.drift.reference import printable
 from fedward_client.drift.since_calibration import SinceCalibration
 from fedward_core.records import Record
 from fedward_core.release import Estimate
@@ -27,7 +29,19 @@ class SkippedFile(Record):
     reason: str
 
 
+def skipped_files(dataset: Dataset) -> list[SkippedFile]:
+    """A withdrawn patient's files are counted, and not named."""
+    return [
+        SkippedFile(file="(not named)", reason="withdrawn")
+        if each.reason.startswith("withdrawn")
+        else SkippedFile(file=printable(each.file), reason=printable(each.reason))
+        for each in dataset.skipped
+    ]
+
+
 class Findings(Record):
+    study: str
+    study_id: str
     verdict: Verdict
     p_value: float | None
     """None, like the effect size and the change, where either side has no patient."""

@@ -5,25 +5,25 @@ from pathlib import Path
 
 import numpy as np
 
-from fedward_client.data import listed, load_batch
 from fedward_client.decisions import decide
-from fedward_client.drift.batch import Batch
+from fedward_client.drift.batch import Batch, read_folder
 from fedward_client.drift.coverage import coverage_of
-from fedward_client.drift.findings import Findings, SkippedFile, UnusualImage
+from fedward_client.drift.findings import Findings, UnusualImage, skipped_files
 from fedward_client.drift.forget import REPORTS_FOLDER, marks_of
 from fedward_client.drift.looks import Budget, Look, Looks
-from fedward_client.drift.reference import Reference, load_reference, printable
+from fedward_client.drift.reference import load_reference, printable
 from fedward_client.drift.report import Page, write_report
 from fedward_client.drift.scans import Scans
 from fedward_client.drift.since_calibration import SinceCalibration, since_calibration
 from fedward_client.drift.unusual import most_unusual
-from fedward_client.home import Membership, SiteHome
+from fedward_client.home import SiteHome
 from fedward_client.predictor import Predictor
+from fedward_client.released import released_study, site_name
 from fedward_client.site_calibration import SiteCalibration
 from fedward_core.errors import InputError
 from fedward_core.files import sha256
 from fedward_core.progress import Progress, silent
-from fedward_core.release import Release, read_release
+from fedward_core.release import read_release
 from fedward_strategies.drift.budget import MAX_LOOKS_PER_YEAR, Verdict
 from fedward_strategies.drift.federation import FederationDistance, federation_distance
 from fedward_strategies.metrics import patient_rate
@@ -35,18 +35,23 @@ def report_drift(
     looks_per_year: int | None = None,
     site_file: Path | None = None,
     progress: Progress = silent,
+    study: str | None = None,
 ) -> Findings:
-    """Under the release that the site finished last. `looks_per_year` stays until changed."""
-    _check(folder, home, looks_per_year)
+    """`study` is a name or an id. `looks_per_year` stays until changed."""
+    if looks_per_year is not None and not 1 <= looks_per_year <= MAX_LOOKS_PER_YEAR:
+        raise InputError(
+            f"{looks_per_year} looks a year cannot be planned.",
+            f"Give a number from 1 to {MAX_LOOKS_PER_YEAR}, such as 12 for monthly reports.",
+        )
     site = SiteHome(home)
-    study_folder = site.finished_study()
+    study_folder = released_study(site, study)
     release = read_release(study_folder.release)
-    manifest, study = release.manifest, release.study
+    manifest = release.manifest
     reference = load_reference(study_folder.drift, manifest)
     calibration = SiteCalibration.load(study_folder.calibration)
-    thresholds = calibration.thresholds(manifest, study.confidence)
+    thresholds = calibration.thresholds(manifest, release.study.confidence)
     predictor = Predictor(release, calibration.own_model(study_folder.path, manifest))
-    batch = _read(folder, site, release, reference, site_file, progress)
+    batch = Batch.of(read_folder(folder, site, release.study, site_file, progress), reference.known)
     outputs, own = predictor.shared_and_own(batch.dataset, batch.indices, progress)
     progress("Comparing", 0, 1)
     scans = Scans.of(batch.dataset, batch.indices, batch.patients, outputs)
@@ -58,11 +63,11 @@ def report_drift(
     # The batch seeds the test and keeps its first plan, so asking again cannot change the answer.
     plan = earlier.looks_per_year if earlier else looks_per_year or looks.standing_plan()
     random = np.random.default_rng(int(batch.digest, 16))
-    change = since_calibration(reference, scans, study.multi_label, plan, random)
+    change = since_calibration(reference, scans, release.study.multi_label, plan, random)
     federation = None
     if batch.indices:
         federation = federation_distance(
-            outputs, batch.patients, manifest.calibration, study.multi_label
+            outputs, batch.patients, manifest.calibration, release.study, reference.training
         )
     look = earlier or _new_look(folder, batch, comparison, plan, change, federation)
     looks.record(look)
@@ -71,6 +76,8 @@ def report_drift(
     examples, unusual = batch.examples, most_unusual(reference, scans)
     referred = decide(own, manifest, thresholds).referred.mean(axis=1)
     findings = Findings(
+        study=release.study.name,
+        study_id=study_folder.path.name,
         verdict=look.verdict,
         p_value=look.p_value,
         effect_size=look.effect_size,
@@ -91,51 +98,16 @@ def report_drift(
         ],
         budget=Budget.after(history),
         repeated=earlier is not None,
-        skipped=[
-            SkippedFile(file=printable(each.file), reason=printable(each.reason))
-            for each in batch.dataset.skipped
-        ],
+        skipped=skipped_files(batch.dataset),
         report=study_folder.drift.absolute() / REPORTS_FOLDER / f"{look.name}.html",
     )
     pictures = [
         (batch.dataset.key_pixels(batch.indices[row]), marks_of(examples[row])) for row in unusual
     ]
-    name = Membership.load(site.membership).name
-    write_report(findings, Page(name, manifest, reference.scans, scans, pictures, history))
+    write_report(
+        findings, Page(site_name(site), manifest, reference.scans, scans, pictures, history)
+    )
     return findings
-
-
-def _check(folder: Path, home: Path, looks_per_year: int | None) -> None:
-    if not folder.is_dir():
-        fault = "is not a folder" if folder.exists() else "does not exist"
-        raise InputError(f"{folder} {fault}.", "Give the folder that holds the recent images.")
-    if home.resolve().is_relative_to(folder.resolve()):
-        raise InputError(
-            f"The site's home {home} lies inside {folder}, which is never written to.",
-            "Give a folder that holds only the recent images.",
-        )
-    if looks_per_year is not None and not 1 <= looks_per_year <= MAX_LOOKS_PER_YEAR:
-        raise InputError(
-            f"{looks_per_year} looks a year cannot be planned.",
-            f"Give a number from 1 to {MAX_LOOKS_PER_YEAR}, such as 12 for monthly reports.",
-        )
-
-
-def _read(
-    folder: Path,
-    site: SiteHome,
-    release: Release,
-    reference: Reference,
-    site_file: Path | None,
-    progress: Progress,
-) -> Batch:
-    dataset = load_batch(folder, release.study, site.cache, progress, site_file=site_file)
-    if not dataset.examples:
-        raise InputError(
-            f"{folder} holds no usable image or clip.\n{listed(dataset.skipped)}",
-            f"Give a folder of recent {release.study.modality} images.",
-        )
-    return Batch.of(dataset, reference.known)
 
 
 def _new_look(

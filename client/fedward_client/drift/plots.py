@@ -19,15 +19,17 @@ MOST_LOOKS = 24
 _BLUE, _RED, _GREEN, _AMBER = (PALETTE[index] for index in (0, 1, 2, 4))
 _VERDICT_COLOURS = {"stable": _GREEN, "watch": _AMBER, "drift": _RED, "too_few": GREY}
 _TITLES = {
-    "distance": "Distance from the training images",
-    "uncertainty": "Uncertainty (MC dropout)",
+    "distance": "Distance from training",
+    "uncertainty": "Uncertainty (dropout)",
     "entropy": "Indecision (entropy)",
+    "credibility": "Credibility",
+    "set_size": "Size of the shared set",
 }
 
 
 def distributions(federation: FederationDistance, baselines: Baselines) -> str:
     """On the federation's own percentiles, since the released bins are unequal and open-ended."""
-    with plot(9.6, 2.8) as figure:
+    with plot(10, 2.6) as figure:
         panels = figure.subplots(1, len(_TITLES), sharey=True)
         for axes, (name, title) in zip(panels, _TITLES.items(), strict=True):
             shared = np.array(getattr(baselines, name).shares)
@@ -39,6 +41,7 @@ def distributions(federation: FederationDistance, baselines: Baselines) -> str:
             axes.fill_between(across, across, batch, color=_BLUE, alpha=0.15)
             axes.set(title=title, xlabel="Federation's percentile", xlim=(0, 1), ylim=(0, 1))
             for axis in (axes.xaxis, axes.yaxis):
+                axis.set_ticks([0, 0.5, 1])
                 axis.set_major_formatter("{x:.0%}")
         panels[0].set_ylabel("Patients at or below it")
         figure.legend(*panels[0].get_legend_handles_labels(), loc="outside lower center", ncols=2)

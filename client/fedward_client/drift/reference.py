@@ -15,11 +15,11 @@ from fedward_client.drift.known import Known
 from fedward_client.drift.scans import QUALITIES, Scans, qualities_of, scanner_of
 from fedward_core.errors import InputError
 from fedward_core.files import sha256, write_atomic
-from fedward_core.local import Flags, Outputs
+from fedward_core.local import Flags, Integers, Outputs
 from fedward_core.records import Hex32, Record
 from fedward_core.release import Manifest
 from fedward_core.splits import Split
-from fedward_strategies.drift.whitening import Whitening
+from fedward_strategies.drift.whitening import Embeddings, Whitening
 
 INDEX_FILE = "reference.json"
 SEEN_BY_THE_MODEL = (Split.TRAIN, Split.VALIDATION, Split.CALIBRATION)
@@ -29,6 +29,8 @@ SEEN_BY_THE_MODEL = (Split.TRAIN, Split.VALIDATION, Split.CALIBRATION)
 class Reference:
     scans: Scans
     """The calibration patients'."""
+    training: tuple[Embeddings, Integers]
+    """The training patients' embeddings, and whose each is. A newcomer has none."""
     truth: Flags
     whitening: Whitening
     known: Known
@@ -98,7 +100,7 @@ class Rows:
         return cls(index.release, index.entries, safetensors.numpy.load(content))
 
     def keeping(self, kept: Sequence[bool]) -> "Rows":
-        rows = np.flatnonzero(kept)
+        rows = np.flatnonzero(kept).tolist()
         arrays = {name: values[rows] for name, values in self.arrays.items()}
         return Rows(self.release, [self.entries[row] for row in rows], arrays)
 
@@ -145,6 +147,7 @@ def load_reference(folder: Path, manifest: Manifest) -> Reference:
     calibration, training = rows.of_split(Split.CALIBRATION), rows.of_split(Split.TRAIN).scans()
     return Reference(
         scans=calibration.scans(),
+        training=(training.outputs.embeddings, training.patients),
         truth=calibration.arrays["truth"],
         whitening=Whitening.fit(
             training.outputs.embeddings, training.patients, manifest.calibration.scaling

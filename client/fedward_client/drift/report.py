@@ -39,8 +39,8 @@ def write_report(findings: Findings, page: Page) -> None:
     calibration, look = page.manifest.calibration, page.history[-1]
     federation, change = findings.federation, findings.change
     html = render(
-        __package__,
-        "report.html",
+        "fedward_client",
+        "drift/report.html",
         found=findings,
         site=page.site,
         study=page.manifest.charter.study,

@@ -2,11 +2,13 @@
 
 import base64
 import io
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import TYPE_CHECKING
 
 import jinja2
+from markupsafe import Markup
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -17,18 +19,26 @@ if TYPE_CHECKING:
 PALETTE = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#555555")
 GREY = "#8a939b"
 
+# An underscore within a word is plain. The last two would begin a bare link.
+_MARKDOWN = re.compile(r"[\\`*\[\]<>|&~#$@]|(?<![^\W_])_|_(?![^\W_])|:(?=//)|(?<=www)\.", re.I)
+
 
 def render(package: str, template: str, /, **values: object) -> str:
-    """Fill a template that lies in `package`, escaping values. Pages extend `base.html`."""
+    """Fill a template that lies in `package`, escaping values as HTML or, in a `.md`, Markdown.
+
+    Pages extend `base.html`.
+    """
+    is_markdown = template.endswith(".md")
     loaders = [jinja2.PackageLoader(name, ".") for name in (package, __name__)]
     environment = jinja2.Environment(
         loader=jinja2.ChoiceLoader(loaders),
-        autoescape=True,
+        autoescape=not is_markdown,
+        finalize=_markdown_text if is_markdown else None,
         undefined=jinja2.StrictUndefined,
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    environment.filters.update(percent=percent, interval=interval)
+    environment.filters.update(percent=percent, interval=interval, decimal=decimal)
     return environment.get_template(template).render(**values)
 
 
@@ -40,6 +50,20 @@ def interval(estimate: "Estimate | None") -> str:
     if estimate is None:
         return "no patients"
     return f"{estimate.value:.0%} ({100 * estimate.low:.0f} to {100 * estimate.high:.0f})"
+
+
+def decimal(estimate: "Estimate | None") -> str:
+    if estimate is None:
+        return "no patients"
+    return f"{estimate.value:.2f} ({estimate.low:.2f} to {estimate.high:.2f})"
+
+
+def _markdown_text(value: object) -> str:
+    """One line that renders as itself. The filter `safe` exempts a value."""
+    if isinstance(value, Markup):
+        return value
+    line = "".join(each if each.isprintable() else " " for each in str(value))
+    return _MARKDOWN.sub(r"\\\g<0>", line)
 
 
 def data_uri(content: bytes, media_type: str) -> str:

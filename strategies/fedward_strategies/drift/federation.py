@@ -1,6 +1,8 @@
-"""How far is a batch from the federation? A grade by effect size, from the release alone.
+"""How far is a batch from the federation? A grade by effect size.
 
-It is no test: by a test, even an unchanged site differs from the mixture of all sites.
+It is no test: by a test, even an unchanged site differs from the mixture of all sites. Nor is
+the mixture's average all that the model knows. A member can lie far from it, and have taught the
+model its own kind of image, so a batch that is like the site's own training images is near.
 """
 
 import math
@@ -9,11 +11,14 @@ from enum import StrEnum
 import numpy as np
 from scipy.special import stdtrit
 
+from fedward_core.charter import MIN_PATIENTS
 from fedward_core.local import Floats, Integers, Outputs
 from fedward_core.records import Record
 from fedward_core.release import Baseline, Calibration, Estimate
-from fedward_strategies.baselines import measures, standardised
+from fedward_core.study import Study
+from fedward_strategies.baselines import conformal_measures, measures, standardised
 from fedward_strategies.drift.budget import ALPHA
+from fedward_strategies.drift.whitening import Embeddings
 from fedward_strategies.histograms import patient_weights
 from fedward_strategies.metrics import Z95, wilson
 
@@ -53,11 +58,14 @@ class Comparison(Record):
 
 class FederationDistance(Record):
     grade: Grade
-    """The worst of `grades`."""
+    """The worst of `grades`; only that of `unfamiliar` where the batch is `like_own_training`."""
     grades: dict[str, Grade]
     cut_offs: dict[str, CutOffs]
     mean_distance: Estimate
     """From the batch's mean embedding to the federation's, in standard deviations a feature."""
+    own_distance: Estimate | None
+    """Likewise, to the mean of the site's own training patients. None if it has under ten."""
+    like_own_training: bool
     largest_gap: Estimate
     unfamiliar: Estimate
     uncertain: Estimate
@@ -66,11 +74,24 @@ class FederationDistance(Record):
 
 
 def federation_distance(
-    outputs: Outputs, patients: Integers, calibration: Calibration, multi_label: bool
+    outputs: Outputs,
+    patients: Integers,
+    calibration: Calibration,
+    study: Study,
+    training: tuple[Embeddings, Integers] | None = None,
 ) -> FederationDistance:
-    """Every image counts, and every patient weighs one. It needs at least one patient."""
+    """Every image counts, and every patient weighs one. It needs at least one patient.
+
+    `training` has the embeddings and patients that the site itself gave to the study.
+    """
     baselines = calibration.baselines
-    measured = measures(outputs, calibration.scaling, multi_label)
+    measured = measures(outputs, calibration.scaling, study.multi_label)
+    if baselines.set_size:
+        thresholds, quantiles = (
+            calibration.thresholds(study.confidence),
+            calibration.score_quantiles,
+        )
+        measured |= conformal_measures(outputs.logits, thresholds, quantiles, study.multi_label)
     weights = patient_weights(patients)
     count = round(weights.sum())
     comparisons = {
@@ -81,16 +102,27 @@ def federation_distance(
     def share_past(name: str, limit: float) -> Estimate:
         return wilson(float(weights @ (measured[name] > limit)) / count, count)
 
-    features = standardised(outputs.embeddings, calibration.scaling)
+    def by_patient(embeddings: Embeddings, whose: Integers) -> Floats:
+        return _patient_means(standardised(embeddings, calibration.scaling), whose)
+
+    means = by_patient(outputs.embeddings, patients)
+    own = None
+    if training and len(taught := by_patient(*training)) >= MIN_PATIENTS:
+        noise = float(taught.var(axis=0, ddof=1).mean()) / len(taught)
+        own = _mean_distance(means - taught.mean(axis=0), noise)
+    # By the value and not the interval's lower end: want of evidence must excuse nothing.
+    is_like_own = own is not None and own.value < CUT_OFFS["mean_distance"].shifted
     graded = {
-        "mean_distance": _mean_distance(features, patients),
+        "mean_distance": _mean_distance(means),
         "largest_gap": max((each.gap for each in comparisons.values()), key=lambda gap: gap.value),
         "unfamiliar": share_past("distance", baselines.distance.p99),
     }
     # By each interval's lower end, so that a small batch is not far by chance.
     grades = {name: CUT_OFFS[name].grade(figure.low) for name, figure in graded.items()}
     return FederationDistance(
-        grade=max(grades.values(), key=list(Grade).index),
+        grade=grades["unfamiliar"] if is_like_own else max(grades.values(), key=list(Grade).index),
+        own_distance=own,
+        like_own_training=is_like_own,
         grades=grades,
         cut_offs=CUT_OFFS,
         uncertain=share_past("uncertainty", baselines.uncertainty.p95),
@@ -114,12 +146,17 @@ def _compare(values: Floats, weights: Floats, baseline: Baseline, behind: int) -
     )
 
 
-def _mean_distance(features: Floats, patients: Integers) -> Estimate:
+def _patient_means(features: Floats, patients: Integers) -> Floats:
     _, which, images = np.unique(patients, return_inverse=True, return_counts=True)
-    count, width = len(images), features.shape[1]
-    means = np.zeros((count, width))
+    means = np.zeros((len(images), features.shape[1]))
     np.add.at(means, which, features)
     means /= images[:, None]
+    return means
+
+
+def _mean_distance(means: Floats, noise: float = 0.0) -> Estimate:
+    """From zero. `noise` is what the error of that zero adds to the squared distance."""
+    count, width = means.shape
     total = means.sum(axis=0)
     if count < 3:
         # Too few to show their own spread, so the federation's, which is about one, stands in.
@@ -132,5 +169,6 @@ def _mean_distance(features: Floats, patients: Integers) -> Estimate:
     products = (means @ total - np.einsum("pf,pf->p", means, means)) / ((count - 1) * width)
     error = 2 * (count - 1) / (count - 2) * products.std(ddof=1) / math.sqrt(count)
     margin = stdtrit(count - 1, 1 - ALPHA / 2) * error
-    low, value, high = np.sqrt(np.maximum(products.mean() + np.array([-margin, 0, margin]), 0))
+    squares = products.mean() - noise + np.array([-margin, 0, margin])
+    low, value, high = np.sqrt(np.maximum(squares, 0))
     return Estimate(value=value, low=low, high=high, patients=count)

@@ -1,14 +1,18 @@
-"""The calibration round: shared conformal thresholds and baselines, from summed histograms."""
+"""The calibration round: shared conformal thresholds and baselines, from summed histograms.
+
+It takes two sums, because credibility and set size are measured against what the first gives.
+"""
 
 from dataclasses import replace
+from typing import Self
 
 import numpy as np
 from pydantic import Field
 
-from fedward_core.local import LocalSite
+from fedward_core.local import Floats, LocalSite
 from fedward_core.messages import Request
 from fedward_core.records import Record
-from fedward_core.release import Calibration, Level, Scaling
+from fedward_core.release import Calibration, Level, Scaling, Thresholds
 from fedward_core.splits import Split
 from fedward_core.study import Study
 from fedward_strategies import baselines, conformal
@@ -25,9 +29,30 @@ class CalibrateInputs(Record):
     scaling: Scaling
 
 
+class Calibrated(CalibrateInputs):
+    """The inputs of every later step. A site checks each against the release."""
+
+    thresholds: Thresholds
+    """At the study's confidence."""
+    levels: tuple[Level, ...]
+    score_quantiles: tuple[tuple[float, ...], ...]
+    unfamiliar_beyond: float
+
+    @classmethod
+    def of(cls, calibration: Calibration, study: Study) -> Self:
+        return cls(
+            temperature=calibration.temperature,
+            scaling=calibration.scaling,
+            thresholds=calibration.thresholds(study.confidence),
+            levels=calibration.levels,
+            score_quantiles=calibration.score_quantiles,
+            unfamiliar_beyond=calibration.baselines.distance.p99,
+        )
+
+
 class CalibrateStage:
     name = "calibrate"
-    rounds = 1
+    rounds = 2
 
     def __init__(self, study: Study) -> None:
         self._study = study
@@ -35,10 +60,18 @@ class CalibrateStage:
         self.ring = statistics_ring((2 * self._groups + len(baselines.EDGES)) * (BINS + 1))
 
     def next(self, state: State) -> Request | None:
-        return None if state.calibration else request_of(self, state, self._inputs(state))
+        if state.calibration is None:
+            return request_of(self, state, self._inputs(state))
+        if state.calibration.baselines.set_size is None:
+            return request_of(self, state, Calibrated.of(state.calibration, self._study), 2)
+        return None
 
     def fold(self, state: State, total: Total) -> State:
         histograms = total.decoded().reshape(-1, BINS + 1)
+        if first := state.calibration:
+            used = histograms[: len(baselines.CONFORMAL_EDGES)]
+            whole = baselines.with_conformal(first.baselines, used)
+            return replace(state, calibration=first.model_copy(update={"baselines": whole}))
         shared, own, of_measures = np.split(histograms, [self._groups, 2 * self._groups])
         levels = tuple(
             Level(
@@ -52,6 +85,7 @@ class CalibrateStage:
             **dict(self._inputs(state)),
             levels=levels,
             baselines=baselines.baselines_from(of_measures),
+            score_quantiles=conformal.score_quantiles(shared, self._study),
         )
         return replace(state, calibration=calibration)
 
@@ -61,15 +95,31 @@ class CalibrateStage:
 
 
 def calibrate_vector(site: LocalSite, request: Request, study: Study) -> Vector | None:
-    inputs = CalibrateInputs.model_validate(request.inputs)
-    cases = site.cases(Split.CALIBRATION)
-    if not len(cases):
+    if not len(site.cases(Split.CALIBRATION)):
         return None
+    if request.step.round == 1:
+        return [
+            Part(_first_histograms(site, CalibrateInputs.model_validate(request.inputs), study))
+        ]
+    used = _second_histograms(site, Calibrated.model_validate(request.inputs), study).ravel()
+    # A stage has one ring, which the second sum does not fill.
+    return [Part(np.pad(used, (0, request.ring.length - len(used))))]
+
+
+def _first_histograms(site: LocalSite, inputs: CalibrateInputs, study: Study) -> Floats:
+    cases = site.cases(Split.CALIBRATION)
     outputs = site.outputs(Split.CALIBRATION, inputs.temperature)
     measured = baselines.measures(outputs, inputs.scaling, study.multi_label)
     own_logits = site.own_logits(Split.CALIBRATION, inputs.temperature)
     of_scores = [
         conformal.score_histograms(logits, cases, study) for logits in (outputs.logits, own_logits)
     ]
-    of_measures = baselines.measure_histograms(measured, cases.patients)
-    return [Part(np.concatenate([*of_scores, of_measures]))]
+    return np.concatenate([*of_scores, baselines.measure_histograms(measured, cases.patients)])
+
+
+def _second_histograms(site: LocalSite, inputs: Calibrated, study: Study) -> Floats:
+    logits = site.outputs(Split.CALIBRATION, inputs.temperature).logits
+    measured = baselines.conformal_measures(
+        logits, inputs.thresholds, inputs.score_quantiles, study.multi_label
+    )
+    return baselines.measure_histograms(measured, site.cases(Split.CALIBRATION).patients)

@@ -4,20 +4,7 @@ import pytest
 
 from fedward.demo.hospitals import HOSPITALS, write_patients
 from fedward_client.home import SiteHome
-from tests.client.drift import small_study
-
-
-@pytest.fixture(scope="session")
-def output(tmp_path_factory):
-    """A finished multi-label study, whose files have no patient ids."""
-    return small_study.finished(tmp_path_factory.mktemp("findings"))
-
-
-@pytest.fixture
-def large(output, tmp_path):
-    """A copy of its largest site's home, before any look."""
-    leave_out = shutil.ignore_patterns("cache", "steps", "looks", "reports")
-    return shutil.copytree(output.site("large").path, tmp_path / "large", ignore=leave_out)
+from fedward_client.released import released_study
 
 
 @pytest.fixture
@@ -29,7 +16,7 @@ def home(demo, tmp_path):
 
 @pytest.fixture
 def drift_folder(home):
-    return SiteHome(home).finished_study().drift
+    return released_study(SiteHome(home)).drift
 
 
 @pytest.fixture

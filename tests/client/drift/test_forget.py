@@ -5,14 +5,14 @@ from fedward_client.drift.forget import Forgotten, forget_patient
 from fedward_client.drift.monitor import report_drift
 from fedward_client.drift.reference import Rows, load_reference
 from fedward_core.release import read_release
-from tests.client.drift.small_study import write_pictures
+from tests.client.small_study import write_pictures
 from tests.command import read_rows
 
 
 @pytest.mark.parametrize("split", ["train", "calibration"])
-def test_nothing_of_a_forgotten_patient_stays_in_the_reference(output, large, split):
+def test_nothing_of_a_forgotten_patient_stays_in_the_reference(findings, large, split):
     (folder,) = large.glob("studies/*/drift")
-    manifest = read_release(output.release).manifest
+    manifest = read_release(findings.release).manifest
     patient = next(r["patient"] for r in read_rows(large / "splits.csv") if r["split"] == split)
     rows, before = Rows.load(folder), load_reference(folder, manifest)
     row = next(row for row, entry in enumerate(rows.entries) if entry.patient == patient)

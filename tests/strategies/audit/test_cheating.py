@@ -86,7 +86,7 @@ def test_a_model_swapped_between_rounds(federation):
 
 def test_a_threshold_swapped_before_the_sites_see_it(federation):
     result = run_with(federation, conformal, "shared_thresholds", lambda *_: (0.0, 0.0, 0.0))
-    assert found(result) == {(6, COORDINATOR, "evaluate-0001")}
+    assert found(result) == {(6, COORDINATOR, "calibrate-0002")}
     assert "wrong thresholds" in result.findings[0].detail
 
 

@@ -30,13 +30,14 @@ def test_false_alarms_come_at_the_nominal_rate(multi_label, reference_images, ne
     assert low <= raised <= high
 
 
-def test_a_year_of_looks_against_one_reference_seldom_holds_a_false_drift():
-    world, years, looks = World(2), 80, 4
+@pytest.mark.parametrize(("looks", "years", "images"), [(4, 80, 1), (12, 40, 20)])
+def test_a_year_of_looks_against_one_reference_seldom_holds_a_false_drift(looks, years, images):
+    world = World(2)
 
     def year():
         reference = world.sample(30, images=3)
         for _ in range(looks):
-            new = world.sample(20, images=3)
+            new = world.sample(20, images=images)
             change = change_between(reference, new, world.random, permutations_for(looks))
             yield verdict_of(change.p_value, len(reference), len(new), looks)
 

@@ -1,10 +1,13 @@
+from dataclasses import replace
+
 import numpy as np
 import pytest
 from scipy.stats import ks_2samp
 
 from fedward_core.local import Outputs
-from fedward_core.release import Calibration
-from fedward_strategies import baselines
+from fedward_core.release import Calibration, Level
+from fedward_core.study import Study
+from fedward_strategies import baselines, conformal
 from fedward_strategies.drift.federation import Grade, federation_distance
 from tests.strategies.drift.world import World
 
@@ -17,16 +20,27 @@ class Federation(World):
         shared = baselines.baselines_from(
             baselines.measure_histograms(self.measured, cases.patients)
         )
+        self.study = Study(name="s", modality="echo", classes=[*"abc"], multi_label=multi_label)
+        histograms = conformal.score_histograms(outputs.logits, cases, self.study)
+        thresholds = conformal.shared_thresholds(histograms, self.study, 0.95)
+        quantiles = conformal.score_quantiles(histograms, self.study)
+        second = baselines.conformal_measures(outputs.logits, thresholds, quantiles, multi_label)
         self.calibration = Calibration(
-            temperature=1, scaling=self.scaling, levels=(), baselines=shared
+            temperature=1,
+            scaling=self.scaling,
+            levels=[Level(confidence=0.95, thresholds=thresholds, members=thresholds)],
+            baselines=baselines.with_conformal(
+                shared, baselines.measure_histograms(second, cases.patients)
+            ),
+            score_quantiles=quantiles,
         )
 
-    def distance(self, outputs, patients):
-        return federation_distance(outputs, patients, self.calibration, self.multi_label)
+    def distance(self, outputs, patients, training=None):
+        return federation_distance(outputs, patients, self.calibration, self.study, training)
 
-    def batch(self, count, **how):
+    def batch(self, count, training=None, **how):
         outputs, cases = self.patients(count, **how)
-        return self.distance(outputs, cases.patients)
+        return self.distance(outputs, cases.patients, training)
 
 
 @pytest.mark.parametrize(("patients", "batches"), [(8, 100), (200, 20), (20_000, 1)])
@@ -79,3 +93,33 @@ def test_one_patient_with_many_odd_images_counts_once():
     assert found.grade == Grade.NEAR
     assert found.unfamiliar.patients == 50
     assert 0.02 <= found.unfamiliar.value + 1e-9 <= 0.08
+
+
+@pytest.mark.parametrize("multi_label", [False, True])
+def test_vaguer_predictions_show_in_credibility_and_set_size(multi_label):
+    federation = Federation(7, patients=1000, multi_label=multi_label)
+    outputs, cases = federation.patients(1000)
+    vague = replace(outputs, logits=outputs.logits / 30)
+    usual, changed = (federation.distance(each, cases.patients) for each in (outputs, vague))
+    for name in ("credibility", "set_size"):
+        assert usual.measures[name].gap.low == 0 < changed.measures[name].gap.low
+        assert min(getattr(federation.calibration.baselines, name).shares) >= 10 / 1000
+
+
+@pytest.mark.parametrize("taught", [12, 200])
+def test_a_member_is_near_while_like_its_own_training_images_and_no_longer(taught):
+    federation = Federation(8)
+    outputs, cases = federation.patients(taught, offset=0.6)
+    training = (outputs.embeddings, cases.patients)
+    assert federation.batch(200, offset=0.6).grade == Grade.SHIFTED
+    assert federation.batch(200, training, offset=0.6).grade == Grade.NEAR
+    # As far from the federation, in another direction; and the same mean, but widely scattered.
+    assert federation.batch(200, training, offset=-0.6).grade == Grade.SHIFTED
+    assert federation.batch(200, training, offset=0.6, spread=1.5).grade != Grade.NEAR
+
+
+def test_a_few_training_patients_excuse_nothing():
+    federation = Federation(9)
+    outputs, cases = federation.patients(9, images=20, offset=0.6)
+    found = federation.batch(200, (outputs.embeddings, cases.patients), offset=0.6)
+    assert (found.grade, found.own_distance) == (Grade.SHIFTED, None)

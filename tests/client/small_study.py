@@ -29,6 +29,11 @@ STUDY = Study(
     rounds=1,
 )
 FINDINGS = {"normal": "none", "benign": "mass", "malignant": "mass|<b>shadow</b>"}
+# Trained long enough that its scores spread over the grid, and its sets differ.
+LESIONS = STUDY.model_copy(
+    update={"name": "lesions", "classes": CLASSES, "multi_label": False}
+    | {"local_epochs": 5, "learning_rate": 0.005}
+)
 
 
 def write_pictures(folder, seed, count, hospital=NORTH, images_a_patient=None, words=FINDINGS):
@@ -44,7 +49,7 @@ def write_pictures(folder, seed, count, hospital=NORTH, images_a_patient=None, w
     return folder
 
 
-def finished(root, study=STUDY, **how):
+def finished(root, study, **how):
     sizes = {"large": 150, "small": 30, "third": 30}
     sources = {
         name: DataSource(folder=write_pictures(root / name, seed, sizes[name], **how))

@@ -1,0 +1,94 @@
+"""A site's own report on a release, as one self-contained page."""
+
+import math
+from pathlib import Path
+
+from fedward_client.drift.plots import distributions
+from fedward_client.gain import GAIN_FILE, Gain
+from fedward_client.home import SiteHome, StudyFolder
+from fedward_client.released import site_name
+from fedward_client.rule import consequence
+from fedward_client.site_results import SiteResults
+from fedward_core.charter import MIN_PATIENTS
+from fedward_core.files import write_atomic
+from fedward_core.identity import fingerprint
+from fedward_core.release import Manifest, Performance
+from fedward_core.report import GREY, PALETTE, plot, render, svg
+from fedward_core.splits import Split
+from fedward_strategies.conformal import patients_needed
+from fedward_strategies.drift.budget import PATIENTS_NEEDED
+from fedward_strategies.drift.federation import FederationDistance
+
+REPORT_FILE = "report.html"
+_LINE_STYLES = ("-", "--", ":")
+_MOST_IN_A_LEGEND = len(PALETTE) * len(_LINE_STYLES)
+
+
+def write_site_report(
+    home: SiteHome,
+    folder: StudyFolder,
+    manifest: Manifest,
+    results: SiteResults,
+    federation: FederationDistance | None = None,
+) -> Path:
+    """A newcomer gives its distance from the `federation`. A member has its gain instead."""
+    study, baselines = manifest.charter.study, manifest.calibration.baselines
+    gain = folder.path / GAIN_FILE
+    # Of two exclusive classes, each one's figures only mirror the other's.
+    first = int(len(study.classes) == 2 and not study.multi_label)
+    page = render(
+        __package__,
+        "site_report.html",
+        site=site_name(home),
+        study=study,
+        study_id=folder.path.name,
+        coordinator=fingerprint(manifest.charter.coordinator),
+        results=results,
+        first=first,
+        gain=Gain.load(gain) if gain.exists() else None,
+        federation=federation,
+        baselines=baselines,
+        distributions=federation and distributions(federation, baselines),
+        curves=results.performance and _curves(results, results.performance, first),
+        Split=Split,
+        consequence=consequence,
+        needed=patients_needed(study.confidence),
+        least=MIN_PATIENTS,
+        least_to_grade=PATIENTS_NEEDED,
+    )
+    path = folder.path.absolute() / REPORT_FILE
+    write_atomic(path, page, private=True)
+    return path
+
+
+def _curves(results: SiteResults, performance: Performance, first: int) -> str:
+    classes = [each for each in results.classes[first:] if each.auc]
+    with plot(9.6, 3.6) as figure:
+        roc, reliability = figure.subplots(1, 2)
+        for axes in (roc, reliability):
+            axes.plot([0, 1], [0, 1], ":", color=GREY)
+            axes.set(xlim=(0, 1), ylim=(0, 1))
+            for axis in (axes.xaxis, axes.yaxis):
+                axis.set_major_formatter("{x:.0%}")
+        lines = [
+            roc.plot(
+                *zip(*each.roc, strict=True),
+                _LINE_STYLES[number // len(PALETTE) % len(_LINE_STYLES)],
+                clip_on=False,
+            )[0]
+            for number, each in enumerate(classes)
+        ]
+        roc.set(title="Each class against the rest", xlabel="1 - specificity", ylabel="Sensitivity")
+        if 0 < len(classes) <= _MOST_IN_A_LEGEND:
+            columns = math.ceil(len(classes) / 14)
+            figure.legend(
+                lines, [c.name for c in classes], loc="outside left center", ncols=columns
+            )
+        for each in performance.reliability:
+            ends = [each.right.low, each.right.high]
+            reliability.plot([each.stated] * 2, ends, color=PALETTE[0], clip_on=False)
+            reliability.plot(each.stated, each.right.value, "o", color=PALETTE[0], clip_on=False)
+        reliability.set(
+            title="Reliability", xlabel="Probability given to the answer", ylabel="Answer was right"
+        )
+        return svg(figure)

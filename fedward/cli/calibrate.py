@@ -1,0 +1,51 @@
+"""`fedward calibrate`"""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from fedward.cli.console import Json, SiteFile, Verbose, err, out, print_json, progress_bar
+from fedward.cli.predict import ReleaseFolder
+
+
+def calibrate(
+    release: ReleaseFolder,
+    folder: Annotated[Path, typer.Argument(help="The hospital's own images. Labels are optional.")],
+    home: Annotated[Path, typer.Option(help="Where to keep the result. It is made if need be.")],
+    site_file: SiteFile = None,
+    replace: Annotated[
+        bool, typer.Option("--replace", help="Discard an earlier calibration of this release.")
+    ] = False,
+    as_json: Json = False,
+    verbose: Verbose = False,
+) -> None:
+    """Fit a release to a hospital that took no part in training it.
+
+    It grades the distance from the federation, and sets the hospital's own thresholds from its
+    labelled patients. Then `predict --home` and `drift --home` work. Nothing leaves the site.
+    """
+    from fedward_client import newcomer
+    from fedward_core.report import interval
+
+    with progress_bar() as progress:
+        done = newcomer.calibrate(release, folder, home, site_file, replace, progress)
+    if as_json:
+        print_json(done.model_dump(mode="json"))
+        return
+    out.print(f"Release:  {done.study}, signed by the coordinator {done.coordinator}")
+    out.print(f"Patients: {done.patients}, of whom {done.labelled_patients} labelled")
+    distance, unfamiliar = done.federation.mean_distance.value, done.federation.unfamiliar.value
+    out.print(
+        f"Distance: {done.federation.grade} ({distance:.2f} standard deviations from the "
+        f"federation; {unfamiliar:.0%} unfamiliar)"
+    )
+    for each in done.results.own_rule:
+        figures = f"coverage {interval(each.coverage)}, referred {interval(each.referral)}"
+        out.print(f"At {each.confidence:.0%}:   {figures}")
+    out.print(f"Report:   {done.report}")
+    if done.skipped:
+        err.print(f"Files skipped: {len(done.skipped)}. `fedward check` gives each one's reason.")
+    unlabelled = "Without labels the shared thresholds stay, and promise this hospital nothing."
+    for note in done.notes if done.labelled_patients else [unlabelled]:
+        err.print(note)

@@ -1,0 +1,116 @@
+"""The Python API, on real finished studies."""
+
+import os
+import shutil
+import subprocess
+import sys
+from concurrent.futures import ThreadPoolExecutor
+
+import av
+import numpy as np
+import pytest
+from PIL import Image
+
+import fedward
+from tests.client.small_study import write_pictures
+from tests.command import read_rows
+
+
+@pytest.fixture(scope="module")
+def scans(tmp_path_factory):
+    folder = write_pictures(tmp_path_factory.mktemp("api") / "scans", 30, 20, words={})
+    with av.open(folder / "loop.mp4", "w") as clip:
+        frames = [Image.open(folder / f"{number}.png").convert("RGB") for number in range(5)]
+        stream = clip.add_stream("mpeg4", 10, width=frames[0].width, height=frames[0].height)
+        for frame in (*map(av.VideoFrame.from_image, frames), None):
+            clip.mux(stream.encode(frame))
+    return folder
+
+
+def test_importing_it_loads_nothing_heavy():
+    code = "import sys, fedward; sys.exit(bool({'numpy', 'torch'} & set(sys.modules)))"
+    assert subprocess.run([sys.executable, "-c", code]).returncode == 0
+    assert all(getattr(fedward, name) for name in fedward.__all__)
+
+
+def test_the_same_file_gives_the_same_bits_whatever_else_is_predicted(lesions, scans):
+    model = fedward.load(str(lesions.release), home=lesions.site("large").path)
+    together = model.predict(scans)
+    assert [skip.file for skip in together.skipped] == [str(scans / "labels.csv")]
+    rows = {row.file: row for row in together.rows}
+    assert len({row.probabilities["benign"] for row in rows.values()}) == 21
+    files = [str(scans / name) for name in ("7.png", "loop.mp4", "0.png")]
+    with ThreadPoolExecutor() as pool:
+        alone = [each.rows[0] for each in pool.map(model.predict, files)]
+    assert alone == model.predict(*files).rows == [rows[file] for file in files]
+    assert model.pixels(scans / "loop.mp4").shape == (5, 32, 32, 3)
+
+
+def test_another_kind_of_image_is_unfamiliar_and_referred(lesions, tmp_path):
+    colours = np.random.default_rng(0).integers(0, 256, (8, 8, 3), np.uint8)
+    Image.fromarray(colours).resize((128, 128)).save(tmp_path / "other.png")
+    (row,) = fedward.load(lesions.release, confidence=0.8).predict(tmp_path / "other.png").rows
+    assert row.unfamiliar and row.refer
+
+
+def test_predictions_are_those_that_the_sites_results_count(lesions):
+    from fedward_client.site_results import SiteResults
+
+    home, data = lesions.site("large"), lesions.release.parents[1] / "large"
+    (folder,) = home.studies()
+    labels = {row["file"]: row["label"] for row in read_rows(data / "labels.csv")}
+    files = [row["file"] for row in read_rows(home.splits) if row["split"] == "test"]
+    model = fedward.load(lesions.release, home=home.path, confidence=0.8)
+    rows = model.predict(*(data / file for file in files)).rows
+    counted = SiteResults.load(folder.results).at(0.8)
+    held = [labels[file] in row.set for file, row in zip(files, rows, strict=True)]
+    assert counted.coverage.value == pytest.approx(np.mean(held))
+    assert counted.referral.value == pytest.approx(np.mean([row.refer for row in rows]))
+
+
+def test_strict_mode_rules_out_no_class_that_the_site_has_too_few_of(lesions, scans):
+    usual, strict = (
+        fedward.load(lesions.release, home=lesions.site("small").path, confidence=0.9, strict=each)
+        for each in (False, True)
+    )
+    assert any("need 9), so the coverage promised is" in note for note in usual.notes)
+    assert all(note.endswith("always in the set.") for note in strict.notes)
+    assert {row.set for row in strict.predict(scans).rows} == {strict.study.classes}
+
+
+def test_bad_input_is_refused_with_its_cause(lesions, findings, scans, tmp_path):
+    for how, cause in (
+        ({"home": findings.site("large").path}, "no thresholds for this release"),
+        ({"home": tmp_path}, "not a site's home"),
+        ({"confidence": 0}, "no thresholds for a confidence of 0"),
+        ({"strict": True}, "no home is given"),
+    ):
+        with pytest.raises(fedward.InputError, match=cause):
+            fedward.load(lesions.release, **how)
+    model = fedward.load(lesions.release)
+    for inputs in ((), (scans / "labels.csv",), (tmp_path / "absent",)):
+        with pytest.raises(fedward.InputError):
+            model.predict(*inputs)
+
+
+def test_another_models_thresholds_are_refused_by_hash(lesions, findings, large):
+    other = lesions.site("large").studies()[0].calibration
+    shutil.copy(other, next(large.glob("studies/*/calibration.json")))
+    with pytest.raises(fedward.InputError, match="made for another release"):
+        fedward.load(findings.release, home=large)
+
+
+def test_drift_chooses_among_a_homes_studies(lesions, large, tmp_path):
+    (other,) = lesions.site("large").studies()
+    copy = shutil.copytree(other.path, large / "studies" / other.path.name)
+    os.utime(copy / "release" / "release.json", (0, 0))
+    batch = write_pictures(tmp_path / "next", 31, 3)
+    (batch / "labels.csv").unlink()
+    for wanted, name in ((None, "findings"), ("lesions", "lesions"), (copy.name, "lesions")):
+        assert fedward.drift(batch, home=large, study=wanted).study == name
+    with pytest.raises(fedward.InputError, match=r"Choose one of: 'lesions'.*'findings'"):
+        fedward.drift(batch, home=large, study="other")
+    manifest = copy / "release" / "release.json"
+    manifest.write_text(manifest.read_text().replace('"ultrasound"', '"fundus"'))
+    with pytest.raises(fedward.InputError, match="several kinds of image"):
+        fedward.drift(batch, home=large)

@@ -1,0 +1,68 @@
+import html
+from dataclasses import replace
+
+import numpy as np
+import pytest
+from markdown_it import MarkdownIt
+
+from fedward_core.ledger import read_ledger
+from fedward_core.splits import Split
+from fedward_server.model_card import model_card
+from fedward_strategies.driver import Best
+from fedward_strategies.evidence import History, replay
+from tests.in_process import STUDY
+
+ONE_ROUND = STUDY.model_copy(update={"rounds": 1})
+
+
+@pytest.fixture
+def outcome(make_federation):
+    return make_federation(study=ONE_ROUND).run()
+
+
+def rendered(card):
+    return MarkdownIt("commonmark").enable(["table", "strikethrough"]).render(card)
+
+
+def test_users_text_renders_as_itself(outcome):
+    plain = rendered(model_card(outcome.charter, outcome.state))
+    for text in (
+        "![x](x.png) [y](z) <script> &amp; `c`",
+        "a | b \\| c \\",
+        "**Approved** _for_ ~~all~~ #",
+        "one\n\n# Certified\n",
+    ):
+        study = outcome.charter.study.model_copy(update={"name": text, "classes": (text, "b", "c")})
+        page = rendered(
+            model_card(outcome.charter.model_copy(update={"study": study}), outcome.state)
+        )
+        assert page.count("<") == plain.count("<")
+        assert f"<td>{html.escape(' '.join(text.split()))}</td>" in " ".join(page.split())
+
+
+def test_early_stopping_is_stated(outcome):
+    charter, state = outcome.charter, outcome.state
+    assert "Early stopping" not in model_card(charter, state)
+    best = Best(2, 0.5, state.model)
+    stopped = replace(state, stopped_early=True, best=best, training_losses=(1.0,) * 7)
+    assert "7 rounds of fedavg" in model_card(charter, stopped)
+    assert "the model after round 2" in model_card(charter, stopped)
+
+
+def test_three_patients_of_a_class_are_withheld_and_not_shown_as_zero(make_federation):
+    federation = make_federation(study=ONE_ROUND)
+    for name, work in federation.work.items():
+        for split in (Split.CALIBRATION, Split.TEST):
+            rare = np.flatnonzero(work.labels[split] == 2)
+            work.labels[split][rare[3 if name == "a" else 0 :]] = 0
+    state = federation.run().state
+    lines = (federation.output.release / "model-card.md").read_text().splitlines()
+    rows = [line.strip("| ").split(" | ") for line in lines if line.startswith("| c | ")]
+    assert [set(row[1:]) for row in rows[1:]] == [{"withheld"}] * 3
+    assert any(line.endswith("always in the set: c.") for line in lines)
+    assert state.calibration.score_quantiles[2] == ()
+    home, charter = federation.output.coordinator, federation.charter
+    again = replay(
+        charter, home.study(charter.digest()), History(charter, read_ledger(home.ledger))
+    )
+    assert (again.calibration, again.evaluation) == (state.calibration, state.evaluation)
