@@ -29,7 +29,8 @@ def run(home: Home, verbose: Verbose = False) -> None:
     log.setLevel(logging.INFO)
     stop = threading.Event()
     for number in (signal.SIGTERM, signal.SIGINT):
-        signal.signal(number, lambda *_: stop.set())
+        # In a thread, since the handler may interrupt a wait that holds the event's lock.
+        signal.signal(number, lambda *_: threading.Thread(target=stop.set).start())
 
     from fedward_client.service import run_site
 
