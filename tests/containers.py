@@ -109,7 +109,9 @@ def require_confined(folder, service):
     status = run(f"{inside} cat /proc/1/status", folder).stdout
     for line in (r"Uid:\s+10001\s", r"CapBnd:\s+0{16}", r"NoNewPrivs:\s+1"):
         assert re.search(line, status), status
-    mounts = [line.split() for line in run(f"{inside} cat /proc/mounts", folder).stdout.splitlines()]
+    mounts = [
+        line.split() for line in run(f"{inside} cat /proc/mounts", folder).stdout.splitlines()
+    ]
     read_only = {mount[1] for mount in mounts if mount[3].startswith("ro")}
     assert {"/", "/data" if service == "site" else "/studies"} <= read_only, read_only
 
@@ -133,7 +135,7 @@ def walk_through(scratch, cleanup):
     wait_until(lambda: is_healthy(hub), "the coordinator is healthy")
     require_confined(hub, "coordinator")
 
-    sites = {name: party("site", name, "NETWORK=host") for name in HOSPITALS}
+    sites = {name: party("site", name, "NETWORK=host\nOMP_NUM_THREADS=1") for name in HOSPITALS}
     for name, site in sites.items():
         write_patients(data := scratch / "exports" / name, HOSPITALS[name], 60)
         words = {"north": name, "/srv/export": data}
@@ -166,6 +168,9 @@ def walk_through(scratch, cleanup):
     assert {"fedward", "flwr", "torch", "libc6"} <= parts
 
     site = sites["north"]
+    (scratch / "exports" / "north").chmod(0o700)
+    doctor = subprocess.getoutput(f"cd {site} && docker compose run --rm -T site doctor </dev/null")
+    assert "/data cannot be read: Permission denied" in doctor, doctor
     follow("Coordinator: start", hub, {"coordinator.example.org:8443": address})
     run("docker compose restart", site)
     wait_until(lambda: is_healthy(site), "north is healthy after a restart")

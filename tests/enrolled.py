@@ -7,14 +7,14 @@ from fedward_core.identity import fingerprint
 from fedward_server import enrolment
 
 
-def request_from(coordinator, name):
-    site = SiteHome(coordinator.path.with_name(name))
+def request_from(coordinator, name, site=None):
+    site = site or SiteHome(coordinator.path.with_name(name))
     invitation = read_invitation(enrolment.invite(coordinator, name).text().encode())
     return site, read_request(accept(site, invitation).text().encode())
 
 
-def enrol(coordinator, name):
-    site, request = request_from(coordinator, name)
+def enrol(coordinator, name, site=None):
+    site, request = request_from(coordinator, name, site)
     enrolment.admit(coordinator, request, fingerprint(request.signing_key))
     return site
 

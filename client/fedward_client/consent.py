@@ -77,7 +77,7 @@ def decline(home: SiteHome, folder: StudyFolder, reason: str) -> None:
         forget_disclosure(home, folder)
 
 
-def standing_approval(home: SiteHome, charter: str, _: object = None) -> Approval:
+def standing_approval(home: SiteHome, charter: str) -> Approval:
     """The site's consent as it stands now, or else a Refusal. Asked before every answer."""
     folder = home.study(charter)
     if folder.declined.exists():

@@ -22,7 +22,7 @@ class Disclosure(Record):
     format: Literal[1] = 1
     charter: Hex32
     study: str
-    sites: frozenset[str]
+    sites: dict[str, Hex32]
     marks: frozenset[str]
     """Short hashes of the patients' ids and files. Studies that share none are unrelated."""
     data: Hex32
@@ -40,7 +40,7 @@ class Disclosure(Record):
         return cls(
             charter=charter.digest(),
             study=charter.study.name,
-            sites=frozenset(charter.sites),
+            sites=charter.sites,
             marks={sha256(json.dumps(name).encode())[:16] for name in names},
             data=sha256(json.dumps(rows).encode()),
         )
@@ -52,9 +52,10 @@ class Disclosure(Record):
             if earlier.charter == self.charter or self.marks.isdisjoint(earlier.marks):
                 continue
             shared = f"Study {earlier.charter[:8]}, {earlier.study!r}, sums some of these patients"
-            if changed := ", ".join(sorted(self.sites ^ earlier.sites)):
+            differing = {name for name, _ in self.sites.items() ^ earlier.sites.items()}
+            if changed := ", ".join(sorted(differing)):
                 risks.append(
-                    f"{shared} with other sites ({changed} in one study only). Subtracting one "
+                    f"{shared} with other sites or keys ({changed}). Subtracting one "
                     "study's sums from the other's can expose a single site's counts and updates."
                 )
             if self.data != earlier.data:

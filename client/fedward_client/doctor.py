@@ -74,6 +74,11 @@ def _keys(home: SiteHome) -> str:
 
 def _policy(home: SiteHome) -> str:
     policy = home.policy()
+    if policy.drift_inbox and not os.access(home.path / policy.drift_inbox, os.R_OK | os.X_OK):
+        raise FedwardError(
+            f"The drift inbox {policy.drift_inbox} is missing, or this user may not read it.",
+            "Correct 'drift_inbox' in the policy file. In a container, it lies under /data.",
+        )
     return f"Sums over {policy.min_cohort} or more sites; {policy.min_patients} or more patients."
 
 

@@ -33,7 +33,10 @@ class Policy(Record):
     drift_inbox: Path | None = Field(
         None, description="A folder of new images that the running site checks for drift."
     )
-    drift_every_days: float = Field(7, gt=0, le=3650, description="How often it does so.")
+    drift_every_days: float = Field(7, ge=1, le=3650, description="How often it does so.")
+    drift_study: str | None = Field(
+        None, description="The study whose model does so, by name or id. Blank: the latest."
+    )
     device: Literal["auto", "cpu", "cuda"] = Field(
         "auto",
         description="Where it trains: cpu, cuda, or auto for a GPU if there is one.\n"
@@ -42,7 +45,7 @@ class Policy(Record):
     )
     format: int = Field(1, ge=1, le=1, description="The version of this file's format.")
 
-    @field_validator("drift_inbox", mode="before")
+    @field_validator("drift_inbox", "drift_study", mode="before")
     @classmethod
     def _blank_is_none(cls, value: Any) -> Any:
         return None if value in ("", "~", "null") else value

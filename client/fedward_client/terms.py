@@ -1,11 +1,13 @@
 """A charter in plain words: what the study does, who is in it, and what will leave the site."""
 
 from collections.abc import Callable
+from contextlib import suppress
 from typing import Any
 
 from fedward_client.policy import Policy
 from fedward_core import plugins
 from fedward_core.charter import Charter
+from fedward_core.errors import FedwardError
 from fedward_core.identity import fingerprint
 from fedward_core.study import STRATEGIES
 from fedward_strategies.recipes import stages_of
@@ -24,7 +26,7 @@ def _model(name: str) -> str:
 
 
 def _strategy(name: str) -> str:
-    return name if name in STRATEGIES else f"a PLUG-IN, whose code runs at this site: {name}"
+    return name if name in STRATEGIES else f"a PLUG-IN, whose code would run at this site: {name}"
 
 
 _SETTINGS: dict[str, tuple[str, Callable[[Any], str]]] = {
@@ -105,13 +107,18 @@ def _parties(charter: Charter, site: str) -> list[str]:
 
 
 def _leaving(charter: Charter, policy: Policy) -> list[str]:
-    rings = {stage.name: stage.ring for stage in stages_of(charter)}
+    rings = {}
+    with suppress(FedwardError):  # The terms can be read before a plug-in is installed.
+        rings = {stage.name: stage.ring for stage in stages_of(charter)}
     lines = [f"Masked, and readable only in a sum over {charter.min_cohort} or more sites:"]
     for stage, rounds in charter.plan:
         what = _SUMMED.get(stage, f"the vector of the stage '{stage}'")
-        size = f"{rings[stage].length:,} numbers" if stage in rings else "not in this recipe"
+        size = f"{rings[stage].length:,} numbers" if stage in rings else "size unknown"
         lines.append(f"  {what} ({size}, {'once' if rounds == 1 else f'up to {rounds} times'})")
-    lines.append("Unmasked: public keys, hashes, fixed codes, and whether this site is at work.")
+    lines.append(
+        "Unmasked: public keys, hashes and fixed codes; whether this site is idle, at work or "
+        "paused, and in which quarter of a task; which studies it has not approved."
+    )
     if policy.share_drift_verdict:
         lines.append("Unmasked, as this site's policy allows: its one-word drift verdict.")
     return [*lines, "Never: an image, a label, a patient's id, a file's name or a site's results."]

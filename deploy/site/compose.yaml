@@ -11,6 +11,7 @@ services:
       FEDWARD_DATA: /data
       HTTPS_PROXY: ${HTTPS_PROXY:-}
       NO_PROXY: ${NO_PROXY:-}
+      OMP_NUM_THREADS:
     volumes:
       - home:/var/lib/fedward
       - type: bind

@@ -36,7 +36,8 @@ def approve(
         typer.Argument(help="Its name, or the start of its hash. Default: the one that waits."),
     ] = None,
     data: Annotated[
-        Path | None, typer.Option(envvar="FEDWARD_DATA", help="The folder for this study.")
+        Path | None,
+        typer.Option(envvar="FEDWARD_DATA", readable=False, help="The folder for this study."),
     ] = None,
     site_file: SiteFile = None,
     charter_hash: Annotated[

@@ -71,7 +71,11 @@ def doctor(
     home: Home,
     data: Annotated[
         Path | None,
-        typer.Option(envvar="FEDWARD_DATA", help="A data folder to try, beside approved ones."),
+        typer.Option(
+            envvar="FEDWARD_DATA",
+            readable=False,
+            help="A data folder to try, beside approved ones.",
+        ),
     ] = None,
     as_json: Json = False,
     verbose: Verbose = False,

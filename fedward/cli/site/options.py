@@ -8,7 +8,10 @@ import typer
 if TYPE_CHECKING:
     from fedward_client.home import SiteHome
 
-Home = Annotated[Path, typer.Option(envvar="FEDWARD_HOME", help="The site's home folder.")]
+# Without `readable=False`, Typer would refuse a closed folder itself, and name no remedy.
+Home = Annotated[
+    Path, typer.Option(envvar="FEDWARD_HOME", readable=False, help="The site's home folder.")
+]
 
 
 def joined(path: Path) -> "SiteHome":
