@@ -104,6 +104,8 @@ class StudyFolder:
     def charter(self) -> Charter | None:
         if self.approval.exists():
             return Approval.load(self.approval).charter
+        if self.has_release():
+            return self.manifest().charter
         return Charter.load(self.offer) if self.offer.exists() else None
 
     def has_release(self) -> bool:

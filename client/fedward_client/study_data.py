@@ -1,7 +1,6 @@
 """A site's labelled examples, split by patient for one study."""
 
 import json
-from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -11,7 +10,7 @@ from numpy.typing import NDArray
 
 from fedward_client.data import Dataset, Example, load_site
 from fedward_client.home import DataSource, SiteHome, StudyFolder
-from fedward_client.patients import Patient, Patients
+from fedward_client.patients import record_patients
 from fedward_core.errors import InputError
 from fedward_core.files import sha256, write_csv
 from fedward_core.local import Cases
@@ -54,24 +53,7 @@ class StudyData:
         self.write_splits(folder.splits)
         if home.member().address is None:
             self.write_splits(home.splits)  # A simulated site has one study.
-        self.patients().save(folder.patients, private=True)
-
-    def patients(self) -> Patients:
-        grouped = defaultdict(list)
-        for split in Split:
-            for example in self.examples(split):
-                grouped[example.patient, split].append(example)
-        return Patients(
-            patients=[
-                Patient(
-                    name=name.encode(errors="backslashreplace").decode(),
-                    split=split,
-                    ids=set().union(*(example.ids for example in examples)),
-                    files={example.picture.source for example in examples},
-                )
-                for (name, split), examples in grouped.items()
-            ]
-        )
+        record_patients(folder, {split: self.examples(split) for split in Split})
 
 
 def read_study_data(

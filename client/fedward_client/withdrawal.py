@@ -1,7 +1,10 @@
 """Withdraws a patient: from the cache, from drift references, and from every study to come."""
 
 import shutil
+from collections import Counter
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
+from itertools import chain
 from pathlib import Path
 
 from fedward_client.consent import decline
@@ -54,12 +57,11 @@ def withdraw(home: SiteHome, patient: str, *, unseen: bool = False) -> Withdrawa
         for folder in home.studies()
         if folder.patients.exists()
     }
-    everyone = [each for patients in served.values() for each in patients]
     with open_cache(home.cache) as cache, locked(home.withdrawn):
         earlier = read_withdrawn(home.withdrawn)
-        ids, files = _identify(patient, cache.sources_of(patient), everyone)
+        ids, files = _identify(patient, cache.sources_of(patient), served.values())
         if not (files or unseen or patient in earlier.ids):
-            known = {name for each in everyone for name in (each.name, *each.ids)}
+            known = {n for each in chain(*served.values()) for n in (each.name, *each.ids)}
             raise InputError(
                 f"No study or cached image here has the patient {patient!r}."
                 + did_you_mean(patient, known),
@@ -90,13 +92,18 @@ def withdraw(home: SiteHome, patient: str, *, unseen: bool = False) -> Withdrawa
     )
 
 
-def _identify(patient: str, files: set[str], everyone: list[Patient]) -> tuple[set[str], set[str]]:
+def _identify(
+    patient: str, files: set[str], studies: Collection[Sequence[Patient]]
+) -> tuple[set[str], set[str]]:
     """All of the patient's ids and files, since each study's sheet may name them differently."""
+    everyone = [each for patients in studies for each in patients]
     theirs = [each for each in everyone if patient in (each.name, *each.ids) or each.files & files]
-    files = files.union(*(each.files for each in theirs))
     # An anonymiser may have given one DICOM id to everybody, who must not all go with it.
-    others = {name for each in everyone if not each.files & files for name in each.ids}
-    return {patient} | {name for each in theirs for name in each.ids} - others, files
+    counts = (Counter(name for each in patients for name in each.ids) for patients in studies)
+    shared = {name for count in counts for name, holders in count.items() if holders > 1}
+    ids = {patient} | {name for each in theirs for name in each.ids} - shared
+    theirs += [each for each in everyone if each.ids & ids]
+    return ids, files.union(*(each.files for each in theirs))
 
 
 def _affected(home: SiteHome, folder: StudyFolder, theirs: list[Patient]) -> Affected:

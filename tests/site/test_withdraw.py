@@ -103,3 +103,14 @@ def test_a_file_that_stands_in_for_a_patient_does_not_bar_its_name(ward, tmp_pat
     assert "3.png" not in patients_in(ward, ward.export)
     save(ward.export / "3.png", speckle(333))
     assert "3.png" in patients_in(ward, ward.export)
+
+
+def test_one_person_under_two_pseudonyms_leaves_both_studies(ward, tmp_path):
+    for name, seed in (("A", 50), ("B", 70)):
+        folder = scans(tmp_path / name, [f"H-{n}" for n in range(11)], seed)
+        rows = "".join(f"{seed + n}.dcm,benign,{name}{n}\n" for n in range(11))
+        (folder / "labels.csv").write_text("file,label,patient\n" + rows)
+        ward.approve(ward.offer(name=name), "--data", folder, "--accept-repeat")
+    studies = ward.site("withdraw", "A4", "--json").json["studies"]
+    assert sorted(each["study"] for each in studies) == ["A", "B"]
+    assert "B4" not in patients_in(ward, tmp_path / "B")
