@@ -47,10 +47,14 @@ def scaling_from(summed_moments: Floats) -> Scaling:
     return Scaling(mean=mean.tolist(), variance=np.maximum(square - mean**2, 0).tolist())
 
 
-def standardised(embeddings: NDArray[np.float32], scaling: Scaling) -> Floats:
+def deviations(scaling: Scaling) -> Floats:
     variance = np.array(scaling.variance)
-    shrunk = (1 - SHRINKAGE) * variance + SHRINKAGE * variance.mean() + 1e-12
-    result: Floats = (embeddings - np.array(scaling.mean)) / np.sqrt(shrunk)
+    result: Floats = np.sqrt((1 - SHRINKAGE) * variance + SHRINKAGE * variance.mean() + 1e-12)
+    return result
+
+
+def standardised(embeddings: NDArray[np.float32], scaling: Scaling) -> Floats:
+    result: Floats = (embeddings - np.array(scaling.mean)) / deviations(scaling)
     return result
 
 

@@ -51,12 +51,11 @@ class Entry(Record):
 
     @classmethod
     def of(cls, example: Example, split: Split) -> Self:
-        ids = {example.picture.header.patient, example.patient if example.has_patient_id else ""}
         return cls(
             split=split,
             file=printable(example.file),
             patient=printable(example.patient),
-            ids=sorted(map(printable, ids - {""})),
+            ids=sorted(map(printable, example.ids)),
             scanner=scanner_of(example),
             picture=example.picture,
         )
