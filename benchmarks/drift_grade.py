@@ -1,4 +1,4 @@
-"""The grade's cut-offs on real images: members, degraded members, and another modality.
+"""`unfamiliar` and the grade on real images: members, degraded members, and another modality.
 
 python -m benchmarks.drift_grade DATA RUN --cache FOLDER --foreign OTHER_MODALITY_FOLDER
 """
@@ -7,11 +7,17 @@ from pathlib import Path
 
 import numpy as np
 
-from benchmarks.drift_images import DEGRADATIONS, Run, parser
+from benchmarks.drift_images import DEGRADATIONS, POOL, Run, parser
 from fedward_client.data import load_inputs
-from fedward_core.local import Integers
+from fedward_client.study_data import StudyData
+from fedward_core.local import Integers, Outputs
 from fedward_core.splits import Split
-from fedward_strategies.drift.federation import CUT_OFFS, FederationDistance, federation_distance
+from fedward_strategies.drift.federation import (
+    CUT_OFFS,
+    FederationDistance,
+    Grade,
+    federation_distance,
+)
 
 FOREIGN_IMAGES = 60
 
@@ -19,10 +25,13 @@ FOREIGN_IMAGES = 60
 def row(label: str, found: FederationDistance) -> str:
     """Each graded figure, with the lower end of its interval in brackets."""
     figures = (
-        f"{name} {each.value:.2f} ({each.low:.2f})" for name, each in found if name in CUT_OFFS
+        f"{name} {each.value:.3f} ({each.low:.2f})" for name, each in found if name in CUT_OFFS
     )
+    own = f"  own {found.own_distance.value:.2f}" if found.own_distance else ""
+    alone = max(found.grades.values(), key=list(Grade).index)
     return (
-        f"{label:32} {found.unfamiliar.patients:4} patients  {found.grade:8} {'  '.join(figures)}"
+        f"{label:32} {found.unfamiliar.patients:4} patients  {found.grade:8}"
+        f"(by the release alone {alone:7})  {'  '.join(figures)}{own}"
     )
 
 
@@ -32,20 +41,26 @@ def main() -> None:
     arguments = options.parse_args()
     run = Run(arguments)
 
-    def show(label: str, features: np.ndarray, patients: Integers) -> None:
-        outputs = run.outputs(features)
-        found = federation_distance(outputs, patients, run.calibration, run.study.multi_label)
+    files = sorted(path for path in arguments.foreign.rglob("*") if path.is_file())
+    files = files[:: max(len(files) // FOREIGN_IMAGES, 1)]
+    dataset = load_inputs(files, run.study.preprocessing, arguments.cache / "foreign")
+    foreign = run.scored(dataset, range(len(dataset.examples)))
+
+    def show(label: str, site: StudyData, outputs: Outputs, patients: Integers) -> None:
+        taught, cases = run.split(site, Split.TRAIN)
+        training = (taught.embeddings, cases.patients)
+        found = federation_distance(outputs, patients, run.calibration, run.study, training)
         print(row(label, found), flush=True)
 
     for name, site in run.sites.items():
-        for kind in DEGRADATIONS:
-            features = run.embed(site.dataset, site.indices[Split.TEST], kind)
-            show(f"{name}, test, {kind}", features, site.cases[Split.TEST].patients)
-    files = sorted(path for path in arguments.foreign.rglob("*") if path.is_file())
-    files = files[:: max(len(files) // FOREIGN_IMAGES, 1)]
-    foreign = load_inputs(files, run.study.preprocessing, arguments.cache / "foreign")
-    everyone = np.arange(len(foreign.examples))
-    show(arguments.foreign.name, run.embed(foreign, everyone.tolist()), everyone)
+        outputs, cases = run.split(site, Split.TEST)
+        show(f"{name}, test", site, outputs, cases.patients)
+        show(
+            f"{name}, given {arguments.foreign.name}", site, foreign, np.arange(len(foreign.logits))
+        )
+        if len(pool := run.held_out(site)) == POOL:
+            for kind in DEGRADATIONS:
+                show(f"{name}, {kind}", site, run.scored(site.dataset, pool, kind), np.arange(POOL))
 
 
 if __name__ == "__main__":

@@ -1,7 +1,8 @@
-"""Real images for the drift benchmarks: degraded on purpose, embedded once, and kept."""
+"""Real images under a finished simulation's release: degraded on purpose, scored once, and kept."""
 
 import argparse
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
@@ -9,26 +10,25 @@ from scipy.ndimage import gaussian_filter
 
 from fedward.simulation.layout import Output
 from fedward_client.data import Dataset, load_site
-from fedward_client.study_data import StudyData
-from fedward_client.training.features import features_of
+from fedward_client.drift.reference import Rows
+from fedward_client.predictor import Predictor
+from fedward_client.released import study_of
+from fedward_client.study_data import StudyData, cases_of
 from fedward_core.files import sha256
-from fedward_core.local import Outputs
-from fedward_core.progress import silent
+from fedward_core.local import Cases, Outputs
 from fedward_core.release import read_release
-from fedward_core.study import Study
-from fedward_core.weights import Weights, weights_digest
-from fedward_strategies.recipes.standard.model import Network
+from fedward_core.splits import Split
+from fedward_strategies.drift.sample import one_image_a_patient
+
+POOL = 120
 
 Degradation = Callable[[np.ndarray, np.random.Generator], np.ndarray]
 
 DEGRADATIONS: dict[str, Degradation] = {
     "none": lambda pixels, _: pixels,
     "gain x1.1": lambda pixels, _: pixels * 1.1,
-    "gain x1.4": lambda pixels, _: pixels * 1.4,
     "blur 0.5 px": lambda pixels, _: gaussian_filter(pixels, (0, 0.5, 0.5, 0)),
-    "blur 1.5 px": lambda pixels, _: gaussian_filter(pixels, (0, 1.5, 1.5, 0)),
     "noise 3 levels": lambda pixels, random: pixels + 3 * _noise(pixels, random),
-    "noise 15 levels": lambda pixels, random: pixels + 15 * _noise(pixels, random),
 }
 """Of prepared pixels, as floats of shape (frames, rows, columns, 3)."""
 
@@ -38,12 +38,12 @@ def _noise(pixels: np.ndarray, random: np.random.Generator) -> np.ndarray:
     return random.normal(size=(*pixels.shape[:3], 1)) * (pixels > 0)
 
 
-def _name(dataset: Dataset, index: int, degradation: str) -> str:
-    return sha256(f"{dataset.examples[index].digest} {degradation}".encode())
+def _name(pixel_hash: str, degradation: str) -> str:
+    return sha256(f"{pixel_hash} {degradation}".encode())
 
 
 def degraded(dataset: Dataset, index: int, degradation: str) -> np.ndarray:
-    random = np.random.default_rng(int(_name(dataset, index, degradation), 16))
+    random = np.random.default_rng(int(_name(dataset.examples[index].digest, degradation), 16))
     pixels = DEGRADATIONS[degradation](dataset.pixels(index).astype(float), random)
     return pixels.round().clip(0, 255).astype(np.uint8)
 
@@ -52,50 +52,66 @@ def parser(description: str | None) -> argparse.ArgumentParser:
     result = argparse.ArgumentParser(description=description)
     result.add_argument("data", type=Path, help="a folder with one subfolder a site")
     result.add_argument("run", type=Path, help="the output of a finished simulation")
-    result.add_argument("--cache", type=Path, required=True, help="keeps pixels and features")
+    result.add_argument("--cache", type=Path, required=True, help="keeps pixels and scores")
     return result
 
 
-def read_sites(data: Path, study: Study, cache: Path) -> dict[str, StudyData]:
-    return {
-        folder.name: StudyData(load_site(folder, study, cache / folder.name), study)
-        for folder in sorted(data.iterdir())
-        if folder.is_dir()
-    }
+@dataclass(frozen=True)
+class _Degraded(Dataset):
+    degradation: str
 
-
-class Embedder:
-    def __init__(self, study: Study, weights: Weights, cache: Path) -> None:
-        self.network = Network(study)
-        self.network.write_weights(weights)
-        self._folder = cache / "features" / weights_digest(weights)[:16]
-        self._folder.mkdir(parents=True, exist_ok=True)
-
-    def __call__(
-        self, dataset: Dataset, indices: Sequence[int], degradation: str = "none"
-    ) -> np.ndarray:
-        """(len(indices), width)"""
-        paths = [self._folder / f"{_name(dataset, i, degradation)}.npy" for i in indices]
-        missing = [row for row, path in enumerate(paths) if not path.exists()]
-
-        def pixels(number: int) -> np.ndarray:
-            return degraded(dataset, indices[missing[number]], degradation)
-
-        features = features_of(self.network, pixels, len(missing), silent)
-        for row, each in zip(missing, features, strict=True):
-            np.save(paths[row], each)
-        return np.stack([np.load(path) for path in paths])
+    def pixels(self, index: int) -> np.ndarray:
+        return degraded(Dataset(self.examples, (), self.cache), index, self.degradation)
 
 
 class Run:
-    """A finished simulation's release, and its sites' data."""
+    """A finished simulation's shared model, and its sites' data."""
 
     def __init__(self, arguments: argparse.Namespace) -> None:
-        release = read_release(Output(arguments.run).release)
-        self.study = release.study
+        output = Output(arguments.run)
+        self._release = release = read_release(output.release)
+        self.study = study = release.study
         self.calibration = release.manifest.calibration
-        self.sites = read_sites(arguments.data, self.study, arguments.cache)
-        self.embed = Embedder(self.study, release.weights, arguments.cache)
+        self.sites = {
+            name: StudyData(load_site(arguments.data / name, study, arguments.cache / name), study)
+            for name in release.manifest.charter.sites
+        }
+        self._folder = arguments.cache / "scores" / release.manifest.digest()[:16]
+        self._folder.mkdir(parents=True, exist_ok=True)
+        # The sites have scored all but their test patients already.
+        self._known: dict[str, tuple[np.ndarray, ...]] = {}
+        for name in self.sites:
+            rows = Rows.load(study_of(output.site(name), release.manifest).drift)
+            for entry, *row in zip(rows.entries, *vars(rows.scans().outputs).values(), strict=True):
+                self._known[_name(entry.picture.pixel_hash, "none")] = tuple(row)
 
-    def outputs(self, features: np.ndarray) -> Outputs:
-        return self.embed.network.outputs(features, self.calibration.temperature)
+    def scored(
+        self, dataset: Dataset, indices: Sequence[int], degradation: str = "none"
+    ) -> Outputs:
+        names = [_name(dataset.examples[index].digest, degradation) for index in indices]
+        if missing := {n: i for n, i in zip(names, indices, strict=True) if not self._recall(n)}:
+            spoilt = _Degraded(dataset.examples, (), dataset.cache, degradation)
+            outputs = Predictor(self._release).outputs(spoilt, list(missing.values()))
+            for name, *row in zip(missing, *vars(outputs).values(), strict=True):
+                np.savez(self._folder / name, *row)
+                self._known[name] = tuple(row)
+        return Outputs(*map(np.array, zip(*(self._known[name] for name in names), strict=True)))
+
+    def split(self, site: StudyData, *splits: Split) -> tuple[Outputs, Cases]:
+        indices = [index for split in splits for index in site.indices[split]]
+        examples = [site.dataset.examples[index] for index in indices]
+        return self.scored(site.dataset, indices), cases_of(examples, self.study)
+
+    def held_out(self, site: StudyData) -> list[int]:
+        """One image each of up to POOL patients that no weight was fitted on."""
+        indices = [i for split in Split if split != Split.TRAIN for i in site.indices[split]]
+        patients = cases_of([site.dataset.examples[i] for i in indices], self.study).patients
+        random = np.random.default_rng(0)
+        rows = random.permutation(one_image_a_patient(patients, random))[:POOL]
+        return [indices[row] for row in rows]
+
+    def _recall(self, name: str) -> bool:
+        if name not in self._known and (path := self._folder / f"{name}.npz").exists():
+            with np.load(path) as stored:
+                self._known[name] = tuple(stored.values())
+        return name in self._known

@@ -1,12 +1,16 @@
 """The page that travels with a release and says what it is and is not good for."""
 
+from collections import Counter
+
 from fedward_core.charter import MIN_PATIENTS, Charter
 from fedward_core.identity import fingerprint
+from fedward_core.messages import Step
 from fedward_core.report import render
 from fedward_core.splits import Split
 from fedward_strategies.conformal import outcome_names
 from fedward_strategies.disclosure import COUNT_STEP
 from fedward_strategies.driver import State
+from fedward_strategies.stages.calibrate import CalibrateStage
 
 
 def model_card(charter: Charter, state: State) -> str:
@@ -15,12 +19,15 @@ def model_card(charter: Charter, state: State) -> str:
     thresholds = zip(
         outcome_names(study), state.calibration.thresholds(study.confidence), strict=True
     )
+    missed, for_thresholds = state.missed(), Step(stage=CalibrateStage.name, round=1)
     return render(
         __package__,
         "model_card.md",
         charter=charter,
         study=study,
         state=state,
+        missed={site: Counter(step.stage for step in steps) for site, steps in missed.items()},
+        uncalibrated=[site for site, steps in missed.items() if for_thresholds in steps],
         outcomes=outcome_names(study),
         count_step=COUNT_STEP,
         fingerprint=fingerprint,

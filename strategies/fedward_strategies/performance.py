@@ -81,8 +81,7 @@ def performance_from(
                 sensitivity=sensitivity,
                 specificity=specificity,
                 precision=precision,
-                # F1 is a rising function of the overlap, which is a plain rate with an interval.
-                f1=overlap and _through(overlap, lambda share: 2 * share / (1 + share)),
+                f1=overlap and f1_from(overlap),
             )
         )
     names = np.reshape(outcome_names(study), tallies.confusions.shape[:2]).tolist()
@@ -128,7 +127,7 @@ def set_result_from(tallies: Floats, study: Study, confidence: float) -> SetResu
         confidence=confidence,
         coverage=wilson(coverage, patients),
         referral=wilson(referral, patients),
-        set_size=_through(wilson(size / largest, patients), lambda share: largest * share),
+        set_size=through(wilson(size / largest, patients), lambda share: largest * share),
         empty=empty,
         ambiguous=ambiguous,
         unfamiliar=unfamiliar,
@@ -147,7 +146,12 @@ def _estimate(rate: Floats) -> Estimate | None:
     return wilson(total / (patients * UNIT), int(patients)) if patients else None
 
 
-def _through(estimate: Estimate, rising: Callable[[float], float]) -> Estimate:
+def f1_from(overlap: Estimate) -> Estimate:
+    """The overlap is the share rightly found, of those who have a class or are said to."""
+    return through(overlap, lambda share: 2 * share / (1 + share))
+
+
+def through(estimate: Estimate, rising: Callable[[float], float]) -> Estimate:
     ends = {end: rising(getattr(estimate, end)) for end in ("value", "low", "high")}
     return estimate.model_copy(update=ends)
 
@@ -160,7 +164,7 @@ def _kappa(table: Floats) -> Estimate | None:
     total = math.fsum(rows)
     chance = math.fsum(np.multiply(rows, columns)) / (total * total)
     agreement = wilson(math.fsum(table.diagonal()) / total, _patients(total))
-    return _through(agreement, lambda share: max((share - chance) / (1 - chance), -1.0))
+    return through(agreement, lambda share: max((share - chance) / (1 - chance), -1.0))
 
 
 def _patients(weight: float) -> int:

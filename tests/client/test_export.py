@@ -38,7 +38,11 @@ def agreeing(folder, model, images):
 def test_the_command_writes_a_model_that_gives_predicts_answers(lesions, tmp_path):
     home, out = lesions.site("large").path, tmp_path / "onnx"
     options = ("--out", out, "--home", home, "--confidence", 0.8, "--json")
-    result = command("export", lesions.release, *options)
+    cache = tmp_path / ".cache"
+    user = {"HOME": str(tmp_path), "XDG_CACHE_HOME": str(cache)}
+    result = command("export", lesions.release, *options, env=user)
+    # With its telemetry on, ONNX Runtime keeps a device id and a queue of events here.
+    assert not (cache / "Microsoft").exists()
     assert (result.returncode, result.stderr) == (0, "")
     content = (out / "model.onnx").read_bytes()
     assert json.loads(result.stdout)["model"] == sha256(content)

@@ -6,9 +6,10 @@ import pytest
 from markdown_it import MarkdownIt
 
 from fedward_core.ledger import read_ledger
+from fedward_core.messages import Step
 from fedward_core.splits import Split
 from fedward_server.model_card import model_card
-from fedward_strategies.driver import Best
+from fedward_strategies.driver import Absence, Best
 from fedward_strategies.evidence import History, replay
 from tests.in_process import STUDY
 
@@ -47,6 +48,21 @@ def test_early_stopping_is_stated(outcome):
     stopped = replace(state, stopped_early=True, best=best, training_losses=(1.0,) * 7)
     assert "7 rounds of fedavg" in model_card(charter, stopped)
     assert "the model after round 2" in model_card(charter, stopped)
+
+
+def test_a_partial_run_says_who_missed_what_in_a_few_lines(outcome):
+    whole = model_card(outcome.charter, outcome.state)
+    rounds = [Step(stage="train", round=number) for number in range(1, 1001)]
+    absences = [Absence(step, ("a",)) for step in rounds]
+    absences.append(Absence(Step(stage="calibrate", round=1), ("b",)))
+    card = model_card(
+        outcome.charter, replace(outcome.state, absences=absences, abandoned=rounds[:2])
+    )
+    assert "partial run" in card and "partial run" not in whole
+    assert "- a missed: train (1000 sums).\n" in card
+    assert "- b missed: calibrate (1 sum). Its patients are not behind the shared" in card
+    assert "Rounds abandoned: 2." in card
+    assert len(card) < len(whole) + 500
 
 
 def test_three_patients_of_a_class_are_withheld_and_not_shown_as_zero(make_federation):

@@ -155,6 +155,19 @@ def test_a_release_withholds_a_small_count_and_it_cannot_be_had_by_subtraction(s
     assert set(last.patients[-1]) == {None}
     assert all(level.outcomes[-1] is None for level in found.levels)
     assert found.patients - sum(each.sensitivity.patients for each in classes[:2]) != rare
-    counts = [each.patients for each in estimates(found)]
+    counts = [each.patients for each in estimates((classes, found.levels[0].outcomes))]
     counts += [n for each in found.performance.confusions for row in each.patients for n in row]
     assert all(count is None or (count >= 10 and count % 5 == 0) for count in counts)
+
+
+def test_neither_a_rate_nor_its_interval_tells_the_count_behind_it():
+    def shown(first):
+        """Class a, of which one patient is missed. The total is always 59."""
+        truth = np.eye(3, dtype=bool)[np.repeat([0, 1, 2], [first, 45, 14 - first])]
+        logits = 9.0 * truth - 4
+        logits[0] = logits[0, [1, 0, 2]]
+        found = summed([(logits, Cases(np.arange(59), truth))])
+        figures = found.performance.classes[0]
+        return figures.sensitivity, figures.f1, found.levels[0].outcomes[0]
+
+    assert len({shown(first) for first in range(11, 15)}) == 1

@@ -27,7 +27,6 @@ _FOR_CAUSE = {
     "prevalence": "Ask whether referrals or screening have changed who is being scanned.",
     "unknown": "Look at the most unusual images for a new view, probe or kind of patient.",
 }
-_RECALIBRATE = "undo the change, or ask the coordinator for a new study with recent patients"
 _EFFECT_WORDS = ((0.8, "large"), (0.5, "medium"), (0.2, "small"), (0, "negligible"))
 """Cohen's conventions."""
 
@@ -53,7 +52,8 @@ def next_steps(findings: "Findings") -> list[str]:
     if coverage and coverage.short:
         steps.append(
             f"The labels show coverage below the {percent(coverage.target)} target for "
-            f"{', '.join(coverage.short)}. Have a clinician read every image. Then {_RECALIBRATE}."
+            f"{', '.join(coverage.short)}. Have a clinician read every image. "
+            f"Then {_recalibrate(findings)}."
         )
     elif findings.verdict == Verdict.DRIFT:
         steps.append("Have a clinician read every image until the change is understood.")
@@ -83,6 +83,12 @@ def next_steps(findings: "Findings") -> list[str]:
     return steps
 
 
+def _recalibrate(findings: "Findings") -> str:
+    if findings.is_member:
+        return "undo the change, or ask the coordinator for a new study with recent patients"
+    return "undo the change, or run `fedward calibrate --replace` on recent labelled patients"
+
+
 def _for_evidence(findings: "Findings") -> list[str]:
     coverage = findings.coverage
     if findings.verdict == Verdict.WATCH:
@@ -94,13 +100,15 @@ def _for_evidence(findings: "Findings") -> list[str]:
         sample = "more of these patients" if coverage else "a sample of these patients"
         return [
             f"Label {sample}, chosen at random, and run the report again: only labels show "
-            f"whether the answers have suffered. If coverage has fallen, {_RECALIBRATE}."
+            f"whether the answers have suffered. If coverage has fallen, {_recalibrate(findings)}."
         ]
     if findings.verdict != Verdict.TOO_FEW:
         return []
     if findings.reference_patients < PATIENTS_NEEDED:
-        return [
-            "Bring more labelled patients to the next study: one in five is used for calibration. "
-            "Until then, only a large change can raise an alarm here."
-        ]
+        remedy = (
+            "Bring more labelled patients to the next study: one in five is used for calibration."
+            if findings.is_member
+            else "Run `fedward calibrate --replace` on more patients."
+        )
+        return [f"{remedy} Until then, only a large change can raise an alarm here."]
     return [f"Add at least {PATIENTS_NEEDED - findings.patients} more, and run the report again."]

@@ -42,6 +42,8 @@ def skipped_files(dataset: Dataset) -> list[SkippedFile]:
 class Findings(Record):
     study: str
     study_id: str
+    is_member: bool
+    """False where the site took no part, and calibrated by itself."""
     verdict: Verdict
     p_value: float | None
     """None, like the effect size and the change, where either side has no patient."""

@@ -78,6 +78,7 @@ def report_drift(
     findings = Findings(
         study=release.study.name,
         study_id=study_folder.path.name,
+        is_member=calibration.is_member,
         verdict=look.verdict,
         p_value=look.p_value,
         effect_size=look.effect_size,

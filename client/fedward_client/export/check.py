@@ -34,7 +34,6 @@ class _MadeUp(Dataset):
 
 def largest_difference(model: bytes, release: Release, rule: Rule) -> float:
     """Or an error, if it is past the tolerance."""
-    onnxruntime.disable_telemetry_events()
     session = onnxruntime.InferenceSession(model, providers=["CPUExecutionProvider"])
     predictor, manifest, study = Predictor(release, rule.own), release.manifest, release.study
     random, differences = np.random.default_rng(0), []
