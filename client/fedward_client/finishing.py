@@ -26,7 +26,7 @@ def finish_study(
         learner.own_logits(Split.CALIBRATION, temperature),
         data.cases[Split.CALIBRATION],
     )
-    calibration.save(folder.calibration)
+    calibration.save(folder.calibration, private=True)
     save_reference(folder.drift, manifest, data.dataset, data.indices, seen)
 
     logits = learner.own_logits(Split.TEST, temperature)
@@ -38,5 +38,5 @@ def finish_study(
     splits = {split: data.examples(split) for split in Split}
     tested = Tested(splits[Split.TEST], shared, logits, own_sets)
     results = site_results(manifest, calibration, splits, tested)
-    results.save(folder.results)
+    results.save(folder.results, private=True)
     write_site_report(home, folder, manifest, results)

@@ -11,6 +11,7 @@ from fedward_client.drift.findings import SkippedFile, skipped_files
 from fedward_client.drift.known import Known
 from fedward_client.drift.reference import save_reference
 from fedward_client.home import SiteHome, StudyFolder
+from fedward_client.patients import record_patients
 from fedward_client.predictor import Predictor
 from fedward_client.rule import rule_for
 from fedward_client.site_calibration import SiteCalibration
@@ -90,6 +91,7 @@ def calibrate(
     save_reference(
         place.drift, manifest, dataset, indices, {Split.CALIBRATION: _rows(outputs, kept)}
     )
+    record_patients(place, {Split.CALIBRATION: [everyone[row] for row in kept]})
     calibration.save(place.calibration, private=True)
     results.save(place.results, private=True)
     report = write_site_report(site, place, manifest, results, federation)
