@@ -1,5 +1,7 @@
 import subprocess
 import sys
+from importlib import import_module
+from inspect import signature
 
 import pytest
 
@@ -9,9 +11,13 @@ from tests.command import fedward
 
 @pytest.mark.parametrize("command", COMMANDS)
 def test_every_command_explains_itself(command):
+    module = import_module(f"fedward.cli.{command}")
     result = fedward(command, "--help")
     assert result.returncode == 0
-    assert "--verbose" in result.stdout
+    for function in getattr(module, "SUBCOMMANDS", None) or [getattr(module, command)]:
+        assert function.__name__.replace("_", "-") in result.stdout
+        assert function.__doc__
+        assert "verbose" in signature(function).parameters
 
 
 def test_help_imports_no_heavy_library():

@@ -21,6 +21,7 @@ def demo(
     """Run the whole story on synthetic DICOM from three hospitals, with no download."""
     from fedward.cli.simulate import print_summary, run_with_view
     from fedward.demo.hospitals import HOSPITALS, write_patients
+    from fedward_client.home import DataSource
     from fedward_core.files import write_atomic
     from fedward_core.study_file import read_study
 
@@ -30,7 +31,8 @@ def demo(
     for name, folder in folders.items():
         write_patients(folder, HOSPITALS[name], PATIENTS)
     write_atomic(data / "study.yaml", (resources.files("fedward.demo") / "study.yaml").read_bytes())
-    print_summary(run_with_view(read_study(data / "study.yaml"), folders, {}, output), output)
+    sources = {name: DataSource(folder=folder) for name, folder in folders.items()}
+    print_summary(run_with_view(read_study(data / "study.yaml"), sources, output), output)
     _monitor(data, output)
     _audit(output)
 

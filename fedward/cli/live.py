@@ -1,7 +1,7 @@
 """The live view of a simulation: the study's step, and what each site is doing."""
 
 import time
-from collections.abc import Collection
+from collections.abc import Mapping
 
 from rich.console import RenderableType
 from rich.live import Live
@@ -9,7 +9,7 @@ from rich.progress_bar import ProgressBar
 from rich.table import Table
 
 from fedward.cli.console import err
-from fedward.simulation.layout import Output
+from fedward_client.home import SiteHome
 from fedward_client.status import Status
 from fedward_core.messages import Request
 from fedward_core.study import Study
@@ -26,9 +26,9 @@ STAGE_TITLES = {
 class LiveView(Live):
     """Bars on a terminal. Each step also gets a plain line, which is all that a log file gets."""
 
-    def __init__(self, study: Study, output: Output, sites: Collection[str]) -> None:
+    def __init__(self, study: Study) -> None:
         self._rounds = study.rounds
-        self._homes = {name: output.site(name) for name in sites}
+        self._homes: Mapping[str, SiteHome] = {}
         self._began = time.monotonic()
         self._overall = Status(activity="Starting")
         self._sites_running = False
@@ -39,6 +39,9 @@ class LiveView(Live):
             self._log(activity)
         self._overall = Status(activity=activity, done=done, total=total)
         self._sites_running = False
+
+    def follow(self, homes: Mapping[str, SiteHome]) -> None:
+        self._homes = homes
 
     def step(self, request: Request, state: State) -> None:
         stage = request.step.stage

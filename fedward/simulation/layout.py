@@ -18,6 +18,14 @@ class Output:
     def site(self, name: str) -> SiteHome:
         return SiteHome(self.path / "sites" / name)
 
+    def without(self, site: str) -> "Output":
+        """The simulation that leaves `site` out."""
+        return Output(self.path / "left-out" / site)
+
+    @property
+    def pooled(self) -> Path:
+        return self.path / "pooled.json"
+
     @property
     def release(self) -> Path:
         return self.path / "release"

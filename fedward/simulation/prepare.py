@@ -7,7 +7,8 @@ from contextlib import contextmanager
 from fedward.simulation.layout import Output
 from fedward_client.consent import approve, join
 from fedward_client.home import DataSource
-from fedward_client.study_data import read_study_data
+from fedward_client.policy import Policy
+from fedward_client.study_data import StudyData, read_study_data
 from fedward_core.charter import MAX_SITES, MIN_COHORT, SITE_NAME, Charter
 from fedward_core.errors import InputError
 from fedward_core.progress import Progress
@@ -16,31 +17,37 @@ from fedward_server.launch import initial_weights, launch
 
 
 def prepare(
-    study: Study, sources: Mapping[str, DataSource], output: Output, progress: Progress
-) -> Charter:
-    _check_sites(sources, output)
+    study: Study,
+    sources: Mapping[str, DataSource],
+    output: Output,
+    progress: Progress,
+    min_cohort: int = MIN_COHORT,
+) -> tuple[Charter, dict[str, StudyData]]:
+    _check_sites(sources, output, min_cohort)
     earlier = _earlier_charter(study, sources, output)
     coordinator = output.coordinator.identity().public_key
-    keys, digests = {}, {}
+    keys, data = {}, {}
     for name, source in sources.items():
         with _at_site(name):
-            keys[name] = join(output.site(name), name, coordinator)
+            keys[name] = join(output.site(name), name, coordinator, Policy(min_cohort=min_cohort))
             # This fills the site's cache, and bad data stops the run before any process starts.
-            data = read_study_data(output.site(name), source, study, _named(progress, name))
-            digests[name] = data.digest()
+            data[name] = read_study_data(output.site(name), source, study, named(progress, name))
+    digests = {name: each.digest() for name, each in data.items()}
     _require_distinct(digests)
     progress("Preparing the initial weights", 0, 1)
-    charter = earlier or launch(output.coordinator, study, keys, *initial_weights(study))
+    charter = earlier or launch(
+        output.coordinator, study, keys, *initial_weights(study), min_cohort=min_cohort
+    )
     for name, source in sources.items():
         with _at_site(name):
             approve(output.site(name), charter, source, digests[name])
-    return charter
+    return charter, data
 
 
-def _check_sites(sources: Mapping[str, DataSource], output: Output) -> None:
-    if len(sources) < MIN_COHORT:
+def _check_sites(sources: Mapping[str, DataSource], output: Output, min_cohort: int) -> None:
+    if len(sources) < min_cohort:
         raise InputError(
-            f"Too few sites: have {len(sources)}, need {MIN_COHORT}. With fewer, a site could "
+            f"Too few sites: have {len(sources)}, need {min_cohort}. With fewer, a site could "
             "subtract its own update from the sum and read another's.",
             "Give --site NAME=FOLDER for each hospital.",
         )
@@ -91,7 +98,7 @@ def _earlier_charter(
     return None
 
 
-def _named(progress: Progress, site: str) -> Progress:
+def named(progress: Progress, site: str) -> Progress:
     return lambda activity, done, total: progress(f"{site}: {activity}", done, total)
 
 

@@ -6,6 +6,8 @@ from pathlib import Path
 
 import numpy as np
 
+from fedward.simulation.summary import Summary
+from fedward_client.rule import consequence
 from fedward_client.site_results import SiteResults
 from fedward_core.files import write_atomic
 from fedward_core.identity import fingerprint
@@ -13,13 +15,15 @@ from fedward_core.report import GREY, plot, render, svg
 from fedward_core.splits import Split
 from fedward_core.study import Study
 from fedward_server.study_run import Outcome
-from fedward_strategies.conformal import patients_needed, site_guarantee
+from fedward_strategies.conformal import patients_needed
 from fedward_strategies.driver import State
 
 PANELS_IN_A_ROW = 4
 
 
-def write_report(path: Path, outcome: Outcome, results: Mapping[str, SiteResults]) -> None:
+def write_report(
+    path: Path, outcome: Outcome, results: Mapping[str, SiteResults], summary: Summary
+) -> None:
     study = outcome.charter.study
     page = render(
         __package__,
@@ -29,11 +33,18 @@ def write_report(path: Path, outcome: Outcome, results: Mapping[str, SiteResults
         state=outcome.state,
         sums=outcome.sums,
         results=results,
+        summary=summary,
+        gains=render(
+            "fedward_client",
+            "gains.html",
+            study=study,
+            gains={n: s.gain for n, s in summary.sites.items()},
+        ),
         tested=[sets for each in results.values() if (sets := each.at(study.confidence))],
         Split=Split,
         fingerprint=fingerprint,
         needed=patients_needed(study.confidence),
-        guarantee=site_guarantee,
+        consequence=consequence,
         learning_curve=_learning_curve(outcome.state),
         roc_curves=_roc_curves(study, results),
         set_intervals=_set_intervals(study, results),

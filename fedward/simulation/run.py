@@ -3,19 +3,23 @@
 from collections.abc import Mapping
 from typing import Protocol
 
+from fedward.simulation import yardsticks
 from fedward.simulation.federation import log_of, run_federation
 from fedward.simulation.layout import Output
-from fedward.simulation.prepare import prepare
+from fedward.simulation.prepare import named, prepare
 from fedward.simulation.report import write_report
 from fedward.simulation.summary import Summary, summarise
-from fedward_client.home import DataSource
+from fedward_client.gain import GAIN_FILE, Gain
+from fedward_client.home import DataSource, SiteHome
 from fedward_client.site_results import SiteResults
 from fedward_client.status import Status
+from fedward_client.study_data import StudyData
+from fedward_core.charter import MIN_COHORT
 from fedward_core.errors import FedwardError
 from fedward_core.messages import Request
 from fedward_core.study import Study
 from fedward_server.conversation import SiteRefused
-from fedward_server.study_run import run_study
+from fedward_server.study_run import Outcome, run_study
 from fedward_strategies.driver import State
 
 
@@ -23,16 +27,55 @@ class Watcher(Protocol):
     def progress(self, activity: str, done: int, total: int) -> None:
         """Work outside the federation's steps."""
 
+    def follow(self, homes: Mapping[str, SiteHome]) -> None:
+        """These sites are about to run."""
+
     def step(self, request: Request, state: State) -> None:
         """A secure sum begins."""
 
 
 def simulate(
-    study: Study, sources: Mapping[str, DataSource], output: Output, watcher: Watcher
+    study: Study,
+    sources: Mapping[str, DataSource],
+    output: Output,
+    watcher: Watcher,
+    *,
+    pooled: bool = False,
+    leave_one_out: bool = False,
 ) -> Summary:
-    """Run again on the same output, it resumes."""
-    charter = prepare(study, sources, output, watcher.progress)
+    """Run again on the same output, it resumes, and adds the comparisons that it lacks."""
+    outcome, data = _federate(study, sources, output, watcher)
+    # From the sites' homes: a site's own results never pass through the coordinator.
+    folders = {name: output.site(name).study(outcome.charter.digest()) for name in sources}
+    results = {name: SiteResults.load(folder.results) for name, folder in folders.items()}
+    gains = {name: Gain.load(folder.path / GAIN_FILE) for name, folder in folders.items()}
+    together, left_out = {}, {}
+    if pooled:
+        progress = named(watcher.progress, "Pooled")
+        together = yardsticks.pooled(outcome.charter, data, output, progress).sites
+    for name in sources if leave_one_out else ():
+        watcher.progress(f"A federation without {name}", 0, 1)
+        others = {other: source for other, source in sources.items() if other != name}
+        plain = study.model_copy(update={"compare_alone": False})
+        _federate(plain, others, output.without(name), watcher, min(len(others), MIN_COHORT))
+        left_out[name] = yardsticks.left_out(data[name], output.without(name), watcher.progress)
+    watcher.progress("Writing the report", 0, 1)
+    summary = summarise(outcome, results, gains, together, left_out)
+    write_report(output.report, outcome, results, summary)
+    summary.save(output.summary)
+    return summary
+
+
+def _federate(
+    study: Study,
+    sources: Mapping[str, DataSource],
+    output: Output,
+    watcher: Watcher,
+    min_cohort: int = MIN_COHORT,
+) -> tuple[Outcome, dict[str, StudyData]]:
+    charter, data = prepare(study, sources, output, watcher.progress, min_cohort)
     watcher.progress("Starting the coordinator and the sites", 0, 1)
+    watcher.follow({name: output.site(name) for name in sources})
     try:
         outcome = run_federation(
             output,
@@ -43,16 +86,7 @@ def simulate(
         )
     except SiteRefused as refusal:
         raise _with_reason(refusal, output) from refusal
-    watcher.progress("Writing the report", 0, 1)
-    # From the sites' homes: a site's own results never pass through the coordinator.
-    results = {
-        name: SiteResults.load(output.site(name).study(charter.digest()).results)
-        for name in sources
-    }
-    summary = summarise(outcome, results)
-    write_report(output.report, outcome, results)
-    summary.save(output.summary)
-    return summary
+    return outcome, data
 
 
 def _with_reason(refusal: SiteRefused, output: Output) -> FedwardError:

@@ -3,11 +3,23 @@
 from collections.abc import Mapping
 from typing import Literal
 
+from fedward_client.gain import Gain
 from fedward_client.site_results import SiteResults
 from fedward_core.records import Record
-from fedward_core.release import Evaluation
+from fedward_core.release import Estimate, Evaluation
 from fedward_server.study_run import Outcome
 from fedward_strategies.stages.train import TrainStage
+
+Aucs = dict[str, float | None]
+"""By class, over one site's test images."""
+
+
+class LeftOut(Record):
+    """On a site's test patients, the model of a federation that it had no part in."""
+
+    auc: Aucs
+    coverage: Estimate | None
+    """Under that federation's shared thresholds."""
 
 
 class RoundSummary(Record):
@@ -24,6 +36,9 @@ class SiteSummary(Record):
     set_size: float | None
     referral_rate: float | None
     test_patients: int
+    gain: Gain
+    pooled_auc: Aucs | None
+    left_out: LeftOut | None
 
 
 class Summary(Record):
@@ -32,11 +47,19 @@ class Summary(Record):
     study: str
     confidence: float
     rounds: tuple[RoundSummary, ...]
+    released_round: int
+    """The last, unless training stopped early and went back to its best."""
     sites: dict[str, SiteSummary]
     federation: Evaluation | None
 
 
-def summarise(outcome: Outcome, results: Mapping[str, SiteResults]) -> Summary:
+def summarise(
+    outcome: Outcome,
+    results: Mapping[str, SiteResults],
+    gains: Mapping[str, Gain],
+    pooled: Mapping[str, Aucs],
+    left_out: Mapping[str, LeftOut],
+) -> Summary:
     study, state = outcome.charter.study, outcome.state
     training = [each for each in outcome.sums if each.context.step.stage == TrainStage.name]
     rounds = tuple(
@@ -49,18 +72,32 @@ def summarise(outcome: Outcome, results: Mapping[str, SiteResults]) -> Summary:
         )
         for number, summed in enumerate(training, 1)
     )
-    everyone = all(len(each.sites) == len(results) for each in rounds)
+    everyone = not state.partial and all(len(each.sites) == len(results) for each in rounds)
     return Summary(
         status="complete" if everyone else "partial",
         study=study.name,
         confidence=study.confidence,
         rounds=rounds,
-        sites={name: _site_summary(each, study.confidence) for name, each in results.items()},
+        released_round=state.best.after_round
+        if state.best and state.stopped_early
+        else len(rounds),
+        sites={
+            name: _site_summary(
+                each, study.confidence, gains[name], pooled.get(name), left_out.get(name)
+            )
+            for name, each in results.items()
+        },
         federation=state.evaluation,
     )
 
 
-def _site_summary(results: SiteResults, confidence: float) -> SiteSummary:
+def _site_summary(
+    results: SiteResults,
+    confidence: float,
+    gain: Gain,
+    pooled: Aucs | None,
+    left_out: LeftOut | None,
+) -> SiteSummary:
     sets = results.at(confidence)
     return SiteSummary(
         auc={each.name: each.auc.value if each.auc else None for each in results.classes},
@@ -68,4 +105,7 @@ def _site_summary(results: SiteResults, confidence: float) -> SiteSummary:
         set_size=sets.set_size.value if sets else None,
         referral_rate=sets.referral.value if sets else None,
         test_patients=sets.coverage.patients if sets else 0,
+        gain=gain,
+        pooled_auc=pooled,
+        left_out=left_out,
     )

@@ -1,0 +1,88 @@
+"""Two comparisons that only a simulation can make, because it holds every site's data."""
+
+from collections.abc import Mapping
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+import numpy as np
+
+from fedward.simulation.layout import Output
+from fedward.simulation.summary import Aucs, LeftOut
+from fedward_client.gain import auc_of
+from fedward_client.predictor import Predictor
+from fedward_client.study_data import StudyData
+from fedward_client.training.alone import alone_logits
+from fedward_client.training.device import to_best_device
+from fedward_client.training.learner import Learner
+from fedward_core.charter import Charter
+from fedward_core.local import Cases, Floats
+from fedward_core.progress import Progress
+from fedward_core.records import Record
+from fedward_core.release import read_release
+from fedward_core.splits import Split
+from fedward_core.study import Study
+from fedward_strategies import conformal, metrics
+from fedward_strategies.evidence import initial_state
+from fedward_strategies.recipes.standard.model import Network
+
+
+class Pooled(Record):
+    sites: dict[str, Aucs]
+
+
+def pooled(
+    charter: Charter, data: Mapping[str, StudyData], output: Output, progress: Progress
+) -> Pooled:
+    """The same recipe on all the sites' patients in one place."""
+    if output.pooled.exists():
+        return Pooled.load(output.pooled)
+    study = charter.study
+    places = {
+        split: [(each, row) for each in data.values() for row in range(len(each.cases[split]))]
+        for split in Split
+    }
+
+    def pixels(split: Split, row: int) -> np.ndarray:
+        site, own_row = places[split][row]
+        return site.pixels(split, own_row)
+
+    cases = {split: _joined([each.cases[split] for each in data.values()]) for split in Split}
+    network = Network(study)
+    to_best_device(network)
+    initial = initial_state(charter, output.coordinator.study(charter.digest())).model
+    with TemporaryDirectory(prefix="fedward-") as folder:
+        learner = Learner(study, network, cases, pixels, Path(folder), progress)
+        logits = alone_logits(learner, initial)
+    tests = {name: each.cases[Split.TEST] for name, each in data.items()}
+    by_site = np.split(logits, np.cumsum([len(each) for each in tests.values()])[:-1])
+    result = Pooled(
+        sites={
+            name: _aucs(own, tests[name], study) for name, own in zip(tests, by_site, strict=True)
+        }
+    )
+    result.save(output.pooled)
+    return result
+
+
+def left_out(data: StudyData, others: Output, progress: Progress) -> LeftOut:
+    """`others` is the finished simulation without the site that holds `data`."""
+    release = read_release(others.release)
+    study, cases = release.study, data.cases[Split.TEST]
+    logits = Predictor(release).outputs(data.dataset, data.indices[Split.TEST], progress).logits
+    thresholds = release.manifest.calibration.thresholds(study.confidence)
+    sets = conformal.prediction_sets(logits, thresholds, study.multi_label)
+    covered = metrics.covered(sets, cases.truth, study.multi_label)
+    coverage = metrics.patient_rate(covered, cases.patients)
+    return LeftOut(auc=_aucs(logits, cases, study), coverage=coverage)
+
+
+def _aucs(logits: Floats, cases: Cases, study: Study) -> Aucs:
+    columns = zip(metrics.evidence(logits, study.multi_label).T, cases.truth.T, strict=True)
+    return {name: auc_of(*column) for name, column in zip(study.classes, columns, strict=True)}
+
+
+def _joined(parts: list[Cases]) -> Cases:
+    """Each site numbers its patients from zero."""
+    firsts = np.cumsum([0, *(part.patient_count for part in parts[:-1])])
+    patients = [part.patients + first for part, first in zip(parts, firsts, strict=True)]
+    return Cases(np.concatenate(patients), np.concatenate([part.truth for part in parts]))
