@@ -10,7 +10,7 @@ from fedward_client.gain import GAIN_FILE, gain_of
 from fedward_client.home import Approval, SiteHome
 from fedward_client.study_data import read_study_data
 from fedward_client.training.alone import alone_logits
-from fedward_client.training.device import to_best_device
+from fedward_client.training.device import require_device, to_best_device
 from fedward_client.training.learner import Learner
 from fedward_core.errors import FedwardError
 from fedward_core.files import write_atomic
@@ -27,6 +27,7 @@ from fedward_strategies.secure_sum.fixed_point import Vector, as_bytes
 
 class LocalWork:
     def __init__(self, home: SiteHome, approval: Approval, progress: Progress) -> None:
+        require_device(home)
         self._home = home
         self._charter = approval.charter
         self._study = study = approval.charter.study
@@ -35,7 +36,7 @@ class LocalWork:
         self._progress = progress
         self._data = data = read_study_data(home, approval.data, study, progress)
         require_unchanged(approval, data.digest())
-        data.write_splits(home.splits)
+        data.record_in(home, self._folder)
         network = Network(study)
         if network.layout != self._charter.layout:
             raise FedwardError(
@@ -48,6 +49,7 @@ class LocalWork:
         )
 
     def vector(self, request: Request, model: Model) -> Vector | None:
+        require_device(self._home)
         is_initial = model.digest == self._charter.initial_weights
         if is_initial and self._study.compare_alone and not self._initial.exists():
             write_atomic(self._initial, as_bytes(model.weights))
@@ -55,6 +57,7 @@ class LocalWork:
         return recipe.vector(self._learner, self._charter, request)
 
     def finish(self, release: Release) -> None:
+        require_device(self._home)
         learner = self._learner
         learner.use(Model(release.weights, release.manifest.weights))
         if not (self._folder.path / GAIN_FILE).exists():
@@ -72,13 +75,12 @@ class LocalWork:
         data = self._data
         if not (self._initial.exists() and data.cases[Split.TRAIN] and data.cases[Split.TEST]):
             return None
-        network = Network(self._study)
-        to_best_device(network)
-
-        def progress(activity: str, done: int, total: int) -> None:
-            self._progress(f"{activity} alone, for comparison", done, total)
-
-        learner = Learner(
-            self._study, network, data.cases, data.pixels, self._folder.path, progress
+        learner, shared = self._learner, self._learner.model
+        learner.progress = lambda activity, done, total: self._progress(
+            f"{activity} alone, for comparison", done, total
         )
-        return alone_logits(learner, Model.of(np.fromfile(self._initial, "<f4")))
+        try:
+            return alone_logits(learner, Model.of(np.fromfile(self._initial, "<f4")))
+        finally:
+            learner.progress = self._progress
+            learner.use(shared)

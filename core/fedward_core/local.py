@@ -51,6 +51,13 @@ class Outputs:
 
 
 @dataclass(frozen=True)
+class Objective:
+    loss: Loss
+    penalty: float
+    """On the squared weights of a frozen backbone's head, for each training example."""
+
+
+@dataclass(frozen=True)
 class Update:
     change: Weights
     """In the weights that are summed."""
@@ -80,7 +87,7 @@ class LocalSite(Protocol):
 
     def train(
         self,
-        loss: Loss,
+        objective: Objective,
         round_number: int,
         *,
         start: Weights | None = None,

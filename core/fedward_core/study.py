@@ -8,13 +8,12 @@ from typing import Annotated, Any, Literal
 from pydantic import (
     Field,
     StringConstraints,
-    TypeAdapter,
-    ValidationError,
     field_validator,
     model_validator,
 )
 
 from fedward_core.records import Record
+from fedward_core.tuned import as_keyword, tuned_settings
 
 NO_FINDING = ("no finding", "none")
 """Labels that mean "every class absent" in a multi-label study."""
@@ -22,14 +21,7 @@ NO_FINDING = ("no finding", "none")
 STRATEGIES = ("fedavg", "fedprox", "fedavgm", "fedadam", "fedyogi", "scaffold", "fedbn")
 """Those that need no plug-in."""
 
-TUNED_ARCHITECTURE = "vit_small_patch14_dinov2"
-TUNED = {
-    "model": f"{TUNED_ARCHITECTURE}.lvd142m",
-    "image_size": 168,
-    "trainable": "last-4",
-    "learning_rate": 1e-4,
-}
-"""What a study gets if it names no model. docs/results.md has the comparison behind it."""
+Pool = Literal["token", "mean", "max", "min", "spread"]
 
 
 class Modality(StrEnum):
@@ -70,6 +62,10 @@ class Study(Record):
     image_size: int = Field(224, ge=16, le=1024)
     clip_frames: int = Field(8, ge=1, le=64)
     trainable: str = "all"
+    pooling: tuple[Pool, ...] = Field((), max_length=5)
+    """What a frozen backbone's head reads from several layers. Empty: the backbone's own output."""
+    penalty: float = Field(0.3, gt=0, le=1e4)
+    patches_kept: float = Field(1.0, gt=0, le=1)
     learning_rate: float = Field(1e-3, gt=0, le=1)
     batch_size: int = Field(16, ge=2, le=1024)
     local_epochs: int = Field(1, ge=1, le=100)
@@ -82,21 +78,12 @@ class Study(Record):
     @model_validator(mode="before")
     @classmethod
     def _tuned_unless_told(cls, fields: Any) -> Any:
-        """The tuned settings suit one pretrained model. Any other gets the general defaults."""
-        if not isinstance(fields, dict):
-            return fields
-        try:
-            pretrained = TypeAdapter(bool).validate_python(fields.get("pretrained", True))
-        except ValidationError:
-            pretrained = True  # A path.
-        if pretrained and str(fields.get("model", TUNED["model"])).startswith(TUNED_ARCHITECTURE):
-            return TUNED | fields
-        return fields
+        return tuned_settings(fields) | fields if isinstance(fields, dict) else fields
 
     @field_validator("modality", "recipe", "strategy", "trainable", "guarantee", mode="before")
     @classmethod
     def _as_keyword(cls, value: Any) -> Any:
-        return re.sub(r"[ _]", "-", value.strip().lower()) if isinstance(value, str) else value
+        return as_keyword(value) if isinstance(value, str) else value
 
     @field_validator("trainable")
     @classmethod
@@ -124,12 +111,19 @@ class Study(Record):
         return classes
 
     def model_post_init(self, context: object) -> None:
+        if self.pooling and not self.is_frozen:
+            raise ValueError("'pooling' reads a frozen backbone, so it needs 'trainable: head'")
         if not self.multi_label and len(self.classes) < 2:
             raise ValueError("a study needs at least two classes, or 'multi_label: true'")
         if self.multi_label and any(name.casefold() in NO_FINDING for name in self.classes):
             raise ValueError(
                 "'No Finding' and 'none' mean that every class is absent; take them out of classes"
             )
+
+    @property
+    def is_frozen(self) -> bool:
+        """Whether the head alone is trained."""
+        return self.trainable == "head"
 
     def shared(self) -> "Study":
         """As the sites get it: where the coordinator keeps its weights is nothing to them."""

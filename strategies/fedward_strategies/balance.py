@@ -20,9 +20,14 @@ def log_priors(truth: Flags, multi_label: bool) -> Floats:
 
 
 def summed_loss(logits: Floats, cases: Cases, multi_label: bool, smoothing: float = 0) -> float:
-    """Cross-entropy, summed over patients. `smoothing` is the share of doubt in each label."""
+    return float(patient_losses(logits, cases, multi_label, smoothing).sum())
+
+
+def patient_losses(logits: Floats, cases: Cases, multi_label: bool, smoothing: float = 0) -> Floats:
+    """(patients,) Mean cross-entropy. `smoothing` is the share of doubt in each label."""
     logs = log_probabilities(logits, multi_label)
     true = true_outcomes(cases.truth, multi_label)
     per_example = (logs * true).sum(axis=1) / true.sum(axis=1)
     smoothed = (1 - smoothing) * per_example + smoothing * logs.mean(axis=1)
-    return float(-patient_weights(cases.patients) @ smoothed)
+    which = np.unique(cases.patients, return_inverse=True)[1]
+    return np.bincount(which, -patient_weights(cases.patients) * smoothed).astype(np.float64)

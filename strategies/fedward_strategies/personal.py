@@ -7,13 +7,12 @@ from numpy.typing import NDArray
 
 from fedward_core.charter import MIN_PATIENTS
 from fedward_core.local import Cases, Floats
-from fedward_strategies.balance import log_priors, summed_loss
+from fedward_core.study import Study
+from fedward_strategies.balance import log_priors, patient_losses, summed_loss
 from fedward_strategies.histograms import patient_weights
 from fedward_strategies.scores import probabilities
 
 BLENDS = (0.25, 0.5, 0.75)
-PENALTY = 0.1
-"""On the squared weights of features that are scaled to a total variance of one."""
 _SHARPNESSES = np.geomspace(0.25, 4, 9)
 
 
@@ -38,28 +37,38 @@ class OwnHead:
         return (1 - self.blend) * shared + self.blend * (features @ self.weight + self.bias)
 
 
-def choose_head(training: Seen, validation: Seen, multi_label: bool) -> OwnHead | None:
-    """The blend that serves the validation patients best, or None if that is the shared model."""
+def choose_head(training: Seen, validation: Seen, study: Study) -> OwnHead | None:
+    """The blend that serves the validation patients best, if it clearly beats the shared model."""
     if min(training.cases.patient_count, validation.cases.patient_count) < MIN_PATIENTS:
         return None
-    priors = log_priors(training.cases.truth, multi_label)
-    weight, bias = _fitted(training, priors, multi_label)
+    priors = log_priors(training.cases.truth, study.multi_label)
+    weight, bias = _fitted(training, priors, study)
 
-    def loss(head: OwnHead | None) -> float:
-        logits = head.logits(validation.logits, validation.features) if head else validation.logits
+    def losses(logits: Floats) -> Floats:
         # Each at its best sharpness, or a blend would win only by being less sure.
         return min(
-            summed_loss(logits * sharpness + priors, validation.cases, multi_label)
-            for sharpness in _SHARPNESSES
+            (
+                patient_losses(logits * sharpness + priors, validation.cases, study.multi_label)
+                for sharpness in _SHARPNESSES
+            ),
+            key=np.sum,
         )
 
-    return min([None, *(OwnHead(blend, weight, bias) for blend in BLENDS)], key=loss)
+    def assured_gain(head: OwnHead) -> float:
+        """Less one standard error: among a few dozen patients, some blend often wins by chance."""
+        gains = shared - losses(head.logits(validation.logits, validation.features))
+        return float(gains.mean() - gains.std(ddof=1) / np.sqrt(len(gains)))
+
+    shared = losses(validation.logits)
+    best = max((OwnHead(blend, weight, bias) for blend in BLENDS), key=assured_gain)
+    return best if assured_gain(best) > 0 else None
 
 
-def _fitted(training: Seen, priors: Floats, multi_label: bool) -> tuple[Floats, Floats]:
+def _fitted(training: Seen, priors: Floats, study: Study) -> tuple[Floats, Floats]:
     """Ridge-penalised logistic regression, with each patient weighing one."""
     from scipy.optimize import minimize
 
+    multi_label, penalty = study.multi_label, study.penalty
     mean, spread = training.features.mean(axis=0), training.features.std(axis=0)
     scale = 1 / (np.maximum(spread, 1e-6) * np.sqrt(len(mean)))
     inputs = (training.features - mean) * scale.astype(np.float32)
@@ -71,8 +80,8 @@ def _fitted(training: Seen, priors: Floats, multi_label: bool) -> tuple[Floats, 
         logits = inputs @ weight.astype(np.float32) + priors
         errors = (probabilities(logits, multi_label) - truth) * weights[:, None]
         loss = outcomes * summed_loss(logits, training.cases, multi_label)
-        gradient = inputs.T @ errors.astype(np.float32) + PENALTY * weight
-        return loss + PENALTY / 2 * float(flat @ flat), gradient.ravel()
+        gradient = inputs.T @ errors.astype(np.float32) + penalty * weight
+        return loss + penalty / 2 * float(flat @ flat), gradient.ravel()
 
     start = np.zeros(len(mean) * truth.shape[1])
     found = minimize(objective, start, jac=True, method="L-BFGS-B", options={"maxiter": 100}).x

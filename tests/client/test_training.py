@@ -5,34 +5,31 @@ import torch
 from fedward_client.training.augment import VARIATIONS, Variation, augment
 from fedward_client.training.device import to_best_device
 from fedward_client.training.features import features_of
-from fedward_client.training.trainer import train_round
+from fedward_client.training.steering import Steering
+from fedward_client.training.trainer import train_round, varied_logits
 from fedward_core.errors import InputError
 from fedward_core.progress import silent
-from fedward_core.study import Modality, Study
+from fedward_core.study import Modality
 from fedward_core.weights import Role
 from fedward_strategies.recipes.standard.model import Network
 from fedward_strategies.recipes.standard.site import balanced_loss
-
-TINY = {"name": "s", "modality": "echo", "classes": ("dark", "bright"), "pretrained": False}
-TINY |= {"model": "test_resnet", "image_size": 32, "learning_rate": 3e-3}
+from tests.learners import pictures, tiny_study
 
 
 def network_for(**changes):
     torch.manual_seed(0)
-    study = Study(**TINY | changes)
+    study = tiny_study(**changes)
     network = Network(study)
     to_best_device(network)
     return network, study
 
 
-def pictures(bright, frames=1):
-    noise = np.random.default_rng(0).integers(0, 80, (len(bright), frames, 32, 32, 3))
-    return (noise + 150 * bright.reshape(-1, 1, 1, 1, 1)).astype(np.uint8)
-
-
 def train(network, study, pixels, truth, round_number=1):
     loss = balanced_loss(truth, study.multi_label)
-    return train_round(network, pixels.__getitem__, truth, loss, study, round_number, silent)
+    logits = varied_logits(network, pixels.__getitem__, study.modality)
+    targets = torch.tensor(truth).float().to(network.head.weight.device)
+    steering = Steering(network, 0, None)
+    return train_round(network, logits, targets, loss, study, round_number, steering, silent)
 
 
 @pytest.mark.parametrize(("multi_label", "frames"), [(False, 1), (True, 1), (False, 3)])
@@ -83,6 +80,16 @@ def test_last_n_counts_whole_blocks():
     blocks = {name.split(".")[2] for name in trained if name.startswith("backbone.blocks")}
     assert blocks == {"4", "5"}
     assert {"backbone.norm.weight", "head.weight"} <= set(trained)
+
+
+def test_patches_are_dropped_in_training_alone_and_only_above_the_frozen_blocks():
+    network, _ = network_for(model="test_vit", image_size=64, trainable="last-2", patches_kept=0.25)
+    tokens = []
+    for block in network.cpu().backbone.blocks:
+        block.register_forward_hook(lambda _, inputs, output: tokens.append(output.shape[1]))
+    network.train()(torch.rand(2, 3, 64, 64), [1, 1])
+    network.eval().features(torch.rand(2, 3, 64, 64), [1, 1])
+    assert tokens == [17] * 4 + [5] * 2 + [17] * 6
 
 
 def test_uncertainty_is_dropout_variance_and_ignores_the_rest_of_the_batch():

@@ -1,8 +1,9 @@
 import pytest
 
 from fedward_core.errors import InputError
-from fedward_core.study import TUNED, Study
+from fedward_core.study import Study
 from fedward_core.study_file import read_study
+from fedward_core.tuned import MODEL
 
 CLEAN = "name: breast\nmodality: breast-ultrasound\nclasses: [normal, benign, malignant]\n"
 
@@ -20,7 +21,7 @@ def read(tmp_path):
 def test_three_lines_are_a_whole_study(read):
     study = read(CLEAN)
     assert study.classes == ("normal", "benign", "malignant")
-    assert (study.confidence, study.model) == (0.95, TUNED["model"])
+    assert (study.confidence, study.model) == (0.95, MODEL)
 
 
 @pytest.mark.parametrize(
@@ -87,6 +88,21 @@ def test_every_problem_is_reported_at_once(read):
 def test_another_model_does_not_inherit_the_tuned_settings(read, line):
     study = read(f"{CLEAN}{line}\n")
     assert (study.model, study.trainable, study.image_size) == ("resnet18", "all", 224)
+
+
+@pytest.mark.parametrize(
+    ("fields", "expected"),
+    [
+        ({"modality": "Breast Ultrasound"}, ("last-4", 168, ())),
+        ({"modality": "fundus"}, ("head", 308, ("token", "max", "min"))),
+        ({"modality": "fundus", "trainable": "last-2"}, ("last-2", 168, ())),
+        ({"modality": "echo", "image_size": 112}, ("head", 112, ("mean", "spread"))),
+        ({"modality": "echo", "model": "resnet50", "trainable": "head"}, ("head", 224, ())),
+    ],
+)
+def test_each_modality_has_its_defaults_and_what_is_written_wins(fields, expected):
+    study = Study(name="s", classes=("a", "b"), **fields)
+    assert (study.trainable, study.image_size, study.pooling) == expected
 
 
 def test_the_weights_path_is_relative_to_the_file_and_stays_with_the_coordinator(read, tmp_path):

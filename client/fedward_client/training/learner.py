@@ -1,28 +1,40 @@
 """Labelled examples and a network, as a recipe sees them."""
 
 from collections.abc import Callable, Mapping
+from functools import partial
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
+import torch
 from numpy.typing import NDArray
 
 from fedward_client.personalisation import Personalisation
 from fedward_client.training.device import training_precision
 from fedward_client.training.features import features_of
+from fedward_client.training.head_trainer import train_head
 from fedward_client.training.memory import RoundMemory
-from fedward_client.training.trainer import train_round
-from fedward_core.local import Cases, Floats, Loss, Outputs, Remembered, Update
+from fedward_client.training.steering import Steering
+from fedward_client.training.trainer import BatchLogits, train_round, varied_logits
+from fedward_core.local import Cases, Floats, Objective, Outputs, Remembered, Update
 from fedward_core.progress import Progress
 from fedward_core.splits import Split
 from fedward_core.study import Study
 from fedward_core.weights import Role, Weights
 from fedward_strategies.driver import Model
 from fedward_strategies.personal import Seen, choose_head
+from fedward_strategies.recipes.standard.head import StandardisingHead
 from fedward_strategies.recipes.standard.model import Network
 from fedward_strategies.strategy import strategy_of
 
 Pixels = Callable[[Split, int], NDArray[np.uint8]]
 """An example's frames, by its row in the split."""
+
+
+class _Key(NamedTuple):
+    weights: str
+    split: Split
+    rough: bool
 
 
 class Learner:
@@ -47,11 +59,13 @@ class Learner:
         self._model: Model | None = None
         self._loaded: str | None = None
         """The hash of the weights that the network holds, if it is known."""
-        self._features: dict[tuple[str, Split, bool], NDArray[np.float32]] = {}
+        self._features: dict[_Key, NDArray[np.float32]] = {}
+        self._first_with_backbone: Model | None = None
 
     def use(self, model: Model) -> None:
         if self._model is None or self._model.digest != model.digest:
-            self._features.clear()
+            # Rough features serve one round. The exact ones of a finished model are needed again.
+            self._features = {key: kept for key, kept in self._features.items() if not key.rough}
         self._model = model
 
     @property
@@ -85,41 +99,56 @@ class Learner:
             own = Personalisation(None, places, weights[places])
         if self.study.personalise:
             training, validation = (self._seen(own, s) for s in (Split.TRAIN, Split.VALIDATION))
-            head = choose_head(training, validation, self.study.multi_label)
+            head = choose_head(training, validation, self.study)
             own = Personalisation(head, own.places, own.values)
         own.save(self._folder, self.model.digest)
         return own
 
     def train(
         self,
-        loss: Loss,
+        objective: Objective,
         round_number: int,
         *,
         start: Weights | None = None,
         pull: float = 0.0,
         push: Weights | None = None,
     ) -> Update:
-        if start is None:
-            self._load(self.model)
-            start = self.weights
-        else:
-            self.network.write_weights(start)
-        # From here on the network holds no known model, even if training fails.
-        self._loaded = None
-        mean_loss = train_round(
-            self.network,
-            lambda row: self._pixels(Split.TRAIN, row),
-            self.cases(Split.TRAIN).truth,
-            loss,
-            self.study,
-            round_number,
-            self.progress,
-            pull=pull,
-            push=push,
-        )
-        layout = self.network.layout
-        summed = layout.size() - layout.size(Role.FROZEN)
-        return Update(self.network.read_weights()[:summed] - start[:summed], mean_loss)
+        network, study = self.network, self.study
+        model = self.model if start is None else Model.of(start)
+        self._load(model)
+        head, device = network.head, network.head.weight.device
+        targets = torch.from_numpy(self.cases(Split.TRAIN).truth).float().to(device)
+        steering = Steering(network, pull, push)
+        try:
+            if isinstance(head, StandardisingHead):
+                features = self._features_under(model, Split.TRAIN)[:, : head.in_features]
+                inputs = torch.from_numpy(features).to(device)
+                loss = train_head(head, inputs, targets, objective, study, round_number, steering)
+            else:
+                logits = self.training_logits()
+                loss = train_round(
+                    network,
+                    logits,
+                    targets,
+                    objective.loss,
+                    study,
+                    round_number,
+                    steering,
+                    self.progress,
+                )
+        finally:
+            self._loaded = None
+        trained = network.read_summed_weights()
+        return Update(trained - model.weights[: len(trained)], loss)
+
+    def training_logits(self) -> BatchLogits:
+        return varied_logits(self.network, partial(self._pixels, Split.TRAIN), self.study.modality)
+
+    def extract(self, split: Split, rough: bool) -> NDArray[np.float32]:
+        """The features of the split's examples, under the weights that the network holds."""
+        pixels, count = partial(self._pixels, split), len(self.cases(split))
+        with training_precision(self.network.head.weight.device, enabled=rough):
+            return features_of(self.network, pixels, count, self.progress)
 
     def remember(self, round_number: int, arrays: Mapping[str, Weights]) -> None:
         self._memory.remember(round_number, arrays)
@@ -136,16 +165,22 @@ class Learner:
         self, model: Model, split: Split, rough: bool = False
     ) -> NDArray[np.float32]:
         self._load(model)
-        key = (model.digest, split, rough)
+        key = _Key(model.digest, split, rough)
+        if self.study.is_frozen:
+            # One exact pass then serves every round, and the calibration too.
+            key = _Key(self._backbone_of(model), split, False)
         if key not in self._features:
-            with training_precision(self.network.head.weight.device, enabled=rough):
-                self._features[key] = features_of(
-                    self.network,
-                    lambda row: self._pixels(split, row),
-                    len(self.cases(split)),
-                    self.progress,
-                )
+            self._features[key] = self.extract(split, key.rough)
         return self._features[key]
+
+    def _backbone_of(self, model: Model) -> str:
+        """The hash of the first model seen that has the same frozen weights."""
+        frozen = slice(-self.network.layout.size(Role.FROZEN), None)
+        first = self._first_with_backbone
+        if first is None or not np.array_equal(first.weights[frozen], model.weights[frozen]):
+            first = self._first_with_backbone = model
+            self._features.clear()
+        return first.digest
 
     def _load(self, model: Model) -> None:
         if self._loaded != model.digest:

@@ -6,7 +6,7 @@ import numpy as np
 from pydantic import Field
 
 from fedward_core.errors import FedwardError
-from fedward_core.local import LocalSite, Loss
+from fedward_core.local import LocalSite, Loss, Objective
 from fedward_core.messages import Request
 from fedward_core.records import Record
 from fedward_core.splits import Split
@@ -110,7 +110,8 @@ def train_vector(
         validation_part = Part(
             np.array([mean]), validation.patient_count / inputs.validation_patients
         )
-    update = strategy_of(study, layout).train(site, loss, request.step.round)
+    objective = Objective(loss, study.penalty / inputs.training_examples)
+    update = strategy_of(study, layout).train(site, objective, request.step.round)
     share = len(training) / inputs.training_examples
     return [
         *difference_parts(update.change, layout, share),

@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 from pydantic import Field
 
-from fedward_core.local import Flags, LocalSite, Loss, Update
+from fedward_core.local import Flags, LocalSite, Objective, Update
 from fedward_core.weights import Role, Weights
 from fedward_strategies.strategy.fedavg import Strategy
 
@@ -15,8 +15,8 @@ class FedProx(Strategy):
 
     mu: float = Field(1.0, ge=0, le=1e6)
 
-    def train(self, site: LocalSite, loss: Loss, round_number: int) -> Update:
-        return site.train(loss, round_number, pull=self.mu)
+    def train(self, site: LocalSite, objective: Objective, round_number: int) -> Update:
+        return site.train(objective, round_number, pull=self.mu)
 
 
 class Scaffold(Strategy):
@@ -27,7 +27,7 @@ class Scaffold(Strategy):
     their difference to the weights, and not to the gradient, keeps it right under Adam.
     """
 
-    def train(self, site: LocalSite, loss: Loss, round_number: int) -> Update:
+    def train(self, site: LocalSite, objective: Objective, round_number: int) -> Update:
         size = self.layout.size(Role.TRAINED)
         start = site.weights[:size]
         correction = np.zeros_like(start)
@@ -35,7 +35,7 @@ class Scaffold(Strategy):
         if (last := site.recall(round_number)) and last.round_number == round_number - 1:
             fall = self.study.rate_in(round_number) / self.study.rate_in(round_number - 1)
             correction = np.float32(fall) * (start - last.arrays["start"] - last.arrays["own"])
-        update = site.train(loss, round_number, push=correction)
+        update = site.train(objective, round_number, push=correction)
         site.remember(round_number, {"start": start, "own": update.change[:size] - correction})
         return update
 
@@ -46,9 +46,9 @@ class FedBN(Strategy):
     The shared model holds their mean, so that it still serves a newcomer.
     """
 
-    def train(self, site: LocalSite, loss: Loss, round_number: int) -> Update:
+    def train(self, site: LocalSite, objective: Objective, round_number: int) -> Update:
         own, start = self._own(), self._with_own_layers(site, round_number)
-        update = site.train(loss, round_number, start=start)
+        update = site.train(objective, round_number, start=start)
         trained = start[: len(own)] + update.change
         site.remember(round_number, {"own": trained[own]})
         return replace(update, change=trained - site.weights[: len(own)])

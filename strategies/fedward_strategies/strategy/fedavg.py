@@ -1,6 +1,6 @@
 """Weighted FedAvg (McMahan et al., 2017), which every other strategy departs from."""
 
-from fedward_core.local import LocalSite, Loss, Update
+from fedward_core.local import LocalSite, Objective, Update
 from fedward_core.records import Record
 from fedward_core.study import Study
 from fedward_core.weights import Layout, Weights
@@ -14,9 +14,9 @@ class Strategy(Record):
     study: Study
     layout: Layout
 
-    def train(self, site: LocalSite, loss: Loss, round_number: int) -> Update:
+    def train(self, site: LocalSite, objective: Objective, round_number: int) -> Update:
         """At a site: one round's work on the request's model."""
-        return site.train(loss, round_number)
+        return site.train(objective, round_number)
 
     def own_weights(self, site: LocalSite) -> Weights | None:
         """At a site: its own version of the request's model, if it keeps one."""

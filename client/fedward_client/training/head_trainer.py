@@ -1,0 +1,67 @@
+"""One round of local training on a frozen backbone: logistic regression on stored features."""
+
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from fedward_client.training.steering import Steering
+from fedward_core.local import Objective
+from fedward_core.study import Study
+from fedward_strategies.recipes.standard.head import StandardisingHead
+
+STEPS_PER_EPOCH = 30
+RATE_SCALE = 2.5e4
+"""Times the study's learning rate, over the number of features: the step of gradient descent.
+The usual rate then moves a weight about as far in a round as Adam does in fine-tuning."""
+BIAS_SHARE = 0.1
+"""The bias learns as a feature would that held this share of all the variance."""
+
+
+def train_head(
+    head: StandardisingHead,
+    features: Tensor,
+    targets: Tensor,
+    objective: Objective,
+    study: Study,
+    round_number: int,
+    steering: Steering,
+) -> float:
+    """Full-batch Nesterov descent, in place. Returns the mean loss."""
+    if not head.weight.any():
+        # Nothing has been averaged yet.
+        head.measure(features)
+    inputs = head.standardised(features)
+    width = head.in_features
+    # Each finding is a regression of its own, and the loss is their mean.
+    problems = head.out_features if study.multi_label else 1
+    # The loss bends by at most half the inputs' largest variance, so this cannot diverge.
+    curvature = (_largest_variance(inputs) / width + BIAS_SHARE) / 2 + objective.penalty
+    curvature += steering.pull * max(1 / width, BIAS_SHARE)
+    rate = study.rate_in(round_number) * min(RATE_SCALE, 1 / (curvature * study.learning_rate))
+    optimiser = torch.optim.SGD(
+        [
+            {"params": head.weight, "lr": rate / width, "weight_decay": objective.penalty * width},
+            {"params": head.bias, "lr": rate * BIAS_SHARE},
+        ],
+        momentum=0.9,
+        nesterov=True,
+    )
+    steps, total = STEPS_PER_EPOCH * study.local_epochs, 0.0
+    for _ in range(steps):
+        loss = objective.loss(functional.linear(inputs, head.weight, head.bias), targets)
+        (problems * loss).backward()
+        steering.add_pull()
+        optimiser.step()
+        steering.add_push(1 / steps)
+        optimiser.zero_grad()
+        total += loss.item()
+    head.measure(features)
+    return total / steps
+
+
+def _largest_variance(inputs: Tensor) -> float:
+    """About zero and along any direction, by power iteration."""
+    direction = inputs[inputs.norm(dim=1).argmax()]
+    for _ in range(10):
+        direction = inputs.T @ (inputs @ functional.normalize(direction, dim=0)) / len(inputs)
+    return float(direction.norm())

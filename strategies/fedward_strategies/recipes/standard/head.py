@@ -1,0 +1,67 @@
+"""From features to logits."""
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor, nn
+
+from fedward_core.local import Floats
+from fedward_strategies.scores import probabilities
+
+DROPOUT = 0.2
+MC_PASSES = 30
+LEAST_SPREAD = 1e-3
+_ROWS_AT_ONCE = 1024
+
+
+class Head(nn.Linear):
+    def __init__(self, width: int, classes: int) -> None:
+        super().__init__(width, classes)
+        # A random head would push noise into good pretrained features in the first steps.
+        nn.init.zeros_(self.weight)
+        nn.init.zeros_(self.bias)
+
+    def standardised(self, features: Tensor) -> Tensor:
+        return features
+
+    def forward(self, input: Tensor) -> Tensor:
+        return super().forward(self.standardised(input))
+
+    @torch.no_grad()
+    def logits_and_uncertainty(
+        self, features: NDArray[np.float32], temperature: float, multi_label: bool
+    ) -> tuple[Floats, Floats]:
+        """Dropout sits after the backbone, so MC passes repeat only one small product."""
+        weight = self.weight.cpu().double().numpy().T / temperature
+        bias = self.bias.cpu().double().numpy() / temperature
+        # Every example meets the same masks, so its result depends on nothing beside it.
+        # RandomState, unlike Generator, promises the same stream in every NumPy version.
+        kept = np.random.RandomState(0).random_sample((MC_PASSES, len(weight), 1)) >= DROPOUT
+        thinned = np.concatenate(kept * weight / (1 - DROPOUT), axis=1)
+        logits, uncertainty = np.empty((len(features), len(bias))), np.empty(len(features))
+        for start in range(0, len(features), _ROWS_AT_ONCE):
+            rows = slice(start, start + _ROWS_AT_ONCE)
+            top = self.standardised(self.weight.new_tensor(features[rows])).cpu().double().numpy()
+            passes = (top @ thinned).reshape(len(top), MC_PASSES, -1) + bias
+            logits[rows] = top @ weight + bias
+            uncertainty[rows] = probabilities(passes, multi_label).var(axis=1).mean(axis=1)
+        return logits, uncertainty
+
+
+class StandardisingHead(Head):
+    """For a frozen backbone, whose features come on any scale. Sites average the two buffers."""
+
+    centre: Tensor
+    spread: Tensor
+
+    def __init__(self, width: int, classes: int) -> None:
+        super().__init__(width, classes)
+        self.register_buffer("centre", torch.zeros(width))
+        self.register_buffer("spread", torch.ones(width))
+
+    def standardised(self, features: Tensor) -> Tensor:
+        return (features - self.centre) / self.spread.clamp(min=LEAST_SPREAD)
+
+    def measure(self, features: Tensor) -> None:
+        self.centre.copy_(features.mean(0))
+        self.spread.copy_(features.std(0, correction=0))
