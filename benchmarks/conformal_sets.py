@@ -24,7 +24,7 @@ from fedward_strategies.drift.sample import one_image_a_patient
 from fedward_strategies.performance import REPORTED_CONFIDENCES, set_result_from, set_tallies
 from fedward_strategies.scores import probabilities
 
-SPLITS, ORACLE_SPLITS = 300, 50
+SPLITS = 300
 
 Site = tuple[Floats, Flags, Cases]
 """Logits, which are unfamiliar, and the truth."""
@@ -112,9 +112,14 @@ def main() -> None:
     for (level, rule, name), figures in sorted(found.items()):
         means = " ".join(f"{each:6.3f}" for each in np.ma.masked_invalid(figures).mean(axis=0))
         print(f"{level:4} {rule:13} {name:10} {means}")
-    shares = np.mean([agreement(sites, study, random) for _ in range(ORACLE_SPLITS)], axis=0)
-    for level, (equal, holding) in zip(REPORTED_CONFIDENCES, shares, strict=True):
-        print(f"At {level}: {equal:.2%} of sets equal crepes's, and {holding:.2%} hold them")
+    shares = np.array([agreement(sites, study, random) for _ in range(SPLITS)])
+    for level, (equal, holding) in zip(
+        REPORTED_CONFIDENCES, shares.transpose(1, 2, 0), strict=True
+    ):
+        print(
+            f"At {level}: {equal.mean():.2%} of sets equal crepes's ({np.median(equal):.2%} in the "
+            f"median split), and {holding.mean():.2%} hold them"
+        )
 
 
 if __name__ == "__main__":

@@ -12,6 +12,11 @@ import pytest
 from PIL import Image
 
 import fedward
+from fedward_client.rule import rule_for
+from fedward_client.site_calibration import SiteCalibration
+from fedward_client.site_results import SiteResults
+from fedward_core.local import Cases
+from fedward_core.release import Level
 from tests.client.small_study import write_pictures
 from tests.command import read_rows
 
@@ -54,8 +59,6 @@ def test_another_kind_of_image_is_unfamiliar_and_referred(lesions, tmp_path):
 
 
 def test_predictions_are_those_that_the_sites_results_count(lesions):
-    from fedward_client.site_results import SiteResults
-
     home, data = lesions.site("large"), lesions.release.parents[1] / "large"
     (folder,) = home.studies()
     labels = {row["file"]: row["label"] for row in read_rows(data / "labels.csv")}
@@ -76,6 +79,32 @@ def test_strict_mode_rules_out_no_class_that_the_site_has_too_few_of(lesions, sc
     assert any("need 9), so the coverage promised is" in note for note in usual.notes)
     assert all(note.endswith("always in the set.") for note in strict.notes)
     assert {row.set for row in strict.predict(scans).rows} == {strict.study.classes}
+
+
+@pytest.mark.parametrize(
+    ("patients", "strict", "note"),
+    [
+        (0, False, "(have 0, need 19), so no coverage is promised here."),
+        (18, False, "(have 18, need 19), so the coverage promised is 94.7%."),
+        (18, True, "(have 18, need 19), so it is always in the set."),
+        (19, True, None),
+    ],
+)
+def test_ten_images_each_count_as_one_patient_and_the_need_is_said(
+    lesions, tmp_path, patients, strict, note
+):
+    (folder,) = lesions.site("large").studies()
+    place = shutil.copytree(folder.release, tmp_path / "studies" / folder.path.name / "release")
+    manifest = folder.manifest()
+    # As if the federation had enough patients for a shared threshold of each class.
+    level = Level(confidence=0.95, thresholds=(1.0,) * 3, members=(1.0,) * 3)
+    calibration = manifest.calibration.model_copy(update={"levels": (level,)})
+    manifest = manifest.model_copy(update={"calibration": calibration})
+    truth = np.eye(3, dtype=bool)[np.repeat([0, 1, 2], [300, 300, 10 * patients])]
+    cases = Cases(np.arange(len(truth)) // 10, truth)
+    SiteCalibration.fit(manifest, None, 2.0 * truth, cases).save(place.parent / "calibration.json")
+    expected = (f"malignant: too few calibration patients here {note}",) if note else ()
+    assert rule_for(manifest, tmp_path, strict=strict).notes == expected
 
 
 def test_bad_input_is_refused_with_its_cause(lesions, findings, scans, tmp_path):
