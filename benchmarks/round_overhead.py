@@ -67,7 +67,7 @@ def _train(output: Output, charter: Charter, state: State, exchange: Exchange) -
         conversation = Conversation(charter, ledger, exchange)
         collector = Collector(conversation, home.study(charter.digest()), History(charter, []))
 
-        def source(request: Request, state: State) -> Total:
+        def source(request: Request, state: State) -> Total | None:
             moments.append(time.perf_counter())
             return collector.total(request, state)
 

@@ -4,6 +4,8 @@ Everything is the product's own code on real files, except that packets are pass
 call, and that the sites hold Gaussian points and a linear model in place of images and a network.
 """
 
+import gc
+
 import numpy as np
 
 from fedward.simulation.layout import Output
@@ -18,6 +20,9 @@ from fedward_server.launch import launch
 from fedward_server.study_run import run_study
 from fedward_strategies.recipes.standard import site as recipe
 from fedward_strategies.scores import probabilities
+
+# A site collects garbage after each study, which need not go through PyTorch's modules every time.
+gc.freeze()
 
 FEATURES = 6
 STUDY = Study(name="points", modality="echo", classes=("a", "b", "c"), pretrained=False, rounds=3)
@@ -67,7 +72,8 @@ class PointsWork:
         points, truth = self.points[Split.TRAIN], self.cases(Split.TRAIN).truth
         predicted = probabilities(points @ self.matrix(self.weights), False)
         step = points.T @ (truth - predicted) / len(points)
-        return Update(step.astype(np.float32).ravel(), -np.log(predicted[truth]).mean())
+        change = np.pad(step.astype(np.float32).ravel(), (0, len(self.weights) - step.size))
+        return Update(change, -np.log(predicted[truth]).mean())
 
 
 def patients(train=60, validation=12, calibration=45, test=30):

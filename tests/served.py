@@ -4,9 +4,11 @@ The parties run as threads here. `benchmarks/` runs the same two functions as pr
 """
 
 import socket
+import sys
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 
 import numpy as np
 
@@ -15,8 +17,10 @@ from fedward_client.consent import approve, join
 from fedward_client.fleet import ensure_node_key
 from fedward_client.home import DataSource, Policy
 from fedward_client.service import run_site
+from fedward_client.study_data import read_study_data
 from fedward_core.charter import Charter
 from fedward_core.files import write_atomic
+from fedward_core.progress import silent
 from fedward_server.certificates import ensure_tls
 from fedward_server.desk import Desk
 from fedward_server.roster import Member, Roster, read_roster, roster_path
@@ -40,6 +44,24 @@ def wait_for(condition, patience=PATIENCE):
         assert time.monotonic() < deadline, "gave up waiting"
         time.sleep(0.05)
     return result
+
+
+@contextmanager
+def connections():
+    """Every address that this process connects or sends to, or looks up, meanwhile."""
+    seen, listening = [], [True]
+
+    def hook(event, arguments):
+        if listening and event in ("socket.connect", "socket.sendto"):
+            seen.append(arguments[1])
+        elif listening and event in ("socket.getaddrinfo", "socket.gethostbyname"):
+            seen.append(arguments[:2])
+
+    sys.addaudithook(hook)
+    try:
+        yield seen
+    finally:
+        listening.clear()
 
 
 def points(home, approval, progress):
@@ -86,6 +108,14 @@ class Homes:
         charter = Charter.load(self.home.study(order.charter).charter)
         for name in sites:
             approve(self.site(name), charter, DataSource(folder=self.output.path), "0" * 64)
+
+    def approve_pictures(self, order, folders):
+        """`folders` has each site's real data."""
+        charter = Charter.load(self.home.study(order.charter).charter)
+        for name, folder in folders.items():
+            source = DataSource(folder=folder)
+            data = read_study_data(self.site(name), source, charter.study, silent)
+            approve(self.site(name), charter, source, data.digest())
 
     def view(self, order):
         return self.desk.study(order.id)

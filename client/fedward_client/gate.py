@@ -79,7 +79,7 @@ class Gate:
         return self._ledger.append(verdict)
 
     def headers(self, pulse: Pulse) -> dict[str, str]:
-        if pulse.verdict and not isinstance(pulse.verdict.body, DriftVerdict):
+        if pulse.shared and not isinstance(pulse.shared.body, DriftVerdict):
             raise TypeError("A pulse carries no message but a drift verdict.")
         return {PULSE_HEADER: pulse.canonical().decode()}
 

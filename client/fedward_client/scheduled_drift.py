@@ -10,6 +10,7 @@ from pydantic import AwareDatetime
 
 from fedward_client.gate import Gate
 from fedward_client.home import SiteHome, StudyFolder
+from fedward_client.released import released_study
 from fedward_client.status import StatusWriter
 from fedward_client.workbench import Workbench
 from fedward_core.errors import FedwardError
@@ -66,15 +67,19 @@ class ScheduledDrift:
     def _report(self, inbox: Path, now: datetime, every: timedelta) -> Message | None:
         from fedward_client.drift.monitor import report_drift
 
+        study = released_study(self._home, self._home.policy().drift_study)
         with self._bench.task():
             self._bench.clear()
-            study = self._home.finished_study()
             plan = _looks_per_year(study, now, every)
-            findings = report_drift(inbox, self._home.path, plan, progress=self._bench.progress)
+            findings = report_drift(
+                inbox, self._home.path, plan, progress=self._bench.progress, study=study.path.name
+            )
         self._status.idle()
         log.warning("Drift report: %s. Read %s", findings.verdict, findings.report)
         if not self._home.policy().share_drift_verdict or (findings.repeated and self.shared):
             return None
+        if not study.approval.exists():
+            return None  # A release that the site only calibrated is none of this federation's.
         charter = study.manifest().charter.digest()
         return self._gate.share(DriftVerdict(charter=charter, verdict=findings.verdict.value))
 

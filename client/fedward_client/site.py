@@ -5,7 +5,7 @@ import threading
 from fedward_client.consent import standing_approval
 from fedward_client.gate import Answer, Gate
 from fedward_client.home import Approval, SiteHome
-from fedward_client.offers import Offers
+from fedward_client.offers import Consent, Offers
 from fedward_client.participant import Participant
 from fedward_client.scheduled_drift import ScheduledDrift
 from fedward_client.status import StatusWriter
@@ -40,6 +40,7 @@ class Site:
         self._ledger = Ledger(home.ledger, home.identity(), sole=True)
         self._offers = Offers(home)
         self._participants: dict[str, Participant] = {}
+        self._approved: tuple[str, Consent, Approval] | None = None
         self.status = StatusWriter(home.status)
         self.bench = Workbench(home, open_work, self.status, stop or threading.Event())
         self.gate = Gate(
@@ -58,7 +59,7 @@ class Site:
             quarters=quarters,
             unapproved=unapproved,
             declined=tuple(id_ for id_ in unapproved if self._home.study(id_).declined.exists()),
-            verdict=self.drift.shared,
+            shared=self.drift.shared,
         )
         return self.gate.headers(pulse)
 
@@ -90,7 +91,9 @@ class Site:
         # Read first, so that an approval that comes meanwhile is never taken for one refused.
         consent = self._offers.consent(charter)
         try:
-            return standing_approval(self._home, charter)
+            if self._approved is None or self._approved[:2] != (charter, consent):
+                self._approved = (charter, consent, standing_approval(self._home, charter))
+            return self._approved[2]
         except Refusal:
             self._offers.note_refusal(charter, consent)
             if self._forget(charter):

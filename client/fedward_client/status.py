@@ -60,10 +60,11 @@ class StatusWriter:
             log.warning("Refused (%s): %s", error.code, error.detail)
             self._doing(fault=error.detail)
             return
-        log.error("A request failed", exc_info=error)
         if isinstance(error, FedwardError):
+            log.error("%s %s", error.cause, error.remedy)
             self._doing(fault=error.cause, remedy=error.remedy)
         else:
+            log.error("The site's work failed", exc_info=error)
             self._doing(fault=f"{type(error).__name__}: {error}")
 
     def contact(self) -> None:

@@ -40,7 +40,7 @@ class Pulse(Record):
     """Studies that the site has refused for want of approval, and still would."""
     declined: tuple[StudyId, ...] = Field((), max_length=MAX_OFFERS)
     """Those of them to which it has said no."""
-    verdict: Message | None = None
+    shared: Message | None = None
     """Its latest drift verdict, as its ledger has it, if its policy shares that."""
 
 

@@ -160,7 +160,9 @@ class StudyView:
             return f"failed: {report.cause}"
         if phase.has_ended or phase == Phase.QUEUED:
             return phase
-        step = f" at {report.step}" if phase in (Phase.RUNNING, Phase.WAITING) else ""
+        step = (
+            f" at {report.step}" if report.step and phase in (Phase.RUNNING, Phase.WAITING) else ""
+        )
         sites = ", ".join(
             site if presence.will_answer and presence != Presence.SLOW else f"{site} ({presence})"
             for site, presence in report.waiting_for.items()

@@ -143,7 +143,7 @@ class _Coordinator:
 
     def _take_verdicts(self) -> None:
         for site in self._attendance.signing_keys:
-            if verdict := self._attendance.pulse(site).verdict:
+            if verdict := self._attendance.pulse(site).shared:
                 self._verdicts.take(site, verdict, self._studies.views)
 
     def _publish(self, has_ended: bool = False) -> None:

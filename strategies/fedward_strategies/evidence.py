@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 
 from fedward_core.charter import Charter
-from fedward_core.errors import FedwardError
+from fedward_core.errors import FedwardError, InputError
 from fedward_core.files import sha256
 from fedward_core.messages import (
     Abandoned,
@@ -28,7 +28,7 @@ from fedward_strategies.driver import Model, State, Total, drive
 from fedward_strategies.recipes import stages_of
 from fedward_strategies.secure_sum.cohort import absent_from
 from fedward_strategies.secure_sum.fixed_point import as_words
-from fedward_strategies.stages.calibrate import CalibrateStage
+from fedward_strategies.stages.calibrate import Calibrated, CalibrateStage
 from fedward_strategies.stages.evaluate import EvaluateStage
 
 
@@ -155,23 +155,26 @@ def contradictions(manifest: Manifest, requests: Iterable[Request]) -> Iterator[
     charter, calibration = manifest.charter, manifest.calibration
     if manifest.preprocessing != charter.study.preprocessing:
         yield "The release has another preprocessing than the approved study."
-    levels = {level.confidence: list(level.thresholds) for level in reversed(calibration.levels)}
-    released = calibration.model_dump(mode="json", include={"temperature", "scaling"})
-    released["thresholds"] = levels.get(charter.study.confidence)
+    try:
+        released = Calibrated.of(calibration, charter.study).model_dump(mode="json")
+    except InputError:
+        yield "The release has no thresholds at the study's confidence."
+        return
     final = [r for r in requests if r.step.stage in (CalibrateStage.name, EvaluateStage.name)]
     # Under a smaller quorum, the site may have been away.
     if charter.quorum >= len(charter.sites):
-        asked = {request.step.stage for request in final}
-        if CalibrateStage.name not in asked:
+        steps = {request.step for request in final}
+        if Step(stage=CalibrateStage.name, round=CalibrateStage.rounds) not in steps:
             yield "The release was never calibrated."
-        if bool(manifest.evaluation) != (EvaluateStage.name in asked):
+        if bool(manifest.evaluation) != (Step(stage=EvaluateStage.name) in steps):
             yield "The release does not report the evaluation that took place, or invents one."
     for request in final:
         if request.weights != manifest.weights:
             yield f"The release has another model than the one sent out for {request.step}."
         for name in sorted(released.keys() & request.inputs.keys()):
             if request.inputs[name] != released[name]:
-                yield f"The release differs in its {name} from the request for {request.step}."
+                part = "thresholds" if name == "levels" else name.replace("_", " ")
+                yield f"The release differs in its {part} from the request for {request.step}."
 
 
 def replay(charter: Charter, files: StudyFiles, history: History) -> State:

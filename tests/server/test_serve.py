@@ -3,9 +3,7 @@
 import errno
 import json
 import ssl
-import sys
 import threading
-from contextlib import contextmanager
 
 import pytest
 
@@ -22,7 +20,7 @@ from fedward_server.service import serve
 from fedward_strategies.audit.results import Status as Check
 from tests.flower.federation import Relay
 from tests.in_process import STUDY
-from tests.served import HOST, points, wait_for
+from tests.served import HOST, connections, points, wait_for
 
 SHORT = STUDY.model_copy(update={"rounds": 1})
 
@@ -60,24 +58,6 @@ class Held:
         return work
 
 
-@contextmanager
-def connections():
-    """Every address that this process connects or sends to, or looks up, meanwhile."""
-    seen, listening = [], [True]
-
-    def hook(event, arguments):
-        if listening and event in ("socket.connect", "socket.sendto"):
-            seen.append(arguments[1])
-        elif listening and event in ("socket.getaddrinfo", "socket.gethostbyname"):
-            seen.append(arguments[:2])
-
-    sys.addaudithook(hook)
-    try:
-        yield seen
-    finally:
-        listening.clear()
-
-
 def test_a_study_that_awaits_approval_holds_up_no_other_and_goes_on_by_itself(make_served):
     served = make_served()
     with connections() as seen:
@@ -93,6 +73,7 @@ def test_a_study_that_awaits_approval_holds_up_no_other_and_goes_on_by_itself(ma
         # However long it waited, the site was asked once.
         assert kinds(served.site("c").ledger).count("refused") <= 2
         assert served.view(waiting).phase == Phase.AWAITING_APPROVAL
+        assert not served.audited("abc").checks(Check.NOT_MADE)
         served.approve(waiting, "c")
         assert served.ended(waiting).phase == Phase.COMPLETE
     assert set(seen) == {(HOST, served.port)}
@@ -280,5 +261,5 @@ def test_a_pulse_holds_fixed_codes_and_no_count(make_served):
         "quarters": 2,
         "unapproved": [],
         "declined": [],
-        "verdict": None,
+        "shared": None,
     }

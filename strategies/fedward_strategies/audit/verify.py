@@ -14,6 +14,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+from fedward_core.messages import Close
 from fedward_core.progress import Progress, silent
 from fedward_strategies.audit.bundle import leaves_out_bulk
 from fedward_strategies.audit.cohorts import check_cohorts
@@ -101,5 +102,6 @@ def _check_studies(record: PartyRecord, log: Log, progress: Progress) -> None:
         if lacking:
             for check in (Check.UPLOADS, Check.SUMS, Check.REPLAY):
                 log.skip(check, lacking)
-        else:
+        # One that was only offered has nothing to replay, and takes nothing from the others.
+        elif study.steps or study.bodies(Close):
             Replay(study, record.files(study), progress).run()

@@ -100,10 +100,19 @@ def with_level(confidence):
     return swap
 
 
-def test_a_released_threshold_that_no_site_could_check(federation):
-    result = run_with(federation, study_run, "manifest_of", with_level(0.8))
+def with_other_baseline(manifest, *_):
+    baselines = manifest.calibration.baselines
+    entropy = baselines.entropy.model_copy(update={"p95": baselines.entropy.p95 + 1})
+    changed = {"baselines": baselines.model_copy(update={"entropy": entropy})}
+    return manifest.model_copy(
+        update={"calibration": manifest.calibration.model_copy(update=changed)}
+    )
+
+
+def test_a_released_baseline_that_no_site_could_check(federation):
+    result = run_with(federation, study_run, "manifest_of", with_other_baseline)
     assert found(result) == {(6, COORDINATOR, "evaluate-0001")}
-    assert "release is not what the sums give: wrong thresholds" in result.findings[0].detail
+    assert "release is not what the sums give: wrong baselines" in result.findings[0].detail
 
 
 @pytest.mark.parametrize("part", ["model", "thresholds"])
@@ -111,7 +120,7 @@ def test_a_swapped_release_is_refused_and_the_sites_own_record_proves_it(federat
     def swap_model(state, *_):
         return replace(state, model=Model.of(state.model.weights * 2))
 
-    swap = ("drive", swap_model) if part == "model" else ("manifest_of", with_level(0.95))
+    swap = ("drive", swap_model) if part == "model" else ("manifest_of", with_level(0.8))
     with pytest.raises(SiteRefused, match="bad-release"):
         run_with(federation, study_run, *swap)
     site = federation.output.site("a")
@@ -134,7 +143,7 @@ def test_a_release_for_one_site_and_another_for_the_next(federation):
     rogue = Rogue(federation)
     messages = audit(federation.output.coordinator.path).record.messages.values()
     close = next(message.body for message in messages if isinstance(message.body, Close))
-    manifest = with_level(0.8)(close.release.manifest)
+    manifest = with_other_baseline(close.release.manifest)
     signature = federation.output.coordinator.identity().sign(manifest)
     release = close.release.model_copy(update={"manifest": manifest, "signature": signature})
     weights = (federation.output.release / "weights.safetensors").read_bytes()

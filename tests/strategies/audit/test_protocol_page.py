@@ -56,7 +56,9 @@ def test_the_sum():
 
 def test_every_kind_field_and_code_is_described():
     for body in Entry.model_fields["body"].annotation.__args__:
-        (row,) = re.findall(rf"^\| `{body.model_fields['kind'].default}` \|.*", PAGE, re.MULTILINE)
+        (row,) = re.findall(
+            rf"^\| `{body.model_fields['kind'].default}` \|.*\|.*\|", PAGE, re.MULTILINE
+        )
         assert all(f"`{field}`" in row for field in body.model_fields.keys() - {"kind"}), row
     assert all(f"| `{code}` |" in PAGE for code in Code)
 
