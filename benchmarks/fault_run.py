@@ -29,7 +29,7 @@ from fedward_client.local_work import LocalWork
 from fedward_client.site import OpenWork
 from fedward_client.status import Status
 from fedward_core.files import Bytes
-from fedward_core.ledger import Ledger
+from fedward_core.ledger import Ledger, read_ledger
 from fedward_core.messages import Body
 from fedward_core.packet import Packet
 from fedward_core.release import read_release
@@ -105,6 +105,8 @@ class Run:
                     self._start(heapq.heappop(self._returns)[1])
                 if self._pipe.poll(0.05):
                     moment = self._pipe.recv()
+                    if self.has_quorum and moment == ("reveal", "train-0002"):
+                        self._lose_a_seed(moment)
                     self._pipe.send("go on")
                     self._strike(moment)
             if any(relay.cuts for relay in self._relays.values()):
@@ -134,18 +136,31 @@ class Run:
             fault = self.chance.choices(FAULTS, [1, 3, 1])[0]
         is_long = kind in ("compute", "close") and not self.has_quorum
         time.sleep(self.chance.uniform(0, 0.3 if is_long else 0.01))
-        away = {name for _, name in self._returns}
-        site = self.chance.choice([name for name in self.order.sites if name not in away])
+        site = self.chance.choice(self._present())
         if fault == "link cut":
             self._relays[site].cuts += [0] * self.chance.randint(1, 4)
         elif fault == "coordinator killed":
             self._parties.kill(COORDINATOR)
             self._start(COORDINATOR)
         else:
-            self._parties.kill(site)
-            stays_away = AWAY_SECONDS if self.has_quorum else 0
-            heapq.heappush(self._returns, (time.monotonic() + stays_away, site))
+            self._kill(site, AWAY_SECONDS if self.has_quorum else 0)
         self.faults.append((fault, kind))
+
+    def _lose_a_seed(self, moment: tuple[str, str]) -> None:
+        """Chance alone seldom hits the instant that makes a round be abandoned."""
+        if moment not in self._seen:
+            self._seen.add(moment)
+            *_, decision = read_ledger(self.homes.home.ledger)
+            self._kill(next(s for s in self._present() if s in decision.body.uploads), 10)
+            self.faults.append(("site killed", "reveal"))
+
+    def _kill(self, site: str, seconds_away: float) -> None:
+        self._parties.kill(site)
+        heapq.heappush(self._returns, (time.monotonic() + seconds_away, site))
+
+    def _present(self) -> list[str]:
+        away = {name for _, name in self._returns}
+        return [name for name in self.order.sites if name not in away]
 
     def verified_model(self) -> str:
         """Raises unless every ledger is intact and all seven checks of the audit pass."""

@@ -114,9 +114,10 @@ class Contributor:
         return attempt is not None and (attempt.spent or attempt.key is None)
 
     def tidy(self) -> None:
-        """Remove what is left of steps that went on without this site."""
+        """Remove what is left of steps that went on without this site, and of killed writes."""
         self._remove("*.vector")
         self._remove("*.upload")
+        self._remove(".*.draft")
 
     def _remove(self, pattern: str) -> None:
         for path in self._folder.glob(pattern):

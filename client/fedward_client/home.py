@@ -204,21 +204,3 @@ class SiteHome:
 
     def studies(self) -> list[StudyFolder]:
         return [StudyFolder(path) for path in sorted(self.path.glob("studies/*/"))]
-
-    def finished_study(self, charter_digest: str | None = None) -> StudyFolder:
-        """The study with this charter, or else the one that finished last."""
-        self.member()
-        if charter_digest:
-            if not self.study(charter_digest).has_release():
-                raise InputError(
-                    f"The site in {self.path} has no thresholds for this release.",
-                    "Use the release of a study that the site finished, or leave --home out.",
-                )
-            return self.study(charter_digest)
-        manifests = list(self.path.glob(f"studies/*/release/{MANIFEST_FILE}"))
-        if not manifests:
-            raise InputError(
-                f"No study has finished at the site in {self.path}.",
-                "Run a study to its end first.",
-            )
-        return StudyFolder(max(manifests, key=lambda path: path.stat().st_mtime).parents[1])

@@ -92,6 +92,15 @@ def test_a_known_key_needs_its_own_fresh_signature(federation, connection):
 def test_oversized_bodies_are_refused(federation, connection, path, size):
     headers = signed(federation, "a") | {"content-length": str(size)}
     assert status_before_the_body(connection, path, headers) == 413
+    federation.start("a")
+    assert federation.exchange({"a": Packet(b"on")}) == {"a": Packet(b"re:on")}
+
+
+def test_a_revoked_key_is_refused_and_the_others_carry_on(federation, connection):
+    federation.start("b")
+    federation.link.admit({"b": federation.keys["b"]}, [federation.keys["a"]])
+    assert status_before_the_body(connection, PULL, signed(federation, "a")) == 403
+    assert federation.exchange({"b": Packet(b"on")}) == {"b": Packet(b"re:on")}
 
 
 def test_a_body_of_unstated_size_is_refused(federation, connection):

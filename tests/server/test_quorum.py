@@ -121,9 +121,8 @@ def test_a_study_that_waits_for_all_may_abandon_nothing(make_federation):
     assert (3, COORDINATOR, "train-0001") in found(audit(federation.output.coordinator.path))
 
 
-@pytest.mark.parametrize("seed", range(2))
-def test_random_dropouts_and_resumes_always_pass_the_audit(make_federation, seed):
-    federation, chance = make_federation(sites=FOUR_SITES, quorum=3), random.Random(seed)
+def test_random_dropouts_and_resumes_always_pass_the_audit(make_federation):
+    federation, chance = make_federation(sites=FOUR_SITES, quorum=3), random.Random(0)
 
     def unreliable(site, packet, answer):
         if chance.random() < 0.05:

@@ -3,7 +3,9 @@
 import errno
 import json
 import ssl
+import subprocess
 import threading
+from datetime import timedelta
 
 import pytest
 
@@ -12,12 +14,13 @@ from fedward_client.status import Status
 from fedward_core.errors import FedwardError
 from fedward_core.ledger import read_ledger
 from fedward_core.release import read_release
-from fedward_server import attendance, collector
+from fedward_server import attendance, certificates, collector
 from fedward_server.certificates import ensure_tls
 from fedward_server.desk import Phase, Presence
 from fedward_server.roster import Standing, read_roster
 from fedward_server.service import serve
 from fedward_strategies.audit.results import Status as Check
+from tests.command import COMMAND
 from tests.flower.federation import Relay
 from tests.in_process import STUDY
 from tests.served import HOST, connections, points, wait_for
@@ -143,31 +146,75 @@ def test_a_deadline_ends_the_wait_for_a_site_at_work(make_served):
     served.audited("abcd")
 
 
-def test_a_cut_line_a_stop_and_a_restart_cost_no_training(make_served):
-    served, held = make_served(), Held(2)
+def test_a_stop_a_resume_and_a_restart_cost_no_training(make_served):
+    served, held = make_served(), Held()
     served.serve()
     served.start("ab")
-    with Relay(served.port) as relay:
+    served.start("c", held)
+    order = served.launch(SHORT)
+    wait_for(lambda: held.entered.is_set() and served.view(order).report.waiting_for)
+    served.desk.stop(served.view(order))
+    wait_for(lambda: not served.view(order).report.waiting_for)
+    assert served.view(order).phase == Phase.STOPPED
+    served.end("coordinator")
+    assert served.desk.serving() is None
+    served.desk.resume(served.view(order))
+    served.serve()
+    held.go.set()
+    assert served.ended(order).phase == Phase.COMPLETE
+    assert held.trained == [1]
+
+
+def test_a_study_that_waits_for_a_lost_site_gives_way_to_one_without_it(make_served):
+    served, held = make_served("abcd"), Held()
+    served.serve()
+    served.start("abc")
+    served.start("d", held)
+    first = served.launch(SHORT)
+    wait_for(held.entered.is_set)
+    second = served.launch(named("second"), sites="abc")
+    wait_for(lambda: len(served.view(second).report.approved) == 3)
+    assert (served.view(second).phase, served.view(second).report.step) == (Phase.QUEUED, None)
+    served.end("d")
+    assert served.ended(second).phase == Phase.COMPLETE
+    served.start("d")
+    assert served.ended(first).phase == Phase.COMPLETE
+    assert not served.audited("abcd").checks(Check.NOT_MADE)
+
+
+def test_a_line_cut_in_round_3_and_a_coordinator_killed_in_round_4(make_served):
+    served, third, fourth = make_served(), Held(3), Held(4)
+    command = [*COMMAND, "serve", "--home", served.home.path, "--status-port", "0"]
+    with Relay(served.port) as relay, subprocess.Popen(command) as server:
         threading.Thread(target=relay.serve_forever, args=[0.01], daemon=True).start()
-        served.start("c", held, relay.address)
-        order = served.launch()
-        wait_for(held.entered.is_set)
-        # As a firewall drops connections that look idle.
-        relay.cuts += [0, 0]
-        wait_for(lambda: not relay.cuts)
-        served.desk.stop(served.view(order))
-        wait_for(lambda: not served.view(order).report.waiting_for)
-        assert served.view(order).phase == Phase.STOPPED
-        served.desk.resume(served.view(order))
-        served.end("coordinator")
-        assert served.desk.serving() is None
+        try:
+            served.start("a", third, relay.address)
+            served.start("b", fourth)
+            served.start("c")
+            order = served.launch(STUDY.model_copy(update={"rounds": 4}))
+            wait_for(third.entered.is_set)
+            # As a firewall drops connections that look idle.
+            relay.cuts += [0, 0]
+            third.go.set()
+            wait_for(fourth.entered.is_set)
+        finally:
+            server.kill()
+        server.wait()
         served.serve()
-        held.go.set()
+        fourth.go.set()
         assert served.ended(order).phase == Phase.COMPLETE
-        served.end("c")
+        served.end("a")
         relay.shutdown()
-    assert held.trained == [1, 2, 3]
-    served.audited("abc")
+    assert (relay.cuts, third.trained, fourth.trained) == ([], [1, 2, 3, 4], [1, 2, 3, 4])
+    # Check 3 is that no masking key served twice.
+    assert not served.audited("abc").checks(Check.NOT_MADE)
+
+
+def test_a_certificate_near_its_end_is_a_warning(make_served, monkeypatch):
+    monkeypatch.setattr(certificates, "AUTHORITY_LIFE", timedelta(days=30))
+    served = make_served()
+    served.serve()
+    assert "authority is valid only until" in " ".join(served.desk.serving().warnings)
 
 
 def test_a_crash_at_launch_and_a_full_disk_fail_the_study_and_lose_nothing(

@@ -78,6 +78,18 @@ def test_the_weighted_mean_is_within_its_stated_bound(sites, data):
         assert abs(Fraction(result) - exact) <= bound
 
 
+def test_large_weights_and_very_unequal_sites_stay_within_the_bound():
+    """Only changes travel, so a weight of 300 needs no room in the ring."""
+    layout, counts = layout_of(3), np.geomspace(20, 200_000, 12).round()
+    ring, before = training_ring(layout), np.float32([0.5, 9, 300, 0, 0])
+    changes = np.random.default_rng(0).uniform(-1, 1, (12, 3)).astype(np.float32)
+    shares = counts / counts.sum()
+    vectors = [training_vector(row, layout, s) for row, s in zip(changes, shares, strict=True)]
+    after = updated(Model.of(before), secure_sum(ring, vectors), layout).weights[:3]
+    error = abs(after - (before[:3] + shares @ changes))
+    assert (error <= ring.segments[0].error_bound(12) + np.spacing(after)).all()
+
+
 def test_the_largest_roster_sums_whole_numbers_exactly():
     ring = statistics_ring(3)
     limit = 2.0 ** ring.segments[0].whole_bits
