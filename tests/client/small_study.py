@@ -18,21 +18,20 @@ from fedward_core.study import Study
 from fedward_server.study_run import run_study
 
 NORTH = HOSPITALS["north"]
+TINY = {"modality": "ultrasound", "model": "test_resnet", "pretrained": False, "image_size": 32}
 STUDY = Study(
     name="findings",
-    modality="ultrasound",
     classes=("mass", "<b>shadow</b>"),
     multi_label=True,
-    model="test_resnet",
-    pretrained=False,
-    image_size=32,
-    rounds=1,
+    trainable="head",
+    pooling=("mean", "spread"),
+    rounds=3,
+    **TINY,
 )
 FINDINGS = {"normal": "none", "benign": "mass", "malignant": "mass|<b>shadow</b>"}
 # Trained long enough that its scores spread over the grid, and its sets differ.
-LESIONS = STUDY.model_copy(
-    update={"name": "lesions", "classes": CLASSES, "multi_label": False}
-    | {"local_epochs": 5, "learning_rate": 0.005}
+LESIONS = Study(
+    name="lesions", classes=CLASSES, rounds=1, local_epochs=5, learning_rate=0.005, **TINY
 )
 
 
@@ -56,7 +55,7 @@ def finished(root, study, **how):
         for seed, name in enumerate(sizes)
     }
     output = Output(root / "out")
-    charter = prepare(study, sources, output, silent)
+    charter, _ = prepare(study, sources, output, silent)
     with ExitStack() as stack:
         sites = {n: stack.enter_context(closing(Site(output.site(n), LocalWork))) for n in sizes}
 
