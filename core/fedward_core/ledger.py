@@ -126,8 +126,9 @@ class Ledger:
             line = self._last.entry.number + 1 if self._last else 1
             raise BrokenLedger(self._path, line, "was removed while the ledger was in use")
         author = self._identity.public_key
-        for self._last in _read_from(self._path, author, self._length, self._last):
-            self._length += len(self._last.canonical()) + 1
+        for message in _read_from(self._path, author, self._length, self._last):
+            self._last = message
+            self._length += len(message.canonical()) + 1
         # A line that a crash cut short was never sent, so nobody holds it.
         self._file.truncate(self._length)
 

@@ -46,7 +46,7 @@ def home(request, copy):
 
 
 def test_every_file_is_missed(home):
-    assert len(evidence(home)) == (49 if home.name == "coordinator" else 5)
+    assert len(evidence(home)) == (56 if home.name == "coordinator" else 5)
     for path in evidence(home):
         with replaced(path, None):
             assert not audit(home).ok, path
