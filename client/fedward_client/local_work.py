@@ -62,7 +62,10 @@ class LocalWork:
         learner.use(Model(release.weights, release.manifest.weights))
         if not (self._folder.path / GAIN_FILE).exists():
             personalisation = learner.personalisation()
-            shared, own = learner.outputs(Split.TEST).logits, learner.own_logits(Split.TEST, 1.0)
+            # Among three classes or more, the temperature changes how one ranks against the rest.
+            temperature = release.manifest.calibration.temperature
+            shared = learner.outputs(Split.TEST, temperature).logits
+            own = learner.own_logits(Split.TEST, temperature)
             cases = learner.cases(Split.TEST)
             gain = gain_of(self._study, cases, personalisation, self._alone(), shared, own)
             gain.save(self._folder.path / GAIN_FILE)
