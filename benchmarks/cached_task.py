@@ -31,10 +31,10 @@ from fedward_core.study import Study
 from fedward_strategies.driver import Model, State, Total, drive
 from fedward_strategies.metrics import evidence
 from fedward_strategies.recipes.standard.model import Network
+from fedward_strategies.recipes.standard.plan import training_stage
 from fedward_strategies.recipes.standard.site import training_vector
 from fedward_strategies.secure_sum.fixed_point import encode
 from fedward_strategies.stages.count import CountStage, count_vector
-from fedward_strategies.stages.train import TrainStage
 
 CPU = torch.device("cpu")
 VARIED_VIEWS = 3
@@ -199,7 +199,7 @@ def federate(cached: Cached, study: Study, split_of: SplitOf) -> Federated:
                 words.append(encode(request.ring, vector))
             return Total(request.ring, np.sum(words, axis=0, dtype=words[0].dtype))
 
-        stages = [CountStage(study, len(learners)), TrainStage(study, layout)]
+        stages = [CountStage(study, len(learners)), training_stage(study, layout)]
         state = drive(stages, State(cached.initial), source)
         shared, personalised = {}, {}
         for name, learner in learners.items():

@@ -2,6 +2,7 @@
 
     python -m benchmarks.gains DATA/breast --cache FOLDER
     python -m benchmarks.gains DATA/breast --cache FOLDER --strategies --seeds 0 1 2
+    python -m benchmarks.gains DATA/breast --cache FOLDER --epsilons 1 3 8
 
 Against the frozen-backbone references, each site alone, and pooled training. Every finished run
 is kept in the cache, so an interrupted benchmark goes on where it stopped.
@@ -27,9 +28,9 @@ Aucs = dict[str, list[float]]
 
 
 class Runs:
-    def __init__(self, folder: Path, cache: Path) -> None:
+    def __init__(self, folder: Path, cache: Path, **settings: object) -> None:
         self._folder, self._cache = folder, cache
-        self.task = Task(folder, cache)
+        self.task = Task(folder, cache, **settings)
 
     @cached_property
     def _cached(self) -> Cached:
@@ -117,15 +118,33 @@ def compare_strategies(runs: Runs, seeds: list[int]) -> None:
         )
 
 
+def compare_epsilons(runs: Runs, seeds: list[int], epsilons: list[float]) -> None:
+    """The noise is not seeded, so these differ from run to run."""
+    plain = runs.over(seeds, runs.pooled)["pooled"]
+    print(f"The same head, pooled and without noise: {level(plain):.3f}")
+    for epsilon in epsilons:
+        aucs = runs.over(seeds, runs.federated, epsilon=epsilon)
+        print(
+            f"epsilon {epsilon:g}: shared {level(aucs['shared']):.3f}, "
+            f"personalised {level(aucs['personalised']):.3f}, "
+            f"shared less no noise {paired(aucs['shared'], plain)}"
+        )
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("task", type=Path)
     parser.add_argument("--cache", type=Path, required=True)
     parser.add_argument("--seeds", type=int, nargs="+", default=list(range(10)))
     parser.add_argument("--strategies", action="store_true")
+    parser.add_argument("--epsilons", type=float, nargs="+")
     parser.add_argument("--threads", type=int, default=1)
     options = parser.parse_args()
     torch.set_num_threads(options.threads)
+    if options.epsilons:
+        private = Runs(options.task, options.cache, epsilon=options.epsilons[0])
+        compare_epsilons(private, options.seeds, options.epsilons)
+        return
     runs = Runs(options.task, options.cache)
     (compare_strategies if options.strategies else compare)(runs, options.seeds)
 

@@ -10,9 +10,9 @@ from fedward_core.splits import Split
 from fedward_core.study import Study
 from fedward_strategies.driver import Count, Model, State, Total, drive
 from fedward_strategies.recipes.standard.model import Network
+from fedward_strategies.recipes.standard.plan import training_stage
 from fedward_strategies.recipes.standard.site import training_vector
 from fedward_strategies.secure_sum.fixed_point import encode
-from fedward_strategies.stages.train import TrainStage
 
 TINY = {"name": "s", "modality": "echo", "classes": ("dark", "bright"), "pretrained": False}
 TINY |= {"model": "test_resnet", "image_size": 32, "learning_rate": 3e-3}
@@ -52,7 +52,7 @@ def federate(learners):
         return Total(request.ring, np.sum(words, axis=0, dtype=words[0].dtype))
 
     counts = {Split.TRAIN: Count(len(learners), examples, examples)}
-    state = drive([TrainStage(study, layout)], State(learners[0].model, counts), source)
+    state = drive([training_stage(study, layout)], State(learners[0].model, counts), source)
     for learner in learners:
         learner.use(state.model)
     return state

@@ -82,6 +82,9 @@ class LocalSite(Protocol):
     def outputs(self, split: Split, temperature: float = 1.0, *, rough: bool = False) -> Outputs:
         """Row for row with `cases(split)`. `rough` allows training's faster, lower precision."""
 
+    def head_inputs(self, split: Split) -> NDArray[np.float32]:
+        """(n, width) What the linear head multiplies by its weights."""
+
     def own_logits(self, split: Split, temperature: float) -> Floats:
         """Like `outputs(...).logits`, under the site's personalisation of a finished model."""
 

@@ -71,6 +71,9 @@ class Study(Record):
     local_epochs: int = Field(1, ge=1, le=100)
     confidence: float = Field(0.95, ge=0.5, le=0.999)
     guarantee: Literal["per-class", "overall"] = "per-class"
+    epsilon: float | None = Field(None, ge=0.1, le=50)
+    """If set, the weights are differentially private for each patient."""
+    delta: float = Field(1e-5, ge=1e-9, le=1e-5)
     personalise: bool = True
     compare_alone: bool = True
     """Whether each site also trains by itself, to learn what it gained."""
@@ -111,6 +114,11 @@ class Study(Record):
         return classes
 
     def model_post_init(self, context: object) -> None:
+        if self.epsilon and (not self.is_frozen or self.patience or self.strategy != "fedavg"):
+            raise ValueError(
+                "'epsilon' trains a head by noisy gradient descent, for every round: leave out "
+                "'trainable', 'strategy' and 'patience'"
+            )
         if self.pooling and not self.is_frozen:
             raise ValueError("'pooling' reads a frozen backbone, so it needs 'trainable: head'")
         if not self.multi_label and len(self.classes) < 2:

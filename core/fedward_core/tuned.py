@@ -12,6 +12,7 @@ MODEL = f"{ARCHITECTURE}.lvd142m"
 FINE_TUNING = {"image_size": 168, "learning_rate": 1e-4, "patches_kept": 0.5}
 ANY_FROZEN = {"learning_rate": 1e-4, "rounds": 20, "patience": 0, "strategy": "scaffold"}
 """The problem is convex and has a penalty, so there is one optimum, which SCAFFOLD heads for."""
+PRIVATE = ANY_FROZEN | {"trainable": "head", "strategy": "fedavg"}
 TEXTURE = {"image_size": 224, "pooling": ("mean", "spread"), "penalty": 0.6}
 SMALL_LESIONS = {"image_size": 308, "pooling": ("token", "max", "min"), "penalty": 0.1}
 
@@ -27,6 +28,8 @@ def tuned_settings(fields: Mapping[str, Any]) -> dict[str, Any]:
     settings: dict[str, Any] = {}
     if is_tuned:
         settings = {"model": MODEL, "trainable": TRAINABLE.get(modality, "head")}
+    if fields.get("epsilon") is not None:
+        return settings | PRIVATE
     if as_keyword(str(fields.get("trainable", settings.get("trainable")))) == "head":
         return settings | ANY_FROZEN | (FROZEN.get(modality, TEXTURE) if is_tuned else {})
     return settings | (FINE_TUNING if is_tuned else {})

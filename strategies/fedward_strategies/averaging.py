@@ -1,7 +1,11 @@
 """How weight differences travel through the secure sum, and how their mean applies."""
 
+from dataclasses import replace
+
 import numpy as np
 
+from fedward_core.errors import FedwardError
+from fedward_core.local import Floats
 from fedward_core.ring import Ring, Segment
 from fedward_core.weights import Layout, Role, Weights, weights_digest
 from fedward_strategies.driver import Model, Total
@@ -35,27 +39,32 @@ def mean_change(total: Total) -> Weights:
     return _scaled(signed_parts(total.ring, total.words)[0], total.ring.segments[0])
 
 
-def updated(model: Model, total: Total, layout: Layout, step: Weights | None = None) -> Model:
-    """Add the mean difference, or for the trained weights a strategy's `step` in its place.
+def with_step(total: Total, step: Weights | Floats) -> Total:
+    """As if the sites' mean change had been `step`, which then reaches them as a sum does."""
+    segment = total.ring.segments[0]
+    if step.shape != (segment.length,) or not np.abs(step).max() <= 2**segment.whole_bits:
+        raise FedwardError(
+            "The coordinator's step is not finite, is too large, or has the wrong length.",
+            "Lower 'learning_rate' or 'strategy_options' in the study file, or mend the plug-in.",
+        )
+    words = total.words.copy()
+    signed_parts(total.ring, words)[0][:] = np.rint(step * 2.0**segment.fraction_bits)
+    return replace(total, words=words)
 
-    Each operation is one of IEEE's, so every machine agrees.
-    """
+
+def updated(model: Model, total: Total, layout: Layout) -> Model:
+    """Add the mean difference. Each step is one IEEE operation, so every machine agrees."""
     weights = model.weights.copy()
     offset = 0
     parts = signed_parts(total.ring, total.words)[:LOSSES]
-    for index, (segment, words) in enumerate(zip(total.ring.segments, parts, strict=False)):
+    for segment, words in zip(total.ring.segments, parts, strict=False):
         target = weights[offset : offset + len(words)]
-        offset += len(words)
-        if index == 0 and step is not None:
-            target += step
-            continue
         for start in range(0, len(words), BLOCK):
             target[start : start + BLOCK] += _scaled(words[start : start + BLOCK], segment)
+        offset += len(words)
     # Rounding can take a variance that is almost zero just below it.
     variances = weights[offset - layout.size(Role.RUNNING_VARIANCE) : offset]
     np.maximum(variances, 0, out=variances)
-    if step is not None:
-        return Model.of(weights)
     return Model(weights, weights_digest(weights), base=model.digest, update=total)
 
 

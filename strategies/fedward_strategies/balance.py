@@ -8,6 +8,7 @@ model towards its own case mix, and no site has to tell anyone what that mix is.
 import numpy as np
 
 from fedward_core.local import Cases, Flags, Floats
+from fedward_core.study import Study
 from fedward_strategies.histograms import patient_weights
 from fedward_strategies.scores import log_probabilities, true_outcomes
 
@@ -17,6 +18,11 @@ def log_priors(truth: Flags, multi_label: bool) -> Floats:
     present = truth.sum(axis=0) + 1
     priors: Floats = np.log(present / (len(truth) + 2 - present if multi_label else 1))
     return priors
+
+
+def adjustment(truth: Flags, study: Study) -> Floats:
+    """What training added to the logits. Private training may not use a site's case mix."""
+    return np.zeros(truth.shape[1]) if study.epsilon else log_priors(truth, study.multi_label)
 
 
 def summed_loss(logits: Floats, cases: Cases, multi_label: bool, smoothing: float = 0) -> float:

@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 from fedward_core.charter import MIN_PATIENTS
 from fedward_core.local import Cases, Floats
 from fedward_core.study import Study
-from fedward_strategies.balance import log_priors, patient_losses, summed_loss
+from fedward_strategies.balance import adjustment, patient_losses, summed_loss
 from fedward_strategies.histograms import patient_weights
 from fedward_strategies.scores import probabilities
 
@@ -41,7 +41,7 @@ def choose_head(training: Seen, validation: Seen, study: Study) -> OwnHead | Non
     """The blend that serves the validation patients best, if it clearly beats the shared model."""
     if min(training.cases.patient_count, validation.cases.patient_count) < MIN_PATIENTS:
         return None
-    priors = log_priors(training.cases.truth, study.multi_label)
+    priors = adjustment(training.cases.truth, study)
     weight, bias = _fitted(training, priors, study)
 
     def losses(logits: Floats) -> Floats:

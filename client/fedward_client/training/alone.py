@@ -6,15 +6,16 @@ from fedward_core.local import Floats
 from fedward_core.messages import Request
 from fedward_core.splits import Split
 from fedward_strategies.driver import Count, Model, State, Total, drive
+from fedward_strategies.recipes.standard.plan import training_stage
 from fedward_strategies.recipes.standard.site import training_vector
 from fedward_strategies.secure_sum.fixed_point import encode
-from fedward_strategies.stages.train import TrainStage
 
 
 def alone_logits(learner: Learner, initial: Model) -> Floats:
     """For the learner's test examples. It needs training examples, and ends on another model."""
-    # A strategy reconciles sites, and here there is one.
-    study = learner.study.model_copy(update={"strategy": "fedavg", "strategy_options": {}})
+    # A strategy reconciles sites, and noise hides patients from them. Here there are none.
+    plain = {"strategy": "fedavg", "strategy_options": {}, "epsilon": None}
+    study = learner.study.model_copy(update=plain)
     layout = learner.network.layout
     counts = {
         split: Count(1, cases.patient_count, len(cases))
@@ -28,5 +29,5 @@ def alone_logits(learner: Learner, initial: Model) -> Floats:
         assert vector is not None, "the learner has training examples"
         return Total(request.ring, encode(request.ring, vector))
 
-    learner.use(drive([TrainStage(study, layout)], State(initial, counts), source).model)
+    learner.use(drive([training_stage(study, layout)], State(initial, counts), source).model)
     return learner.outputs(Split.TEST).logits

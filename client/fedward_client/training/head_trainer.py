@@ -7,7 +7,7 @@ from torch.nn import functional
 from fedward_client.training.steering import Steering
 from fedward_core.local import Objective
 from fedward_core.study import Study
-from fedward_strategies.recipes.standard.head import StandardisingHead
+from fedward_strategies.recipes.standard.head import Head
 
 STEPS_PER_EPOCH = 30
 RATE_SCALE = 2.5e4
@@ -18,7 +18,7 @@ BIAS_SHARE = 0.1
 
 
 def train_head(
-    head: StandardisingHead,
+    head: Head,
     features: Tensor,
     targets: Tensor,
     objective: Objective,

@@ -23,7 +23,6 @@ from fedward_core.study import Study
 from fedward_core.weights import Role, Weights
 from fedward_strategies.driver import Model
 from fedward_strategies.personal import Seen, choose_head
-from fedward_strategies.recipes.standard.head import StandardisingHead
 from fedward_strategies.recipes.standard.model import Network
 from fedward_strategies.strategy import strategy_of
 
@@ -83,6 +82,11 @@ class Learner:
     def outputs(self, split: Split, temperature: float = 1.0, *, rough: bool = False) -> Outputs:
         return self.network.outputs(self._features_under(self.model, split, rough), temperature)
 
+    def head_inputs(self, split: Split) -> NDArray[np.float32]:
+        head = self.network.head
+        features = self._features_under(self.model, split)[:, : head.in_features]
+        return head.standardised(head.weight.new_tensor(features)).cpu().numpy()
+
     def own_logits(self, split: Split, temperature: float) -> Floats:
         own = self.personalisation()
         seen = self._seen(own, split)
@@ -120,7 +124,7 @@ class Learner:
         targets = torch.from_numpy(self.cases(Split.TRAIN).truth).float().to(device)
         steering = Steering(network, pull, push)
         try:
-            if isinstance(head, StandardisingHead):
+            if study.is_frozen:
                 features = self._features_under(model, Split.TRAIN)[:, : head.in_features]
                 inputs = torch.from_numpy(features).to(device)
                 loss = train_head(head, inputs, targets, objective, study, round_number, steering)

@@ -5,7 +5,6 @@ from dataclasses import replace
 import numpy as np
 from pydantic import Field
 
-from fedward_core.errors import FedwardError
 from fedward_core.local import LocalSite, Loss, Objective
 from fedward_core.messages import Request
 from fedward_core.records import Record
@@ -18,6 +17,7 @@ from fedward_strategies.averaging import (
     mean_change,
     training_ring,
     updated,
+    with_step,
 )
 from fedward_strategies.balance import log_priors, summed_loss
 from fedward_strategies.driver import Best, State, Total, request_of
@@ -58,16 +58,11 @@ class TrainStage:
         state = self._noted(state, training if whole else None, validation if whole else None)
         if state.best and self._has_stalled(state, state.best):
             return replace(state, model=state.best.model, stopped_early=True, memory=())
-        step, memory = None, state.memory
         if not self._strategy.applies_the_mean:
             number = len(state.training_losses)
-            step, memory = self._strategy.step(mean_change(total), memory, number)
-            if step.dtype != np.float32 or not np.isfinite(step).all():
-                raise FedwardError(
-                    f"The strategy's step in round {number} is not finite float32.",
-                    "Check 'strategy_options' in the study file, or the plug-in.",
-                )
-        return replace(state, model=updated(state.model, total, self._layout, step), memory=memory)
+            step, memory = self._strategy.step(mean_change(total), state.memory, number)
+            state, total = replace(state, memory=memory), with_step(total, step)
+        return replace(state, model=updated(state.model, total, self._layout))
 
     def skip(self, state: State) -> State:
         """The round was abandoned: it counts, and the model stays as it is."""

@@ -33,5 +33,5 @@ class Strategy(Record):
 
     @property
     def applies_the_mean(self) -> bool:
-        """If so, a site can work out the next model from the sum, which is far smaller."""
+        """If so, the sum applies as it stands, to the bit."""
         return type(self).step is Strategy.step

@@ -6,6 +6,7 @@ from numpy.typing import NDArray
 from torch import Tensor, nn
 
 from fedward_core.local import Floats
+from fedward_core.study import Study
 from fedward_strategies.scores import probabilities
 
 DROPOUT = 0.2
@@ -15,14 +16,16 @@ _ROWS_AT_ONCE = 1024
 
 
 class Head(nn.Linear):
-    def __init__(self, width: int, classes: int) -> None:
-        super().__init__(width, classes)
+    def reset_parameters(self) -> None:
         # A random head would push noise into good pretrained features in the first steps.
-        nn.init.zeros_(self.weight)
-        nn.init.zeros_(self.bias)
+        for parameter in self.parameters():
+            nn.init.zeros_(parameter)
 
     def standardised(self, features: Tensor) -> Tensor:
         return features
+
+    def measure(self, features: Tensor) -> None:
+        """Fit the standardisation to a site's training features."""
 
     def forward(self, input: Tensor) -> Tensor:
         return super().forward(self.standardised(input))
@@ -65,3 +68,21 @@ class StandardisingHead(Head):
     def measure(self, features: Tensor) -> None:
         self.centre.copy_(features.mean(0))
         self.spread.copy_(features.std(0, correction=0))
+
+
+class PrivateHead(Head):
+    """Under differential privacy, where a mean or spread of patients' features would leak."""
+
+    def __init__(self, width: int, classes: int) -> None:
+        super().__init__(width, classes)
+        # What all images have in common serves as a bias, and costs no budget of its own.
+        self.bias.requires_grad_(False)
+
+    def standardised(self, features: Tensor) -> Tensor:
+        scaled: Tensor = nn.functional.normalize(features, dim=1) * self.in_features**0.5
+        return scaled
+
+
+def head_of(study: Study, width: int) -> Head:
+    kind = PrivateHead if study.epsilon else StandardisingHead if study.is_frozen else Head
+    return kind(width, len(study.classes))

@@ -15,7 +15,7 @@ from fedward_core.local import Outputs
 from fedward_core.study import Study
 from fedward_core.weights import Layout, Role, Weights
 from fedward_strategies.recipes.standard.backbone import backbone_of
-from fedward_strategies.recipes.standard.head import DROPOUT, Head, StandardisingHead
+from fedward_strategies.recipes.standard.head import DROPOUT, head_of
 from fedward_strategies.recipes.standard.pooling import (
     as_positions,
     pool,
@@ -45,7 +45,7 @@ class Network(nn.Module):
         self._prefix = prefix_tokens(parts)
         width = len(study.pooling) * sum(layer.width for layer in self._pooled) or parts.width
         self.dropout = nn.Dropout(DROPOUT)
-        self.head = (StandardisingHead if study.is_frozen else Head)(width, len(study.classes))
+        self.head = head_of(study, width)
         # Sites' scanners differ, so their batch statistics would pull a pretrained model apart.
         self.fixed_statistics = study.is_frozen or (
             study.pretrained is not False and study.strategy != "fedbn"

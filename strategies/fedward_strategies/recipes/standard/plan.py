@@ -6,6 +6,7 @@ from fedward_strategies.driver import Stage
 from fedward_strategies.stages.calibrate import CalibrateStage
 from fedward_strategies.stages.count import CountStage
 from fedward_strategies.stages.evaluate import EvaluateStage
+from fedward_strategies.stages.private_train import PrivateTrainStage
 from fedward_strategies.stages.scale import ScaleStage
 from fedward_strategies.stages.train import TrainStage
 
@@ -13,8 +14,12 @@ from fedward_strategies.stages.train import TrainStage
 def stages(study: Study, layout: Layout, min_cohort: int) -> list[Stage]:
     return [
         CountStage(study, min_cohort),
-        TrainStage(study, layout),
+        training_stage(study, layout),
         ScaleStage(layout),
         CalibrateStage(study),
         EvaluateStage(study),
     ]
+
+
+def training_stage(study: Study, layout: Layout) -> Stage:
+    return PrivateTrainStage(study, layout) if study.epsilon else TrainStage(study, layout)

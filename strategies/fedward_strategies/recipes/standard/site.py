@@ -11,7 +11,7 @@ from fedward_core.study import Study
 from fedward_core.weights import Layout
 from fedward_strategies.balance import log_priors
 from fedward_strategies.secure_sum.fixed_point import Vector
-from fedward_strategies.stages import calibrate, count, evaluate, scale, train
+from fedward_strategies.stages import calibrate, count, evaluate, private_train, scale, train
 
 
 def vector(site: LocalSite, charter: Charter, request: Request) -> Vector | None:
@@ -34,6 +34,8 @@ def vector(site: LocalSite, charter: Charter, request: Request) -> Vector | None
 def training_vector(
     site: LocalSite, request: Request, study: Study, layout: Layout
 ) -> Vector | None:
+    if study.epsilon:
+        return private_train.private_vector(site, study)
     loss = balanced_loss(site.cases(Split.TRAIN).truth, study.multi_label)
     return train.train_vector(site, request, study, layout, loss)
 
