@@ -64,7 +64,10 @@ def one_split(
 
 
 def agreement(sites: dict[str, Site], study: Study, random: np.random.Generator) -> Floats:
-    """For each level, the share of sets equal to crepes's, and of those that hold crepes's."""
+    """A row a level: the share of sets equal to crepes's, and of those that hold crepes's.
+
+    The last column says whether the federated rank was the usual one in every class.
+    """
     logits, truth, is_calibration = [], [], []
     for each, _, cases in sites.values():
         rows = one_image_a_patient(cases.patients, random)
@@ -88,7 +91,9 @@ def agreement(sites: dict[str, Site], study: Study, random: np.random.Generator)
         )
         thresholds = conformal.shared_thresholds(summed, study, level)
         ours = conformal.prediction_sets(z[~rows], thresholds, False)
-        shares.append([(ours == theirs).all(axis=1).mean(), (ours >= theirs).all(axis=1).mean()])
+        equal, holding = (each.all(axis=1).mean() for each in (ours == theirs, ours >= theirs))
+        ranks = np.ceil(np.round([level * summed[:, -1] + extra for extra in (1, level)], 9))
+        shares.append([equal, holding, np.array_equal(*ranks)])
     return np.array(shares)
 
 
@@ -110,15 +115,17 @@ def main() -> None:
             found[key].append(figures)
     print(f"Means over {SPLITS} splits: coverage, set size, referred; then each class's coverage")
     for (level, rule, name), figures in sorted(found.items()):
-        means = " ".join(f"{each:6.3f}" for each in np.ma.masked_invalid(figures).mean(axis=0))
+        means = " ".join(
+            f"{each:6.3f}" for each in np.ma.masked_invalid(figures).mean(axis=0).filled(np.nan)
+        )
         print(f"{level:4} {rule:13} {name:10} {means}")
     shares = np.array([agreement(sites, study, random) for _ in range(SPLITS)])
-    for level, (equal, holding) in zip(
-        REPORTED_CONFIDENCES, shares.transpose(1, 2, 0), strict=True
-    ):
+    for level, by_split in zip(REPORTED_CONFIDENCES, shares.transpose(1, 2, 0), strict=True):
+        equal, holding, same_rank = by_split
         print(
-            f"At {level}: {equal.mean():.2%} of sets equal crepes's ({np.median(equal):.2%} in the "
-            f"median split), and {holding.mean():.2%} hold them"
+            f"At {level}: {equal.mean():.2%} of sets equal crepes's and {holding.mean():.2%} hold "
+            f"them. In the {same_rank.mean():.0%} of splits with its ranks, "
+            f"{np.average(equal, weights=same_rank):.2%} are equal."
         )
 
 
