@@ -13,6 +13,7 @@ from fedward_client.home import (
     SiteHome,
     StudyFolder,
 )
+from fedward_client.privacy_budget import require_within_budget
 from fedward_core import plugins
 from fedward_core.charter import Charter
 from fedward_core.errors import InputError
@@ -86,7 +87,7 @@ def standing_approval(home: SiteHome, charter: str) -> Approval:
     if approval is None or approval.charter.digest() != charter:
         raise Refusal(Code.NOT_APPROVED, "The site has not approved this study.")
     try:
-        _require_within(home.policy(), approval.charter)
+        _require_within_policy(home, approval.charter)
     except InputError as error:
         raise Refusal(Code.NOT_APPROVED, error.cause) from error
     return approval
@@ -110,10 +111,12 @@ def require_acceptable(home: SiteHome, charter: Charter) -> None:
             f"The study needs the plug-in '{charter.study.strategy}', which is not installed here.",
             "Ask the coordinator for its package, and review it as you would any software.",
         )
-    _require_within(home.policy(), charter)
+    _require_within_policy(home, charter)
 
 
-def _require_within(policy: Policy, charter: Charter) -> None:
+def _require_within_policy(home: SiteHome, charter: Charter) -> None:
+    policy = home.policy()
+    require_within_budget(home, charter, policy.max_epsilon)
     if charter.quorum < len(charter.sites) and not policy.allow_absent_sites:
         raise InputError(
             f"The study would go on with {charter.quorum} of its {len(charter.sites)} sites. By "

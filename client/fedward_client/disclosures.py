@@ -27,6 +27,7 @@ class Disclosure(Record):
     """Short hashes of the patients' ids and files. Studies that share none are unrelated."""
     data: Hex32
     """Of files, patients and labels. Another image size or order of classes leaves it alone."""
+    epsilon: float | None = None
 
     @classmethod
     def of(cls, charter: Charter, data: "StudyData") -> Self:
@@ -43,6 +44,7 @@ class Disclosure(Record):
             sites=charter.sites,
             marks={sha256(json.dumps(name).encode())[:16] for name in names},
             data=sha256(json.dumps(rows).encode()),
+            epsilon=charter.study.epsilon,
         )
 
     def risks(self, home: SiteHome) -> list[str]:

@@ -27,6 +27,12 @@ class Policy(Record):
         description="Whether it may approve a study that goes on while some sites are away.\n"
         "A dishonest coordinator could then isolate this site's update.",
     )
+    max_epsilon: float | None = Field(
+        None,
+        gt=0,
+        description="If set, it approves only differentially private studies,\n"
+        "whose epsilons add up to at most this.",
+    )
     share_drift_verdict: bool = Field(
         False, description="Whether the coordinator may see the one-word drift verdict."
     )
@@ -45,7 +51,7 @@ class Policy(Record):
     )
     format: int = Field(1, ge=1, le=1, description="The version of this file's format.")
 
-    @field_validator("drift_inbox", "drift_study", mode="before")
+    @field_validator("max_epsilon", "drift_inbox", "drift_study", mode="before")
     @classmethod
     def _blank_is_none(cls, value: Any) -> Any:
         return None if value in ("", "~", "null") else value

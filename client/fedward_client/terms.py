@@ -53,6 +53,15 @@ _SETTINGS: dict[str, tuple[str, Callable[[Any], str]]] = {
     "seed": ("Seed", "{}, which also splits the patients".format),
     "confidence": ("Confidence", "prediction sets hold the truth for {:.1%} of patients".format),
     "guarantee": ("That holds", {"per-class": "in each class", "overall": "overall"}.__getitem__),
+    "epsilon": (
+        "Privacy",
+        lambda epsilon: (
+            f"differential, for the weights only, at epsilon {epsilon:g}"
+            if epsilon
+            else "no differential privacy"
+        ),
+    ),
+    "delta": ("Its delta", "{:g}, where there is an epsilon".format),
     "personalise": (
         "Personalisation",
         _either("this site adapts the final model to itself; that stays here", "none"),
@@ -72,7 +81,7 @@ _SUMMED = {
 }
 
 
-def terms_of(charter: Charter, site: str, policy: Policy) -> Terms:
+def terms_of(charter: Charter, site: str, policy: Policy, epsilon_spent: float = 0) -> Terms:
     terms = {
         "What the study does": _settings(charter),
         "Who is in it (compare each fingerprint with its owner, by telephone)": _parties(
@@ -81,6 +90,12 @@ def terms_of(charter: Charter, site: str, policy: Policy) -> Terms:
         "What will leave this site": _leaving(charter, policy),
         "Risks": _risks(charter),
     }
+    if charter.study.epsilon:
+        budget = f"is {policy.max_epsilon:g}" if policy.max_epsilon else "is not set"
+        terms["Privacy budget"] = [
+            f"This site's {budget}. Other studies have taken {epsilon_spent:g}, and this one takes "
+            f"{charter.study.epsilon:g}."
+        ]
     return {heading: list(map(printable, lines)) for heading, lines in terms.items()}
 
 
@@ -116,6 +131,8 @@ def _leaving(charter: Charter, policy: Policy) -> list[str]:
     lines = [f"Masked, and readable only in a sum over {charter.min_cohort} or more sites:"]
     for stage, rounds in charter.plan:
         what = _SUMMED.get(stage, f"the vector of the stage '{stage}'")
+        if stage == "train" and charter.study.epsilon:
+            what = "this site's patients' gradient, each clipped, with noise added"
         size = f"{rings[stage].length:,} numbers" if stage in rings else "size unknown"
         lines.append(f"  {what} ({size}, {'once' if rounds == 1 else f'up to {rounds} times'})")
     lines.append(

@@ -92,6 +92,7 @@ def _fingerprints(root: str | None, sites: list[str]) -> dict[str, str]:
 
 
 def _print(result: "Audit") -> None:
+    from fedward_strategies.audit.budgets import budgets
     from fedward_strategies.audit.overview import overviews
 
     record = result.record
@@ -100,6 +101,11 @@ def _print(result: "Audit") -> None:
         _line(f"Study {study.label}")
         for party, fingerprint in study.fingerprints.items():
             _line(f"  {fingerprint}  {party}{' (compared)' if party in result.compared else ''}")
+    for site, spent in budgets(record).items():
+        _line(
+            f"Differential privacy spent by {site}: epsilon {spent.epsilon:g}, delta "
+            f"{spent.delta:g}; studies without noise: {spent.other_studies}"
+        )
     out.print()
     for verdict in result.verdicts:
         line = f"{verdict.check}. {verdict.status:8}  {verdict.claim}. {verdict.detail}"

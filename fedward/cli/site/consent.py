@@ -61,6 +61,7 @@ def approve(
     from fedward_client import consent
     from fedward_client.home import DataSource
     from fedward_client.overview import Consent, find_study
+    from fedward_client.privacy_budget import spent_elsewhere
     from fedward_client.terms import terms_of
 
     site = joined(home)
@@ -80,7 +81,7 @@ def approve(
     if decline and not show:
         consent.decline(site, offered.folder, "This site's staff declined the study.")
     else:
-        terms = terms_of(charter, site.member().name, site.policy())
+        terms = terms_of(charter, site.member().name, site.policy(), spent_elsewhere(site, charter))
         if not as_json:
             _print(terms | {"The hash of all this": [digest]})
     if not (show or decline):

@@ -79,6 +79,7 @@ class StudyOverview:
     fingerprints: dict[str, str]
     quorum: int
     min_cohort: int
+    epsilon: float | None
     initial_weights: str
     released_weights: str | None
     steps: list[StepRow]
@@ -119,6 +120,7 @@ def _overview(study: Transcript, refusals: Refusals) -> StudyOverview:
         fingerprints={party: fingerprint(key) for party, key in keys.items()},
         quorum=charter.quorum,
         min_cohort=charter.min_cohort,
+        epsilon=charter.study.epsilon,
         initial_weights=charter.initial_weights,
         released_weights=closes[0].release.manifest.weights if closes else None,
         steps=[_step_row(study, step, refusals) for step in study.steps],

@@ -4,6 +4,7 @@ from collections import defaultdict
 from dataclasses import asdict
 
 from fedward_core.report import render
+from fedward_strategies.audit.budgets import budgets
 from fedward_strategies.audit.overview import Departure, departures, overviews
 from fedward_strategies.audit.results import Status
 from fedward_strategies.audit.verify import Audit
@@ -19,6 +20,7 @@ def html(audit: Audit) -> str:
         keeper=record.name(record.keeper),
         not_made=audit.checks(Status.NOT_MADE),
         studies=overviews(record),
+        budgets=budgets(record),
         departures=left,
         by_kind={site: _by_kind(sent) for site, sent in left.items()},
     )
@@ -43,6 +45,7 @@ def as_json(audit: Audit) -> dict[str, object]:
             for finding in audit.findings
         ],
         "studies": list(map(asdict, overviews(record))),
+        "privacy": {site: asdict(spent) for site, spent in budgets(record).items()},
         "sent": {site: list(map(asdict, sent)) for site, sent in departures(record).items()},
     }
 
