@@ -55,6 +55,8 @@ class Objective:
     loss: Loss
     penalty: float
     """On the squared weights of a frozen backbone's head, for each training example."""
+    after_whole_round: bool = True
+    """False if the last round lacked a site or was abandoned."""
 
 
 @dataclass(frozen=True)
@@ -63,12 +65,6 @@ class Update:
     """In the weights that are summed."""
     loss: float
     """The mean during training."""
-
-
-@dataclass(frozen=True)
-class Remembered:
-    round_number: int
-    arrays: Mapping[str, Weights]
 
 
 class LocalSite(Protocol):
@@ -106,5 +102,5 @@ class LocalSite(Protocol):
     def remember(self, round_number: int, arrays: Mapping[str, Weights]) -> None:
         """Keep something for later rounds, across restarts. It never leaves the site."""
 
-    def recall(self, before_round: int) -> Remembered | None:
+    def recall(self, before_round: int) -> Mapping[str, Weights] | None:
         """What the latest earlier round kept."""

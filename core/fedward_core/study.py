@@ -119,6 +119,9 @@ class Study(Record):
                 "'epsilon' trains a head by noisy gradient descent, for every round: leave out "
                 "'trainable', 'strategy' and 'patience'"
             )
+        # A site keeps only its latest layers, which would not fit an earlier round's model.
+        if self.strategy == "fedbn" and self.patience:
+            raise ValueError("fedbn cannot go back to an earlier round: leave out 'patience'")
         if self.pooling and not self.is_frozen:
             raise ValueError("'pooling' reads a frozen backbone, so it needs 'trainable: head'")
         if not self.multi_label and len(self.classes) < 2:

@@ -28,6 +28,8 @@ def tuned_settings(fields: Mapping[str, Any]) -> dict[str, Any]:
     settings: dict[str, Any] = {}
     if is_tuned:
         settings = {"model": MODEL, "trainable": TRAINABLE.get(modality, "head")}
+    if as_keyword(str(fields.get("strategy"))) == "fedbn":
+        settings["patience"] = 0
     if fields.get("epsilon") is not None:
         return settings | PRIVATE
     if as_keyword(str(fields.get("trainable", settings.get("trainable")))) == "head":

@@ -6,9 +6,12 @@ import torch
 from sklearn.linear_model import LogisticRegression
 
 from fedward_core.errors import InputError
+from fedward_core.local import Objective
 from fedward_core.splits import Split
+from fedward_core.weights import Role
 from fedward_strategies.driver import Model
 from fedward_strategies.recipes.standard.model import Network
+from fedward_strategies.recipes.standard.site import balanced_loss
 from tests.learners import federate, learner_of, pictures, tiny_study
 
 FROZEN = {"trainable": "head", "learning_rate": 1e-4, "pooling": ("mean", "spread")}
@@ -51,6 +54,15 @@ def test_the_backbone_runs_once_unless_the_coordinator_sends_another(tmp_path):
     assert sum(passes) == 20
     learners[0].use(Model.of(state.model.weights * np.float32(1.5)))
     assert not np.array_equal(learners[0].outputs(Split.TRAIN).embeddings, before)
+
+
+def test_a_site_sends_its_feature_means_in_the_first_round_only(tmp_path):
+    learners = sites(tiny_study(**FROZEN, rounds=1), tmp_path)
+    federate(learners)
+    objective = Objective(balanced_loss(learners[0].cases(Split.TRAIN).truth, False), 0.01)
+    change = learners[0].train(objective, 1).change
+    weights, statistics = np.split(change, [learners[0].network.layout.size(Role.TRAINED)])
+    assert weights.any() and len(statistics) and not statistics.any()
 
 
 def test_no_learning_rate_makes_it_diverge(tmp_path):

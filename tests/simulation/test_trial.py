@@ -41,6 +41,7 @@ strategy: timid
 strategy_options: {share: 0.9}
 image_size: 32
 rounds: 2
+patience: 0
 learning_rate: 0.01
 """
 

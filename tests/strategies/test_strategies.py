@@ -22,6 +22,7 @@ from tests.in_process import LAYOUT, STUDY
 from tests.learners import federate, learner_of, pictures, tiny_study
 
 SIZE = LAYOUT.size()
+WHOLE = Objective(None, 0.0)
 BRIGHT = np.arange(32) % 2 == 0
 
 
@@ -127,12 +128,29 @@ def test_scaffold_is_the_papers_algorithm_and_reaches_the_pooled_optimum(tmp_pat
             ends.append(end)
         theirs = np.mean(ends, axis=0)
         # A restart makes the first site do the round twice.
-        strategy.train(sites[0], None, number)
-        ours = ours + np.mean([strategy.train(s, None, number).change for s in sites], axis=0)
+        strategy.train(sites[0], WHOLE, number)
+        ours = ours + np.mean([strategy.train(s, WHOLE, number).change for s in sites], axis=0)
         assert ours == pytest.approx(theirs, abs=1e-4)
     optimum = np.average([s.centre for s in sites], axis=0, weights=[s.bend for s in sites])
     assert ours == pytest.approx(optimum, abs=1e-3)
     assert len(list((tmp_path / "0").iterdir())) == 2
+
+
+def test_scaffold_recovers_from_a_round_that_lacked_a_site(tmp_path):
+    study = study_with("scaffold", rounds=60).model_copy(update={"learning_rate": 0.2})
+    sites = [Bowl(study, tmp_path / str(seed), seed) for seed in range(3)]
+    stage, state, strategy = TrainStage(study, LAYOUT), fresh_state(), strategy_of(study, LAYOUT)
+    while request := stage.next(state):
+        number = request.step.round
+        present = sites[1:] if number == 2 else sites
+        objective = Objective(None, 0.0, request.inputs["after_whole_round"])
+        for site in present:
+            site.weights = state.model.weights
+        changes = [strategy.train(site, objective, number).change for site in present]
+        absent = ("a",) * (len(sites) - len(present))
+        state = stage.fold(state, total_of(stage, changes, [1 / 3] * len(present), absent=absent))
+    optimum = np.average([s.centre for s in sites], axis=0, weights=[s.bend for s in sites])
+    assert state.model.weights == pytest.approx(optimum, abs=1e-3)
 
 
 def one_round(tmp_path, settings, **options):

@@ -28,7 +28,7 @@ def train_head(
 ) -> float:
     """Full-batch Nesterov descent, in place. Returns the mean loss."""
     if not head.weight.any():
-        # Nothing has been averaged yet.
+        # Once only: a later sum that lacked a site would give away that site's means.
         head.measure(features)
     inputs = head.standardised(features)
     width = head.in_features
@@ -55,7 +55,6 @@ def train_head(
         steering.add_push(1 / steps)
         optimiser.zero_grad()
         total += loss.item()
-    head.measure(features)
     return total / steps
 
 

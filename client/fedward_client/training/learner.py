@@ -13,10 +13,10 @@ from fedward_client.personalisation import Personalisation
 from fedward_client.training.device import training_precision
 from fedward_client.training.features import features_of
 from fedward_client.training.head_trainer import train_head
-from fedward_client.training.memory import RoundMemory
+from fedward_client.training.memory import FOLDER, RoundMemory
 from fedward_client.training.steering import Steering
 from fedward_client.training.trainer import BatchLogits, train_round, varied_logits
-from fedward_core.local import Cases, Floats, Objective, Outputs, Remembered, Update
+from fedward_core.local import Cases, Floats, Objective, Outputs, Update
 from fedward_core.progress import Progress
 from fedward_core.splits import Split
 from fedward_core.study import Study
@@ -54,7 +54,7 @@ class Learner:
         self._cases = cases
         self._pixels = pixels
         self._folder = folder
-        self._memory = RoundMemory(folder / "memory")
+        self._memory = RoundMemory(folder / FOLDER)
         self._model: Model | None = None
         self._loaded: str | None = None
         """The hash of the weights that the network holds, if it is known."""
@@ -157,7 +157,7 @@ class Learner:
     def remember(self, round_number: int, arrays: Mapping[str, Weights]) -> None:
         self._memory.remember(round_number, arrays)
 
-    def recall(self, before_round: int) -> Remembered | None:
+    def recall(self, before_round: int) -> Mapping[str, Weights] | None:
         return self._memory.recall(before_round)
 
     def _seen(self, own: Personalisation, split: Split) -> Seen:

@@ -6,8 +6,10 @@ from pathlib import Path
 import safetensors.numpy
 
 from fedward_core.files import write_atomic
-from fedward_core.local import Remembered
 from fedward_core.weights import Weights
+
+FOLDER = "memory"
+"""Within a study's folder."""
 
 
 class RoundMemory:
@@ -20,9 +22,9 @@ class RoundMemory:
         for older in self._rounds(round_number)[:-1]:
             self._path(older).unlink()
 
-    def recall(self, before_round: int) -> Remembered | None:
+    def recall(self, before_round: int) -> Mapping[str, Weights] | None:
         for latest in self._rounds(before_round)[-1:]:
-            return Remembered(latest, safetensors.numpy.load(self._path(latest).read_bytes()))
+            return safetensors.numpy.load(self._path(latest).read_bytes())
         return None
 
     def _rounds(self, before: int) -> list[int]:

@@ -29,6 +29,7 @@ class TrainInputs(Record):
     training_examples: int = Field(gt=0)
     validation_patients: int = Field(ge=0)
     """Zero if they are too few to be summed."""
+    after_whole_round: bool = True
 
 
 class TrainStage:
@@ -48,6 +49,7 @@ class TrainStage:
         inputs = TrainInputs(
             training_examples=state.counts[Split.TRAIN].examples,
             validation_patients=validation_patients(state),
+            after_whole_round=not done or state.training_losses[-1] is not None,
         )
         return request_of(self, state, inputs, done + 1)
 
@@ -105,7 +107,7 @@ def train_vector(
         validation_part = Part(
             np.array([mean]), validation.patient_count / inputs.validation_patients
         )
-    objective = Objective(loss, study.penalty / inputs.training_examples)
+    objective = Objective(loss, study.penalty / inputs.training_examples, inputs.after_whole_round)
     update = strategy_of(study, layout).train(site, objective, request.step.round)
     share = len(training) / inputs.training_examples
     return [

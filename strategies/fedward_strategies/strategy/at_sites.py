@@ -31,10 +31,10 @@ class Scaffold(Strategy):
         size = self.layout.size(Role.TRAINED)
         start = site.weights[:size]
         correction = np.zeros_like(start)
-        # A site that missed the last round has a stale variate, and starts afresh.
-        if (last := site.recall(round_number)) and last.round_number == round_number - 1:
+        # Otherwise the corrections would not cancel, and the rest would bias every later round.
+        if objective.after_whole_round and (last := site.recall(round_number)):
             fall = self.study.rate_in(round_number) / self.study.rate_in(round_number - 1)
-            correction = np.float32(fall) * (start - last.arrays["start"] - last.arrays["own"])
+            correction = np.float32(fall) * (start - last["start"] - last["own"])
         update = site.train(objective, round_number, push=correction)
         site.remember(round_number, {"start": start, "own": update.change[:size] - correction})
         return update
@@ -59,7 +59,7 @@ class FedBN(Strategy):
     def _with_own_layers(self, site: LocalSite, round_number: int) -> Weights:
         weights = site.weights.copy()
         if last := site.recall(round_number):
-            weights[np.flatnonzero(self._own())] = last.arrays["own"]
+            weights[np.flatnonzero(self._own())] = last["own"]
         return weights
 
     def _own(self) -> Flags:
