@@ -50,6 +50,15 @@ def test_early_stopping_is_stated(outcome):
     assert "the model after round 2" in model_card(charter, stopped)
 
 
+def test_a_private_study_says_what_its_guarantee_leaves_out(outcome):
+    study = outcome.charter.study.model_copy(update={"epsilon": 3.0})
+    card = model_card(outcome.charter.model_copy(update={"study": study}), outcome.state)
+    assert "epsilon 3 and delta 1e-05" in card
+    assert "<td>Thresholds, baselines and test figures</td>" in rendered(card)
+    assert "equally common" not in card and "fedavg" not in card
+    assert "epsilon" not in model_card(outcome.charter, outcome.state)
+
+
 def test_a_partial_run_says_who_missed_what_in_a_few_lines(outcome):
     whole = model_card(outcome.charter, outcome.state)
     rounds = [Step(stage="train", round=number) for number in range(1, 1001)]

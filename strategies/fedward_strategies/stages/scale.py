@@ -15,7 +15,7 @@ from fedward_core.records import Record
 from fedward_core.splits import Split
 from fedward_core.study import Study
 from fedward_core.weights import Layout
-from fedward_strategies.balance import log_priors, summed_loss
+from fedward_strategies.balance import adjustment, summed_loss
 from fedward_strategies.baselines import moments, scaling_from
 from fedward_strategies.driver import State, Total, request_of
 from fedward_strategies.secure_sum.fixed_point import Part, Vector, statistics_ring
@@ -75,7 +75,7 @@ def scale_vector(site: LocalSite, request: Request, study: Study) -> Vector | No
     losses = [0.0] * (1 + len(TEMPERATURES))
     if patients and len(validation):
         logits = site.outputs(Split.VALIDATION).logits
-        priors = log_priors(training.truth, study.multi_label)
+        priors = adjustment(training.truth, study)
         # As in Platt scaling: a few patients, all rightly classed, are no ground for certainty.
         smoothing = 1 / (patients + 2)
         losses = [summed_loss(logits + priors, validation, study.multi_label)] + [
