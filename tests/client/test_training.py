@@ -3,6 +3,7 @@ import pytest
 import torch
 
 from fedward_client.training.augment import VARIATIONS, Variation, augment
+from fedward_client.training.cpu_kernels import CpuKernels
 from fedward_client.training.device import to_best_device
 from fedward_client.training.features import features_of
 from fedward_client.training.steering import Steering
@@ -90,6 +91,18 @@ def test_patches_are_dropped_in_training_alone_and_only_above_the_frozen_blocks(
     network.train()(torch.rand(2, 3, 64, 64), [1, 1])
     network.eval().features(torch.rand(2, 3, 64, 64), [1, 1])
     assert tokens == [17] * 4 + [5] * 2 + [17] * 6
+
+
+@pytest.mark.parametrize(("half", "tolerance"), [(False, 1e-4), (True, 0.05)])
+@pytest.mark.parametrize("model", ["test_vit", "test_mambaout", "swin_tiny_patch4_window7_224"])
+def test_the_faster_kernels_give_the_same_features(model, half, tolerance):
+    network = network_for(model=model, image_size=64)[0].cpu().eval()
+    frames = torch.rand(2, 3, 64, 64)
+    with torch.no_grad(), torch.autocast("cpu", torch.bfloat16, enabled=half):
+        expected = network.features(frames, [1, 1])
+        with CpuKernels():
+            found = network.features(frames, [1, 1])
+    assert (found - expected).norm() <= tolerance * expected.norm()
 
 
 def test_uncertainty_is_dropout_variance_and_ignores_the_rest_of_the_batch():

@@ -1,8 +1,12 @@
 """Where networks run, and in what precision they train."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
+
 import torch
 
 from fedward_client.home import SiteHome
+from fedward_client.training.cpu_kernels import CpuKernels
 from fedward_core.errors import FedwardError
 from fedward_core.files import write_atomic
 
@@ -45,9 +49,14 @@ def gpu_fault() -> str | None:
     return None
 
 
-def training_precision(device: torch.device, enabled: bool = True) -> torch.autocast:
+@contextmanager
+def training_precision(device: torch.device, enabled: bool = True) -> Iterator[None]:
     dtype = training_dtype(device)
-    return torch.autocast(device.type, dtype, enabled=enabled and dtype is not torch.float32)
+    with (
+        torch.autocast(device.type, dtype, enabled=enabled and dtype is not torch.float32),
+        CpuKernels(),
+    ):
+        yield
 
 
 def training_dtype(device: torch.device) -> torch.dtype:

@@ -7,6 +7,7 @@ import torch
 from numpy.typing import NDArray
 
 from fedward_client.training.batches import as_batch
+from fedward_client.training.cpu_kernels import CpuKernels
 from fedward_core.progress import Progress
 from fedward_strategies.recipes.standard.model import Network
 
@@ -25,7 +26,8 @@ def features_of(
     for done in range(1, count + 1):
         waiting.append(pixels(done - 1))
         if done == count or sum(map(len, waiting)) >= FRAMES_PER_BATCH[device.type]:
-            batch = network.features(*as_batch(waiting, device))
+            with CpuKernels():
+                batch = network.features(*as_batch(waiting, device))
             features[done - len(waiting) : done] = batch.cpu().numpy()
             waiting.clear()
             progress("Scoring", done, count)
