@@ -1,5 +1,6 @@
 import numpy as np
 import pytest
+import timm
 import torch
 
 from fedward_client.training.augment import VARIATIONS, Variation, augment
@@ -103,6 +104,15 @@ def test_the_faster_kernels_give_the_same_features(model, half, tolerance):
         with CpuKernels():
             found = network.features(frames, [1, 1])
     assert (found - expected).norm() <= tolerance * expected.norm()
+
+
+def test_a_lightened_transformer_gives_timms_features():
+    network, _ = network_for(model="test_vit", trainable="last-2", patches_kept=0.5)
+    plain = timm.create_model("test_vit", num_classes=0, img_size=32).eval()
+    plain.load_state_dict(network.cpu().eval().backbone.state_dict())
+    frames = torch.rand(2, 3, 32, 32)
+    assert plain.global_pool == "token"
+    assert torch.allclose(network.backbone(frames), plain(frames), atol=1e-5)
 
 
 def test_uncertainty_is_dropout_variance_and_ignores_the_rest_of_the_batch():

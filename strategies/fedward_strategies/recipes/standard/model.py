@@ -22,6 +22,7 @@ from fedward_strategies.recipes.standard.pooling import (
     pooled_layers,
     prefix_tokens,
 )
+from fedward_strategies.recipes.standard.transformer import lighten
 
 _HEAD_ROLES = {"head.centre": Role.RUNNING_MEAN, "head.spread": Role.RUNNING_VARIANCE}
 _BUFFER_ROLES = {"running_mean": Role.RUNNING_MEAN, "running_var": Role.RUNNING_VARIANCE}
@@ -51,11 +52,8 @@ class Network(nn.Module):
             study.pretrained is not False and study.strategy != "fedbn"
         )
         self.layout = Layout(tensors=self._tensors(), embedding_width=self._middle.width)
-        if isinstance(self.backbone, VisionTransformer) and study.patches_kept < 1:
-            for block in self.backbone.blocks:
-                if any(parameter.requires_grad for parameter in block.parameters()):
-                    block.register_forward_pre_hook(self._drop_patches)
-                    break
+        if isinstance(self.backbone, VisionTransformer) and not study.is_frozen:
+            lighten(self.backbone, study.patches_kept, lambda: self.training)
 
     def train(self, mode: bool = True) -> "Network":
         super().train(mode)
@@ -125,15 +123,6 @@ class Network(nn.Module):
     def _run_backbone(self, frames: Tensor) -> Tensor:
         top: Tensor = self.backbone((frames - self.pixel_mean) / self.pixel_std)
         return top.float()
-
-    def _drop_patches(self, block: nn.Module, inputs: tuple[Tensor]) -> tuple[Tensor] | None:
-        """PatchDropout (Liu et al., WACV 2023), where the blocks that cost most to train begin."""
-        if not self.training:
-            return None
-        prefix, patches = inputs[0][:, : self._prefix], inputs[0][:, self._prefix :]
-        order = torch.rand(patches.shape[:2], device=patches.device).argsort(1)
-        kept = order[:, : max(1, round(self._study.patches_kept * patches.shape[1])), None]
-        return (torch.cat([prefix, patches.take_along_dim(kept, 1)], 1),)
 
     def _tensors(self) -> tuple[flat.Tensor, ...]:
         trained = {name for name, tensor in self.named_parameters() if tensor.requires_grad}
