@@ -6,6 +6,7 @@ from typing import Literal
 
 from fedward_client.data import Example
 from fedward_client.home import StudyFolder
+from fedward_core.files import encodable
 from fedward_core.records import Record
 from fedward_core.splits import Split
 
@@ -32,7 +33,7 @@ def record_patients(folder: StudyFolder, splits: Mapping[Split, Sequence[Example
             grouped[example.patient, split].append(example)
     patients = [
         Patient(
-            name=name.encode(errors="backslashreplace").decode(),
+            name=encodable(name),
             split=split,
             ids=set().union(*(example.ids for example in examples)),
             files={example.picture.source for example in examples},

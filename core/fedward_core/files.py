@@ -19,6 +19,11 @@ def sha256(data: Bytes) -> str:
     return hashlib.sha256(data).hexdigest()
 
 
+def encodable(text: str) -> str:
+    """A file's name need not be valid UTF-8."""
+    return text.encode(errors="backslashreplace").decode()
+
+
 def read_limited(path: Path, what: str, max_bytes: int, remedy: str) -> bytes:
     """A user's file, whole. `what` names it in errors; `remedy` is for one too large."""
     try:

@@ -9,8 +9,8 @@ from fedward_client.drift import advice
 from fedward_client.drift.causes import Cause
 from fedward_client.drift.coverage import Coverage
 from fedward_client.drift.looks import Budget
-from fedward_client.drift.reference import printable
 from fedward_client.drift.since_calibration import SinceCalibration
+from fedward_core.files import encodable
 from fedward_core.records import Record
 from fedward_core.release import Estimate
 from fedward_strategies.drift.budget import Verdict
@@ -34,7 +34,7 @@ def skipped_files(dataset: Dataset) -> list[SkippedFile]:
     return [
         SkippedFile(file="(not named)", reason="withdrawn")
         if each.reason.startswith("withdrawn")
-        else SkippedFile(file=printable(each.file), reason=printable(each.reason))
+        else SkippedFile(file=encodable(each.file), reason=encodable(each.reason))
         for each in dataset.skipped
     ]
 

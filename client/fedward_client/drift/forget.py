@@ -7,8 +7,8 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from fedward_client.data import Example
-from fedward_client.drift.reference import INDEX_FILE, Entry, Rows, printable
-from fedward_core.files import sha256, write_atomic
+from fedward_client.drift.reference import INDEX_FILE, Entry, Rows
+from fedward_core.files import encodable, sha256, write_atomic
 from fedward_core.splits import Split
 
 REPORTS_FOLDER = "reports"
@@ -38,10 +38,10 @@ def forget_patient(drift_folder: Path, patient: str, files: Iterable[str] = ()) 
 
     `files` are further names of theirs to take off the pages. Calling it again changes nothing.
     """
-    names = {printable(name) for name in (patient, *files) if name}
+    names = {encodable(name) for name in (patient, *files) if name}
     rows = Rows.load(drift_folder) if (drift_folder / INDEX_FILE).exists() else None
     entries = rows.entries if rows else ()
-    patient = printable(patient)
+    patient = encodable(patient)
     aliases = {each.patient for each in entries if patient in (each.patient, each.file, *each.ids)}
     theirs = [entry for entry in entries if entry.patient in aliases]
     names |= {name for entry in theirs for name in (entry.file, *entry.ids)}

@@ -11,7 +11,7 @@ from fedward_client.drift.coverage import coverage_of
 from fedward_client.drift.findings import Findings, UnusualImage, skipped_files
 from fedward_client.drift.forget import REPORTS_FOLDER, marks_of
 from fedward_client.drift.looks import Budget, Look, Looks
-from fedward_client.drift.reference import load_reference, printable
+from fedward_client.drift.reference import load_reference
 from fedward_client.drift.report import Page, write_report
 from fedward_client.drift.scans import Scans
 from fedward_client.drift.since_calibration import SinceCalibration, since_calibration
@@ -21,7 +21,7 @@ from fedward_client.predictor import Predictor
 from fedward_client.released import released_study, site_name
 from fedward_client.site_calibration import SiteCalibration
 from fedward_core.errors import InputError
-from fedward_core.files import sha256
+from fedward_core.files import encodable, sha256
 from fedward_core.progress import Progress, silent
 from fedward_core.release import read_release
 from fedward_strategies.drift.budget import MAX_LOOKS_PER_YEAR, Verdict
@@ -93,7 +93,7 @@ def report_drift(
         referred=patient_rate(referred, batch.patients),
         unusual=[
             UnusualImage(
-                file=printable(examples[row].file), scanner=scans.scanners[row], beyond=beyond
+                file=encodable(examples[row].file), scanner=scans.scanners[row], beyond=beyond
             )
             for row, beyond in unusual.items()
         ],
@@ -122,7 +122,7 @@ def _new_look(
     return Look(
         batch=comparison,
         time=datetime.now().astimezone(),
-        folder=printable(str(folder.absolute())),
+        folder=encodable(str(folder.absolute())),
         looks_per_year=plan,
         patients=batch.patient_count,
         verdict=change.verdict if change else Verdict.TOO_FEW,

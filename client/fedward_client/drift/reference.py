@@ -14,7 +14,7 @@ from fedward_client.data.reading import Picture
 from fedward_client.drift.known import Known
 from fedward_client.drift.scans import QUALITIES, Scans, qualities_of, scanner_of
 from fedward_core.errors import InputError
-from fedward_core.files import sha256, write_atomic
+from fedward_core.files import encodable, sha256, write_atomic
 from fedward_core.local import Flags, Integers, Outputs
 from fedward_core.records import Hex32, Record
 from fedward_core.release import Manifest
@@ -53,9 +53,9 @@ class Entry(Record):
     def of(cls, example: Example, split: Split) -> Self:
         return cls(
             split=split,
-            file=printable(example.file),
-            patient=printable(example.patient),
-            ids=sorted(map(printable, example.ids)),
+            file=encodable(example.file),
+            patient=encodable(example.patient),
+            ids=sorted(map(encodable, example.ids)),
             scanner=scanner_of(example),
             picture=example.picture,
         )
@@ -158,11 +158,6 @@ def load_reference(folder: Path, manifest: Manifest) -> Reference:
         known_scanners=frozenset(entry.scanner for entry in rows.entries),
         digest=sha256(" ".join(sorted(e.picture.pixel_hash for e in calibration.entries)).encode()),
     )
-
-
-def printable(text: str) -> str:
-    """A file's name need not be valid UTF-8."""
-    return text.encode(errors="backslashreplace").decode()
 
 
 def _arrays_path(folder: Path, digest: str) -> Path:
