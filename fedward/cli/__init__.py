@@ -5,7 +5,6 @@ and `HELP` says what they are for.
 """
 
 from importlib import import_module
-from importlib.util import find_spec
 
 import typer
 
@@ -25,8 +24,6 @@ def main() -> None:
         pretty_exceptions_enable=False,
     )
     for name in COMMANDS:
-        if not find_spec(f"{__name__}.{name}"):
-            continue
         module = import_module(f"{__name__}.{name}")
         if hasattr(module, "SUBCOMMANDS"):
             group = typer.Typer(help=module.HELP, no_args_is_help=True)

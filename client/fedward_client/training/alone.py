@@ -14,7 +14,7 @@ from fedward_strategies.secure_sum.fixed_point import encode
 def alone_logits(learner: Learner, initial: Model) -> Floats:
     """For the learner's test examples. It needs training examples, and ends on another model."""
     # A strategy reconciles sites, and noise hides patients from them. Here there are none.
-    plain = {"strategy": "fedavg", "strategy_options": {}, "epsilon": None}
+    plain: dict[str, object] = {"strategy": "fedavg", "strategy_options": {}, "epsilon": None}
     study = learner.study.model_copy(update=plain)
     layout = learner.network.layout
     counts = {
