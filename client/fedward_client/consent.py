@@ -50,7 +50,7 @@ def approve(
     """`accepted_risks` must name every risk that repeating `disclosure` brings."""
     require_acceptable(home, charter)
     folder = home.study(charter.digest())
-    if folder.approval.exists() and (folder.has_begun() or not folder.declined.exists()):
+    if folder.may_be_summed():
         require_unchanged(Approval.load(folder.approval), data_digest)
     if disclosure:
         if risks := [risk for risk in disclosure.risks(home) if risk not in accepted_risks]:
@@ -110,6 +110,12 @@ def require_acceptable(home: SiteHome, charter: Charter) -> None:
         raise InputError(
             f"The study needs the plug-in '{charter.study.strategy}', which is not installed here.",
             "Ask the coordinator for its package, and review it as you would any software.",
+        )
+    trained = home.base_study(charter)
+    if trained and trained.has_release() and trained.manifest().digest() != charter.base:
+        raise InputError(
+            "The base release is not the one that this site received from that study.",
+            "Decline it, and audit the coordinator's record against this site's.",
         )
     _require_within_policy(home, charter)
 

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Literal, Self
 
 from fedward_client.home import SiteHome, StudyFolder
+from fedward_client.patients import patients_in, shared_ids
 from fedward_core.charter import Charter
 from fedward_core.files import sha256
 from fedward_core.records import Hex32, Record
@@ -38,13 +39,14 @@ class Disclosure(Record):
             for e in examples
         )
         names = {name for e in examples for name in (e.picture.source, *e.ids)}
+        names -= shared_ids([patients_in({split: data.examples(split) for split in Split})])
         return cls(
             charter=charter.digest(),
             study=charter.study.name,
             sites=charter.sites,
             marks={sha256(json.dumps(name).encode())[:16] for name in names},
             data=sha256(json.dumps(rows).encode()),
-            epsilon=charter.study.epsilon,
+            epsilon=charter.epsilon_spent,
         )
 
     def risks(self, home: SiteHome) -> list[str]:

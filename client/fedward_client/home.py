@@ -10,6 +10,7 @@ from fedward_core.charter import Charter, SiteName
 from fedward_core.errors import InputError
 from fedward_core.identity import Identity
 from fedward_core.ledger import LEDGER_FILE
+from fedward_core.recalibration import BASE_FILE, read_base
 from fedward_core.records import Hex32, Record
 from fedward_core.release import MANIFEST_FILE, Manifest, SignedManifest
 from fedward_core.yaml_file import read_yaml
@@ -65,6 +66,11 @@ class StudyFolder:
         return self.path / "offer.json"
 
     @property
+    def base(self) -> Path:
+        """The signed manifest that came with the offer of a recalibration."""
+        return self.path / BASE_FILE
+
+    @property
     def declined(self) -> Path:
         """Present while the site refuses the study, whether or not it approved it before."""
         return self.path / "declined.json"
@@ -100,6 +106,10 @@ class StudyFolder:
     def has_begun(self) -> bool:
         """Whether the site has been asked for a vector."""
         return any(self.steps.glob("*"))
+
+    def may_be_summed(self) -> bool:
+        """An approved study counts before it begins, since it may begin at any moment."""
+        return self.approval.exists() and (self.has_begun() or not self.declined.exists())
 
     def charter(self) -> Charter | None:
         if self.approval.exists():
@@ -201,6 +211,18 @@ class SiteHome:
 
     def study(self, charter_digest: str) -> StudyFolder:
         return StudyFolder(self.path / "studies" / charter_digest[:16])
+
+    def base(self, charter: Charter) -> Manifest | None:
+        signed = read_base(charter, self.study(charter.digest()).path)
+        return signed.manifest if signed else None
+
+    def base_study(self, charter: Charter) -> StudyFolder | None:
+        """The study that trained a recalibration's model, if this site was in it."""
+        if (base := self.base(charter)) is None:
+            return None
+        folder = self.study(base.charter.digest())
+        took_part = folder.approval.exists() or self.member().name in base.charter.sites
+        return folder if took_part else None
 
     def studies(self) -> list[StudyFolder]:
         return [StudyFolder(path) for path in sorted(self.path.glob("studies/*/"))]

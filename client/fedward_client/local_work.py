@@ -8,7 +8,7 @@ from fedward_client.consent import require_unchanged
 from fedward_client.finishing import finish_study
 from fedward_client.gain import GAIN_FILE, gain_of
 from fedward_client.home import Approval, SiteHome
-from fedward_client.study_data import read_study_data
+from fedward_client.recalibration import keep_earlier_patients, keep_personalisation, read_data_for
 from fedward_client.training.alone import alone_logits
 from fedward_client.training.device import require_device, to_best_device
 from fedward_client.training.learner import Learner
@@ -34,9 +34,11 @@ class LocalWork:
         self._folder = home.study(approval.charter.digest())
         self._initial = self._folder.path / "initial-weights.f32"
         self._progress = progress
-        self._data = data = read_study_data(home, approval.data, study, progress)
+        self._data = data = read_data_for(home, approval.data, self._charter, progress)
         require_unchanged(approval, data.digest())
         data.record_in(home, self._folder)
+        if self._charter.base:
+            keep_personalisation(home, self._charter)
         network = Network(study)
         if network.layout != self._charter.layout:
             raise FedwardError(
@@ -50,7 +52,7 @@ class LocalWork:
 
     def vector(self, request: Request, model: Model) -> Vector | None:
         require_device(self._home)
-        is_initial = model.digest == self._charter.initial_weights
+        is_initial = model.digest == self._charter.initial_weights and not self._charter.base
         if is_initial and self._study.compare_alone and not self._initial.exists():
             write_atomic(self._initial, as_bytes(model.weights))
         self._learner.use(model)
@@ -60,7 +62,7 @@ class LocalWork:
         require_device(self._home)
         learner = self._learner
         learner.use(Model(release.weights, release.manifest.weights))
-        if not (self._folder.path / GAIN_FILE).exists():
+        if not (self._charter.base or (self._folder.path / GAIN_FILE).exists()):
             personalisation = learner.personalisation()
             # Among three classes or more, the temperature changes how one ranks against the rest.
             temperature = release.manifest.calibration.temperature
@@ -70,6 +72,8 @@ class LocalWork:
             gain = gain_of(self._study, cases, personalisation, self._alone(), shared, own)
             gain.save(self._folder.path / GAIN_FILE)
         finish_study(self._home, self._folder, release.manifest, self._data, learner)
+        if self._charter.base:
+            keep_earlier_patients(self._home, self._charter)
         self._initial.unlink(missing_ok=True)
         shutil.rmtree(self._folder.path / "memory", ignore_errors=True)
 

@@ -6,7 +6,10 @@ from pathlib import Path
 
 from fedward_client.home import SiteHome
 from fedward_core.charter import Charter
+from fedward_core.messages import Code, Refusal
 from fedward_core.pulse import MAX_OFFERS, study_id
+from fedward_core.recalibration import base_faults
+from fedward_core.release import SignedManifest
 
 log = logging.getLogger(__name__)
 
@@ -18,7 +21,9 @@ class Offers:
         self._home = home
         self._refused: dict[str, Consent] = {}
 
-    def keep(self, charter: Charter) -> None:
+    def keep(self, charter: Charter, base: SignedManifest | None = None) -> None:
+        for fault in base_faults(charter, base):
+            raise Refusal(Code.BAD_RELEASE, fault)
         offered = self._home.study(charter.digest())
         if offered.offer.exists() or offered.approval.exists():
             return
@@ -30,8 +35,11 @@ class Offers:
         undecided.sort(key=lambda folder: folder.offer.stat().st_mtime_ns, reverse=True)
         for folder in undecided[MAX_OFFERS - 1 :]:
             folder.offer.unlink()
+            folder.base.unlink(missing_ok=True)
             with suppress(OSError):  # A record that the site declined stays.
                 folder.path.rmdir()
+        if base:
+            base.save(offered.base)
         charter.save(offered.offer)
         log.warning("The study %r awaits approval. Run: fedward site approve", charter.study.name)
 

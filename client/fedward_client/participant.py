@@ -10,6 +10,7 @@ from fedward_core.charter import Charter
 from fedward_core.errors import InputError
 from fedward_core.files import Bytes
 from fedward_core.messages import Close, Code, Compute, Declined, Ready, Refusal, Request, Step
+from fedward_core.recalibration import departures, read_base
 from fedward_core.release import (
     MODEL_CARD_FILE,
     WEIGHTS_FILE,
@@ -41,6 +42,7 @@ class Participant:
         self._charter = charter
         self._folder = folder
         self._work = work
+        self._base = read_base(charter, folder.path)
         self._stages = {stage.name: stage for stage in stages_of(charter)}
         self._model: Model | None = None
         asked = map(Request.load, folder.steps.glob("*.request.json"))
@@ -68,7 +70,7 @@ class Participant:
             if self._folder.manifest() != release.manifest:
                 raise Refusal(Code.BAD_RELEASE, "The study already has another release.")
             return
-        for fault in contradictions(release.manifest, self._requests.values()):
+        for fault in contradictions(release.manifest, self._requests.values(), self._base):
             raise Refusal(Code.BAD_RELEASE, fault)
         if unfinished := self._unfinished_step():
             raise Refusal(Code.BAD_RELEASE, f"The release comes before the sum for {unfinished}.")
@@ -87,6 +89,8 @@ class Participant:
         starts_training = request.ring.averages and request.step.round == 1
         if starts_training and request.weights != self._charter.initial_weights:
             raise Refusal(Code.OUTSIDE_PLAN, "Training must start from the approved weights.")
+        for fault in departures(self._base.manifest, request) if self._base else ():
+            raise Refusal(Code.OUTSIDE_PLAN, fault)
 
     def _pin(self, request: Request) -> None:
         """One request for each step, and one step at a time, fixed before any data is touched.

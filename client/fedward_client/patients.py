@@ -1,10 +1,11 @@
-"""Who served a study, kept so that a withdrawal needs neither the folder nor its sheet."""
+"""Who served a study, kept so that a withdrawal or a recalibration needs no old export."""
 
-from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Literal
 
 from fedward_client.data import Example
+from fedward_client.data.reading import Header, Picture
 from fedward_client.home import StudyFolder
 from fedward_core.files import encodable
 from fedward_core.records import Record
@@ -19,6 +20,8 @@ class Patient(Record):
     """From the sheet and from DICOM headers."""
     files: frozenset[str]
     """Their hashes."""
+    pictures: tuple[Picture, ...]
+    """Without pixels or headers: enough for a recalibration to recognise another export."""
 
 
 class Patients(Record):
@@ -26,18 +29,28 @@ class Patients(Record):
     patients: tuple[Patient, ...]
 
 
+def shared_ids(studies: Iterable[Sequence[Patient]]) -> set[str]:
+    """Ids that name nobody: an anonymiser may have given one DICOM id to everybody."""
+    counts = (Counter(name for each in patients for name in each.ids) for patients in studies)
+    return {name for count in counts for name, holders in count.items() if holders > 1}
+
+
 def record_patients(folder: StudyFolder, splits: Mapping[Split, Sequence[Example]]) -> None:
+    Patients(patients=patients_in(splits)).save(folder.patients, private=True)
+
+
+def patients_in(splits: Mapping[Split, Sequence[Example]]) -> list[Patient]:
     grouped = defaultdict(list)
     for split, examples in splits.items():
         for example in examples:
             grouped[example.patient, split].append(example)
-    patients = [
+    return [
         Patient(
             name=encodable(name),
             split=split,
             ids=set().union(*(example.ids for example in examples)),
             files={example.picture.source for example in examples},
+            pictures=[e.picture.model_copy(update={"header": Header()}) for e in examples],
         )
         for (name, split), examples in grouped.items()
     ]
-    Patients(patients=patients).save(folder.patients, private=True)

@@ -22,6 +22,8 @@ def require_within_budget(home: SiteHome, charter: Charter, budget: float | None
             "The study is not differentially private, and this site's policy sets 'max_epsilon'.",
             "Ask the coordinator for a study with 'epsilon'.",
         )
+    if not charter.epsilon_spent:
+        return
     spent = spent_elsewhere(home, charter)
     if round(spent + charter.study.epsilon, 9) > budget:
         raise InputError(

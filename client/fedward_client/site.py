@@ -71,7 +71,7 @@ class Site:
     def _answer(self, message: Message, payload: Bytes) -> Answer:
         match body := message.body:
             case Open():
-                self._offers.keep(body.charter)
+                self._offers.keep(body.charter, body.base)
                 self._approval(charter := body.charter.digest())
                 return Joined(charter=charter)
             case Compute():

@@ -1,8 +1,9 @@
 """A site's labelled examples, split by patient for one study."""
 
 import json
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -20,14 +21,22 @@ from fedward_core.study import Study
 
 
 class StudyData:
-    def __init__(self, dataset: Dataset, study: Study) -> None:
+    def __init__(
+        self,
+        dataset: Dataset,
+        study: Study,
+        split: Callable[[str], Split] | None = None,
+        left_out: int = 0,
+    ) -> None:
         self.dataset = dataset
-        self._seed = study.seed
+        self.left_out = left_out
+        """In a recalibration: the folder's labelled patients who are not new."""
+        self._split = split or partial(split_of, seed=study.seed)
         self.indices: dict[Split, list[int]] = {split: [] for split in Split}
         """Where each split's examples are in the dataset."""
         for index, example in enumerate(dataset.examples):
             if example.labels is not None:
-                self.indices[split_of(example.patient, study.seed)].append(index)
+                self.indices[self._split(example.patient)].append(index)
         self.cases = {split: cases_of(self.examples(split), study) for split in Split}
 
     def examples(self, split: Split) -> list[Example]:
@@ -45,7 +54,7 @@ class StudyData:
         return sha256(json.dumps(rows).encode())
 
     def write_splits(self, path: Path) -> None:
-        rows = ((e.file, e.patient, split_of(e.patient, self._seed)) for e in self.dataset.examples)
+        rows = ((e.file, e.patient, self._split(e.patient)) for e in self.dataset.examples)
         write_csv(path, ("file", "patient", "split"), rows)
 
     def record_in(self, home: SiteHome, folder: StudyFolder) -> None:
@@ -60,12 +69,7 @@ def read_study_data(
     home: SiteHome, source: DataSource, study: Study, progress: Progress
 ) -> StudyData:
     """The site's data, if it is enough for the site's policy to let it take part."""
-    dataset = load_site(source.folder, study, home.cache, progress, site_file=source.site_file)
-    if source.cut:
-        part, parts = source.cut
-        held = [each for each in dataset.examples if part_of(each.patient, parts) == part]
-        dataset = replace(dataset, examples=held)
-    data = StudyData(dataset, study)
+    data = StudyData(read_dataset(home, source, study, progress), study)
     needed = home.policy().min_patients
     if data.patient_count < needed:
         raise InputError(
@@ -73,6 +77,15 @@ def read_study_data(
             "Add labelled patients. With so few, a sum could give one of them away.",
         )
     return data
+
+
+def read_dataset(home: SiteHome, source: DataSource, study: Study, progress: Progress) -> Dataset:
+    dataset = load_site(source.folder, study, home.cache, progress, site_file=source.site_file)
+    if not source.cut:
+        return dataset
+    part, parts = source.cut
+    held = [each for each in dataset.examples if part_of(each.patient, parts) == part]
+    return replace(dataset, examples=held)
 
 
 def cases_of(labelled: Sequence[Example], study: Study) -> Cases:

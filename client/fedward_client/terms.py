@@ -9,6 +9,7 @@ from fedward_core import plugins
 from fedward_core.charter import Charter
 from fedward_core.errors import FedwardError
 from fedward_core.identity import fingerprint
+from fedward_core.release import Manifest
 from fedward_core.study import STRATEGIES
 from fedward_strategies.recipes import stages_of
 
@@ -72,6 +73,17 @@ _SETTINGS: dict[str, tuple[str, Callable[[Any], str]]] = {
     ),
 }
 
+_WITHOUT_TRAINING = (
+    "name",
+    "modality",
+    "classes",
+    "multi_label",
+    "model",
+    "confidence",
+    "guarantee",
+)
+"""The settings that matter to a recalibration. The others are its base's."""
+
 _SUMMED = {
     "count": "how many patients and images there are in each split, and patients in each class",
     "train": "the change that this site's patients make to the weights, and the losses",
@@ -81,8 +93,15 @@ _SUMMED = {
 }
 
 
-def terms_of(charter: Charter, site: str, policy: Policy, epsilon_spent: float = 0) -> Terms:
-    terms = {
+def terms_of(
+    charter: Charter,
+    site: str,
+    policy: Policy,
+    epsilon_spent: float = 0,
+    base: Manifest | None = None,
+) -> Terms:
+    terms = {"This is a recalibration": _recalibration(base, site)} if base else {}
+    terms |= {
         "What the study does": _settings(charter),
         "Who is in it (compare each fingerprint with its owner, by telephone)": _parties(
             charter, site
@@ -92,9 +111,10 @@ def terms_of(charter: Charter, site: str, policy: Policy, epsilon_spent: float =
     }
     if charter.study.epsilon:
         budget = f"is {policy.max_epsilon:g}" if policy.max_epsilon else "is not set"
+        takes = "none, as it trains nothing" if charter.base else f"{charter.study.epsilon:g}"
         terms["Privacy budget"] = [
             f"This site's {budget}. Other studies have taken {epsilon_spent:g}, and this one takes "
-            f"{charter.study.epsilon:g}."
+            f"{takes}."
         ]
     return {heading: list(map(printable, lines)) for heading, lines in terms.items()}
 
@@ -104,11 +124,26 @@ def printable(text: str) -> str:
     return "".join(each if each.isprintable() else ascii(each)[1:-1] for each in text)
 
 
+def _recalibration(base: Manifest, site: str) -> list[str]:
+    trained = base.charter
+    return [
+        f"It keeps the model of study {trained.digest()[:16]}, {trained.study.name!r}, as the "
+        "coordinator signed it, and trains nothing. It makes a new release, with new thresholds "
+        "and drift baselines. The earlier release goes on working.",
+        "Only labelled patients who were never summed for that model take part. The rest of the "
+        "folder is left out, even of the counts. Three in four calibrate, and the others test.",
+        "This site keeps its personalisation."
+        if site in trained.sites
+        else "This site was not in that study, and will use the shared model as it is.",
+    ]
+
+
 def _settings(charter: Charter) -> list[str]:
     """A setting that has no wording yet is still shown."""
     settings = dict(charter.study)
     lines = []
-    for key in (*_SETTINGS, *(key for key in settings if key not in _SETTINGS)):
+    every = (*_SETTINGS, *(key for key in settings if key not in _SETTINGS))
+    for key in _WITHOUT_TRAINING if charter.base else every:
         label, words = _SETTINGS.get(key, (key, str))
         lines.append(f"{label:16} {words(settings[key])}")
     return lines
@@ -133,6 +168,8 @@ def _leaving(charter: Charter, policy: Policy) -> list[str]:
         what = _SUMMED.get(stage, f"the vector of the stage '{stage}'")
         if stage == "train" and charter.study.epsilon:
             what = "this site's patients' gradient, each clipped, with noise added"
+        if stage == "count" and charter.base:
+            what = "how many new patients and images calibrate, and how many test"
         size = f"{rings[stage].length:,} numbers" if stage in rings else "size unknown"
         lines.append(f"  {what} ({size}, {'once' if rounds == 1 else f'up to {rounds} times'})")
     lines.append(

@@ -1,8 +1,7 @@
 """Withdraws a patient: from the cache, from drift references, and from every study to come."""
 
 import shutil
-from collections import Counter
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import chain
 from pathlib import Path
@@ -11,7 +10,7 @@ from fedward_client.consent import decline
 from fedward_client.data.cache import open_cache
 from fedward_client.drift.forget import forget_patient
 from fedward_client.home import SiteHome, StudyFolder
-from fedward_client.patients import Patient, Patients
+from fedward_client.patients import Patient, Patients, shared_ids
 from fedward_client.withdrawn import Withdrawn, read_withdrawn
 from fedward_core.errors import InputError, did_you_mean
 from fedward_core.files import locked
@@ -73,8 +72,8 @@ def withdraw(home: SiteHome, patient: str, *, unseen: bool = False) -> Withdrawa
         )
         affected = [
             _affected(home, folder, theirs)
-            for folder, patients in served.items()
-            if (theirs := [each for each in patients if each.files & files])
+            for folder in served
+            if (theirs := [each for each in _behind(folder, served) if each.files & files])
         ]
         cached = cache.forget(ids, files)
     forgotten = [forget_patient(folder.drift, name) for folder in home.studies() for name in ids]
@@ -98,12 +97,22 @@ def _identify(
     """All of the patient's ids and files, since each study's sheet may name them differently."""
     everyone = [each for patients in studies for each in patients]
     theirs = [each for each in everyone if patient in (each.name, *each.ids) or each.files & files]
-    # An anonymiser may have given one DICOM id to everybody, who must not all go with it.
-    counts = (Counter(name for each in patients for name in each.ids) for patients in studies)
-    shared = {name for count in counts for name, holders in count.items() if holders > 1}
-    ids = {patient} | {name for each in theirs for name in each.ids} - shared
+    ids = {patient} | {name for each in theirs for name in each.ids} - shared_ids(studies)
     theirs += [each for each in everyone if each.ids & ids]
     return ids, files.union(*(each.files for each in theirs))
+
+
+def _behind(folder: StudyFolder, served: Mapping[StudyFolder, Sequence[Patient]]) -> list[Patient]:
+    """A recalibrated release also rests on those who shaped the weights and the temperature."""
+    base = folder.manifest().charter.base if folder.has_release() else None
+    inherited = (
+        patient
+        for other, patients in served.items()
+        if base and other.has_release() and other.manifest().digest() == base
+        for patient in patients
+        if patient.split in (Split.TRAIN, Split.VALIDATION)
+    )
+    return [*served[folder], *inherited]
 
 
 def _affected(home: SiteHome, folder: StudyFolder, theirs: list[Patient]) -> Affected:

@@ -32,3 +32,9 @@ class Charter(Record):
     """Each stage's name, and the most rounds that it may take."""
     layout: Layout
     initial_weights: Hex32
+    base: Hex32 | None = None
+    """In a recalibration, which trains nothing: the hash of the manifest whose model it keeps."""
+
+    @property
+    def epsilon_spent(self) -> float | None:
+        return None if self.base else self.study.epsilon

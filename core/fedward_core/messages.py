@@ -84,6 +84,8 @@ class Refusal(Exception):
 class Open(Record):
     kind: Literal["open"] = "open"
     charter: Charter
+    base: SignedManifest | None = None
+    """The release that a recalibration's charter names, which a new site has never seen."""
 
 
 class Joined(Record):

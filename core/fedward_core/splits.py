@@ -1,6 +1,7 @@
 """Which part of a study a patient serves."""
 
 import hashlib
+from collections.abc import Set
 from enum import StrEnum
 
 
@@ -18,6 +19,13 @@ def split_of(patient: str, seed: int) -> Split:
     """Depends on nothing but the patient and the seed, so adding data moves nobody."""
     position = _position(f"{seed}:{patient}")
     return next((split for bound, split in _UPPER_BOUNDS if position < bound), Split.TRAIN)
+
+
+def recalibration_splits(patients: Set[str], seed: int) -> dict[str, Split]:
+    """A quarter test and the rest calibrate: exactly, as a site may have few new patients."""
+    ranked = sorted(patients, key=lambda patient: _position(f"{seed}:{patient}"))
+    tested = len(ranked) // 4
+    return {p: Split.TEST if n < tested else Split.CALIBRATION for n, p in enumerate(ranked)}
 
 
 def part_of(patient: str, parts: int) -> int:

@@ -98,7 +98,8 @@ def _print(result: "Audit") -> None:
     record = result.record
     _line(f"The record of {record.name(record.keeper)}, in {record.folder}")
     for study in overviews(record):
-        _line(f"Study {study.label}")
+        kind = f", a recalibration of {study.recalibrates}" if study.recalibrates else ""
+        _line(f"Study {study.label}{kind}")
         for party, fingerprint in study.fingerprints.items():
             _line(f"  {fingerprint}  {party}{' (compared)' if party in result.compared else ''}")
     for site, spent in budgets(record).items():

@@ -76,7 +76,13 @@ def _study(study: Path, home: Path | None) -> "Study":
     from fedward_core.study_file import read_study
 
     if home and not study.exists() and study.suffix not in (".yaml", ".yml"):
-        return find_study(SiteHome(home), str(study)).charter.study
+        charter = find_study(SiteHome(home), str(study)).charter
+        if charter.base:
+            console.err.print(
+                "This is a recalibration, and the check counts the whole folder as for training. "
+                "`fedward site approve` counts the patients who are new."
+            )
+        return charter.study
     return read_study(study)
 
 

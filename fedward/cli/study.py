@@ -11,9 +11,9 @@ from fedward.cli.console import Json, Verbose, err, out, print_json
 from fedward_core.errors import FedwardError, InputError
 
 if TYPE_CHECKING:
-    from fedward_server.desk import Desk
+    from fedward_server.desk import Desk, Order
 
-HELP = "For the coordinator: write, launch, watch, stop and resume studies."
+HELP = "For the coordinator: write, launch, watch, stop, resume and recalibrate studies."
 POLL_SECONDS = 0.25
 EXIT_CODES = {"complete": 0, "partial": 3}
 YEAR_SECONDS = 366 * 24 * 3600
@@ -72,11 +72,35 @@ def launch(
     order = submit(
         CoordinatorHome(home), study, site or (), quorum, min_cohort, initial_weights, **deadlines
     )
-    (err if as_json else out).print(
-        f"Launched {order.name} as {order.id}, for {', '.join(order.sites)}.\n"
-        "Each site now runs: fedward site approve"
+    _launched(desk, order, wait, as_json)
+
+
+def recalibrate(
+    study: Which,
+    home: Home,
+    confidence: Annotated[
+        float | None, typer.Option(help="Instead of the study's, as in 0.9.")
+    ] = None,
+    name: Annotated[str | None, typer.Option(help="Default: NAME-recalibrated-1, -2, ...")] = None,
+    site: Annotated[list[str] | None, typer.Option(help=_SITE)] = None,
+    quorum: Annotated[int | None, typer.Option(help=_QUORUM)] = None,
+    min_cohort: Annotated[int, typer.Option(help=_COHORT)] = 3,
+    grace: Grace = None,
+    deadline: Deadline = None,
+    wait: Wait = False,
+    as_json: Json = False,
+    verbose: Verbose = False,
+) -> None:
+    """Set a finished study's thresholds and baselines anew, on new patients. Nothing is trained."""
+    from fedward_server.home import CoordinatorHome
+    from fedward_server.submit import submit_recalibration
+
+    desk, deadlines = _desk(home), _deadlines(grace, deadline)
+    earlier, sites = desk.find(study), site or ()
+    order = submit_recalibration(
+        CoordinatorHome(home), earlier, sites, quorum, min_cohort, name, confidence, **deadlines
     )
-    _report(desk, order.id, wait, as_json)
+    _launched(desk, order, wait, as_json)
 
 
 def status(
@@ -173,7 +197,7 @@ def release(
         )
 
 
-SUBCOMMANDS = (new, launch, status, watch, sites, stop, resume, release)
+SUBCOMMANDS = (new, launch, status, watch, sites, stop, resume, release, recalibrate)
 
 
 def _desk(home: Path) -> "Desk":
@@ -190,6 +214,14 @@ def _desk(home: Path) -> "Desk":
 def _deadlines(grace: float | None, deadline: float | None) -> dict[str, float]:
     given = {"grace_seconds": grace, "deadline_seconds": deadline}
     return {name: seconds for name, seconds in given.items() if seconds is not None}
+
+
+def _launched(desk: "Desk", order: "Order", wait: bool, as_json: bool) -> None:
+    (err if as_json else out).print(
+        f"Launched {order.name} as {order.id}, for {', '.join(order.sites)}.\n"
+        "Each site now runs: fedward site approve"
+    )
+    _report(desk, order.id, wait, as_json)
 
 
 def _report(desk: "Desk", study_id: str, wait: bool, as_json: bool) -> None:

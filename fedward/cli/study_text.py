@@ -73,8 +73,12 @@ def print_studies(views: Sequence["StudyView"]) -> None:
         return
     _print_table(
         ["id", "name", "rounds", "state"],
-        [[v.order.id, v.order.name, f"{v.rounds_done}/{v.order.rounds}", v.summary] for v in views],
+        [[view.order.id, view.order.name, _rounds(view), view.summary] for view in views],
     )
+
+
+def _rounds(view: "StudyView") -> str:
+    return "none" if view.order.recalibrates else f"{view.rounds_done}/{view.order.rounds}"
 
 
 def print_study(view: "StudyView") -> None:
@@ -86,7 +90,9 @@ def print_study(view: "StudyView") -> None:
         lines.append(str(report.remedy))
     lines += [
         f"Sites: {', '.join(order.sites)}{quorum}",
-        f"Rounds: {view.rounds_done} of {order.rounds}{early}",
+        f"A recalibration of {order.recalibrates}, so nothing is trained"
+        if order.recalibrates
+        else f"Rounds: {view.rounds_done} of {order.rounds}{early}",
     ]
     for name, losses in (
         ("Training", report.training_losses),

@@ -67,6 +67,8 @@ class Order(Record):
     name: str
     launched: AwareDatetime
     rounds: int
+    recalibrates: str | None = None
+    """The id of the study that trained the model, if this one only calibrates it again."""
     sites: dict[str, Hex32]
     quorum: int
     grace_seconds: float = Field(GRACE_SECONDS, ge=0)

@@ -7,6 +7,7 @@ from pathlib import Path
 from fedward_core.charter import MAX_SITES, MIN_COHORT, Charter
 from fedward_core.errors import FedwardError, InputError
 from fedward_core.files import write_atomic
+from fedward_core.release import SignedManifest
 from fedward_core.study import Study
 from fedward_core.weights import Layout, Weights, weights_digest
 from fedward_server.home import CoordinatorHome
@@ -58,16 +59,20 @@ def launch(
     weights: Weights,
     quorum: int | None = None,
     min_cohort: int = MIN_COHORT,
+    base: SignedManifest | None = None,
 ) -> Charter:
-    """Without a `quorum`, every step waits for every site."""
+    """Without a `quorum`, every step waits for every site. With a `base`, it is a recalibration."""
     check_numbers(len(sites), quorum, min_cohort)
     coordinator = home.identity().public_key
+    kept = base.manifest.digest() if base else None
     charter = draw_up_charter(
-        study, coordinator, sites, layout, weights_digest(weights), min_cohort, quorum
+        study, coordinator, sites, layout, weights_digest(weights), min_cohort, quorum, kept
     )
     _require_disk(home.path, charter)
     files = home.study(charter.digest())
     write_atomic(files.initial_weights, as_bytes(weights))
+    if base:
+        base.save(files.base)
     charter.save(files.charter)
     return charter
 

@@ -11,6 +11,7 @@ from fedward_core.charter import Charter
 from fedward_core.files import sha256
 from fedward_core.ledger import Ledger, read_ledger
 from fedward_core.messages import Close, Closed, Joined, Open, Request, Summed
+from fedward_core.recalibration import read_base
 from fedward_core.release import MODEL_CARD_FILE, WEIGHTS_FILE, SignedManifest, write_release
 from fedward_server.collector import Collector
 from fedward_server.conversation import Conversation, Exchange, Reply
@@ -52,12 +53,13 @@ class StudyRun:
         self._charter = conversation.charter
         self._digest = self._charter.digest()
         self._files = home.study(self._digest)
+        self._base = read_base(self._charter, self._files.path)
         self.history = History(self._charter, read_ledger(home.ledger))
 
     def open(self) -> None:
         """Offer the study, and have the consent of the whole roster, whatever the quorum."""
         if sites := [site for site in self._charter.sites if site not in self.history.joined]:
-            packet = self._conversation.ledger.send(Open(charter=self._charter))
+            packet = self._conversation.ledger.send(Open(charter=self._charter, base=self._base))
             joined = Joined(charter=self._digest)
             for reply in self._conversation.ask(
                 dict.fromkeys(sites, packet), lambda reply: reply.message.body == joined

@@ -1,12 +1,15 @@
 """A study's way onto the coordinator's desk, and its release's way out."""
 
 from collections.abc import Callable, Sequence
+from itertools import count
 from pathlib import Path
+
+from pydantic import ValidationError
 
 from fedward_core.charter import MIN_COHORT
 from fedward_core.errors import FedwardError, InputError, did_you_mean
 from fedward_core.files import write_atomic
-from fedward_core.release import MANIFEST_FILE, RELEASE_FILES, read_release
+from fedward_core.release import MANIFEST_FILE, RELEASE_FILES, SignedManifest, read_release
 from fedward_core.study import Study
 from fedward_core.weights import Layout, Weights
 from fedward_server import launch
@@ -28,6 +31,7 @@ def submit(
     quorum: int | None = None,
     min_cohort: int = MIN_COHORT,
     prepare: Callable[[Study], tuple[Layout, Weights]] = launch.initial_weights,
+    base: SignedManifest | None = None,
     **deadlines: float,
 ) -> Order:
     """With no `sites`, all that are admitted. `deadlines` are fields of the order."""
@@ -35,12 +39,13 @@ def submit(
     launch.check_numbers(len(keys), quorum, min_cohort)
     require_quorum_for(deadlines, quorum or len(keys), len(keys))
     _require_same_version(desk, keys)
-    charter = launch.launch(home, study, keys, *prepare(study), quorum, min_cohort)
+    charter = launch.launch(home, study, keys, *prepare(study), quorum, min_cohort, base)
     order = Order(
         charter=charter.digest(),
         name=study.name,
         launched=now(),
-        rounds=study.rounds,
+        rounds=0 if base else study.rounds,
+        recalibrates=base.manifest.charter.digest()[:16] if base else None,
         sites=keys,
         quorum=charter.quorum,
     ).model_copy(update=deadlines)
@@ -53,19 +58,54 @@ def submit(
     return order
 
 
+def submit_recalibration(
+    home: CoordinatorHome,
+    earlier: StudyView,
+    sites: Sequence[str] = (),
+    quorum: int | None = None,
+    min_cohort: int = MIN_COHORT,
+    name: str | None = None,
+    confidence: float | None = None,
+    **deadlines: float,
+) -> Order:
+    """If `earlier` is itself a recalibration, this one has its base and its confidence."""
+    desk, release = Desk(home.path), read_release(_release_folder(home, earlier))
+    trained = desk.study(earlier.order.recalibrates or earlier.order.id)
+    folder = _release_folder(home, trained)
+    base = SignedManifest.load(folder / MANIFEST_FILE)
+    taken = {view.order.name for view in desk.studies()}
+    numbered = (f"{trained.order.name[:80]}-recalibrated-{number}" for number in count(1))
+    changes = {
+        "name": next(each for each in numbered if each not in taken) if name is None else name,
+        "confidence": release.study.confidence if confidence is None else confidence,
+    }
+    try:
+        study = Study.model_validate(dict(release.study) | changes)
+    except ValidationError as error:
+        first = error.errors()[0]
+        raise InputError(f"--{first['loc'][0]}: {first['msg']}.", "Give another.") from error
+    model = (base.manifest.charter.layout, read_release(folder).weights)
+    return submit(home, study, sites, quorum, min_cohort, lambda _: model, base, **deadlines)
+
+
 def copy_release(home: CoordinatorHome, study: StudyView, target: Path) -> None:
-    source = home.study(study.order.charter).release
-    if not (source / MANIFEST_FILE).exists():
-        raise InputError(
-            f"The study '{study.order.name}' has no release: it is {study.phase}.",
-            f"To follow it, run: fedward study watch {study.order.id}",
-        )
+    source = _release_folder(home, study)
     if target.exists() and (not target.is_dir() or any(target.iterdir())):
         raise InputError(f"{target} already holds something.", "Name a new or empty folder.")
     read_release(source)
     # The manifest goes last, so that a folder that has one is a whole release.
     for name in sorted(RELEASE_FILES, key=MANIFEST_FILE.__eq__):
         write_atomic(target / name, (source / name).read_bytes())
+
+
+def _release_folder(home: CoordinatorHome, study: StudyView) -> Path:
+    folder = home.study(study.order.charter).release
+    if not (folder / MANIFEST_FILE).exists():
+        raise InputError(
+            f"The study '{study.order.name}' has no release: it is {study.phase}.",
+            f"To follow it, run: fedward study watch {study.order.id}",
+        )
+    return folder
 
 
 def _keys(home: CoordinatorHome, sites: Sequence[str]) -> dict[str, str]:

@@ -23,7 +23,8 @@ from fedward_core.messages import (
     Step,
     Summed,
 )
-from fedward_core.release import Manifest
+from fedward_core.recalibration import BASE_FILE, departures, read_base
+from fedward_core.release import Manifest, SignedManifest
 from fedward_strategies.driver import Model, State, Total, drive
 from fedward_strategies.recipes import stages_of
 from fedward_strategies.secure_sum.cohort import absent_from
@@ -45,6 +46,10 @@ class StudyFiles:
     @property
     def charter(self) -> Path:
         return self.path / "charter.json"
+
+    @property
+    def base(self) -> Path:
+        return self.path / BASE_FILE
 
     @property
     def initial_weights(self) -> Path:
@@ -119,7 +124,15 @@ def read_evidence(path: Path, digest: str) -> bytes:
 
 def initial_state(charter: Charter, files: StudyFiles) -> State:
     content = read_evidence(files.initial_weights, charter.initial_weights)
-    return State(Model(np.frombuffer(content, "<f4"), charter.initial_weights))
+    return starting_state(charter, content, read_base(charter, files.path))
+
+
+def starting_state(charter: Charter, weights: bytes, base: SignedManifest | None) -> State:
+    model = Model(np.frombuffer(weights, "<f4"), charter.initial_weights)
+    if base is None:
+        return State(model)
+    kept = base.manifest.calibration
+    return State(model, temperature=kept.temperature, scaling=kept.scaling)
 
 
 def stored_total(files: StudyFiles, history: History, request: Request) -> Total | None:
@@ -150,9 +163,13 @@ def manifest_of(charter: Charter, state: State, files: Mapping[str, str]) -> Man
     )
 
 
-def contradictions(manifest: Manifest, requests: Iterable[Request]) -> Iterator[str]:
+def contradictions(
+    manifest: Manifest, requests: Iterable[Request], base: SignedManifest | None = None
+) -> Iterator[str]:
     """Where a release departs from what a site was asked: all it can check without the sums."""
     charter, calibration = manifest.charter, manifest.calibration
+    if base:
+        yield from departures(base.manifest, manifest)
     if manifest.preprocessing != charter.study.preprocessing:
         yield "The release has another preprocessing than the approved study."
     try:

@@ -81,7 +81,8 @@ def approve(
     if decline and not show:
         consent.decline(site, offered.folder, "This site's staff declined the study.")
     else:
-        terms = terms_of(charter, site.member().name, site.policy(), spent_elsewhere(site, charter))
+        spent = spent_elsewhere(site, charter)
+        terms = terms_of(charter, site.member().name, site.policy(), spent, site.base(charter))
         if not as_json:
             _print(terms | {"The hash of all this": [digest]})
     if not (show or decline):
@@ -110,7 +111,7 @@ def _agree(
     """Read the data, ask if need be, and approve. Returns what the data adds to the terms."""
     from fedward_client import consent
     from fedward_client.disclosures import Disclosure
-    from fedward_client.study_data import read_study_data
+    from fedward_client.recalibration import read_data_for
 
     charter = offered.charter
     if ask and (as_json or not sys.stdin.isatty()):
@@ -119,11 +120,15 @@ def _agree(
             f"To approve these terms, add: --hash {charter.digest()}",
         )
     with console.progress_bar() as progress:
-        held = read_study_data(site, source, charter.study, progress)
+        held = read_data_for(site, source, charter, progress)
     disclosure = Disclosure.of(charter, held)
     risks = disclosure.risks(site)
     images = sum(map(len, held.cases.values()))
-    added = {"This site's data": [f"{held.patient_count} patients, {images} images or clips"]}
+    new = "new " if charter.base else ""
+    amount = [f"{held.patient_count} {new}patients, {images} images or clips"]
+    if charter.base:
+        amount.append(f"{held.left_out} more are in an earlier study of this model, and stay out")
+    added = {"This site's data": amount}
     added |= {"RISK OF REPEATING": risks} if risks else {}
     if not as_json:
         _print(added)

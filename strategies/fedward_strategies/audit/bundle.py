@@ -47,7 +47,7 @@ def export(home: Path, target: Path, *, full: bool = False) -> None:
     paths = [head_file(record.ledger), record.ledger]
     for study in record.studies.values():
         files = record.files(study)
-        paths += [files.charter, *(files.release / name for name in RELEASE_FILES)]
+        paths += [files.charter, files.base, *(files.release / name for name in RELEASE_FILES)]
         if full:
             paths += [files.initial_weights, *map(files.total, study.steps)]
             paths += uploads_and_seeds(study, files)

@@ -27,7 +27,7 @@ from fedward_core.messages import (
 )
 from fedward_strategies.audit.record import PartyRecord
 from fedward_strategies.audit.results import COORDINATOR
-from fedward_strategies.audit.transcript import Transcript, step_of
+from fedward_strategies.audit.transcript import Transcript, label_of, step_of
 
 Refusals = dict[str, list[str]]
 """By the hash of the refused message."""
@@ -80,6 +80,9 @@ class StudyOverview:
     quorum: int
     min_cohort: int
     epsilon: float | None
+    recalibrates: str | None
+    """The study that trained the model, if this one only calibrates it again."""
+    base: str | None
     initial_weights: str
     released_weights: str | None
     steps: list[StepRow]
@@ -120,7 +123,9 @@ def _overview(study: Transcript, refusals: Refusals) -> StudyOverview:
         fingerprints={party: fingerprint(key) for party, key in keys.items()},
         quorum=charter.quorum,
         min_cohort=charter.min_cohort,
-        epsilon=charter.study.epsilon,
+        epsilon=charter.epsilon_spent,
+        recalibrates=label_of(study.base.manifest.charter) if study.base else None,
+        base=charter.base,
         initial_weights=charter.initial_weights,
         released_weights=closes[0].release.manifest.weights if closes else None,
         steps=[_step_row(study, step, refusals) for step in study.steps],

@@ -7,8 +7,15 @@ from fedward_core.charter import Charter
 from fedward_core.errors import FedwardError
 from fedward_core.files import sha256
 from fedward_core.identity import is_signed_by
-from fedward_core.messages import Close, Closed, Compute, Message
-from fedward_core.release import MANIFEST_FILE, MODEL_CARD_FILE, WEIGHTS_FILE, read_release
+from fedward_core.messages import Close, Closed, Compute, Message, Open
+from fedward_core.recalibration import base_faults, departures
+from fedward_core.release import (
+    MANIFEST_FILE,
+    MODEL_CARD_FILE,
+    WEIGHTS_FILE,
+    SignedManifest,
+    read_release,
+)
 from fedward_strategies.audit.record import PartyRecord
 from fedward_strategies.audit.results import COORDINATOR, Check, Log
 from fedward_strategies.audit.stored import fault_of, load_small
@@ -20,6 +27,10 @@ def check_release(record: PartyRecord, study: Transcript) -> None:
     files, keeper = record.files(study), record.name(record.keeper)
     if record.is_coordinators and load_small(Charter, files.charter) != study.charter:
         study.fail(Check.REPLAY, keeper, fault_of(files.charter))
+    if record.is_coordinators and load_small(SignedManifest, files.base) != study.base:
+        study.fail(Check.REPLAY, keeper, fault_of(files.base))
+    for fault in dict.fromkeys(_base_faults(record, study)):
+        study.fail(Check.REPLAY, COORDINATOR, fault)
     for message in study.messages():
         if isinstance(message.body, Close):
             for fault in _close_faults(study, message, message.body):
@@ -42,6 +53,22 @@ def check_release_folder(record: PartyRecord, folder: Path, log: Log) -> None:
         log.fail(Check.REPLAY, f"the keeper of {folder}", fault)
 
 
+def _base_faults(record: PartyRecord, study: Transcript) -> Iterator[str]:
+    for opened in study.bodies(Open):
+        yield from base_faults(study.charter, opened.base)
+    if study.base is None:
+        return
+    base = study.base.manifest
+    trained = record.studies.get(base.charter.digest())
+    released = [close.release.manifest for close in trained.bodies(Close)] if trained else []
+    # A site that did not train has no record of the base. The coordinator always has.
+    if base not in released and (released or record.is_coordinators):
+        yield "The base release is not one that the ledger records."
+    for step in study.steps:
+        for sent in study.bodies(Compute, step):
+            yield from departures(base, sent.request)
+
+
 def _close_faults(study: Transcript, message: Message, close: Close) -> Iterator[str]:
     manifest, payload = close.release.manifest, message.entry.payload
     if manifest != study.bodies(Close)[0].release.manifest:
@@ -55,7 +82,7 @@ def _close_faults(study: Transcript, message: Message, close: Close) -> Iterator
     if sent != manifest.files:
         yield "It sent other files than the release names."
     requests = (sent.request for step in study.steps for sent in study.bodies(Compute, step))
-    yield from contradictions(manifest, requests)
+    yield from contradictions(manifest, requests, study.base)
 
 
 def _folder_fault(folder: Path, studies: list[Transcript]) -> str | None:

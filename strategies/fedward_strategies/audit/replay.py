@@ -1,7 +1,5 @@
 """Check 6: every request and the release, worked out again from the sums by the study's plan."""
 
-import numpy as np
-
 from fedward_core.errors import FedwardError
 from fedward_core.messages import Abandoned, Close, Compute, Request, Step, Summed
 from fedward_core.progress import Progress
@@ -10,8 +8,8 @@ from fedward_strategies.audit.results import COORDINATOR, Check
 from fedward_strategies.audit.stored import fault_of, read_signed
 from fedward_strategies.audit.sums import Sums
 from fedward_strategies.audit.transcript import Transcript
-from fedward_strategies.driver import Model, State, Total, drive
-from fedward_strategies.evidence import StudyFiles, manifest_of
+from fedward_strategies.driver import State, Total, drive
+from fedward_strategies.evidence import StudyFiles, manifest_of, starting_state
 from fedward_strategies.recipes import stages_of
 
 _PLAIN_NAMES = {"weights": "model", "levels": "thresholds", "ring": "number format"}
@@ -51,7 +49,7 @@ class Replay:
         if content is None:
             self._fail(fault_of(path))
             raise _Stop
-        return State(Model(np.frombuffer(content, "<f4"), charter.initial_weights))
+        return starting_state(charter, content, self._study.base)
 
     def _total(self, request: Request, state: State) -> Total | None:
         study, step = self._study, request.step

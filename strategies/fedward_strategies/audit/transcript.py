@@ -22,6 +22,7 @@ from fedward_core.messages import (
     Step,
     Summed,
 )
+from fedward_core.release import SignedManifest
 from fedward_strategies.audit.results import COORDINATOR, Check, Log
 
 B = TypeVar("B", bound=Body)
@@ -31,7 +32,7 @@ class Transcript:
     def __init__(self, charter: Charter, messages: Iterable[Message], log: Log) -> None:
         self.charter = charter
         self.digest = charter.digest()
-        self.label = f"{charter.study.name} ({self.digest[:8]})"
+        self.label = label_of(charter)
         self.parties = {key: name for name, key in charter.sites.items()}
         self.parties[charter.coordinator] = COORDINATOR
         self.log = log
@@ -46,6 +47,11 @@ class Transcript:
                 self._by_step[step_of(message.body)].append(message)
             else:
                 self.strays.append(message)
+
+    @property
+    def base(self) -> SignedManifest | None:
+        """The release that a recalibration was first offered with."""
+        return next((opened.base for opened in self.bodies(Open)), None)
 
     @property
     def steps(self) -> list[Step]:
@@ -72,6 +78,10 @@ class Transcript:
 
     def fail(self, check: Check, party: str, detail: str, step: Step | None = None) -> None:
         self.log.fail(check, party, detail, self.label, step)
+
+
+def label_of(charter: Charter) -> str:
+    return f"{charter.study.name} ({charter.digest()[:8]})"
 
 
 def step_of(body: Body) -> Step | None:

@@ -12,7 +12,8 @@ _PLANS = {"standard": plan.stages}
 
 
 def stages_of(charter: Charter) -> list[Stage]:
-    return _PLANS[charter.study.recipe](charter.study, charter.layout, charter.min_cohort)
+    study = charter.study
+    return _PLANS[study.recipe](study, charter.layout, charter.min_cohort, charter.base is None)
 
 
 def draw_up_charter(
@@ -23,8 +24,9 @@ def draw_up_charter(
     initial_weights: str,
     min_cohort: int = MIN_COHORT,
     quorum: int | None = None,
+    base: str | None = None,
 ) -> Charter:
-    stages = _PLANS[study.recipe](study, layout, min_cohort)
+    stages = _PLANS[study.recipe](study, layout, min_cohort, base is None)
     return Charter(
         study=study.shared(),
         coordinator=coordinator,
@@ -34,4 +36,5 @@ def draw_up_charter(
         plan=tuple((stage.name, stage.rounds) for stage in stages),
         layout=layout,
         initial_weights=initial_weights,
+        base=base,
     )

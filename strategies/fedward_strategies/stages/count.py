@@ -18,10 +18,11 @@ class CountStage:
     name = "count"
     rounds = 1
 
-    def __init__(self, study: Study, min_cohort: int) -> None:
+    def __init__(self, study: Study, min_cohort: int, trains: bool = True) -> None:
         self.ring = statistics_ring(3 * len(Split) + len(study.classes))
         self._study = study
         self._min_cohort = min_cohort
+        self._trains = trains
 
     def next(self, state: State) -> Request | None:
         return None if state.counts else request_of(self, state)
@@ -30,11 +31,11 @@ class CountStage:
         by_split, by_class = np.split(total.decoded().astype(int), [3 * len(Split)])
         rows = zip(Split, by_split.reshape(-1, 3).tolist(), strict=True)
         counts = {split: Count(*row) for split, row in rows}
-        for split in (Split.TRAIN, Split.CALIBRATION):
+        for split in (Split.TRAIN, Split.CALIBRATION) if self._trains else (Split.CALIBRATION,):
             self._require_enough(split, counts[split])
         absent = [name for name, n in zip(self._study.classes, by_class, strict=True) if not n]
         # A rare finding may be missing from a multi-label study without harming the others.
-        if absent and not self._study.multi_label:
+        if absent and self._trains and not self._study.multi_label:
             raise InputError(
                 f"No site has a training patient of the class {', '.join(map(repr, absent))}.",
                 "Add labelled patients, or take the class out of the study file.",
@@ -48,7 +49,8 @@ class CountStage:
         return replace(state, counts=usable)
 
     def _require_enough(self, split: Split, count: Count) -> None:
-        remedy = "Add labelled patients. Each site splits its own, and about 20% calibrate."
+        share = "about 20%" if self._trains else "75% of the new ones"
+        remedy = f"Add labelled patients. Each site splits its own, and {share} calibrate."
         if count.sites < self._min_cohort:
             have = f"have {count.sites}, need {self._min_cohort}"
             raise InputError(f"Too few sites have patients in the {split} split: {have}.", remedy)

@@ -11,11 +11,11 @@ from fedward_strategies.stages.scale import ScaleStage
 from fedward_strategies.stages.train import TrainStage
 
 
-def stages(study: Study, layout: Layout, min_cohort: int) -> list[Stage]:
+def stages(study: Study, layout: Layout, min_cohort: int, trains: bool = True) -> list[Stage]:
+    """A recalibration does not train, and has its scales from its base."""
     return [
-        CountStage(study, min_cohort),
-        training_stage(study, layout),
-        ScaleStage(layout),
+        CountStage(study, min_cohort, trains),
+        *([training_stage(study, layout), ScaleStage(layout)] if trains else []),
         CalibrateStage(study),
         EvaluateStage(study),
     ]
