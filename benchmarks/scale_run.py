@@ -15,7 +15,7 @@ import time
 from pathlib import Path
 
 from benchmarks.parties import Parties, site_main
-from fedward_strategies.audit.results import Status
+from fedward_strategies.audit.results import Check, Status
 from tests.command import COMMAND
 from tests.in_process import LAYOUT, STUDY
 from tests.served import Homes, points, wait_for
@@ -59,6 +59,8 @@ def run(sites: int, rounds: int) -> dict[int, float]:
             f"passed; coordinator at most {max(memory.values()):.0f} MB",
             flush=True,
         )
+        if passed < len(Check):
+            raise RuntimeError("The audit could not make every check.")
     return memory
 
 

@@ -1,7 +1,7 @@
 """A site's consent: joining a federation, and approving a study for one set of data."""
 
-from collections.abc import Sequence
-from contextlib import closing
+from collections.abc import Iterator, Sequence
+from contextlib import closing, contextmanager
 
 from fedward_client.disclosures import Disclosure, forget_disclosure
 from fedward_client.home import (
@@ -17,7 +17,7 @@ from fedward_client.privacy_budget import require_within_budget
 from fedward_core import plugins
 from fedward_core.charter import Charter
 from fedward_core.errors import InputError
-from fedward_core.files import write_atomic
+from fedward_core.files import locked, write_atomic
 from fedward_core.ledger import Ledger
 from fedward_core.messages import Approved, Code, Refusal
 from fedward_core.study import STRATEGIES
@@ -81,8 +81,7 @@ def decline(home: SiteHome, folder: StudyFolder, reason: str) -> None:
 def standing_approval(home: SiteHome, charter: str) -> Approval:
     """The site's consent as it stands now, or else a Refusal. Asked before every answer."""
     folder = home.study(charter)
-    if folder.declined.exists():
-        raise Refusal(Code.NOT_APPROVED, Declining.load(folder.declined).reason)
+    _require_not_declined(folder)
     approval = Approval.load(folder.approval) if folder.approval.exists() else None
     if approval is None or approval.charter.digest() != charter:
         raise Refusal(Code.NOT_APPROVED, "The site has not approved this study.")
@@ -91,6 +90,19 @@ def standing_approval(home: SiteHome, charter: str) -> Approval:
     except InputError as error:
         raise Refusal(Code.NOT_APPROVED, error.cause) from error
     return approval
+
+
+@contextmanager
+def still_consenting(home: SiteHome, folder: StudyFolder) -> Iterator[None]:
+    """For storing what long work has made. A withdrawal comes wholly before this, or after it."""
+    with locked(home.withdrawn):
+        _require_not_declined(folder)
+        yield
+
+
+def _require_not_declined(folder: StudyFolder) -> None:
+    if folder.declined.exists():
+        raise Refusal(Code.NOT_APPROVED, Declining.load(folder.declined).reason)
 
 
 def require_acceptable(home: SiteHome, charter: Charter) -> None:

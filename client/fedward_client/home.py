@@ -6,7 +6,7 @@ from typing import Literal
 
 from fedward_client.policy import Policy as Policy
 from fedward_client.withdrawn import WITHDRAWN_FILE
-from fedward_core.charter import Charter, SiteName
+from fedward_core.charter import Charter, SiteName, study_id
 from fedward_core.errors import InputError
 from fedward_core.identity import Identity
 from fedward_core.ledger import LEDGER_FILE
@@ -210,7 +210,7 @@ class SiteHome:
         return Identity.at(self.signing_key)
 
     def study(self, charter_digest: str) -> StudyFolder:
-        return StudyFolder(self.path / "studies" / charter_digest[:16])
+        return StudyFolder(self.path / "studies" / study_id(charter_digest))
 
     def base(self, charter: Charter) -> Manifest | None:
         signed = read_base(charter, self.study(charter.digest()).path)

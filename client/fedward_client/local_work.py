@@ -4,18 +4,19 @@ import shutil
 
 import numpy as np
 
-from fedward_client.consent import require_unchanged
+from fedward_client.consent import require_unchanged, still_consenting
 from fedward_client.finishing import finish_study
 from fedward_client.gain import GAIN_FILE, gain_of
 from fedward_client.home import Approval, SiteHome
 from fedward_client.recalibration import keep_earlier_patients, keep_personalisation, read_data_for
+from fedward_client.training import memory
 from fedward_client.training.alone import alone_logits
 from fedward_client.training.device import require_device, to_best_device
 from fedward_client.training.learner import Learner
 from fedward_core.errors import FedwardError
 from fedward_core.files import write_atomic
 from fedward_core.local import Floats
-from fedward_core.messages import Request
+from fedward_core.messages import Code, Refusal, Request
 from fedward_core.progress import Progress
 from fedward_core.release import Release
 from fedward_core.splits import Split
@@ -71,14 +72,15 @@ class LocalWork:
             cases = learner.cases(Split.TEST)
             gain = gain_of(self._study, cases, personalisation, self._alone(), shared, own)
             gain.save(self._folder.path / GAIN_FILE)
-        finish_study(self._home, self._folder, release.manifest, self._data, learner)
-        if self._charter.base:
-            keep_earlier_patients(self._home, self._charter)
+        with still_consenting(self._home, self._folder):
+            finish_study(self._home, self._folder, release.manifest, self._data, learner)
+            if self._charter.base:
+                keep_earlier_patients(self._home, self._charter)
         self._initial.unlink(missing_ok=True)
-        shutil.rmtree(self._folder.path / "memory", ignore_errors=True)
+        shutil.rmtree(self._folder.path / memory.FOLDER, ignore_errors=True)
 
     def _alone(self) -> Floats | None:
-        """Under a quorum, a site that came late never saw the weights to start from."""
+        """None if the study does not compare, or if there is nothing to compare with."""
         data = self._data
         if not (self._initial.exists() and data.cases[Split.TRAIN] and data.cases[Split.TEST]):
             return None
@@ -88,6 +90,10 @@ class LocalWork:
         )
         try:
             return alone_logits(learner, Model.of(np.fromfile(self._initial, "<f4")))
+        except Refusal as refusal:
+            if refusal.code != Code.OUT_OF_RANGE:
+                raise
+            return None  # It diverged, which says nothing against the release.
         finally:
             learner.progress = self._progress
             learner.use(shared)

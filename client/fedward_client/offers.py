@@ -2,12 +2,12 @@
 
 import logging
 from contextlib import suppress
-from pathlib import Path
 
 from fedward_client.home import SiteHome
-from fedward_core.charter import Charter
+from fedward_core.charter import Charter, study_id
+from fedward_core.files import file_version
 from fedward_core.messages import Code, Refusal
-from fedward_core.pulse import MAX_OFFERS, study_id
+from fedward_core.pulse import MAX_OFFERS
 from fedward_core.recalibration import base_faults
 from fedward_core.release import SignedManifest
 
@@ -46,7 +46,7 @@ class Offers:
     def consent(self, charter: str) -> Consent:
         """Differs whenever the site's answer to this study may have changed."""
         folder = self._home.study(charter)
-        return tuple(map(_version, (folder.approval, folder.declined, self._home.policy_file)))
+        return tuple(map(file_version, (folder.approval, folder.declined, self._home.policy_file)))
 
     def note_refusal(self, charter: str, consent: Consent) -> None:
         # Replaced and never changed, since another thread reads it.
@@ -55,11 +55,3 @@ class Offers:
     def unapproved(self) -> tuple[str, ...]:
         """The coordinator asks again once a study has gone from here."""
         return tuple(id_ for id_, was in self._refused.items() if self.consent(id_) == was)
-
-
-def _version(path: Path) -> tuple[int, int] | None:
-    try:
-        status = path.stat()
-    except OSError:
-        return None
-    return status.st_ino, status.st_mtime_ns

@@ -4,8 +4,9 @@ from typing import Protocol
 
 import numpy as np
 
+from fedward_client.consent import still_consenting
 from fedward_client.contributor import Contributor
-from fedward_client.home import StudyFolder
+from fedward_client.home import SiteHome
 from fedward_core.charter import Charter
 from fedward_core.errors import InputError
 from fedward_core.files import Bytes
@@ -35,10 +36,10 @@ class Work(Protocol):
 
 
 class Participant:
-    def __init__(
-        self, charter: Charter, site: str, folder: StudyFolder, work: Work, stamp: str
-    ) -> None:
-        self.contributor = Contributor(charter, site, folder.steps, stamp)
+    def __init__(self, charter: Charter, home: SiteHome, work: Work, stamp: str) -> None:
+        folder = home.study(charter.digest())
+        self.contributor = Contributor(charter, home.member().name, folder.steps, stamp)
+        self._home = home
         self._charter = charter
         self._folder = folder
         self._work = work
@@ -76,7 +77,8 @@ class Participant:
             raise Refusal(Code.BAD_RELEASE, f"The release comes before the sum for {unfinished}.")
         self._work.finish(release)
         self.contributor.tidy()
-        write_release(self._folder.release, message.release, files)
+        with still_consenting(self._home, self._folder):
+            write_release(self._folder.release, message.release, files)
 
     def _require_planned(self, message: Compute) -> None:
         request, context = message.request, message.context

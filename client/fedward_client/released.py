@@ -22,7 +22,10 @@ def study_of(home: SiteHome, manifest: Manifest) -> StudyFolder:
 
 
 def released_study(home: SiteHome, wanted: str | None = None) -> StudyFolder:
-    """The latest study with this name or id. With neither, the home must be of one modality."""
+    """The latest study with this name or id. With neither, the home must be of one modality.
+
+    A trial is chosen only if it is named, or there is no other.
+    """
     studies = {folder: folder.manifest().charter.study for folder in _released(home)}
     choices = "; ".join(f"'{s.name}' ({s.modality}, id {f.path.name})" for f, s in studies.items())
     matching = [f for f, study in studies.items() if wanted in (None, study.name, f.path.name)]
@@ -31,6 +34,7 @@ def released_study(home: SiteHome, wanted: str | None = None) -> StudyFolder:
             f"No study with the name or id '{wanted}' has finished in {home.path}.",
             f"Choose one of: {choices}.",
         )
+    matching = [f for f in matching if not f.manifest().charter.is_trial] or matching
     if len({studies[folder].modality for folder in matching}) > 1:
         raise InputError(
             f"{home.path} holds studies of several kinds of image.",

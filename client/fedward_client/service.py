@@ -49,5 +49,6 @@ def _do_chores(site: Site, stop: threading.Event) -> None:
     with suppress(Stopping):
         while not stop.is_set():
             site.bench.clear_if_unused()
+            site.bench.purge_cache()
             site.drift.tick(datetime.now(UTC))
             stop.wait(CHORE_SECONDS)

@@ -107,8 +107,8 @@ class Site:
         stamp = sha256(approval.canonical() + withdrawn)
         participant = self._forget(charter)
         if participant is None or participant.contributor.stamp != stamp:
-            folder, work = self._home.study(charter), BenchWork(self.bench, approval, stamp)
-            participant = Participant(approval.charter, self._membership.name, folder, work, stamp)
+            work = BenchWork(self.bench, approval, stamp)
+            participant = Participant(approval.charter, self._home, work, stamp)
         latest = [*self._participants.items(), (charter, participant)]
         self._participants = dict(latest[-MODELS_KEPT:])
         return participant

@@ -6,7 +6,7 @@ from typing import Any
 
 from fedward_client.policy import Policy
 from fedward_core import plugins
-from fedward_core.charter import Charter
+from fedward_core.charter import Charter, study_id
 from fedward_core.errors import FedwardError
 from fedward_core.identity import fingerprint
 from fedward_core.release import Manifest
@@ -127,7 +127,7 @@ def printable(text: str) -> str:
 def _recalibration(base: Manifest, site: str) -> list[str]:
     trained = base.charter
     return [
-        f"It keeps the model of study {trained.digest()[:16]}, {trained.study.name!r}, as the "
+        f"It keeps the model of study {study_id(trained.digest())}, {trained.study.name!r}, as the "
         "coordinator signed it, and trains nothing. It makes a new release, with new thresholds "
         "and drift baselines. The earlier release goes on working.",
         "Only labelled patients who were never summed for that model take part. The rest of the "

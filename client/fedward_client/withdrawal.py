@@ -8,9 +8,11 @@ from pathlib import Path
 
 from fedward_client.consent import decline
 from fedward_client.data.cache import open_cache
-from fedward_client.drift.forget import forget_patient
+from fedward_client.drift.forget import Forgotten, forget_patient
+from fedward_client.drift.reference import INDEX_FILE, Rows
 from fedward_client.home import SiteHome, StudyFolder
 from fedward_client.patients import Patient, Patients, shared_ids
+from fedward_client.training import memory
 from fedward_client.withdrawn import Withdrawn, read_withdrawn
 from fedward_core.errors import InputError, did_you_mean
 from fedward_core.files import locked
@@ -76,7 +78,11 @@ def withdraw(home: SiteHome, patient: str, *, unseen: bool = False) -> Withdrawa
             if (theirs := [each for each in _behind(folder, served) if each.files & files])
         ]
         cached = cache.forget(ids, files)
-    forgotten = [forget_patient(folder.drift, name) for folder in home.studies() for name in ids]
+        forgotten = [
+            each
+            for folder in home.studies()
+            for each in _forget_in(folder, served.get(folder, ()), ids, files)
+        ]
     # A data check's report has a contact sheet. The next check writes it again.
     checks = sorted(home.path.glob("checks/*/report.html"))
     for report in checks:
@@ -100,6 +106,20 @@ def _identify(
     ids = {patient} | {name for each in theirs for name in each.ids} - shared_ids(studies)
     theirs += [each for each in everyone if each.ids & ids]
     return ids, files.union(*(each.files for each in theirs))
+
+
+def _forget_in(
+    folder: StudyFolder, patients: Sequence[Patient], ids: set[str], files: set[str]
+) -> list[Forgotten]:
+    """Where files have no id, each study knows the patient by another name."""
+    theirs = [each for each in patients if each.files & files]
+    entries = Rows.load(folder.drift).entries if (folder.drift / INDEX_FILE).exists() else ()
+    names = {each.name for each in theirs} | {
+        e.patient for e in entries if e.picture.source in files
+    }
+    # A test patient is not in the reference, and a report may show their picture under any name.
+    pictures = [picture.pixel_hash for each in theirs for picture in each.pictures]
+    return [forget_patient(folder.drift, name, pictures) for name in ids | names]
 
 
 def _behind(folder: StudyFolder, served: Mapping[StudyFolder, Sequence[Patient]]) -> list[Patient]:
@@ -126,7 +146,7 @@ def _affected(home: SiteHome, folder: StudyFolder, theirs: list[Patient]) -> Aff
         decline(home, folder, "A patient in this study's data has withdrawn.")
         for unsent in folder.steps.glob("*.vector"):
             unsent.unlink(missing_ok=True)
-        shutil.rmtree(folder.path / "memory", ignore_errors=True)
+        shutil.rmtree(folder.path / memory.FOLDER, ignore_errors=True)
     return Affected(
         study=charter.study.name if charter else folder.path.name,
         charter=charter.digest() if charter else folder.path.name,

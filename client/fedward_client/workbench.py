@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from fedward_client.home import Approval, SiteHome
 from fedward_client.participant import Work
 from fedward_client.status import StatusWriter
-from fedward_core.errors import InputError
+from fedward_core.errors import FedwardError, InputError
 from fedward_core.messages import Code, Refusal, Request
 from fedward_core.progress import Progress
 from fedward_core.pulse import Activity
@@ -23,6 +23,7 @@ OpenWork = Callable[[SiteHome, Approval, Progress], Work]
 
 STALLED_AFTER_SECONDS = 30 * 60.0
 KEEP_DATA_SECONDS = 30 * 60.0
+PURGE_EVERY_SECONDS = 3600.0
 
 
 class Stopping(BaseException):
@@ -40,6 +41,7 @@ class Workbench:
         self._lock = threading.RLock()
         self._open: tuple[str, Work] | None = None
         self._quarters: int | None = None
+        self._purge_at = time.monotonic()
         self._moved_at = time.monotonic()
 
     def activity(self) -> tuple[Activity, int]:
@@ -99,6 +101,19 @@ class Workbench:
         """A study that was stopped never says so."""
         if self._quarters is None and time.monotonic() - self._moved_at > KEEP_DATA_SECONDS:
             self.clear()
+
+    def purge_cache(self) -> None:
+        """Old pixels go when the cache is opened, which an idle site might otherwise never do."""
+        if time.monotonic() < self._purge_at or self._open or not self._home.cache.exists():
+            return
+        from fedward_client.data.cache import open_cache
+
+        self._purge_at = time.monotonic() + PURGE_EVERY_SECONDS
+        try:
+            with self._lock, open_cache(self._home.cache):
+                pass
+        except (FedwardError, OSError) as error:
+            self._status.fault(error)
 
 
 @dataclass(frozen=True)

@@ -69,6 +69,15 @@ def locked(path: Path) -> Iterator[None]:
         yield
 
 
+def file_version(path: Path) -> tuple[int, int] | None:
+    """Changes whenever the file is written or replaced. None if it cannot be seen."""
+    try:
+        status = path.stat()
+    except OSError:
+        return None
+    return status.st_ino, status.st_mtime_ns
+
+
 def sync_folder(folder: Path) -> None:
     """Make the names in `folder` durable."""
     descriptor = os.open(folder, os.O_RDONLY)

@@ -44,10 +44,6 @@ class Pulse(Record):
     """Its latest drift verdict, as its ledger has it, if its policy shares that."""
 
 
-def study_id(charter_digest: str) -> str:
-    return charter_digest[:16]
-
-
 def version_mismatch(site: str, theirs: int, coordinators: int) -> FedwardError:
     """`site` begins a sentence, as in "This site"."""
     who = site if theirs < coordinators else "The coordinator"

@@ -70,7 +70,14 @@ def launch(
     deadlines = _deadlines(grace, deadline)
     err.print("Preparing the initial weights.")
     order = submit(
-        CoordinatorHome(home), study, site or (), quorum, min_cohort, initial_weights, **deadlines
+        CoordinatorHome(home),
+        study,
+        site or (),
+        quorum,
+        min_cohort,
+        initial_weights,
+        base=None,
+        **deadlines,
     )
     _launched(desk, order, wait, as_json)
 

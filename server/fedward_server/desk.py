@@ -14,6 +14,7 @@ from typing import Literal
 
 from pydantic import AwareDatetime, Field
 
+from fedward_core.charter import study_id
 from fedward_core.errors import InputError, did_you_mean
 from fedward_core.records import Hex32, Record
 
@@ -80,7 +81,7 @@ class Order(Record):
 
     @property
     def id(self) -> str:
-        return self.charter[:16]
+        return study_id(self.charter)
 
 
 class Report(Record):
@@ -200,18 +201,18 @@ class Desk:
     def verdicts_file(self) -> Path:
         return self.home / "desk" / "verdicts.json"
 
-    def order_file(self, study_id: str) -> Path:
-        return self.orders / f"{study_id}.json"
+    def order_file(self, id_: str) -> Path:
+        return self.orders / f"{id_}.json"
 
-    def report_file(self, study_id: str) -> Path:
-        return self.home / "desk" / "reports" / f"{study_id}.json"
+    def report_file(self, id_: str) -> Path:
+        return self.home / "desk" / "reports" / f"{id_}.json"
 
-    def report(self, study_id: str) -> Report:
-        path = self.report_file(study_id)
+    def report(self, id_: str) -> Report:
+        path = self.report_file(id_)
         return Report.load(path) if path.exists() else Report()
 
-    def study(self, study_id: str) -> StudyView:
-        return StudyView(Order.load(self.order_file(study_id)), self.report(study_id))
+    def study(self, id_: str) -> StudyView:
+        return StudyView(Order.load(self.order_file(id_)), self.report(id_))
 
     def studies(self) -> list[StudyView]:
         """In the order of their launch."""

@@ -9,6 +9,7 @@ from functools import partial
 
 from fedward_core.address import host_and_port
 from fedward_core.errors import FedwardError
+from fedward_core.files import file_version
 from fedward_core.ledger import Ledger
 from fedward_server.app import Channel, server_app
 from fedward_server.attendance import Attendance
@@ -117,8 +118,8 @@ class _Coordinator:
                 self._publish(has_ended=True)
 
     def _follow_roster(self) -> None:
-        status = roster_path(self._home).stat()
-        if (version := (status.st_ino, status.st_mtime_ns)) != self._roster_version:
+        version = file_version(roster_path(self._home))
+        if version is None or version != self._roster_version:
             roster = read_roster(self._home)
             self._link.admit(roster.node_keys(), (each.node_key for each in roster.barred()))
             self._attendance.signing_keys = roster.signing_keys()

@@ -4,6 +4,7 @@ import logging
 from collections.abc import Callable
 
 from fedward_core.errors import FedwardError
+from fedward_core.files import file_version
 from fedward_server.attendance import Attendance
 from fedward_server.desk import Desk, Order, Presence, Report, StudyView
 from fedward_server.worker import Worker
@@ -18,7 +19,7 @@ class Studies:
         self._desk = desk
         self._attendance = attendance
         self._worker_for = worker_for
-        self._versions: dict[str, tuple[int, int]] = {}
+        self._versions: dict[str, tuple[int, int] | None] = {}
         self._workers: dict[str, Worker] = {}
         self._unsaved: set[str] = set()
         self.views: dict[str, StudyView] = {}
@@ -50,8 +51,8 @@ class Studies:
 
     def _read_orders(self) -> None:
         for path in self._desk.orders.glob("*.json"):
-            id_, status = path.stem, path.stat()
-            if self._versions.get(id_) == (version := (status.st_ino, status.st_mtime_ns)):
+            id_, version = path.stem, file_version(path)
+            if self._versions.get(id_) == version:
                 continue
             self._versions[id_] = version
             try:

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from pydantic import ValidationError
 
-from fedward_core.charter import MIN_COHORT
+from fedward_core.charter import MIN_COHORT, TRIAL_SUFFIX, study_id
 from fedward_core.errors import FedwardError, InputError, did_you_mean
 from fedward_core.files import write_atomic
 from fedward_core.release import MANIFEST_FILE, RELEASE_FILES, SignedManifest, read_release
@@ -17,11 +17,15 @@ from fedward_server.desk import Desk, Order, Presence, StudyView, now, require_q
 from fedward_server.home import CoordinatorHome
 from fedward_server.roster import read_roster
 
+TRIAL_EPSILON = 0.1
+"""The least that a study may have: a trial must leave the sites' budgets for the real run."""
+
 
 def as_trial(study: Study) -> Study:
     """One round of the whole path, to find each site's faults before the long run."""
-    name = f"{study.name[:94]}-trial"
-    return study.model_copy(update={"name": name, "rounds": 1, "compare_alone": False})
+    name, epsilon = study.name[:94] + TRIAL_SUFFIX, study.epsilon and TRIAL_EPSILON
+    changes = {"name": name, "rounds": 1, "compare_alone": False, "epsilon": epsilon}
+    return study.model_copy(update=changes)
 
 
 def submit(
@@ -45,7 +49,7 @@ def submit(
         name=study.name,
         launched=now(),
         rounds=0 if base else study.rounds,
-        recalibrates=base.manifest.charter.digest()[:16] if base else None,
+        recalibrates=study_id(base.manifest.charter.digest()) if base else None,
         sites=keys,
         quorum=charter.quorum,
     ).model_copy(update=deadlines)

@@ -3,10 +3,10 @@
 from collections.abc import Mapping
 from datetime import timedelta
 
+from fedward_core.charter import study_id
 from fedward_core.ledger import Ledger
 from fedward_core.messages import DriftVerdict, Message
 from fedward_core.packet import Packet
-from fedward_core.pulse import study_id
 from fedward_server.desk import Desk, SharedVerdict, StudyView, Verdicts, now
 
 AT_MOST_EVERY = timedelta(minutes=10)

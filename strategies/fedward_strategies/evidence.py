@@ -6,7 +6,7 @@ from pathlib import Path
 
 import numpy as np
 
-from fedward_core.charter import Charter
+from fedward_core.charter import Charter, study_id
 from fedward_core.errors import FedwardError, InputError
 from fedward_core.files import sha256
 from fedward_core.messages import (
@@ -41,7 +41,7 @@ class StudyFiles:
 
     @classmethod
     def within(cls, home: Path, charter_digest: str) -> "StudyFiles":
-        return cls(home / "studies" / charter_digest[:16])
+        return cls(home / "studies" / study_id(charter_digest))
 
     @property
     def charter(self) -> Path:

@@ -1,5 +1,6 @@
 """A site that stays up: offers, repeats, changes of data, and several studies."""
 
+import os
 import weakref
 from contextlib import closing
 
@@ -8,15 +9,18 @@ import pytest
 
 from fedward_client.consent import approve, decline
 from fedward_client.home import DataSource
+from fedward_client.released import released_study
 from fedward_client.site import Site
 from fedward_core.charter import Charter
 from fedward_core.errors import InputError
 from fedward_core.ledger import Ledger, parse_message, read_ledger
 from fedward_core.messages import Code, Open
 from fedward_core.pulse import MAX_OFFERS, PULSE_HEADER, Pulse
+from fedward_core.release import MANIFEST_FILE, SignedManifest
 from fedward_core.splits import Split
 from fedward_server.conversation import SiteRefused
 from fedward_server.launch import launch
+from fedward_server.submit import as_trial
 from fedward_strategies.audit.verify import audit
 from tests.in_process import LAYOUT, STUDY, PointsWork, patients
 
@@ -117,6 +121,31 @@ def test_a_vector_from_before_a_withdrawal_is_never_summed(make_federation, rest
     reopen(federation, "a", read)
     federation.intercept = withdraw_once_trained
     assert federation.run().state.model.digest == expected.run().state.model.digest
+
+
+def test_a_site_that_declines_while_it_finishes_keeps_no_release(make_federation):
+    federation = make_federation(study=ONE_ROUND)
+    home = federation.output.site("a")
+    folder = home.study(federation.charter.digest())
+    federation.work["a"].finish = lambda release: decline(home, folder, "A withdrawal.")
+    with pytest.raises(SiteRefused, match="not-approved"):
+        federation.run()
+    assert not folder.has_release()
+
+
+def test_a_trial_is_the_drift_model_only_if_named_or_alone(make_federation):
+    federation = make_federation(study=as_trial(STUDY))
+    federation.run()
+    home, trial = federation.output.site("a"), federation.charter
+    assert released_study(home) == home.study(trial.digest())
+    real = edited(trial, name="points", rounds=3)
+    signed = SignedManifest.load(federation.output.release / MANIFEST_FILE)
+    manifest = signed.manifest.model_copy(update={"charter": real})
+    path = home.study(real.digest()).release / MANIFEST_FILE
+    signed.model_copy(update={"manifest": manifest}).save(path)
+    os.utime(path, (0, 0))
+    assert released_study(home) == home.study(real.digest())
+    assert released_study(home, "points-trial") == home.study(trial.digest())
 
 
 def test_data_that_is_no_longer_the_approved_leaves_as_a_code(make_federation):

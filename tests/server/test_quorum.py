@@ -100,6 +100,17 @@ def test_what_no_quorum_does_without(make_federation, lost_at):
     assert not federation.run().state.partial
 
 
+@pytest.mark.parametrize("kind", ["compute", "reveal"])
+def test_only_a_frozen_backbones_first_round_needs_every_site(make_federation, kind):
+    study = SHORT_STUDY.model_copy(update={"trainable": "head"})
+    federation = make_federation(sites=FOUR_SITES, study=study, quorum=3)
+    away(federation, "d", (kind, "train-0001"))
+    with pytest.raises(FedwardError, match="No answer came from d"):
+        federation.run()
+    away(federation, "d", (kind, "train-0002"))
+    assert federation.run().state.partial
+
+
 def test_a_quorum_of_declines_does_not_shrink_the_cohort(make_federation):
     sites = FOUR_SITES | {"a": patients(test=0)}
     federation = make_federation(sites=sites, study=ONE_ROUND, quorum=3)

@@ -2,7 +2,9 @@ import pytest
 
 from fedward_client.consent import standing_approval
 from fedward_core.messages import Refusal
-from tests.site.ward import Ward
+from fedward_server.submit import as_trial
+from fedward_strategies.privacy import noise_multiplier
+from tests.site.ward import STUDY, Ward
 
 PRIVATE = {"trainable": "head", "patience": 0}
 
@@ -27,6 +29,14 @@ def test_the_budget_counts_across_studies_and_a_declined_one_gives_its_share_bac
     ward.site("approve", "first", "--decline")
     assert ward.approve(second).code == 0
     assert "have taken 1.5 of 4" in ward.approve(first).err
+
+
+def test_a_trial_leaves_the_budget_for_the_real_run(ward):
+    study = STUDY.model_copy(update={"epsilon": 3.9, **PRIVATE})
+    trial = as_trial(study)
+    assert noise_multiplier(trial.epsilon, trial.delta, trial.rounds) > 30
+    assert [ward.approve(ward.offer(**dict(each))).code for each in (trial, study)] == [0, 0]
+    assert as_trial(STUDY).epsilon is None
 
 
 def test_a_study_that_has_begun_stays_spent_and_a_lower_budget_counts_at_once(ward):

@@ -1,4 +1,5 @@
 import shutil
+import time
 
 import pytest
 
@@ -6,6 +7,7 @@ from fedward_client.consent import standing_approval
 from fedward_client.data import load_batch, load_site
 from fedward_core.messages import Refusal
 from tests.client.data.made import dicom, save, speckle
+from tests.served import wait_for
 from tests.site.ward import STUDY, Ward
 
 
@@ -43,6 +45,16 @@ def test_a_patient_leaves_the_cache_at_every_size_and_never_returns(ward, tmp_pa
     assert patients_in(ward, batch, load_batch) == {"MRN-99"}
     assert cached(ward) == 23
     assert b"MRN-3" not in (ward.home.cache / "index.sqlite").read_bytes()
+
+
+def test_an_idle_site_drops_pixels_that_nothing_has_used_for_a_month(ward, monkeypatch):
+    with monkeypatch.context() as patch:
+        long_ago = time.time() - 32 * 86400
+        patch.setattr(time, "time", lambda: long_ago)
+        patients_in(ward, ward.export)
+    assert cached(ward) == 12
+    ward.served.start("a")
+    wait_for(lambda: not cached(ward))
 
 
 def test_a_study_under_way_stops_and_one_not_begun_can_go_without_the_patient(ward, tmp_path):

@@ -23,8 +23,9 @@ SHORTEST_CONFIRMATION = 32
 
 _OUTCOMES = {
     "released": "released. The patient had a part in {shaped}; only a new study undoes that.",
-    "stopped": "STOPPED at this site. Sums already made keep the patient's part. Tell the "
-    "coordinator: going on without the patient takes a new study.",
+    "stopped": "STOPPED at this site. Sums already made keep the patient's part, as does any "
+    "release that the coordinator has made from them. Tell the coordinator: "
+    "going on without the patient takes a new study.",
     "approve again": "not begun. Approve it again, and it runs without the patient.",
 }
 
@@ -169,6 +170,7 @@ def withdraw(
     """
     from fedward_client import withdrawal
     from fedward_client.home import SiteHome
+    from fedward_core.charter import study_id
 
     done = withdrawal.withdraw(SiteHome(home), patient, unseen=unseen)
     if as_json:
@@ -192,5 +194,5 @@ def withdraw(
     ]
     for each in done.studies:
         outcome = _OUTCOMES[each.outcome].format(shaped=" and ".join(each.shaped))
-        lines.append(f"  {each.charter[:16]}  {each.study!r}: {outcome}")
+        lines.append(f"  {study_id(each.charter)}  {each.study!r}: {outcome}")
     console.out.print("\n".join(lines))

@@ -17,7 +17,13 @@ from fedward_core.messages import (
 )
 from fedward_strategies.audit.results import COORDINATOR, Check
 from fedward_strategies.audit.transcript import Transcript
-from fedward_strategies.secure_sum.cohort import Cohort, absent_from, check_uploads, cohort_of
+from fedward_strategies.secure_sum.cohort import (
+    Cohort,
+    absent_from,
+    check_uploads,
+    cohort_of,
+    quorum_for,
+)
 
 
 def check_cohorts(studies: Iterable[Transcript]) -> None:
@@ -92,8 +98,8 @@ def _absence_faults(study: Transcript, step: Step) -> Iterator[str]:
         if absent.get(summed.context, summed.absent) != summed.absent:
             yield "It recorded other sites as absent than those that the cohort lacks."
     for abandoned in study.bodies(Abandoned, step):
-        if charter.quorum >= len(charter.sites):
-            yield "It abandoned a step of a study that waits for every site."
+        if quorum_for(charter, step) >= len(charter.sites):
+            yield "It abandoned a step that waits for every site."
         if sums:
             yield "It recorded the step both as abandoned and as summed."
         cohorts = [r.uploads for r in study.bodies(Reveal, step) if r.context == abandoned.context]

@@ -14,8 +14,14 @@ class Cohort(Record):
 
 
 def quorum_for(charter: Charter, step: Step) -> int:
-    """The plan's first stage counts the whole roster, and every later share rests on that."""
-    return len(charter.sites) if step.stage == charter.plan[0][0] else charter.quorum
+    """The plan's first stage counts the whole roster, and every later share rests on that.
+
+    A frozen backbone's first round sets the standardisation, which no later round can mend.
+    """
+    study = charter.study
+    standardises = study.is_frozen and not study.epsilon and step == Step(stage="train", round=1)
+    needs_all = step.stage == charter.plan[0][0] or standardises
+    return len(charter.sites) if needs_all else charter.quorum
 
 
 def absent_from(charter: Charter, answers: Mapping[str, Message]) -> tuple[str, ...]:
