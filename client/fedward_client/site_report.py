@@ -41,6 +41,7 @@ def write_site_report(
         "site_report.html",
         site=site_name(home),
         study=study,
+        is_recalibration=manifest.charter.base is not None,
         study_id=folder.path.name,
         coordinator=fingerprint(manifest.charter.coordinator),
         results=results,

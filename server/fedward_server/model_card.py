@@ -5,6 +5,7 @@ from collections import Counter
 from fedward_core.charter import MIN_PATIENTS, Charter
 from fedward_core.identity import fingerprint
 from fedward_core.messages import Step
+from fedward_core.release import Manifest
 from fedward_core.report import render
 from fedward_core.splits import Split
 from fedward_strategies.conformal import outcome_names
@@ -13,7 +14,8 @@ from fedward_strategies.driver import State
 from fedward_strategies.stages.calibrate import CalibrateStage
 
 
-def model_card(charter: Charter, state: State) -> str:
+def model_card(charter: Charter, state: State, base: Manifest | None = None) -> str:
+    """A recalibration gives its `base`."""
     study = charter.study
     assert state.calibration is not None
     thresholds = zip(
@@ -31,7 +33,8 @@ def model_card(charter: Charter, state: State) -> str:
         outcomes=outcome_names(study),
         count_step=COUNT_STEP,
         fingerprint=fingerprint,
-        training=state.counts[Split.TRAIN],
+        base=base,
+        training=state.counts.get(Split.TRAIN),
         calibration=state.calibration,
         evaluation=state.evaluation,
         always_in=[name for name, threshold in thresholds if threshold is None],

@@ -79,7 +79,8 @@ class StudyRun:
         """Publish the release, hand it to the sites, and have each countersign the ledger."""
         charter, history, conversation = self._charter, self.history, self._conversation
         # A newer fedward could word the card differently, and a study has one release.
-        card = history.close.model_card if history.close else model_card(charter, state)
+        base = self._base.manifest if self._base else None
+        card = history.close.model_card if history.close else model_card(charter, state, base)
         files = {
             WEIGHTS_FILE: safetensors.numpy.save(charter.layout.split(state.model.weights)),
             MODEL_CARD_FILE: card.encode(),

@@ -1,10 +1,12 @@
 """The protocol of a recalibration, with an honest coordinator and with a dishonest one."""
 
+import shutil
 from contextlib import closing
 from dataclasses import replace
 
 import pytest
 
+from fedward.simulation.layout import Output
 from fedward_client.consent import approve, join
 from fedward_client.home import DataSource
 from fedward_core.errors import InputError
@@ -31,15 +33,17 @@ AGAIN = STUDY.model_copy(update={"name": "again", "confidence": 0.85})
 class Recalibrating(Federation):
     """Sites a, b and c have trained a model. Site d has joined since."""
 
-    def __init__(self, folder):
-        super().__init__(folder, study=STUDY)
-        self.run()
+    def __init__(self, trained, folder):
+        self.output = Output(shutil.copytree(trained.output.path, folder))
+        self.charter, self.intercept = trained.charter, trained.intercept
+        self.sites, self.work = {}, {}
         self.home = self.output.coordinator
         self.trained = read_release(self.output.release)
         self.base = SignedManifest.load(self.output.release / MANIFEST_FILE)
         key = join(self.output.site("d"), "d", self.charter.coordinator)
         self.keys = self.charter.sites | {"d": key}
-        self.restart("d")
+        for name in self.keys:
+            self.restart(name)
 
     def launch(self, base=None, study=AGAIN, weights=None):
         weights = self.trained.weights if weights is None else weights
@@ -64,9 +68,16 @@ class Recalibrating(Federation):
         return SignedManifest(manifest=manifest, signature=signature)
 
 
+@pytest.fixture(scope="module")
+def trained(tmp_path_factory):
+    with closing(Federation(tmp_path_factory.mktemp("trained"))) as made:
+        made.run()
+    return made
+
+
 @pytest.fixture
-def federation(tmp_path):
-    with closing(Recalibrating(tmp_path / "out")) as made:
+def federation(trained, tmp_path):
+    with closing(Recalibrating(trained, tmp_path / "out")) as made:
         yield made
 
 

@@ -85,7 +85,10 @@ def next_steps(findings: "Findings") -> list[str]:
 
 def _recalibrate(findings: "Findings") -> str:
     if findings.is_member:
-        return "undo the change, or ask the coordinator for a new study with recent patients"
+        return (
+            "undo the change, or ask the coordinator to recalibrate on recent labelled patients "
+            "(`fedward study recalibrate`)"
+        )
     return "undo the change, or run `fedward calibrate --replace` on recent labelled patients"
 
 
@@ -106,7 +109,7 @@ def _for_evidence(findings: "Findings") -> list[str]:
         return []
     if findings.reference_patients < PATIENTS_NEEDED:
         remedy = (
-            "Bring more labelled patients to the next study: one in five is used for calibration."
+            "Label more recent patients, and ask the coordinator to recalibrate on them."
             if findings.is_member
             else "Run `fedward calibrate --replace` on more patients."
         )
