@@ -63,7 +63,7 @@ class References:
 
     def _fit(self, features: np.ndarray, rows: np.ndarray) -> np.ndarray:
         """Log probabilities for every example."""
-        inputs = StandardScaler().fit(features[rows]).transform(features)
+        inputs = StandardScaler().fit(features[rows]).transform(features.astype(float))
         model = LogisticRegression(C=0.01, max_iter=1000).fit(inputs[rows], self._labels[rows])
         logits = np.full((len(features), len(self._task.study.classes)), -30.0)
         logits[:, model.classes_] = model.predict_log_proba(inputs)
