@@ -18,7 +18,7 @@ demo: $(READY)
 	$(BIN)/fedward demo --out demo-out
 
 test: $(READY)
-	$(BIN)/pytest
+	$(BIN)/pytest --numprocesses 2 --dist loadgroup
 
 lint: $(READY)
 	$(BIN)/ruff check .

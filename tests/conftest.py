@@ -15,6 +15,15 @@ settings.register_profile("seeded", derandomize=True, deadline=None, database=No
 settings.load_profile("seeded")
 
 
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    """Tests that share a costly fixture go to one worker, which then makes it once."""
+    with_demo = {item.path for item in items if "demo" in item.fixturenames}
+    for item in items:
+        group = "demo" if item.path in with_demo else f"{item.path.parent.name}-{item.path.stem}"
+        item.add_marker(pytest.mark.xdist_group(group))
+
+
 @pytest.fixture(scope="session")
 def shared_data():
     """The real images that lie beside a checkout. Tests that need them skip without them."""
