@@ -3,7 +3,6 @@
 from collections.abc import Mapping
 from typing import Protocol
 
-from fedward.simulation import yardsticks
 from fedward.simulation.federation import log_of, run_federation
 from fedward.simulation.layout import Output
 from fedward.simulation.prepare import named, prepare
@@ -45,6 +44,9 @@ def simulate(
 ) -> Summary:
     """Run again on the same output, it resumes, and adds the comparisons that it lacks."""
     outcome, data = _federate(study, sources, output, watcher)
+    # Only now, so that bad input is refused without the wait for PyTorch.
+    from fedward.simulation import yardsticks
+
     # From the sites' homes: a site's own results never pass through the coordinator.
     folders = {name: output.site(name).study(outcome.charter.digest()) for name in sources}
     results = {name: SiteResults.load(folder.results) for name, folder in folders.items()}

@@ -18,7 +18,7 @@ from fedward_strategies.averaging import mean_change, training_ring, updated, wi
 from fedward_strategies.driver import State, Total, request_of
 from fedward_strategies.privacy import clipped_gradient, with_noise
 from fedward_strategies.secure_sum.fixed_point import Part, Vector
-from fedward_strategies.stages.train import TrainStage
+from fedward_strategies.stages.train import TrainStage, validation_patients
 
 GRADIENT_SCALE = 2.0**-12
 """Brings the gradient of up to 65,000 patients within the ring, whatever their images."""
@@ -50,7 +50,9 @@ class PrivateTrainStage:
         return replace(state, model=updated(state.model, with_step(total, step), self._layout))
 
     def skip(self, state: State) -> State:
-        return replace(state, training_losses=(*state.training_losses, None))
+        unknown = (None,) * (len(state.training_losses) + 1)
+        validation = unknown if validation_patients(state) else ()
+        return replace(state, training_losses=unknown, validation_losses=validation)
 
 
 def private_vector(site: LocalSite, study: Study) -> Vector:
