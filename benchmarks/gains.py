@@ -82,8 +82,8 @@ class Runs:
 
 def paired(first: np.ndarray, second: np.ndarray) -> str:
     """Of (seeds, sites) or (seeds,): the mean difference, with a 95% t interval over seeds."""
-    differences = np.nanmean((first - second).reshape(len(first), -1), axis=1)
-    differences = differences[~np.isnan(differences)]
+    by_site = (first - second).reshape(len(first), -1)
+    differences = np.nanmean(by_site[~np.isnan(by_site).all(axis=1)], axis=1)
     half = stats.t.ppf(0.975, len(differences) - 1) * stats.sem(differences)
     mean = differences.mean()
     return f"{mean:+.3f} ({mean - half:+.3f} to {mean + half:+.3f})"
