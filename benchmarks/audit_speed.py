@@ -18,6 +18,7 @@ from unittest.mock import patch
 
 import numpy as np
 
+from fedward_core.local import Update
 from fedward_core.study import Study
 from fedward_core.weights import Role
 from fedward_server.launch import initial_weights
@@ -41,7 +42,7 @@ print(time.perf_counter() - started, pathlib.Path("/proc/self/status").read_text
 class NoiseWork(in_process.PointsWork):
     def train(self, loss, round_number):
         summed = self.charter.layout.size() - self.charter.layout.size(Role.FROZEN)
-        return np.random.default_rng(round_number).random(summed, np.float32) / 1000, 1.0
+        return Update(np.random.default_rng(round_number).random(summed, np.float32) / 1000, 1.0)
 
 
 def measure(rounds: int) -> tuple[float, float]:
