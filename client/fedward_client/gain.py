@@ -47,13 +47,14 @@ def gain_of(
     own: Floats,
 ) -> Gain:
     """From each model's logits for the test `cases`."""
+    evidence = [
+        None if logits is None else metrics.evidence(logits, study.multi_label)
+        for logits in (alone, shared, own)
+    ]
 
     def for_class(index: int) -> ClassGain:
         truth = cases.truth[:, index]
-        by_itself, by_all, by_both = (
-            None if logits is None else metrics.evidence(logits, study.multi_label)[:, index]
-            for logits in (alone, shared, own)
-        )
+        by_itself, by_all, by_both = (None if each is None else each[:, index] for each in evidence)
 
         def less_alone(values: Floats | None) -> Estimate | None:
             if values is None or by_itself is None:
