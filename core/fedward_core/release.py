@@ -196,6 +196,10 @@ def write_release(folder: Path, signed: SignedManifest, files: Mapping[str, Byte
 
 
 def read_release(folder: Path) -> Release:
+    return verified_release(*_read_parts(folder))
+
+
+def _read_parts(folder: Path) -> tuple[SignedManifest, dict[str, bytes]]:
     if not (folder / MANIFEST_FILE).is_file():
         raise InputError(
             f"{folder} is not a release: it has no {MANIFEST_FILE}.",
@@ -205,12 +209,11 @@ def read_release(folder: Path) -> Release:
         if not (folder / name).is_file() or (folder / name).stat().st_size > limit:
             raise _altered(name)
     files = {name: (folder / name).read_bytes() for name in (WEIGHTS_FILE, MODEL_CARD_FILE)}
-    return verified_release(SignedManifest.load(folder / MANIFEST_FILE), files)
+    return SignedManifest.load(folder / MANIFEST_FILE), files
 
 
 def copy_release(source: Path, target: Path) -> None:
-    files = {name: (source / name).read_bytes() for name in (WEIGHTS_FILE, MODEL_CARD_FILE)}
-    signed = SignedManifest.load(source / MANIFEST_FILE)
+    signed, files = _read_parts(source)
     verified_release(signed, files)
     write_release(target, signed, files)
 

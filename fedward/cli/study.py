@@ -192,10 +192,10 @@ def release(
 ) -> None:
     """Verify a finished study's release, and copy it out of the home."""
     from fedward_server.home import CoordinatorHome
-    from fedward_server.submit import copy_release
+    from fedward_server.submit import copy_out_release
 
     view = _desk(home).find(study)
-    copy_release(CoordinatorHome(home), view, target)
+    copy_out_release(CoordinatorHome(home), view, target)
     if as_json:
         print_json({"release": str(target), "state": view.phase, "shortfalls": view.shortfalls})
     else:

@@ -8,8 +8,12 @@ from pydantic import ValidationError
 
 from fedward_core.charter import MIN_COHORT, TRIAL_SUFFIX, study_id
 from fedward_core.errors import FedwardError, InputError, did_you_mean
-from fedward_core.files import write_atomic
-from fedward_core.release import MANIFEST_FILE, RELEASE_FILES, SignedManifest, read_release
+from fedward_core.release import (
+    MANIFEST_FILE,
+    SignedManifest,
+    copy_release,
+    read_release,
+)
 from fedward_core.study import Study
 from fedward_core.weights import Layout, Weights
 from fedward_server import launch
@@ -92,14 +96,11 @@ def submit_recalibration(
     return submit(home, study, sites, quorum, min_cohort, lambda _: model, base, **deadlines)
 
 
-def copy_release(home: CoordinatorHome, study: StudyView, target: Path) -> None:
+def copy_out_release(home: CoordinatorHome, study: StudyView, target: Path) -> None:
     source = _release_folder(home, study)
     if target.exists() and (not target.is_dir() or any(target.iterdir())):
         raise InputError(f"{target} already holds something.", "Name a new or empty folder.")
-    read_release(source)
-    # The manifest goes last, so that a folder that has one is a whole release.
-    for name in sorted(RELEASE_FILES, key=MANIFEST_FILE.__eq__):
-        write_atomic(target / name, (source / name).read_bytes())
+    copy_release(source, target)
 
 
 def _release_folder(home: CoordinatorHome, study: StudyView) -> Path:
