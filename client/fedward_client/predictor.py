@@ -23,8 +23,7 @@ class Predictor:
         self._own = own or Personalisation()
 
         def holding(weights: Weights) -> Network:
-            network = Network(release.study)
-            network.write_weights(weights)
+            network = Network.holding(release.study, weights)
             to_best_device(network)
             return network
 

@@ -55,6 +55,12 @@ class Network(nn.Module):
         if isinstance(self.backbone, VisionTransformer) and not study.is_frozen:
             lighten(self.backbone, study.patches_kept, lambda: self.training)
 
+    @classmethod
+    def holding(cls, study: Study, weights: Weights) -> "Network":
+        network = cls(study)
+        network.write_weights(weights)
+        return network
+
     def train(self, mode: bool = True) -> "Network":
         super().train(mode)
         if self.fixed_statistics:
