@@ -2,6 +2,8 @@
 
 import functools
 import json
+import signal
+import threading
 import traceback
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -64,6 +66,15 @@ def _explained(error: Exception) -> FedwardError:
         f"{type(error).__name__}: {error}",
         "This is a fault in fedward. Run again with --verbose and report the traceback.",
     )
+
+
+def stop_on_signals() -> threading.Event:
+    """Set by SIGTERM or Ctrl-C, for a command that runs until it is told to end."""
+    stop = threading.Event()
+    for number in (signal.SIGTERM, signal.SIGINT):
+        # In a thread, since the handler may interrupt a wait that holds the event's lock.
+        signal.signal(number, lambda *_: threading.Thread(target=stop.set).start())
+    return stop
 
 
 @contextmanager

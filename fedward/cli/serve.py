@@ -1,13 +1,11 @@
 """`fedward serve`"""
 
 import logging
-import signal
-import threading
 from typing import Annotated
 
 import typer
 
-from fedward.cli.console import Verbose
+from fedward.cli.console import Verbose, stop_on_signals
 from fedward.cli.study import Home
 
 STATUS_PORT = 8380
@@ -22,10 +20,7 @@ def serve(
     verbose: Verbose = False,
 ) -> None:
     """Run the coordinator until it is told to end. Studies go on where they were."""
-    stop = threading.Event()
-    for number in (signal.SIGTERM, signal.SIGINT):
-        # In a thread, since the handler may interrupt a wait that holds the event's lock.
-        signal.signal(number, lambda *_: threading.Thread(target=stop.set).start())
+    stop = stop_on_signals()
 
     from fedward_server import service
     from fedward_server.home import CoordinatorHome

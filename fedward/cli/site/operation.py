@@ -2,17 +2,15 @@
 
 import logging
 import os
-import signal
 import sys
 import tempfile
-import threading
 from pathlib import Path
 from typing import Annotated, Any
 
 import typer
 
 from fedward.cli import console
-from fedward.cli.console import Json, Verbose
+from fedward.cli.console import Json, Verbose, stop_on_signals
 from fedward.cli.letters import STREAM
 from fedward.cli.site.options import Home, joined
 from fedward_core.files import write_atomic
@@ -27,10 +25,7 @@ def run(home: Home, verbose: Verbose = False) -> None:
     logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s")
     log = logging.getLogger("fedward_client")
     log.setLevel(logging.INFO)
-    stop = threading.Event()
-    for number in (signal.SIGTERM, signal.SIGINT):
-        # In a thread, since the handler may interrupt a wait that holds the event's lock.
-        signal.signal(number, lambda *_: threading.Thread(target=stop.set).start())
+    stop = stop_on_signals()
 
     from fedward_client.service import run_site
 
