@@ -135,8 +135,10 @@ class StudyPace(Pace):
     def gives_up(self, waiting: Collection[str], needed: int) -> bool:
         presences = {site: self._presence(site) for site in waiting}
         self._tell(presences)
-        lost = [site for site in waiting if presences[site] in _NEVER_ANSWERS]
-        if len(waiting) - len(lost) < needed:
+        # Whatever a site has answered to the offer, the study has yet to need it.
+        answered = self._packets.keys() - set(waiting) if self.is_offering else set()
+        lost = [site for site in (*waiting, *answered) if self._presence(site) in _NEVER_ANSWERS]
+        if lost and len(waiting) - len(lost) < needed:
             raise self._attendance.obstacle(lost[0])
         waited_out = [self._is_waited_out(site, presences[site]) for site in waiting]
         return needed <= 0 and all(waited_out)

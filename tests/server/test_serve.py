@@ -257,6 +257,8 @@ def test_the_roster_and_the_certificate_are_followed_live(make_served, monkeypat
     served.start("d")
     wait_for(lambda: served.presence("d") == Presence.CONNECTED)
     doomed = served.launch(named("doomed"), approved=False)
+    # It has refused the offer, while c is too busy to answer.
+    wait_for(lambda: served.view(doomed).report.waiting_for.keys() == {"c"})
     member = read_roster(served.home).sites["d"]
     served.set_member("d", member.model_copy(update={"standing": Standing.REVOKED}))
     assert "revoked" in served.ended(doomed).report.cause
