@@ -19,22 +19,19 @@ import yaml
 from fedward_client.data import Example, load_site
 from fedward_client.gain import auc_of
 from fedward_client.study_data import cases_of
-from fedward_client.training.alone import alone_logits
-from fedward_client.training.augment import VARIATIONS, augment
-from fedward_client.training.batches import as_batch
 from fedward_client.training.device import training_precision
+from fedward_client.training.in_one_place import alone_logits, fit
 from fedward_client.training.learner import Learner
 from fedward_core.files import sha256
+from fedward_core.local import Material, Sample
 from fedward_core.progress import silent
 from fedward_core.splits import Split
 from fedward_core.study import Study
-from fedward_strategies.driver import Model, State, Total, drive
+from fedward_strategies.driver import Model, State
 from fedward_strategies.metrics import evidence
+from fedward_strategies.recipes.standard.augment import VARIATIONS, augment
+from fedward_strategies.recipes.standard.batches import as_batch
 from fedward_strategies.recipes.standard.model import Network
-from fedward_strategies.recipes.standard.plan import training_stage
-from fedward_strategies.recipes.standard.site import training_vector
-from fedward_strategies.secure_sum.fixed_point import encode
-from fedward_strategies.stages.count import CountStage, count_vector
 
 CPU = torch.device("cpu")
 VARIED_VIEWS = 3
@@ -98,7 +95,7 @@ class Cached:
             network.backbone = torch.nn.Identity()
         else:
             self._cut_transformer()
-        network.layout = network.layout.model_copy(update={"tensors": network._tensors()})
+        vars(network).pop("layout", None)  # It is worked out again, without the frozen layers.
         self.initial = Model.of(network.read_weights())
 
     def _cut_transformer(self) -> None:
@@ -142,25 +139,27 @@ class CachedLearner(Learner):
             )
             for split in Split
         }
-        super().__init__(study, cached.network, cases, None, folder, silent)
+        samples = {
+            split: [Sample(task.examples[n].patient, None) for n in rows[split]] for split in Split
+        }
+        super().__init__(study, cached.network, Material(cases, samples), folder, silent)
         self._cached, self._rows = cached, rows
 
     def use(self, model: Model) -> None:
         super().use(model)
         self._loaded = None  # The learners share one network.
 
-    def training_logits(self):
-        cached, rows = self._cached, self._rows[Split.TRAIN]
+    def training_logits(self, rows: np.ndarray, random: np.random.Generator) -> torch.Tensor:
+        cached, places = self._cached, self._rows[Split.TRAIN][rows]
+        views = random.integers(len(cached.views), size=len(rows))
+        top = cached.top([cached.views[v][n] for v, n in zip(views, places, strict=True)])
+        return self.network.head(self.network.dropout(top))
 
-        def logits(batch: np.ndarray, random: np.random.Generator) -> torch.Tensor:
-            views = random.integers(len(cached.views), size=len(batch))
-            top = cached.top([cached.views[v][n] for v, n in zip(views, rows[batch], strict=True)])
-            return self.network.head(self.network.dropout(top))
-
-        return logits
+    def validation_logits(self) -> np.ndarray:
+        return self.outputs(Split.VALIDATION).logits
 
     @torch.no_grad()
-    def extract(self, split: Split, rough: bool) -> np.ndarray:
+    def extract(self, split: Split) -> np.ndarray:
         cached, rows = self._cached, self._rows[split]
         if self.study.is_frozen:
             return cached.features[rows]
@@ -181,29 +180,15 @@ class Federated:
 
 
 def federate(cached: Cached, study: Study, split_of: SplitOf) -> Federated:
-    task, layout = cached.task, cached.network.layout
+    task = cached.task
     with tempfile.TemporaryDirectory() as folder:
         learners = {
             name: CachedLearner(cached, study, task.rows(split_of, name), Path(folder) / name)
             for name in task.names()
         }
-
-        def source(request, state) -> Total:
-            words = []
-            for learner in learners.values():
-                learner.use(state.model)
-                if request.step.stage == CountStage.name:
-                    vector = count_vector(learner)
-                else:
-                    vector = training_vector(learner, request, study, layout)
-                words.append(encode(request.ring, vector))
-            return Total(request.ring, np.sum(words, axis=0, dtype=words[0].dtype))
-
-        stages = [CountStage(study, len(learners)), training_stage(study, layout)]
-        state = drive(stages, State(cached.initial), source)
+        state = fit(list(learners.values()), study, cached.initial)
         shared, personalised = {}, {}
         for name, learner in learners.items():
-            learner.use(state.model)
             shared[name] = learner.outputs(Split.TEST).logits
             personalised[name] = learner.own_logits(Split.TEST, 1.0)
     return Federated(state, shared, personalised)

@@ -18,7 +18,7 @@ from fedward_core.study import Study
 from fedward_core.weights import Layout, Role, Tensor
 from fedward_server.launch import launch
 from fedward_server.study_run import run_study
-from fedward_strategies.recipes.standard import site as recipe
+from fedward_strategies.recipes import vectors_of
 from fedward_strategies.scores import probabilities
 
 # A site collects garbage after each study, which need not go through PyTorch's modules every time.
@@ -48,7 +48,7 @@ class PointsWork:
     def vector(self, request, model):
         self.requests.append(request)
         self.weights = model.weights
-        return recipe.vector(self, self.charter, request)
+        return vectors_of(self, self.charter.study, self.charter.layout).vector(request)
 
     def finish(self, release):
         self.release = release
@@ -57,10 +57,13 @@ class PointsWork:
         labels = self.labels[split]
         return Cases(np.arange(len(labels)), np.eye(3, dtype=bool)[labels])
 
-    def outputs(self, split, temperature=1.0, *, rough=False):
+    def outputs(self, split, temperature=1.0):
         points = self.points[split]
         logits = points @ self.matrix(self.weights) / temperature
         return Outputs(logits, points.astype(np.float32), probabilities(logits, False).var(axis=1))
+
+    def validation_logits(self):
+        return self.outputs(Split.VALIDATION).logits
 
     def own_logits(self, split, temperature):
         return self.outputs(split, temperature).logits

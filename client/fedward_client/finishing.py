@@ -1,5 +1,6 @@
 """What a site works out for itself from a release: its thresholds, results and drift reference."""
 
+from fedward_client.appendices import Finished, save_appendices
 from fedward_client.drift.reference import SEEN_BY_THE_MODEL, save_reference
 from fedward_client.home import SiteHome, StudyFolder
 from fedward_client.site_calibration import SiteCalibration
@@ -39,4 +40,5 @@ def finish_study(
     tested = Tested(splits[Split.TEST], shared, logits, own_sets)
     results = site_results(manifest, calibration, splits, tested)
     results.save(folder.results, private=True)
+    save_appendices(folder, Finished(manifest, data, learner, calibration))
     write_site_report(home, folder, manifest, results)

@@ -10,8 +10,8 @@ from fedward_client.gain import GAIN_FILE, gain_of
 from fedward_client.home import Approval, SiteHome
 from fedward_client.recalibration import keep_earlier_patients, keep_personalisation, read_data_for
 from fedward_client.training import memory
-from fedward_client.training.alone import alone_logits
 from fedward_client.training.device import require_device, to_best_device
+from fedward_client.training.in_one_place import alone_logits
 from fedward_client.training.learner import Learner
 from fedward_core.errors import FedwardError
 from fedward_core.files import write_atomic
@@ -21,8 +21,7 @@ from fedward_core.progress import Progress
 from fedward_core.release import Release
 from fedward_core.splits import Split
 from fedward_strategies.driver import Model
-from fedward_strategies.recipes.standard import site as recipe
-from fedward_strategies.recipes.standard.model import Network
+from fedward_strategies.recipes import network_of, vectors_of
 from fedward_strategies.secure_sum.fixed_point import Vector, as_bytes
 
 
@@ -40,16 +39,15 @@ class LocalWork:
         data.record_in(home, self._folder)
         if self._charter.base:
             keep_personalisation(home, self._charter)
-        network = Network(study)
+        network = network_of(study)
         if network.layout != self._charter.layout:
             raise FedwardError(
                 f"This site builds '{study.model}' differently from the coordinator.",
                 "Install the same versions of fedward and timm as the coordinator.",
             )
         to_best_device(network)
-        self._learner = Learner(
-            study, network, data.cases, data.pixels, self._folder.path, progress
-        )
+        self._learner = Learner(study, network, data.material(), self._folder.path, progress)
+        self._vectors = vectors_of(self._learner, study, network.layout)
 
     def vector(self, request: Request, model: Model) -> Vector | None:
         require_device(self._home)
@@ -57,7 +55,7 @@ class LocalWork:
         if is_initial and self._study.compare_alone and not self._initial.exists():
             write_atomic(self._initial, as_bytes(model.weights))
         self._learner.use(model)
-        return recipe.vector(self._learner, self._charter, request)
+        return self._vectors.vector(request)
 
     def finish(self, release: Release) -> None:
         require_device(self._home)

@@ -1,5 +1,6 @@
 """A site's part in one approved study: keeping to the plan, and keeping the model current."""
 
+from collections.abc import Iterator
 from typing import Protocol
 
 import numpy as np
@@ -88,7 +89,8 @@ class Participant:
         rounds = dict(self._charter.plan).get(request.step.stage, 0)
         if stage is None or request.step.round > rounds or request.ring != stage.ring:
             raise Refusal(Code.OUTSIDE_PLAN, f"The approved plan has no such {request.step}.")
-        starts_training = request.ring.averages and request.step.round == 1
+        first = next((name for name, each in self._stages.items() if each.ring.averages), None)
+        starts_training = (request.step.stage, request.step.round) == (first, 1)
         if starts_training and request.weights != self._charter.initial_weights:
             raise Refusal(Code.OUTSIDE_PLAN, "Training must start from the approved weights.")
         for fault in departures(self._base.manifest, request) if self._base else ():
@@ -124,14 +126,22 @@ class Participant:
         return self._charter.quorum >= len(self._charter.sites)
 
     def _model_for(self, message: Compute, payload: Bytes) -> Model:
-        model, layout = self._model, self._charter.layout
+        model = self._model
         if model and model.digest == message.request.weights:
             return model
-        if message.update is None:
-            whole = memoryview(payload).nbytes == 4 * layout.size()
-            model = Model.of(np.frombuffer(payload, "<f4")) if whole else None
-        elif model and message.update == training_ring(layout):
-            model = updated(model, Total(message.update, as_words(message.update, payload)), layout)
-        if model is None or model.digest != message.request.weights:
-            raise Refusal(Code.WEIGHTS_MISSING, "The site does not hold the request's weights.")
-        return model
+        for candidate in self._candidates(message, payload):
+            if candidate.digest == message.request.weights:
+                return candidate
+        raise Refusal(Code.WEIGHTS_MISSING, "The site does not hold the request's weights.")
+
+    def _candidates(self, message: Compute, payload: Bytes) -> Iterator[Model]:
+        layout, ring = self._charter.layout, message.update
+        if ring is None and memoryview(payload).nbytes == 4 * layout.size():
+            yield Model.of(np.frombuffer(payload, "<f4"))
+        elif ring and self._model:
+            # A sum names no stage. It is mostly of this one, or else of one before it.
+            names = list(self._stages)
+            for name in reversed(names[: names.index(message.request.step.stage) + 1]):
+                part = layout.of_stage(name)
+                if self._stages[name].ring == ring == training_ring(part):
+                    yield updated(self._model, Total(ring, as_words(ring, payload)), part)

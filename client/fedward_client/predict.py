@@ -1,5 +1,6 @@
 """Predictions for a user's files, one row a file."""
 
+import json
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -10,9 +11,11 @@ from threading import Lock
 
 import numpy as np
 from numpy.typing import NDArray
+from pydantic import JsonValue
 
 from fedward_client.data import Dataset, Skipped, listed, load_inputs
 from fedward_client.decisions import decide
+from fedward_client.details import details_of
 from fedward_client.predictor import Predictor
 from fedward_client.rule import Rule, rule_for
 from fedward_core.errors import InputError
@@ -38,6 +41,8 @@ class Prediction:
     unfamiliar: bool
     undecided: tuple[str, ...]
     """In a multi-label study, the classes that are referred."""
+    details: dict[str, JsonValue]
+    """What the recipe adds."""
 
 
 @dataclass(frozen=True)
@@ -61,10 +66,16 @@ class Predictions:
                 row.uncertainty,
                 str(row.unfamiliar).lower(),
                 *("|".join(row.undecided) for _ in per_class),
+                *map(_cell, row.details.values()),
             ]
             for row in self.rows
         )
-        write_csv(Path(path), [*header, "uncertainty", "unfamiliar", *per_class], rows)
+        header += ["uncertainty", "unfamiliar", *per_class, *self.rows[0].details]
+        write_csv(Path(path), header, rows)
+
+
+def _cell(value: JsonValue) -> object:
+    return json.dumps(value) if isinstance(value, list | dict | bool) else value
 
 
 class Model:
@@ -76,6 +87,7 @@ class Model:
         self._manifest = release.manifest
         self._thresholds = rule.thresholds
         self._predictor = Predictor(release, rule.own)
+        self._details = details_of(release.manifest, rule, self._predictor.own_network)
         # A pass hooks into the network, so two at once would read each other's features.
         self._one_at_a_time = Lock()
 
@@ -111,6 +123,7 @@ class Model:
         """Scored alone, because the last bits of a matrix product depend on the batch's size."""
         with self._one_at_a_time:
             _, outputs = self._predictor.shared_and_own(dataset, [index])
+            details = self._details.columns(dataset, index, outputs)
         decisions = decide(outputs, self._manifest, self._thresholds)
         classes, multi_label = self.study.classes, self.study.multi_label
         chances, in_set = decisions.probabilities[0], decisions.sets[0]
@@ -127,6 +140,7 @@ class Model:
             uncertainty=float(outputs.uncertainty[0]),
             unfamiliar=bool(decisions.unfamiliar[0]),
             undecided=named(decisions.referred[0]) if multi_label else (),
+            details=details,
         )
 
 

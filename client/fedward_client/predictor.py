@@ -14,6 +14,7 @@ from fedward_core.local import Outputs
 from fedward_core.progress import Progress, silent
 from fedward_core.release import Release
 from fedward_core.weights import Weights
+from fedward_strategies.recipes import network_of
 from fedward_strategies.recipes.standard.model import Network
 
 
@@ -23,13 +24,13 @@ class Predictor:
         self._own = own or Personalisation()
 
         def holding(weights: Weights) -> Network:
-            network = Network.holding(release.study, weights)
+            network = network_of(release.study, weights)
             to_best_device(network)
             return network
 
         self._network = holding(release.weights)
         own_weights = self._own.own_weights(release.weights)
-        self._own_network = self._network if own_weights is None else holding(own_weights)
+        self.own_network = self._network if own_weights is None else holding(own_weights)
 
     def outputs(
         self, dataset: Dataset, indices: Sequence[int], progress: Progress = silent
@@ -44,9 +45,9 @@ class Predictor:
         """They differ in the logits alone: the baselines of the rest are the shared model's."""
         features = _features(self._network, dataset, indices, progress)
         shared = self._network.outputs(features, self._temperature)
-        if self._own_network is not self._network:
-            features = _features(self._own_network, dataset, indices, progress)
-        logits = self._own.logits(self._own_network.outputs(features, 1.0).logits, features)
+        if self.own_network is not self._network:
+            features = _features(self.own_network, dataset, indices, progress)
+        logits = self._own.logits(self.own_network.outputs(features, 1.0).logits, features)
         return shared, replace(shared, logits=logits / self._temperature)
 
 

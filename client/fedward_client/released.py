@@ -34,7 +34,7 @@ def released_study(home: SiteHome, wanted: str | None = None) -> StudyFolder:
             f"No study with the name or id '{wanted}' has finished in {home.path}.",
             f"Choose one of: {choices}.",
         )
-    matching = [f for f in matching if not f.manifest().charter.is_trial] or matching
+    matching = [f for f in matching if not f.manifest().charter.study.is_trial] or matching
     if len({studies[folder].modality for folder in matching}) > 1:
         raise InputError(
             f"{home.path} holds studies of several kinds of image.",

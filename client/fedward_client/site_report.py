@@ -3,6 +3,7 @@
 import math
 from pathlib import Path
 
+from fedward_client.appendices import appendices_in
 from fedward_client.drift.plots import distributions
 from fedward_client.gain import GAIN_FILE, Gain
 from fedward_client.home import SiteHome, StudyFolder
@@ -46,6 +47,7 @@ def write_site_report(
         coordinator=fingerprint(manifest.charter.coordinator),
         results=results,
         first=first,
+        appendices=appendices_in(folder, manifest),
         gain=Gain.load(gain) if gain.exists() else None,
         federation=federation,
         baselines=baselines,

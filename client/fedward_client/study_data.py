@@ -7,14 +7,13 @@ from functools import partial
 from pathlib import Path
 
 import numpy as np
-from numpy.typing import NDArray
 
 from fedward_client.data import Dataset, Example, load_site
 from fedward_client.home import DataSource, SiteHome, StudyFolder
 from fedward_client.patients import record_patients
 from fedward_core.errors import InputError
 from fedward_core.files import sha256, write_csv
-from fedward_core.local import Cases
+from fedward_core.local import Cases, Material, Sample
 from fedward_core.progress import Progress
 from fedward_core.splits import Split, part_of, split_of
 from fedward_core.study import Study
@@ -34,16 +33,27 @@ class StudyData:
         self._split = split or partial(split_of, seed=study.seed)
         self.indices: dict[Split, list[int]] = {split: [] for split in Split}
         """Where each split's examples are in the dataset."""
+        self.unlabelled: list[int] = []
+        """Those of training patients, if the recipe learns from them."""
+        learns_unlabelled = study.options.learns_unlabelled
         for index, example in enumerate(dataset.examples):
             if example.labels is not None:
                 self.indices[self._split(example.patient)].append(index)
+            elif learns_unlabelled and self._split(example.patient) == Split.TRAIN:
+                self.unlabelled.append(index)
         self.cases = {split: cases_of(self.examples(split), study) for split in Split}
 
     def examples(self, split: Split) -> list[Example]:
         return [self.dataset.examples[index] for index in self.indices[split]]
 
-    def pixels(self, split: Split, row: int) -> NDArray[np.uint8]:
-        return self.dataset.pixels(self.indices[split][row])
+    def material(self) -> Material:
+        samples = {split: list(map(self._sample, self.indices[split])) for split in Split}
+        return Material(self.cases, samples, list(map(self._sample, self.unlabelled)))
+
+    def _sample(self, index: int) -> Sample:
+        dataset, example = self.dataset, self.dataset.examples[index]
+        key_frame = partial(dataset.key_pixels, index) if example.key_picture else None
+        return Sample(example.patient, partial(dataset.pixels, index), key_frame, example.boxes)
 
     @property
     def patient_count(self) -> int:

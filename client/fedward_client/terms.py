@@ -11,7 +11,7 @@ from fedward_core.errors import FedwardError
 from fedward_core.identity import fingerprint
 from fedward_core.release import Manifest
 from fedward_core.study import STRATEGIES
-from fedward_strategies.recipes import stages_of
+from fedward_strategies.recipes import plan_of, stages_of
 
 Terms = dict[str, list[str]]
 """Headings, and the lines under each."""
@@ -36,6 +36,7 @@ _SETTINGS: dict[str, tuple[str, Callable[[Any], str]]] = {
     "classes": ("Classes", ", ".join),
     "multi_label": ("Labels", _either("any number of classes an image", "one class an image")),
     "recipe": ("Recipe", str),
+    "preset": ("Its settings", {"practical": "fedward's", "paper": "the paper's"}.__getitem__),
     "model": ("Network", _model),
     "pretrained": ("Starts from", _either("weights that the coordinator sends", "random weights")),
     "trainable": ("Layers trained", str),
@@ -49,6 +50,9 @@ _SETTINGS: dict[str, tuple[str, Callable[[Any], str]]] = {
     "local_epochs": ("Passes a round", str),
     "batch_size": ("Batch size", str),
     "learning_rate": ("Learning rate", str),
+    "optimiser": ("Optimiser", str),
+    "schedule": ("Rate schedule", str),
+    "augmentation": ("Augmentation", str),
     "image_size": ("Image size", "{} pixels a side".format),
     "clip_frames": ("Frames a clip", str),
     "seed": ("Seed", "{}, which also splits the patients".format),
@@ -71,6 +75,8 @@ _SETTINGS: dict[str, tuple[str, Callable[[Any], str]]] = {
         "Training alone",
         _either("this site trains once more by itself, to compare; that stays here", "no"),
     ),
+    "noise_sweep": ("Noise sweep", _either("in this site's report, which stays here", "no")),
+    "tsne": ("t-SNE plot", _either("in this site's report, which stays here", "no")),
 }
 
 _WITHOUT_TRAINING = (
@@ -83,14 +89,6 @@ _WITHOUT_TRAINING = (
     "guarantee",
 )
 """The settings that matter to a recalibration. The others are its base's."""
-
-_SUMMED = {
-    "count": "how many patients and images there are in each split, and patients in each class",
-    "train": "the change that this site's patients make to the weights, and the losses",
-    "scale": "validation losses, and the mean and spread of the network's features",
-    "calibrate": "histograms of the calibration patients' scores, and baselines for drift",
-    "evaluate": "histograms and tallies of the model's results on the test patients",
-}
 
 
 def terms_of(
@@ -140,12 +138,15 @@ def _recalibration(base: Manifest, site: str) -> list[str]:
 
 def _settings(charter: Charter) -> list[str]:
     """A setting that has no wording yet is still shown."""
-    settings = dict(charter.study)
+    settings, options = dict(charter.study), charter.study.options
+    del settings["recipe_options"]
     lines = []
     every = (*_SETTINGS, *(key for key in settings if key not in _SETTINGS))
     for key in _WITHOUT_TRAINING if charter.base else every:
         label, words = _SETTINGS.get(key, (key, str))
         lines.append(f"{label:16} {words(settings[key])}")
+    for name, field in () if charter.base else type(options).model_fields.items():
+        lines.append(f"{name:16} {getattr(options, name)} ({field.description})")
     return lines
 
 
@@ -160,12 +161,12 @@ def _parties(charter: Charter, site: str) -> list[str]:
 
 
 def _leaving(charter: Charter, policy: Policy) -> list[str]:
-    rings = {}
+    rings, summed = {}, plan_of(charter.study, charter.layout).SUMMED
     with suppress(FedwardError):  # The terms can be read before a plug-in is installed.
         rings = {stage.name: stage.ring for stage in stages_of(charter)}
     lines = [f"Masked, and readable only in a sum over {charter.min_cohort} or more sites:"]
     for stage, rounds in charter.plan:
-        what = _SUMMED.get(stage, f"the vector of the stage '{stage}'")
+        what = summed.get(stage, f"the vector of the stage '{stage}'")
         if stage == "train" and charter.study.epsilon:
             what = "this site's patients' gradient, each clipped, with noise added"
         if stage == "count" and charter.base:

@@ -18,9 +18,6 @@ SITE_NAME = r"^[A-Za-z0-9][A-Za-z0-9_.-]{0,63}$"
 SiteName = Annotated[str, StringConstraints(pattern=SITE_NAME)]
 
 
-TRIAL_SUFFIX = "-trial"
-
-
 def study_id(charter_digest: str) -> str:
     return charter_digest[:16]
 
@@ -41,11 +38,6 @@ class Charter(Record):
     initial_weights: Hex32
     base: Hex32 | None = None
     """In a recalibration, which trains nothing: the hash of the manifest whose model it keeps."""
-
-    @property
-    def is_trial(self) -> bool:
-        """Or a recalibration of one, whose name goes on after the suffix."""
-        return self.study.rounds == 1 and TRIAL_SUFFIX in self.study.name
 
     @property
     def epsilon_spent(self) -> float | None:

@@ -2,18 +2,23 @@
 
 import math
 import re
+from dataclasses import dataclass
 from enum import StrEnum
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, get_args
 
 from pydantic import (
     Field,
+    JsonValue,
     StringConstraints,
+    ValidationInfo,
     field_validator,
     model_validator,
 )
 
+from fedward_core.errors import did_you_mean
+from fedward_core.keywords import KEYWORD, as_keyword
+from fedward_core.recipes import Recipe, RecipeOptions, options_class
 from fedward_core.records import Record
-from fedward_core.tuned import as_keyword, tuned_settings
 
 NO_FINDING = ("no finding", "none")
 """Labels that mean "every class absent" in a multi-label study."""
@@ -22,6 +27,9 @@ STRATEGIES = ("fedavg", "fedprox", "fedavgm", "fedadam", "fedyogi", "scaffold", 
 """Those that need no plug-in."""
 
 Pool = Literal["token", "mean", "max", "min", "spread"]
+Optimiser = Literal["adamw", "adam", "sgd"]
+
+TRIAL_SUFFIX = "-trial"
 
 
 class Modality(StrEnum):
@@ -41,16 +49,31 @@ class Preprocessing(Record):
     clip_frames: int
 
 
+@dataclass(frozen=True)
+class Regime:
+    """How a site trains in one round."""
+
+    rate: float
+    batch_size: int
+    epochs: int
+    optimiser: Optimiser
+    weight_decay: float | None = None
+    """None leaves it to the optimiser: 0.01 under AdamW, and otherwise none."""
+
+
 Text = Annotated[str, StringConstraints(strip_whitespace=True, min_length=1, max_length=100)]
 
 
 class Study(Record):
     name: Text
-    modality: Modality
+    modality: Annotated[Modality, KEYWORD]
     classes: tuple[Text, ...] = Field(min_length=1, max_length=100)
     multi_label: bool = False
-    recipe: Literal["standard"] = "standard"
-    strategy: str = Field("fedavg", pattern=r"^[a-z0-9-]{1,100}$")
+    recipe: Annotated[Recipe, KEYWORD] = "standard"
+    preset: Annotated[Literal["practical", "paper"], KEYWORD] = "practical"
+    recipe_options: dict[Text, JsonValue] = Field(default_factory=dict, validate_default=True)
+    """All of them, so that a charter means the same whatever a later version's defaults are."""
+    strategy: Annotated[str, KEYWORD] = Field("fedavg", pattern=r"^[a-z0-9-]{1,100}$")
     strategy_options: dict[Text, float] = Field(default_factory=dict, max_length=20)
     rounds: int = Field(8, ge=1, le=1000)
     patience: int = Field(5, ge=0, le=1000)
@@ -61,32 +84,59 @@ class Study(Record):
     pretrained: bool | str = Field(True, union_mode="left_to_right")
     image_size: int = Field(224, ge=16, le=1024)
     clip_frames: int = Field(8, ge=1, le=64)
-    trainable: str = "all"
+    trainable: Annotated[str, KEYWORD] = "all"
     pooling: tuple[Pool, ...] = Field((), max_length=5)
     """What a frozen backbone's head reads from several layers. Empty: the backbone's own output."""
     penalty: float = Field(0.3, gt=0, le=1e4)
     patches_kept: float = Field(1.0, gt=0, le=1)
     learning_rate: float = Field(1e-3, gt=0, le=1)
+    optimiser: Annotated[Optimiser, KEYWORD] = "adamw"
+    schedule: Annotated[Literal["cosine", "steps", "constant"], KEYWORD] = "cosine"
+    augmentation: Annotated[Literal["full", "mirror-and-turn", "mirror", "none"], KEYWORD] = "full"
     batch_size: int = Field(16, ge=2, le=1024)
     local_epochs: int = Field(1, ge=1, le=100)
     confidence: float = Field(0.95, ge=0.5, le=0.999)
-    guarantee: Literal["per-class", "overall"] = "per-class"
+    guarantee: Annotated[Literal["per-class", "overall"], KEYWORD] = "per-class"
     epsilon: float | None = Field(None, ge=0.1, le=50)
     """If set, the weights are differentially private for each patient."""
     delta: float = Field(1e-5, ge=1e-9, le=1e-5)
     personalise: bool = True
     compare_alone: bool = True
     """Whether each site also trains by itself, to learn what it gained."""
+    noise_sweep: bool = False
+    tsne: bool = False
+    """Whether each site's report has these two."""
 
     @model_validator(mode="before")
     @classmethod
-    def _tuned_unless_told(cls, fields: Any) -> Any:
-        return tuned_settings(fields) | fields if isinstance(fields, dict) else fields
+    def _recipes_unless_told(cls, written: Any) -> Any:
+        if not isinstance(written, dict):
+            return written
+        recipe = as_keyword(written.get("recipe", "standard"))
+        if recipe not in get_args(Recipe):
+            return written
+        kind = options_class(recipe)
+        preset = dict(kind.PAPER) if as_keyword(written.get("preset")) == "paper" else {}
+        layers = [dict(kind.settings(preset | written)), preset, written]
+        if as_keyword(written.get("strategy")) == "fedbn":
+            layers.insert(-1, {"patience": 0})
+        fields = {key: value for layer in layers for key, value in layer.items()}
+        if isinstance(fields.get("recipe_options"), dict):
+            options = (layer.get("recipe_options", {}).items() for layer in layers)
+            fields["recipe_options"] = {key: value for each in options for key, value in each}
+        return fields
 
-    @field_validator("modality", "recipe", "strategy", "trainable", "guarantee", mode="before")
+    @field_validator("recipe_options")
     @classmethod
-    def _as_keyword(cls, value: Any) -> Any:
-        return as_keyword(value) if isinstance(value, str) else value
+    def _the_recipes_own(cls, given: dict[str, JsonValue], info: ValidationInfo) -> Any:
+        if (recipe := info.data.get("recipe")) is None:
+            return given
+        kind = options_class(recipe)
+        for name in sorted(given.keys() - kind.model_fields):
+            known = f" Its options are: {', '.join(kind.model_fields) or 'none'}."
+            hint = did_you_mean(name, kind.model_fields) or known
+            raise ValueError(f"the recipe {recipe} has no option '{name}'.{hint}".removesuffix("."))
+        return kind.model_validate(given).model_dump(mode="json")
 
     @field_validator("trainable")
     @classmethod
@@ -114,6 +164,13 @@ class Study(Record):
         return classes
 
     def model_post_init(self, context: object) -> None:
+        options = self.options
+        for fault in options.faults(self):
+            raise ValueError(fault)
+        if self.preset == "paper" and not options.PAPER:
+            raise ValueError(f"the recipe {self.recipe} comes from no paper: leave out 'preset'")
+        if self.epsilon and not options.allows_epsilon:
+            raise ValueError(f"the recipe {self.recipe} cannot be private: leave out 'epsilon'")
         if self.epsilon and (not self.is_frozen or self.patience or self.strategy != "fedavg"):
             raise ValueError(
                 "'epsilon' trains a head by noisy gradient descent, for every round: leave out "
@@ -132,6 +189,15 @@ class Study(Record):
             )
 
     @property
+    def options(self) -> RecipeOptions:
+        return options_class(self.recipe).of(self)
+
+    @property
+    def is_trial(self) -> bool:
+        """Or a recalibration of one, whose name goes on after the suffix."""
+        return self.rounds == 1 and TRIAL_SUFFIX in self.name
+
+    @property
     def is_frozen(self) -> bool:
         """Whether the head alone is trained."""
         return self.trainable == "head"
@@ -140,9 +206,16 @@ class Study(Record):
         """As the sites get it: where the coordinator keeps its weights is nothing to them."""
         return self.model_copy(update={"pretrained": self.pretrained is not False})
 
-    def rate_in(self, round_number: int) -> float:
-        """The learning rate falls along a cosine over the rounds."""
-        return self.learning_rate * (1 + math.cos(math.pi * (round_number - 1) / self.rounds)) / 2
+    def rate_in(self, round_number: int, rounds: int | None = None) -> float:
+        """`rounds` is the stage's, where it has another number than the study."""
+        done = (round_number - 1) / (rounds or self.rounds)
+        if self.schedule == "cosine":
+            return self.learning_rate * (1 + math.cos(math.pi * done)) / 2
+        return self.learning_rate * (0.1 ** int(4 * done) if self.schedule == "steps" else 1)
+
+    def regime_in(self, round_number: int, rounds: int | None = None) -> Regime:
+        rate = self.rate_in(round_number, rounds)
+        return Regime(rate, self.batch_size, self.local_epochs, self.optimiser)
 
     @property
     def preprocessing(self) -> Preprocessing:

@@ -6,6 +6,7 @@ from enum import StrEnum
 
 import numpy as np
 from numpy.typing import NDArray
+from pydantic import Field
 
 from fedward_core.files import sha256
 from fedward_core.records import Record
@@ -14,7 +15,7 @@ Weights = NDArray[np.float32]
 
 
 class Role(StrEnum):
-    """In the order of the flat vector, so that what is summed is always a prefix of it."""
+    """In the order of the flat vector, so that what the stage `train` sums is a prefix."""
 
     TRAINED = "trained"
     RUNNING_MEAN = "running-mean"
@@ -37,6 +38,21 @@ class Tensor(Record):
 class Layout(Record):
     tensors: tuple[Tensor, ...]
     embedding_width: int
+    other_stages: dict[str, dict[str, Role]] = Field(default_factory=dict)
+    """A tensor's own role is for the stage `train`. These are the tensors that others change."""
+
+    def of_stage(self, stage: str) -> "Layout":
+        """The same tensors in the same order, with the roles that they have in `stage`."""
+        if (roles := self.other_stages.get(stage)) is None:
+            return self
+        tensors = (
+            t.model_copy(update={"role": roles.get(t.name, Role.FROZEN)}) for t in self.tensors
+        )
+        return Layout(tensors=tuple(tensors), embedding_width=self.embedding_width)
+
+    def summed(self) -> list[Tensor]:
+        """In the order of a sum."""
+        return [t for role in list(Role)[:-1] for t in self.tensors if t.role == role]
 
     def size(self, *roles: Role) -> int:
         """How many values have one of `roles`; with none given, how many there are."""

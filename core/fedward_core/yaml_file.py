@@ -87,9 +87,10 @@ def _describe(path: Path, root: yaml.Node, record: type[Record], problem: ErrorD
     message = problem["msg"].removeprefix("Value error, ")
     if problem["type"] == "tuple_type":
         message = "write a list, as in [first, second]"
+    message += "" if message.endswith("?") else "."
     if isinstance(problem["input"], str):
-        return f"{where}: {key} cannot be '{problem['input'][:100]}': {message}."
-    return f"{where}: {key}: {message}." if key else f"{where}: {message}."
+        return f"{where}: {key} cannot be '{problem['input'][:100]}': {message}"
+    return f"{where}: {key}: {message}" if key else f"{where}: {message}"
 
 
 def _line_of(node: yaml.Node, location: tuple[int | str, ...]) -> str:

@@ -45,11 +45,13 @@ class LiveView(Live):
 
     def step(self, request: Request, state: State) -> None:
         stage = request.step.stage
-        title = STAGE_TITLES.get(stage, f"Round {request.step.round} of {self._rounds}")
+        title = STAGE_TITLES.get(stage, f"Stage '{stage}', round {request.step.round}")
+        if stage == "train":
+            title = f"Round {request.step.round} of {self._rounds}"
         trained = len(state.training_losses)
         self._overall = Status(activity=title, done=trained, total=self._rounds)
         self._sites_running = True
-        if trained and state.scaling is None and state.training_losses[-1] is not None:
+        if trained and stage in ("train", "scale") and state.training_losses[-1] is not None:
             title += f" (training loss so far {state.training_losses[-1]:.3f})"
         self._log(title)
 

@@ -1,7 +1,7 @@
 """`report.html`: a simulation's outcome for the coordinator to forward."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 import numpy as np
@@ -22,7 +22,11 @@ PANELS_IN_A_ROW = 4
 
 
 def write_report(
-    path: Path, outcome: Outcome, results: Mapping[str, SiteResults], summary: Summary
+    path: Path,
+    outcome: Outcome,
+    results: Mapping[str, SiteResults],
+    summary: Summary,
+    appendices: Mapping[str, Sequence[str]],
 ) -> None:
     study = outcome.charter.study
     page = render(
@@ -34,6 +38,7 @@ def write_report(
         sums=outcome.sums,
         results=results,
         summary=summary,
+        appendices=appendices,
         gains=render(
             "fedward_client",
             "gains.html",

@@ -8,6 +8,7 @@ from fedward.simulation.layout import Output
 from fedward.simulation.prepare import named, prepare
 from fedward.simulation.report import write_report
 from fedward.simulation.summary import Summary, summarise
+from fedward_client.appendices import appendices_in
 from fedward_client.gain import GAIN_FILE, Gain
 from fedward_client.home import DataSource, SiteHome
 from fedward_client.site_results import SiteResults
@@ -63,7 +64,8 @@ def simulate(
         left_out[name] = yardsticks.left_out(data[name], output.without(name), watcher.progress)
     watcher.progress("Writing the report", 0, 1)
     summary = summarise(outcome, results, gains, together, left_out)
-    write_report(output.report, outcome, results, summary)
+    appendices = {name: appendices_in(each, each.manifest()) for name, each in folders.items()}
+    write_report(output.report, outcome, results, summary, appendices)
     summary.save(output.summary)
     return summary
 

@@ -1,6 +1,7 @@
 """Two comparisons that only a simulation can make, because it holds every site's data."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -11,11 +12,11 @@ from fedward.simulation.summary import Aucs, LeftOut
 from fedward_client.gain import auc_of
 from fedward_client.predictor import Predictor
 from fedward_client.study_data import StudyData
-from fedward_client.training.alone import alone_logits
 from fedward_client.training.device import to_best_device
+from fedward_client.training.in_one_place import alone_logits
 from fedward_client.training.learner import Learner
 from fedward_core.charter import Charter
-from fedward_core.local import Cases, Floats
+from fedward_core.local import Cases, Floats, Material, Sample
 from fedward_core.progress import Progress
 from fedward_core.records import Record
 from fedward_core.release import read_release
@@ -23,7 +24,7 @@ from fedward_core.splits import Split
 from fedward_core.study import Study
 from fedward_strategies import conformal, metrics
 from fedward_strategies.evidence import initial_state
-from fedward_strategies.recipes.standard.model import Network
+from fedward_strategies.recipes import network_of
 
 
 class Pooled(Record):
@@ -37,21 +38,12 @@ def pooled(
     if output.pooled.exists():
         return Pooled.load(output.pooled)
     study = charter.study
-    places = {
-        split: [(each, row) for each in data.values() for row in range(len(each.cases[split]))]
-        for split in Split
-    }
-
-    def pixels(split: Split, row: int) -> np.ndarray:
-        site, own_row = places[split][row]
-        return site.pixels(split, own_row)
-
-    cases = {split: _joined([each.cases[split] for each in data.values()]) for split in Split}
-    network = Network(study)
+    material = joined({name: each.material() for name, each in data.items()})
+    network = network_of(study)
     to_best_device(network)
     initial = initial_state(charter, output.coordinator.study(charter.digest())).model
     with TemporaryDirectory(prefix="fedward-") as folder:
-        learner = Learner(study, network, cases, pixels, Path(folder), progress)
+        learner = Learner(study, network, material, Path(folder), progress)
         logits = alone_logits(learner, initial)
     tests = {name: each.cases[Split.TEST] for name, each in data.items()}
     by_site = np.split(logits, np.cumsum([len(each) for each in tests.values()])[:-1])
@@ -81,7 +73,20 @@ def _aucs(logits: Floats, cases: Cases, study: Study) -> Aucs:
     return {name: auc_of(*column) for name, column in zip(study.classes, columns, strict=True)}
 
 
-def _joined(parts: list[Cases]) -> Cases:
+def joined(sites: Mapping[str, Material]) -> Material:
+    def named(by_site: Iterable[Sequence[Sample]]) -> list[Sample]:
+        """Two sites may use one id for different patients."""
+        pairs = zip(sites, by_site, strict=True)
+        return [replace(s, patient=f"{site}/{s.patient}") for site, own in pairs for s in own]
+
+    return Material(
+        {split: _joined_cases([each.cases[split] for each in sites.values()]) for split in Split},
+        {split: named(each.samples[split] for each in sites.values()) for split in Split},
+        named(each.unlabelled for each in sites.values()),
+    )
+
+
+def _joined_cases(parts: list[Cases]) -> Cases:
     """Each site numbers its patients from zero."""
     firsts = np.cumsum([0, *(part.patient_count for part in parts[:-1])])
     patients = [part.patients + first for part, first in zip(parts, firsts, strict=True)]

@@ -11,15 +11,13 @@ from fedward_core.release import SignedManifest
 from fedward_core.study import Study
 from fedward_core.weights import Layout, Weights, weights_digest
 from fedward_server.home import CoordinatorHome
-from fedward_strategies.recipes import draw_up_charter, stages_of
+from fedward_strategies.recipes import draw_up_charter, network_of, stages_of
 from fedward_strategies.secure_sum.fixed_point import as_bytes
 
 
 def initial_weights(study: Study) -> tuple[Layout, Weights]:
     """Only the coordinator fetches pretrained weights; the sites get them from it."""
     import torch
-
-    from fedward_strategies.recipes.standard.model import Network
 
     if isinstance(study.pretrained, str):
         path = Path(study.pretrained)
@@ -31,7 +29,7 @@ def initial_weights(study: Study) -> tuple[Layout, Weights]:
             )
     torch.manual_seed(study.seed)
     try:
-        network = Network(study, fetch_pretrained=study.pretrained is not False)
+        network = network_of(study, fetch_pretrained=study.pretrained is not False)
     except FedwardError:
         raise
     except Exception as error:
@@ -41,7 +39,7 @@ def initial_weights(study: Study) -> tuple[Layout, Weights]:
             "file to that model's .safetensors file, or to false.",
         ) from error
     try:
-        with torch.inference_mode():
+        with torch.no_grad():
             network.eval().features(torch.zeros(1, 3, study.image_size, study.image_size), [1])
     except (AssertionError, RuntimeError) as error:
         raise InputError(

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from pydantic import ValidationError
 
-from fedward_core.charter import MIN_COHORT, TRIAL_SUFFIX, study_id
+from fedward_core.charter import MIN_COHORT, study_id
 from fedward_core.errors import FedwardError, InputError, did_you_mean
 from fedward_core.release import (
     MANIFEST_FILE,
@@ -14,7 +14,7 @@ from fedward_core.release import (
     copy_release,
     read_release,
 )
-from fedward_core.study import Study
+from fedward_core.study import TRIAL_SUFFIX, Study
 from fedward_core.weights import Layout, Weights
 from fedward_server import launch
 from fedward_server.desk import Desk, Order, Presence, StudyView, now, require_quorum_for

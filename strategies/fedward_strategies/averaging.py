@@ -55,16 +55,16 @@ def with_step(total: Total, step: Weights | Floats) -> Total:
 def updated(model: Model, total: Total, layout: Layout) -> Model:
     """Add the mean difference. Each step is one IEEE operation, so every machine agrees."""
     weights = model.weights.copy()
-    offset = 0
-    parts = signed_parts(total.ring, total.words)[:LOSSES]
-    for segment, words in zip(total.ring.segments, parts, strict=False):
-        target = weights[offset : offset + len(words)]
+    views, unread = layout.split(weights), signed_parts(total.ring, total.words)
+    for tensor in layout.summed():
+        which = int(tensor.role != Role.TRAINED)
+        target, segment = views[tensor.name].reshape(-1), total.ring.segments[which]
+        words, unread[which] = np.split(unread[which], [tensor.size])
         for start in range(0, len(words), BLOCK):
             target[start : start + BLOCK] += _scaled(words[start : start + BLOCK], segment)
-        offset += len(words)
-    # Rounding can take a variance that is almost zero just below it.
-    variances = weights[offset - layout.size(Role.RUNNING_VARIANCE) : offset]
-    np.maximum(variances, 0, out=variances)
+        if tensor.role == Role.RUNNING_VARIANCE:
+            # Rounding can take a variance that is almost zero just below it.
+            np.maximum(target, 0, out=target)
     return Model(weights, weights_digest(weights), base=model.digest, update=total)
 
 

@@ -72,12 +72,16 @@ class State:
 
     model: Model
     counts: dict[Split, Count] = field(default_factory=dict)
+    groups: dict[str, Count] = field(default_factory=dict)
+    """Those of the plan's groups that are large enough to be summed."""
     training_losses: tuple[float | None, ...] = ()
     """During each round. None where a site was absent, since the sum is then no mean."""
     validation_losses: tuple[float | None, ...] = ()
     """Of the initial model, and then after each round. Empty if validation patients are few."""
+    part_losses: dict[str, tuple[float | None, ...]] = field(default_factory=dict)
+    """For each further stage that makes the model, an entry for each of its sums so far."""
     memory: tuple[Weights, ...] = ()
-    """The strategy's."""
+    """The strategy's, or the present stage's."""
     best: Best | None = None
     stopped_early: bool = False
     """If so, `model` is the best one and not the last."""
@@ -92,6 +96,10 @@ class State:
     @property
     def partial(self) -> bool:
         return bool(self.absences or self.abandoned)
+
+    def trained_on(self, group: str | None) -> Count | None:
+        """Without a group, the labelled training examples."""
+        return self.groups.get(group) if group else self.counts[Split.TRAIN]
 
     def missed(self) -> dict[str, list[Step]]:
         """The sums that each site was absent from."""

@@ -54,10 +54,14 @@ def finished(root, study, **how):
         name: DataSource(folder=write_pictures(root / name, seed, sizes[name], **how))
         for seed, name in enumerate(sizes)
     }
-    output = Output(root / "out")
+    return run_in_process(study, sources, Output(root / "out"))
+
+
+def run_in_process(study, sources, output):
+    """The real sites, secure sums and ledgers, with a function call in place of the network."""
     charter, _ = prepare(study, sources, output, silent)
     with ExitStack() as stack:
-        sites = {n: stack.enter_context(closing(Site(output.site(n), LocalWork))) for n in sizes}
+        sites = {n: stack.enter_context(closing(Site(output.site(n), LocalWork))) for n in sources}
 
         def exchange(packets, needed):
             return ((name, sites[name].gate.answer(packet)) for name, packet in packets.items())

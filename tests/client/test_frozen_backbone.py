@@ -33,7 +33,7 @@ def test_the_federated_head_is_the_pooled_logistic_regression(tmp_path, multi_la
     federate(learners)
     head = learners[0].network.head
     logits = np.concatenate([each.outputs(Split.TRAIN).logits for each in learners])
-    features = np.concatenate([each.extract(Split.TRAIN, False) for each in learners])
+    features = np.concatenate([each.extract(Split.TRAIN) for each in learners])
     inputs = head.standardised(torch.tensor(features[:, : head.in_features])).numpy()
     bright = np.concatenate([each.cases(Split.TRAIN).truth[:, 1] for each in learners])
     # Two opposed logits share the penalty that scikit-learn puts on their difference.
@@ -51,7 +51,7 @@ def test_the_backbone_runs_once_unless_the_coordinator_sends_another(tmp_path):
     learners[0].network.backbone.register_forward_hook(lambda _, x, y: passes.append(len(y)))
     state = federate(learners)
     before = learners[0].outputs(Split.TRAIN).embeddings
-    assert sum(passes) == 20
+    assert sum(passes) == 20 + 20  # The training and the validation examples.
     learners[0].use(Model.of(state.model.weights * np.float32(1.5)))
     assert not np.array_equal(learners[0].outputs(Split.TRAIN).embeddings, before)
 

@@ -1,21 +1,25 @@
+from pathlib import Path
+
 import numpy as np
 import pytest
 import timm
 import torch
 
-from fedward_client.training.augment import VARIATIONS, Variation, augment
 from fedward_client.training.cpu_kernels import CpuKernels
 from fedward_client.training.device import to_best_device
 from fedward_client.training.features import features_of
-from fedward_client.training.steering import Steering
-from fedward_client.training.trainer import train_round, varied_logits
+from fedward_client.training.learner import Learner
 from fedward_core.errors import InputError
+from fedward_core.local import Cases, Material, Objective
 from fedward_core.progress import silent
+from fedward_core.splits import Split
 from fedward_core.study import Modality
 from fedward_core.weights import Role
+from fedward_strategies.driver import Model
+from fedward_strategies.recipes.standard.augment import VARIATIONS, Variation, augment
 from fedward_strategies.recipes.standard.model import Network
 from fedward_strategies.recipes.standard.site import balanced_loss
-from tests.learners import pictures, tiny_study
+from tests.learners import pictures, samples_of, tiny_study
 
 
 def network_for(**changes):
@@ -27,11 +31,11 @@ def network_for(**changes):
 
 
 def train(network, study, pixels, truth, round_number=1):
-    loss = balanced_loss(truth, study.multi_label)
-    logits = varied_logits(network, pixels.__getitem__, study.modality)
-    targets = torch.tensor(truth).float().to(network.head.weight.device)
-    steering = Steering(network, 0, None)
-    return train_round(network, logits, targets, loss, study, round_number, steering, silent)
+    cases = {Split.TRAIN: Cases(np.arange(len(truth)), truth)}
+    material = Material(cases, {Split.TRAIN: samples_of(pixels, "p")})
+    learner = Learner(study, network, material, Path("unused"), silent)
+    learner.use(Model.of(network.read_weights()))
+    return learner.train(Objective(balanced_loss(truth, study.multi_label), 0), round_number).loss
 
 
 @pytest.mark.parametrize(("multi_label", "frames"), [(False, 1), (True, 1), (False, 3)])

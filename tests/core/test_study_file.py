@@ -1,9 +1,9 @@
 import pytest
 
 from fedward_core.errors import InputError
+from fedward_core.recipes.standard import MODEL
 from fedward_core.study import Study
 from fedward_core.study_file import read_study
-from fedward_core.tuned import MODEL
 
 CLEAN = "name: breast\nmodality: breast-ultrasound\nclasses: [normal, benign, malignant]\n"
 

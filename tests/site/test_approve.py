@@ -44,7 +44,7 @@ def test_every_setting_is_shown_and_none_can_drive_the_terminal(ward, monkeypatc
     assert "\x1b" not in text and "\nApproved" not in text
     assert "\x1b" not in ward.site("status").out
     does = next(iter(terms_of(charter, "a", Policy()).values()))
-    assert len(does) == len(Study.model_fields)
+    assert len(does) == len(Study.model_fields.keys() - {"recipe_options"})
     monkeypatch.setattr(plugins, "installed", lambda kind: [STUDY.model])
     assert "PLUG-IN network" in ward.site("approve", "--show").out
 

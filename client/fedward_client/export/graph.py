@@ -19,7 +19,7 @@ from fedward_client.rule import Rule
 from fedward_core.errors import FedwardError
 from fedward_core.release import Release
 from fedward_strategies.baselines import deviations
-from fedward_strategies.recipes.standard.model import Network
+from fedward_strategies.recipes import network_of
 
 OPSET = 18
 INPUT = "pixels"
@@ -35,9 +35,9 @@ class _Frame(nn.Module):
 
     def __init__(self, release: Release, rule: Rule) -> None:
         super().__init__()
-        self.shared = Network.holding(release.study, release.weights)
+        self.shared = network_of(release.study, release.weights)
         own_weights = rule.own.own_weights(release.weights)
-        self.own = None if own_weights is None else Network.holding(release.study, own_weights)
+        self.own = None if own_weights is None else network_of(release.study, own_weights)
         self._temperature = release.manifest.calibration.temperature
         # The site's head is plain arithmetic, which tensors can do in place of its arrays.
         self._head: Any = rule.own.head and replace(

@@ -50,10 +50,10 @@ def gpu_fault() -> str | None:
 
 
 @contextmanager
-def training_precision(device: torch.device, enabled: bool = True) -> Iterator[None]:
+def training_precision(device: torch.device) -> Iterator[None]:
     dtype = training_dtype(device)
     with (
-        torch.autocast(device.type, dtype, enabled=enabled and dtype is not torch.float32),
+        torch.autocast(device.type, dtype, enabled=dtype is not torch.float32),
         CpuKernels(),
     ):
         yield

@@ -1,34 +1,54 @@
-"""A network's features for many examples, in bounded memory."""
+"""A pass through a network for many examples, in bounded memory."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
+from torch import Tensor
 
-from fedward_client.training.batches import as_batch
 from fedward_client.training.cpu_kernels import CpuKernels
+from fedward_core.local import Pixels
 from fedward_core.progress import Progress
+from fedward_strategies.recipes.standard.batches import as_batch
 from fedward_strategies.recipes.standard.model import Network
 
 FRAMES_PER_BATCH = {"cpu": 16, "cuda": 128}
 
 
-@torch.inference_mode()
 def features_of(
-    network: Network, pixels: Callable[[int], NDArray[np.uint8]], count: int, progress: Progress
+    network: Network, pixels: Callable[[int], Pixels], count: int, progress: Progress
 ) -> NDArray[np.float32]:
     """(count, width) for examples 0 to count - 1."""
-    device = network.head.weight.device
-    features = np.empty((count, network.feature_width), np.float32)
+    return _rows(network, network.features, network.feature_width, pixels, count, progress)
+
+
+def logits_of(
+    network: Network, pixels: Callable[[int], Pixels], count: int, progress: Progress
+) -> NDArray[np.float32]:
+    """(count, classes) from the pass that training makes, without its dropout."""
+    return _rows(network, network, network.head.out_features, pixels, count, progress)
+
+
+# Not inference mode, since a recipe's features may come from gradients.
+@torch.no_grad()
+def _rows(
+    network: Network,
+    one_pass: Callable[[Tensor, Sequence[int]], Tensor],
+    width: int,
+    pixels: Callable[[int], Pixels],
+    count: int,
+    progress: Progress,
+) -> NDArray[np.float32]:
+    rows = np.empty((count, width), np.float32)
     network.eval()
-    waiting: list[NDArray[np.uint8]] = []
+    waiting: list[Pixels] = []
     for done in range(1, count + 1):
         waiting.append(pixels(done - 1))
-        if done == count or sum(map(len, waiting)) >= FRAMES_PER_BATCH[device.type]:
+        if done == count or sum(map(len, waiting)) >= FRAMES_PER_BATCH[network.device.type]:
             with CpuKernels():
-                batch = network.features(*as_batch(waiting, device))
-            features[done - len(waiting) : done] = batch.cpu().numpy()
+                batch = one_pass(*as_batch(waiting, network.device))
+            rows[done - len(waiting) : done] = batch.float().cpu().numpy()
             waiting.clear()
             progress("Scoring", done, count)
-    return features
+    return rows

@@ -1,13 +1,17 @@
-"""The study's recipe on one party's data, as a yardstick. Nothing is sent or received."""
+"""A recipe's training by plain sums in one process, as a yardstick. Nothing is sent or received."""
+
+from collections.abc import Sequence
+
+import numpy as np
 
 from fedward_client.training.learner import Learner
 from fedward_core.charter import MIN_PATIENTS
-from fedward_core.local import Floats
+from fedward_core.local import Floats, Sample
 from fedward_core.messages import Request
 from fedward_core.splits import Split
+from fedward_core.study import Study
 from fedward_strategies.driver import Count, Model, State, Total, drive
-from fedward_strategies.recipes.standard.plan import training_stage
-from fedward_strategies.recipes.standard.site import training_vector
+from fedward_strategies.recipes import plan_of, vectors_of
 from fedward_strategies.secure_sum.fixed_point import encode
 
 
@@ -15,19 +19,36 @@ def alone_logits(learner: Learner, initial: Model) -> Floats:
     """For the learner's test examples. It needs training examples, and ends on another model."""
     # A strategy reconciles sites, and noise hides patients from them. Here there are none.
     plain: dict[str, object] = {"strategy": "fedavg", "strategy_options": {}, "epsilon": None}
-    study = learner.study.model_copy(update=plain)
-    layout = learner.network.layout
-    counts = {
-        split: Count(1, cases.patient_count, len(cases))
-        for split in (Split.TRAIN, Split.VALIDATION)
-        if (cases := learner.cases(split)).patient_count >= MIN_PATIENTS or split == Split.TRAIN
-    }
+    fit([learner], learner.study.model_copy(update=plain), initial)
+    return learner.outputs(Split.TEST).logits
+
+
+def fit(learners: Sequence[Learner], study: Study, initial: Model) -> State:
+    """Run the stages that make the model, and leave every learner on the result."""
+    layout = learners[0].network.layout
+    plan, sites = plan_of(study, layout), [vectors_of(each, study, layout) for each in learners]
+
+    def use(model: Model) -> None:
+        for learner in learners:
+            learner.use(model)
 
     def source(request: Request, state: State) -> Total:
-        learner.use(state.model)
-        vector = training_vector(learner, request, study, layout)
-        assert vector is not None, "the learner has training examples"
-        return Total(request.ring, encode(request.ring, vector))
+        use(state.model)
+        words = [encode(request.ring, v) for site in sites if (v := site.vector(request))]
+        return Total(request.ring, np.sum(words, axis=0, dtype=words[0].dtype))
 
-    learner.use(drive([training_stage(study, layout)], State(initial, counts), source).model)
-    return learner.outputs(Split.TEST).logits
+    use(initial)
+    counts = {Split.TRAIN: _count([each.samples(Split.TRAIN) for each in learners])}
+    validation = _count([each.samples(Split.VALIDATION) for each in learners])
+    if validation.patients >= MIN_PATIENTS:
+        counts[Split.VALIDATION] = validation
+    groups = {name: _count([site.group(name) for site in sites]) for name in plan.groups()}
+    groups = {name: count for name, count in groups.items() if count.examples}
+    state = drive(plan.fitting(), State(initial, counts, groups), source)
+    use(state.model)
+    return state
+
+
+def _count(by_site: Sequence[Sequence[Sample]]) -> Count:
+    patients = sum(len({each.patient for each in samples}) for samples in by_site)
+    return Count(sum(map(bool, by_site)), patients, sum(map(len, by_site)))

@@ -1,39 +1,43 @@
-"""Labelled examples and a network, as a recipe sees them."""
+"""A site's examples and a network, as a recipe sees them."""
 
-from collections.abc import Callable, Mapping
-from functools import partial
+from collections.abc import Mapping, Sequence
+from contextlib import AbstractContextManager
 from pathlib import Path
-from typing import NamedTuple
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
+from torch import Tensor
 
 from fedward_client.personalisation import Personalisation
 from fedward_client.training.device import training_precision
-from fedward_client.training.features import features_of
+from fedward_client.training.features import features_of, logits_of
 from fedward_client.training.head_trainer import train_head
 from fedward_client.training.memory import FOLDER, RoundMemory
 from fedward_client.training.steering import Steering
-from fedward_client.training.trainer import BatchLogits, train_round, varied_logits
-from fedward_core.local import Cases, Floats, Objective, Outputs, Update
+from fedward_client.training.trainer import train_round
+from fedward_core.local import (
+    Cases,
+    Floats,
+    Integers,
+    Lesson,
+    Material,
+    Objective,
+    Outputs,
+    Sample,
+    Update,
+)
 from fedward_core.progress import Progress
 from fedward_core.splits import Split
 from fedward_core.study import Study
 from fedward_core.weights import Role, Weights
 from fedward_strategies.driver import Model
 from fedward_strategies.personal import Seen, choose_head
+from fedward_strategies.recipes.standard.augment import variation_of
+from fedward_strategies.recipes.standard.batches import varied_batch
 from fedward_strategies.recipes.standard.model import Network
+from fedward_strategies.stages.train import TrainStage
 from fedward_strategies.strategy import strategy_of
-
-Pixels = Callable[[Split, int], NDArray[np.uint8]]
-"""An example's frames, by its row in the split."""
-
-
-class _Key(NamedTuple):
-    weights: str
-    split: Split
-    rough: bool
 
 
 class Learner:
@@ -43,28 +47,23 @@ class Learner:
         self,
         study: Study,
         network: Network,
-        cases: Mapping[Split, Cases],
-        pixels: Pixels,
+        material: Material,
         folder: Path,
         progress: Progress,
     ) -> None:
         self.study = study
         self.network = network
         self.progress = progress
-        self._cases = cases
-        self._pixels = pixels
+        self._material = material
         self._folder = folder
         self._memory = RoundMemory(folder / FOLDER)
         self._model: Model | None = None
         self._loaded: str | None = None
         """The hash of the weights that the network holds, if it is known."""
-        self._features: dict[_Key, NDArray[np.float32]] = {}
+        self._features: dict[tuple[str, Split], NDArray[np.float32]] = {}
         self._first_with_backbone: Model | None = None
 
     def use(self, model: Model) -> None:
-        if self._model is None or self._model.digest != model.digest:
-            # Rough features serve one round. The exact ones of a finished model are needed again.
-            self._features = {key: kept for key, kept in self._features.items() if not key.rough}
         self._model = model
 
     @property
@@ -77,15 +76,39 @@ class Learner:
         return self.model.weights
 
     def cases(self, split: Split) -> Cases:
-        return self._cases[split]
+        return self._material.cases[split]
 
-    def outputs(self, split: Split, temperature: float = 1.0, *, rough: bool = False) -> Outputs:
-        return self.network.outputs(self._features_under(self.model, split, rough), temperature)
+    def samples(self, split: Split) -> Sequence[Sample]:
+        return self._material.samples[split]
+
+    def unlabelled(self) -> Sequence[Sample]:
+        return self._material.unlabelled
+
+    def loaded_network(self) -> Network:
+        self._load(self.model)
+        return self.network
+
+    def precision(self) -> AbstractContextManager[None]:
+        return training_precision(self.network.device)
+
+    def outputs(self, split: Split, temperature: float = 1.0) -> Outputs:
+        return self.network.outputs(self.features(split), temperature)
+
+    def features(self, split: Split) -> NDArray[np.float32]:
+        return self._features_under(self.model, split)
+
+    @torch.no_grad()
+    def validation_logits(self) -> Floats:
+        network, samples = self.loaded_network(), self.samples(Split.VALIDATION)
+        if self.study.is_frozen:
+            logits: Tensor = network.head(self._top(self.model, Split.VALIDATION))
+            return logits.cpu().double().numpy()
+        with self.precision():
+            rows = logits_of(network, lambda n: samples[n].frames(), len(samples), self.progress)
+        return rows.astype(np.float64)
 
     def head_inputs(self, split: Split) -> NDArray[np.float32]:
-        head = self.network.head
-        features = self._features_under(self.model, split)[:, : head.in_features]
-        return head.standardised(head.weight.new_tensor(features)).cpu().numpy()
+        return self.network.head.standardised(self._top(self.model, split)).cpu().numpy()
 
     def own_logits(self, split: Split, temperature: float) -> Floats:
         own = self.personalisation()
@@ -120,39 +143,51 @@ class Learner:
         network, study = self.network, self.study
         model = self.model if start is None else Model.of(start)
         self._load(model)
-        head, device = network.head, network.head.weight.device
-        targets = torch.from_numpy(self.cases(Split.TRAIN).truth).float().to(device)
+        targets = torch.from_numpy(self.cases(Split.TRAIN).truth).float().to(network.device)
         steering = Steering(network, pull, push)
+
+        def batch_loss(rows: Integers, random: np.random.Generator) -> Tensor:
+            return objective.loss(self.training_logits(rows, random).float(), targets[rows])
+
         try:
-            if study.is_frozen:
-                features = self._features_under(model, Split.TRAIN)[:, : head.in_features]
-                inputs = torch.from_numpy(features).to(device)
+            if study.is_frozen and not objective.lesson:
+                inputs, head = self._top(model, Split.TRAIN), network.head
                 loss = train_head(head, inputs, targets, objective, study, round_number, steering)
             else:
-                logits = self.training_logits()
+                plain = Lesson(len(targets), batch_loss, study.regime_in(round_number))
+                seed = (study.seed, round_number)
                 loss = train_round(
-                    network,
-                    logits,
-                    targets,
-                    objective.loss,
-                    study,
-                    round_number,
-                    steering,
-                    self.progress,
+                    network, objective.lesson or plain, seed, steering, self.progress
                 )
         finally:
             self._loaded = None
-        trained = network.read_summed_weights()
+        trained = network.read_summed_weights(TrainStage.name)
         return Update(trained - model.weights[: len(trained)], loss)
 
-    def training_logits(self) -> BatchLogits:
-        return varied_logits(self.network, partial(self._pixels, Split.TRAIN), self.study.modality)
+    def train_part(self, stage: str, lesson: Lesson, round_number: int) -> Update:
+        network = self.loaded_network()
+        before = network.read_summed_weights(stage)
+        seed = (self.study.seed, round_number, *stage.encode())
+        try:
+            self._train_only(stage)
+            loss = train_round(network, lesson, seed, Steering(network, 0, None), self.progress)
+        finally:
+            self._loaded = None
+            self._train_only(TrainStage.name)
+        return Update(network.read_summed_weights(stage) - before, loss)
 
-    def extract(self, split: Split, rough: bool) -> NDArray[np.float32]:
+    def training_logits(self, rows: Integers, random: np.random.Generator) -> Tensor:
+        """For these training examples, each varied at random."""
+        clips = [self.samples(Split.TRAIN)[row].frames() for row in rows]
+        batch = varied_batch(clips, variation_of(self.study), random, self.network.device)
+        with self.precision():
+            logits: Tensor = self.network(*batch)
+        return logits
+
+    def extract(self, split: Split) -> NDArray[np.float32]:
         """The features of the split's examples, under the weights that the network holds."""
-        pixels, count = partial(self._pixels, split), len(self.cases(split))
-        with training_precision(self.network.head.weight.device, enabled=rough):
-            return features_of(self.network, pixels, count, self.progress)
+        samples = self.samples(split)
+        return features_of(self.network, lambda n: samples[n].frames(), len(samples), self.progress)
 
     def remember(self, round_number: int, arrays: Mapping[str, Weights]) -> None:
         self._memory.remember(round_number, arrays)
@@ -165,16 +200,21 @@ class Learner:
         features = self._features_under(self.model if weights is None else Model.of(weights), split)
         return Seen(self.cases(split), features, self.network.outputs(features, 1.0).logits)
 
-    def _features_under(
-        self, model: Model, split: Split, rough: bool = False
-    ) -> NDArray[np.float32]:
+    def _train_only(self, stage: str) -> None:
+        roles = {each.name: each.role for each in self.network.layout.of_stage(stage).tensors}
+        for name, parameter in self.network.named_parameters():
+            parameter.requires_grad_(roles[name] == Role.TRAINED)
+
+    def _top(self, model: Model, split: Split) -> Tensor:
+        features = self._features_under(model, split)[:, : self.network.head.in_features]
+        return torch.from_numpy(features).to(self.network.device)
+
+    def _features_under(self, model: Model, split: Split) -> NDArray[np.float32]:
         self._load(model)
-        key = _Key(model.digest, split, rough)
-        if self.study.is_frozen:
-            # One exact pass then serves every round, and the calibration too.
-            key = _Key(self._backbone_of(model), split, False)
+        # With a frozen backbone, one pass serves every round, and the calibration too.
+        key = (self._backbone_of(model) if self.study.is_frozen else model.digest, split)
         if key not in self._features:
-            self._features[key] = self.extract(split, key.rough)
+            self._features[key] = self.extract(split)
         return self._features[key]
 
     def _backbone_of(self, model: Model) -> str:

@@ -1,10 +1,11 @@
-"""The settings that a study gets unless it says otherwise. docs/results.md has the experiments."""
+"""The standard recipe's defaults. docs/results.md has the experiments."""
 
-import re
-from collections.abc import Mapping
-from typing import Any
+from typing import Any, ClassVar
 
 from pydantic import TypeAdapter, ValidationError
+
+from fedward_core.keywords import as_keyword
+from fedward_core.recipes import RecipeOptions, Settings
 
 ARCHITECTURE = "vit_small_patch14_dinov2"
 MODEL = f"{ARCHITECTURE}.lvd142m"
@@ -21,15 +22,21 @@ TRAINABLE = {"breast-ultrasound": "last-4"}
 FROZEN = {"fundus": SMALL_LESIONS}
 
 
-def tuned_settings(fields: Mapping[str, Any]) -> dict[str, Any]:
+class Options(RecipeOptions):
+    allows_epsilon: ClassVar[bool] = True
+
+    @classmethod
+    def settings(cls, written: Settings) -> Settings:
+        return tuned_settings(written)
+
+
+def tuned_settings(fields: Settings) -> dict[str, Any]:
     """For a study as written. Most suit one pretrained model, and are not given to another."""
     modality = as_keyword(str(fields.get("modality")))
     is_tuned = _is_pretrained(fields) and str(fields.get("model", MODEL)).startswith(ARCHITECTURE)
     settings: dict[str, Any] = {}
     if is_tuned:
         settings = {"model": MODEL, "trainable": TRAINABLE.get(modality, "head")}
-    if as_keyword(str(fields.get("strategy"))) == "fedbn":
-        settings["patience"] = 0
     if fields.get("epsilon") is not None:
         return settings | PRIVATE
     if as_keyword(str(fields.get("trainable", settings.get("trainable")))) == "head":
@@ -37,11 +44,7 @@ def tuned_settings(fields: Mapping[str, Any]) -> dict[str, Any]:
     return settings | (FINE_TUNING if is_tuned else {})
 
 
-def as_keyword(text: str) -> str:
-    return re.sub(r"[ _]", "-", text.strip().lower())
-
-
-def _is_pretrained(fields: Mapping[str, Any]) -> bool:
+def _is_pretrained(fields: Settings) -> bool:
     try:
         return TypeAdapter(bool).validate_python(fields.get("pretrained", True))
     except ValidationError:

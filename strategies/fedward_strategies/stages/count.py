@@ -1,36 +1,49 @@
 """Count once, over the whole roster, and stop before training if the study cannot succeed."""
 
+from collections.abc import Callable, Sequence
 from dataclasses import replace
+from typing import TypeVar
 
 import numpy as np
 
 from fedward_core.charter import MIN_PATIENTS
 from fedward_core.errors import InputError
-from fedward_core.local import LocalSite
+from fedward_core.local import LocalSite, Sample
 from fedward_core.messages import Request
+from fedward_core.records import Record
 from fedward_core.splits import Split
 from fedward_core.study import Study
 from fedward_strategies.driver import Count, State, Total, request_of
 from fedward_strategies.secure_sum.fixed_point import Part, Vector, statistics_ring
+
+Key = TypeVar("Key")
+
+
+class CountInputs(Record):
+    groups: tuple[str, ...]
 
 
 class CountStage:
     name = "count"
     rounds = 1
 
-    def __init__(self, study: Study, min_cohort: int, trains: bool = True) -> None:
-        self.ring = statistics_ring(3 * len(Split) + len(study.classes))
+    def __init__(
+        self, study: Study, min_cohort: int, trains: bool = True, groups: tuple[str, ...] = ()
+    ) -> None:
+        self.ring = statistics_ring(3 * (len(Split) + len(groups)) + len(study.classes))
+        self._groups = groups
         self._study = study
         self._min_cohort = min_cohort
         self._trains = trains
 
     def next(self, state: State) -> Request | None:
-        return None if state.counts else request_of(self, state)
+        return None if state.counts else request_of(self, state, CountInputs(groups=self._groups))
 
     def fold(self, state: State, total: Total) -> State:
-        by_split, by_class = np.split(total.decoded().astype(int), [3 * len(Split)])
-        rows = zip(Split, by_split.reshape(-1, 3).tolist(), strict=True)
-        counts = {split: Count(*row) for split, row in rows}
+        triples, by_class = np.split(total.decoded().astype(int), [-len(self._study.classes)])
+        rows = [Count(*row) for row in triples.reshape(-1, 3).tolist()]
+        counts = dict(zip(Split, rows, strict=False))
+        groups = dict(zip(self._groups, rows[len(Split) :], strict=True))
         for split in (Split.TRAIN, Split.CALIBRATION) if self._trains else (Split.CALIBRATION,):
             self._require_enough(split, counts[split])
         absent = [name for name, n in zip(self._study.classes, by_class, strict=True) if not n]
@@ -40,13 +53,15 @@ class CountStage:
                 f"No site has a training patient of the class {', '.join(map(repr, absent))}.",
                 "Add labelled patients, or take the class out of the study file.",
             )
-        # Smaller sums would say too much about one site or patient, so they are never asked for.
-        usable = {
-            split: count
-            for split, count in counts.items()
+        return replace(state, counts=self._usable(counts), groups=self._usable(groups))
+
+    def _usable(self, counts: dict[Key, Count]) -> dict[Key, Count]:
+        """Smaller sums would say too much about one site or patient, so none is asked for."""
+        return {
+            key: count
+            for key, count in counts.items()
             if count.sites >= self._min_cohort and count.patients >= MIN_PATIENTS
         }
-        return replace(state, counts=usable)
 
     def _require_enough(self, split: Split, count: Count) -> None:
         share = "about 20%" if self._trains else "75% of the new ones"
@@ -59,10 +74,14 @@ class CountStage:
             raise InputError(f"Too few patients are in the {split} split: {have}.", remedy)
 
 
-def count_vector(site: LocalSite) -> Vector:
+def count_vector(
+    site: LocalSite, request: Request, group: Callable[[str], Sequence[Sample]]
+) -> Vector:
     counts = []
     for cases in map(site.cases, Split):
         counts += [len(cases) > 0, cases.patient_count, len(cases)]
+    for samples in map(group, CountInputs.model_validate(request.inputs).groups):
+        counts += [len(samples) > 0, len({each.patient for each in samples}), len(samples)]
     training = site.cases(Split.TRAIN)
     counts += [len(np.unique(training.patients[has_class])) for has_class in training.truth.T]
     return [Part(np.array(counts, np.float64))]

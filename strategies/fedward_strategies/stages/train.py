@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 from pydantic import Field
 
-from fedward_core.local import LocalSite, Loss, Objective
+from fedward_core.local import Lesson, LocalSite, Loss, Objective
 from fedward_core.messages import Request
 from fedward_core.records import Record
 from fedward_core.splits import Split
@@ -35,7 +35,9 @@ class TrainInputs(Record):
 class TrainStage:
     name = "train"
 
-    def __init__(self, study: Study, layout: Layout) -> None:
+    def __init__(self, study: Study, layout: Layout, group: str | None = None) -> None:
+        """Sites weigh by their examples in `group`, which must hold all the labelled ones."""
+        self._group = group
         self.rounds = study.rounds
         self.ring = training_ring(layout)
         self._layout = layout
@@ -46,8 +48,10 @@ class TrainStage:
         done = len(state.training_losses)
         if done == self.rounds or state.stopped_early:
             return None
+        count = state.trained_on(self._group)
+        assert count is not None, "the count has refused too few labelled examples"
         inputs = TrainInputs(
-            training_examples=state.counts[Split.TRAIN].examples,
+            training_examples=count.examples,
             validation_patients=validation_patients(state),
             after_whole_round=not done or state.training_losses[-1] is not None,
         )
@@ -92,24 +96,35 @@ def validation_patients(state: State) -> int:
 
 
 def train_vector(
-    site: LocalSite, request: Request, study: Study, layout: Layout, loss: Loss
+    site: LocalSite,
+    request: Request,
+    study: Study,
+    layout: Layout,
+    loss: Loss,
+    lesson: Lesson | None = None,
+    examples: int | None = None,
 ) -> Vector | None:
-    """The validation loss of the incoming model rides along, to save a sum each round."""
+    """The validation loss of the incoming model rides along, to save a sum each round.
+
+    A `lesson` takes the place of `loss`. `examples` is what the site counted in the stage's group.
+    """
     inputs = TrainInputs.model_validate(request.inputs)
     training, validation = site.cases(Split.TRAIN), site.cases(Split.VALIDATION)
-    if not len(training):
+    examples = len(training) if examples is None else examples
+    if not examples:
         return None
     validation_part = Part(np.zeros(1))
     if inputs.validation_patients and len(validation):
-        logits = site.outputs(Split.VALIDATION, rough=True).logits
+        logits = site.validation_logits()
         adjusted = logits + log_priors(training.truth, study.multi_label)
         mean = summed_loss(adjusted, validation, study.multi_label) / validation.patient_count
         validation_part = Part(
             np.array([mean]), validation.patient_count / inputs.validation_patients
         )
-    objective = Objective(loss, study.penalty / inputs.training_examples, inputs.after_whole_round)
+    penalty = study.penalty / inputs.training_examples
+    objective = Objective(loss, penalty, inputs.after_whole_round, lesson)
     update = strategy_of(study, layout).train(site, objective, request.step.round)
-    share = len(training) / inputs.training_examples
+    share = examples / inputs.training_examples
     return [
         *difference_parts(update.change, layout, share),
         Part(np.array([update.loss]), share),

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from fedward_core.study import Modality
+from fedward_core.study import Modality, Study
 
 
 @dataclass(frozen=True)
@@ -31,6 +31,13 @@ VARIATIONS = {
     Modality.FUNDUS: Variation(mirror=True, degrees=180, zoom=0.1, shift=0.03, tint=0.08),
     Modality.CHEST_XRAY: Variation(mirror=False, degrees=7, zoom=0.1, shift=0.04),
 }
+
+
+def variation_of(study: Study) -> Variation:
+    if study.augmentation == "full":
+        return VARIATIONS[study.modality]
+    degrees = VARIATIONS[study.modality].degrees if study.augmentation == "mirror-and-turn" else 0
+    return Variation(study.augmentation != "none", degrees, zoom=0, shift=0, gain=0, gamma=0)
 
 
 def augment(frames: Tensor, variation: Variation) -> Tensor:

@@ -1,8 +1,8 @@
 """The standard recipe's network: a backbone, and a linear head with dropout."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import ExitStack
-from functools import partial
+from functools import cached_property, partial
 
 import numpy as np
 import torch
@@ -14,7 +14,7 @@ from fedward_core import weights as flat
 from fedward_core.local import Outputs
 from fedward_core.study import Study
 from fedward_core.weights import Layout, Role, Weights
-from fedward_strategies.recipes.standard.backbone import backbone_of
+from fedward_strategies.recipes.standard.backbone import Backbone, backbone_of
 from fedward_strategies.recipes.standard.head import DROPOUT, head_of
 from fedward_strategies.recipes.standard.pooling import (
     as_positions,
@@ -30,13 +30,18 @@ _NORMALISATIONS = (nn.modules.batchnorm._BatchNorm, nn.LayerNorm, nn.GroupNorm)
 
 
 class Network(nn.Module):
+    """The stage `train` fits `forward`, and so every parameter that requires a gradient.
+
+    Another recipe's network is a subclass, and its `features` too begin with the head's input.
+    """
+
     pixel_mean: Tensor
     pixel_std: Tensor
 
     def __init__(self, study: Study, *, fetch_pretrained: bool = False) -> None:
         super().__init__()
-        self._study = study
-        parts = backbone_of(study, fetch_pretrained)
+        self.study = study
+        parts = self.make_backbone(fetch_pretrained)
         parts.freeze(study.trainable)
         self.backbone = parts.module
         self.register_buffer("pixel_mean", torch.tensor(parts.pixel_mean).view(1, 3, 1, 1))
@@ -51,15 +56,35 @@ class Network(nn.Module):
         self.fixed_statistics = study.is_frozen or (
             study.pretrained is not False and study.strategy != "fedbn"
         )
-        self.layout = Layout(tensors=self._tensors(), embedding_width=self._middle.width)
         if isinstance(self.backbone, VisionTransformer) and not study.is_frozen:
             lighten(self.backbone, study.patches_kept, lambda: self.training)
 
-    @classmethod
-    def holding(cls, study: Study, weights: Weights) -> "Network":
-        network = cls(study)
-        network.write_weights(weights)
-        return network
+    def make_backbone(self, fetch_pretrained: bool) -> Backbone:
+        return backbone_of(self.study, fetch_pretrained)
+
+    def other_stages(self) -> Mapping[str, Collection[str]]:
+        """For each further stage that averages, the names of the tensors that it changes."""
+        return {}
+
+    def fresh_parameters(self) -> Iterator[nn.Parameter]:
+        """Those that start from nothing, and so learn faster than a pretrained backbone."""
+        return self.head.parameters()
+
+    @property
+    def device(self) -> torch.device:
+        return self.head.weight.device
+
+    @cached_property
+    def layout(self) -> Layout:
+        tensors = self._tensors()
+        known = {tensor.name for tensor in tensors}
+        other_stages = {
+            stage: {name: _buffer_role(name) or Role.TRAINED for name in names if name in known}
+            for stage, names in self.other_stages().items()
+        }
+        return Layout(
+            tensors=tensors, embedding_width=self._middle.width, other_stages=other_stages
+        )
 
     def train(self, mode: bool = True) -> "Network":
         super().train(mode)
@@ -72,7 +97,7 @@ class Network(nn.Module):
 
         `frames` is (sum(counts), 3, size, size), RGB from 0 to 1.
         """
-        logits: Tensor = self.head(self.dropout(_by_example(self._run_backbone(frames), counts)))
+        logits: Tensor = self.head(self.dropout(by_example(self.run_backbone(frames), counts)))
         return logits
 
     def features(self, frames: Tensor, counts: Sequence[int]) -> Tensor:
@@ -90,14 +115,14 @@ class Network(nn.Module):
             if name == self._middle.name:
                 middle.append(positions.mean(1))
             if any(name == layer.name for layer in self._pooled):
-                pooled.append(pool(positions, self._study.pooling, self._prefix))
+                pooled.append(pool(positions, self.study.pooling, self._prefix))
 
         with ExitStack() as hooks:
             for name in {layer.name for layer in (self._middle, *self._pooled)}:
                 layer = self.backbone.get_submodule(name)
                 hooks.enter_context(layer.register_forward_hook(partial(keep, name)))
-            top = self._run_backbone(frames)
-        return _by_example(torch.cat([*(pooled or [top]), *middle], dim=1), counts)
+            top = self.run_backbone(frames)
+        return by_example(torch.cat([*(pooled or [top]), *middle], dim=1), counts)
 
     @property
     def feature_width(self) -> int:
@@ -106,15 +131,15 @@ class Network(nn.Module):
     def outputs(self, features: NDArray[np.float32], temperature: float) -> Outputs:
         top, embeddings = np.split(features, [self.head.in_features], axis=1)
         logits, uncertainty = self.head.logits_and_uncertainty(
-            top, temperature, self._study.multi_label
+            top, temperature, self.study.multi_label
         )
         return Outputs(logits, embeddings, uncertainty)
 
     def read_weights(self) -> Weights:
         return self._read(self.layout.tensors)
 
-    def read_summed_weights(self) -> Weights:
-        return self._read([each for each in self.layout.tensors if each.role != Role.FROZEN])
+    def read_summed_weights(self, stage: str) -> Weights:
+        return self._read(self.layout.of_stage(stage).summed())
 
     def write_weights(self, weights: Weights) -> None:
         state = self.state_dict()
@@ -126,19 +151,22 @@ class Network(nn.Module):
         pieces = [state[tensor.name].cpu().numpy().ravel() for tensor in tensors]
         return np.concatenate(pieces, dtype=np.float32)
 
-    def _run_backbone(self, frames: Tensor) -> Tensor:
+    def run_backbone(self, frames: Tensor) -> Tensor:
         top: Tensor = self.backbone((frames - self.pixel_mean) / self.pixel_std)
         return top.float()
 
     def _tensors(self) -> tuple[flat.Tensor, ...]:
         trained = {name for name, tensor in self.named_parameters() if tensor.requires_grad}
+        trained_parts = {name.partition(".")[0] for name in trained}
 
         def role(name: str) -> Role:
             if name in trained:
                 return Role.TRAINED
-            if self.fixed_statistics:
-                return _HEAD_ROLES.get(name, Role.FROZEN)
-            return _BUFFER_ROLES.get(name.rpartition(".")[2], Role.FROZEN)
+            part = name.partition(".")[0]
+            is_fixed = part not in trained_parts or (part == "backbone" and self.fixed_statistics)
+            return (
+                _HEAD_ROLES.get(name) or (None if is_fixed else _buffer_role(name)) or Role.FROZEN
+            )
 
         def normalises(name: str) -> bool:
             owner = self.get_submodule(name.rpartition(".")[0])
@@ -155,7 +183,11 @@ class Network(nn.Module):
         return tuple(sorted(tensors, key=lambda tensor: list(Role).index(tensor.role)))
 
 
-def _by_example(per_frame: Tensor, counts: Sequence[int]) -> Tensor:
+def _buffer_role(name: str) -> Role | None:
+    return _BUFFER_ROLES.get(name.rpartition(".")[2])
+
+
+def by_example(per_frame: Tensor, counts: Sequence[int]) -> Tensor:
     if len(per_frame) == len(counts):
         return per_frame
     return torch.stack([clip.mean(0) for clip in per_frame.split(list(counts))])

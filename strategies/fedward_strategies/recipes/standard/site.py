@@ -1,10 +1,11 @@
 """The standard recipe at a site: its loss, and the vector for each request."""
 
+from collections.abc import Sequence
+
 from torch import Tensor
 from torch.nn import functional
 
-from fedward_core.charter import Charter
-from fedward_core.local import Flags, LocalSite, Loss
+from fedward_core.local import Flags, LocalSite, Loss, Sample
 from fedward_core.messages import Code, Refusal, Request
 from fedward_core.splits import Split
 from fedward_core.study import Study
@@ -14,30 +15,41 @@ from fedward_strategies.secure_sum.fixed_point import Vector
 from fedward_strategies.stages import calibrate, count, evaluate, private_train, scale, train
 
 
-def vector(site: LocalSite, charter: Charter, request: Request) -> Vector | None:
-    """None if the site has no data for the stage."""
-    study = charter.study
-    match request.step.stage:
-        case count.CountStage.name:
-            return count.count_vector(site)
-        case train.TrainStage.name:
-            return training_vector(site, request, study, charter.layout)
-        case scale.ScaleStage.name:
-            return scale.scale_vector(site, request, study)
-        case calibrate.CalibrateStage.name:
-            return calibrate.calibrate_vector(site, request, study)
-        case evaluate.EvaluateStage.name:
-            return evaluate.evaluate_vector(site, request, study)
-    raise Refusal(Code.OUTSIDE_PLAN, f"The recipe has no stage '{request.step.stage}'.")
+class Vectors:
+    """A recipe's subclass answers its own stages, and leaves the rest to this."""
 
+    def __init__(self, site: LocalSite, study: Study, layout: Layout) -> None:
+        self.site = site
+        self.study = study
+        self.layout = layout
 
-def training_vector(
-    site: LocalSite, request: Request, study: Study, layout: Layout
-) -> Vector | None:
-    if study.epsilon:
-        return private_train.private_vector(site, study)
-    loss = balanced_loss(site.cases(Split.TRAIN).truth, study.multi_label)
-    return train.train_vector(site, request, study, layout, loss)
+    def vector(self, request: Request) -> Vector | None:
+        """None if the site has no data for the stage."""
+        site, study = self.site, self.study
+        match request.step.stage:
+            case count.CountStage.name:
+                return count.count_vector(site, request, self.group)
+            case train.TrainStage.name:
+                return self.training_vector(request)
+            case scale.ScaleStage.name:
+                return scale.scale_vector(site, request, study)
+            case calibrate.CalibrateStage.name:
+                return calibrate.calibrate_vector(site, request, study)
+            case evaluate.EvaluateStage.name:
+                return evaluate.evaluate_vector(site, request, study)
+        raise Refusal(Code.OUTSIDE_PLAN, f"The recipe has no stage '{request.step.stage}'.")
+
+    def group(self, name: str) -> Sequence[Sample]:
+        """The site's part of one of `Plan.groups`."""
+        raise Refusal(Code.OUTSIDE_PLAN, f"The recipe counts no group '{name[:32]}'.")
+
+    def training_vector(self, request: Request) -> Vector | None:
+        if self.study.epsilon:
+            return private_train.private_vector(self.site, self.study)
+        return train.train_vector(self.site, request, self.study, self.layout, self.loss())
+
+    def loss(self) -> Loss:
+        return balanced_loss(self.site.cases(Split.TRAIN).truth, self.study.multi_label)
 
 
 def balanced_loss(truth: Flags, multi_label: bool) -> Loss:

@@ -1,0 +1,81 @@
+"""A recipe's studies on a task's real images, in one process.
+
+The data, networks, stages and trainers are the product's. Only the sums are plain.
+"""
+
+import tempfile
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+
+import numpy as np
+import torch
+import yaml
+from scipy import stats
+
+from fedward_client.data import load_site
+from fedward_client.gain import auc_of
+from fedward_client.study_data import StudyData
+from fedward_client.training.device import to_best_device
+from fedward_client.training.in_one_place import fit
+from fedward_client.training.learner import Learner
+from fedward_core.local import Floats, Material
+from fedward_core.progress import silent
+from fedward_core.splits import Split
+from fedward_core.study import Study
+from fedward_strategies.driver import Model
+from fedward_strategies.metrics import evidence
+from fedward_strategies.recipes import network_of
+
+
+def study_in(task: Path, **settings: object) -> Study:
+    return Study(**yaml.safe_load((task / "study.yaml").read_text()) | settings)
+
+
+def sites_in(task: Path, study: Study, cache: Path) -> dict[str, StudyData]:
+    """`task` has a subfolder for each site."""
+    return {
+        site.name: StudyData(load_site(site, study, cache / task.name / site.name), study)
+        for site in sorted(task.iterdir())
+        if site.is_dir()
+    }
+
+
+@contextmanager
+def learners_of(study: Study, sites: Mapping[str, Material]) -> Iterator[dict[str, Learner]]:
+    """Each on the study's initial model."""
+    torch.manual_seed(study.seed)
+    networks = [network_of(study, fetch_pretrained=study.pretrained is not False)]
+    initial = Model.of(networks[0].read_weights())
+    networks += [network_of(study) for _ in range(len(sites) - 1)]
+    with tempfile.TemporaryDirectory() as folder:
+        learners = {}
+        for (name, material), network in zip(sites.items(), networks, strict=True):
+            to_best_device(network)
+            learners[name] = Learner(study, network, material, Path(folder) / name, silent)
+            learners[name].use(initial)
+        yield learners
+
+
+@contextmanager
+def trained(study: Study, sites: Mapping[str, Material]) -> Iterator[dict[str, Learner]]:
+    with learners_of(study, sites) as learners:
+        every = list(learners.values())
+        fit(every, study, every[0].model)
+        yield learners
+
+
+def disease_auc(learner: Learner, logits: Floats | None = None) -> float:
+    """On the test examples, for the last class or the mean over findings. NaN if too few."""
+    multi_label, truth = learner.study.multi_label, learner.cases(Split.TEST).truth
+    values = evidence(learner.outputs(Split.TEST).logits if logits is None else logits, multi_label)
+    classes = range(truth.shape[1]) if multi_label else [-1]
+    known = [auc for n in classes if (auc := auc_of(values[:, n], truth[:, n])) is not None]
+    return float(np.mean(known)) if known else np.nan
+
+
+def difference(ours: Sequence[float], other: Sequence[float]) -> str:
+    """Paired by seed, with a 95% t interval."""
+    gains = np.subtract(ours, other)
+    reach = stats.t.ppf(0.975, len(gains) - 1) * stats.sem(gains)
+    return f"{gains.mean():+.3f} ({gains.mean() - reach:+.3f} to {gains.mean() + reach:+.3f})"
