@@ -19,6 +19,10 @@ class Rule:
     own: Personalisation
     notes: tuple[str, ...]
     """Where the promise is less than the confidence, or is kept only by ruling nothing out."""
+    too_few: tuple[str, ...] = ()
+    """The outcomes that the notes are about."""
+    site: SiteCalibration | None = None
+    is_strict: bool = False
 
 
 def rule_for(
@@ -36,13 +40,14 @@ def rule_for(
     outcomes = zip(
         conformal.outcome_names(study), calibration.patients(manifest), thresholds, strict=True
     )
+    too_few = {name: (n, limit is None) for name, n, limit in outcomes if n < needed}
     notes = tuple(
         f"{name}: too few calibration patients here (have {patients}, need {needed}), so "
-        f"{consequence(patients, confidence, limit is None)}."
-        for name, patients, limit in outcomes
-        if patients < needed
+        f"{consequence(patients, confidence, always_in)}."
+        for name, (patients, always_in) in too_few.items()
     )
-    return Rule(confidence, thresholds, calibration.own_model(folder.path, manifest), notes)
+    own = calibration.own_model(folder.path, manifest)
+    return Rule(confidence, thresholds, own, notes, tuple(too_few), calibration, strict)
 
 
 def consequence(patients: int, confidence: float, always_in: bool) -> str:
@@ -65,9 +70,9 @@ def _shared_rule(manifest: Manifest, confidence: float, strict: bool) -> Rule:
     thresholds = manifest.calibration.thresholds(confidence)
     needed = conformal.patients_needed(confidence) + 1
     names = conformal.outcome_names(manifest.charter.study)
+    too_few = tuple(name for name, limit in zip(names, thresholds, strict=True) if limit is None)
     notes = ["The shared thresholds cover the federation as a whole, not any one hospital."] + [
         f"{name}: the federation had under {needed} patients of it, so it is always in the set."
-        for name, limit in zip(names, thresholds, strict=True)
-        if limit is None
+        for name in too_few
     ]
-    return Rule(confidence, thresholds, Personalisation(), tuple(notes))
+    return Rule(confidence, thresholds, Personalisation(), tuple(notes), too_few)

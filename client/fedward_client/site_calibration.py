@@ -9,7 +9,7 @@ from fedward_client.personalisation import Personalisation
 from fedward_core.errors import InputError
 from fedward_core.local import Cases, Floats
 from fedward_core.records import Hex32, Record
-from fedward_core.release import Manifest, Thresholds
+from fedward_core.release import Level, Manifest, Thresholds
 from fedward_strategies import conformal
 
 
@@ -50,12 +50,15 @@ class SiteCalibration(Record):
                 "The site's thresholds were made for another release than this one.",
                 "Use the release of the site's own study, or leave --home out.",
             )
-        level = manifest.calibration.level(confidence)
-        shared = level.members if self.is_member else level.thresholds
+        shared = self.shared_at(manifest.calibration.level(confidence))
         study = manifest.charter.study
         return conformal.site_thresholds(
             np.array(self.histograms), shared, study, confidence, strict
         )
+
+    def shared_at(self, level: Level) -> Thresholds:
+        """What the site falls back on."""
+        return level.members if self.is_member else level.thresholds
 
     def patients(self, manifest: Manifest) -> list[int]:
         """The site's calibration patients behind each outcome's threshold."""

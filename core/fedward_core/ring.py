@@ -22,7 +22,7 @@ class Segment(Record):
 
 
 class Ring(Record):
-    bits: Literal[16, 32, 64]
+    bits: Literal[32, 64]
     averages: bool
     """Whether each site scales its values by a share, the shares adding up to at most one."""
     segments: tuple[Segment, ...]

@@ -43,7 +43,7 @@ class AnswerTallies(NamedTuple):
 
 
 def reported_confidences(study: Study) -> list[float]:
-    return sorted({*REPORTED_CONFIDENCES, study.confidence})
+    return sorted({*REPORTED_CONFIDENCES, *study.options.confidences, study.confidence})
 
 
 def answer_tallies(logits: Floats, cases: Cases, multi_label: bool) -> AnswerTallies:

@@ -97,7 +97,7 @@ def test_the_largest_roster_sums_whole_numbers_exactly():
     assert Total(ring, words).decoded().tolist() == [2**53, -(2**53), 2**53 - MAX_SITES]
 
 
-@pytest.mark.parametrize("bits", [16, 32, 64])
+@pytest.mark.parametrize("bits", [32, 64])
 def test_masks_cancel_in_every_ring_and_across_blocks(bits):
     segment = Segment(length=2 * BLOCK + 3, whole_bits=6, fraction_bits=0)
     ring = Ring(bits=bits, averages=False, segments=(segment,))

@@ -11,8 +11,10 @@ from importlib import import_module
 from pathlib import Path
 from typing import TYPE_CHECKING, Literal, Self
 
+import numpy as np
 from markupsafe import Markup
 
+from fedward_core.local import Flags
 from fedward_core.records import Record
 from fedward_core.release import Manifest
 
@@ -54,6 +56,11 @@ def save_appendices(folder: "StudyFolder", finished: Finished) -> None:
 def appendices_in(folder: "StudyFolder", manifest: Manifest) -> list[Markup]:
     stored = (kind.load(path) for path, kind in _kinds(folder) if path.exists())
     return [Markup(each.html(manifest)) for each in stored]
+
+
+def evenly(count: int, most: int) -> Flags:
+    """(count,) Which examples to look at, where all of them would take long."""
+    return np.isin(np.arange(count), np.linspace(0, count - 1, most).round())
 
 
 def _kinds(folder: "StudyFolder") -> Iterator[tuple[Path, type[Appendix]]]:

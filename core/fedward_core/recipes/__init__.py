@@ -22,6 +22,8 @@ class RecipeOptions(Record):
     """What `preset: paper` changes in those. It may hold `recipe_options` too."""
     learns_unlabelled: ClassVar[bool] = False
     allows_epsilon: ClassVar[bool] = False
+    confidences: ClassVar[tuple[float, ...]] = ()
+    """Those at which it is evaluated, beside the usual."""
 
     @classmethod
     def of(cls, study: "Study") -> Self:

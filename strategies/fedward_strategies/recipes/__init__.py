@@ -5,6 +5,7 @@ Each is imported only when it is asked for, so that a plan needs no PyTorch.
 
 from collections.abc import Mapping
 from importlib import import_module
+from importlib.util import find_spec
 from typing import TYPE_CHECKING, Any
 
 from fedward_core.charter import MIN_COHORT, Charter
@@ -67,4 +68,6 @@ def draw_up_charter(
 
 
 def _module(study: Study, name: str) -> Any:
-    return import_module(f"{__name__}.{study.recipe}.{name}")
+    """What a recipe leaves out is the standard one's."""
+    own = f"{__name__}.{study.recipe}.{name}"
+    return import_module(own if find_spec(own) else f"{__name__}.standard.{name}")

@@ -1,0 +1,1 @@
+"""Multi-label inductive conformal prediction. It trains and calibrates as `standard` does."""

@@ -1,0 +1,55 @@
+"""Conformal p-values. At a released confidence, a set is the outcomes whose p exceeds the risk."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from fedward_core.charter import MIN_PATIENTS
+from fedward_core.local import Floats
+from fedward_core.release import Calibration, Thresholds
+from fedward_core.study import Study
+from fedward_strategies.conformal import SCORE_EDGES, outcome_groups
+from fedward_strategies.histograms import UNIT
+
+DIGITS = 9
+"""So that a p-value of one in twenty does not exceed a risk of 1 - 0.95."""
+
+
+def shared_p_values(scores: Floats, calibration: Calibration) -> Floats:
+    """(n, outcomes) Upper bounds: a release holds quantiles and thresholds, and no histogram."""
+    p_values = _by_thresholds(scores, [(e.confidence, e.thresholds) for e in calibration.levels])
+    for outcome, cuts in enumerate(calibration.score_quantiles):
+        parts = len(cuts) + 1
+        above = 1 - np.searchsorted(cuts, scores[:, outcome]) / parts
+        # The new patient counts too, among at least ten a part.
+        bound = above + 1 / (parts * MIN_PATIENTS)
+        p_values[:, outcome] = np.minimum(p_values[:, outcome], bound)
+    return p_values.round(DIGITS)
+
+
+def site_p_values(
+    scores: Floats,
+    histograms: Floats,
+    study: Study,
+    fallback: Sequence[tuple[float, Thresholds]] = (),
+) -> Floats:
+    """(n, outcomes) One plus the site's patients in the score's bin or above, over one plus all.
+
+    That is never under 1 / (patients + 1). Beyond all of the site's own scores, the federation's
+    thresholds in `fallback` may take it lower, as they do the site's sets.
+    """
+    rows, outcomes = histograms[outcome_groups(study)], np.arange(scores.shape[1])
+    at_or_above = np.cumsum(rows[:, -2::-1], axis=1)[:, ::-1] / UNIT
+    rivals = at_or_above[outcomes, np.searchsorted(SCORE_EDGES, scores)]
+    own = (1 + rivals) / (1 + rows[:, -1])
+    p_values: Floats = np.where(rivals, own, np.minimum(own, _by_thresholds(scores, fallback)))
+    return p_values.round(DIGITS)
+
+
+def _by_thresholds(scores: Floats, levels: Sequence[tuple[float, Thresholds]]) -> Floats:
+    """The least risk at which each outcome is ruled out."""
+    risks = np.ones_like(scores)
+    for confidence, thresholds in levels:
+        limits = np.array([np.inf if limit is None else limit for limit in thresholds])
+        risks = np.where(scores > limits, np.minimum(risks, 1 - confidence), risks)
+    return risks
