@@ -8,6 +8,7 @@ import numpy as np
 
 from fedward_client.data.cache import read_pixels
 from fedward_client.data.reading import Box, Picture
+from fedward_core.marks import Mark
 
 
 @dataclass(frozen=True)
@@ -29,9 +30,10 @@ class Example:
     columns: Mapping[str, str]
     picture: Picture = field(repr=False)
     boxes: tuple[Box, ...] = ()
-    """In prepared pixels."""
+    """In prepared pixels, on the frame that `Dataset.key_pixels` gives."""
     key_picture: Picture | None = field(default=None, repr=False)
-    """The clip's key frame, where the sheet names one."""
+    """The clip's key frames, where the sheet names some."""
+    marks: tuple[Mark, ...] = ()
     former_id: str = ""
     """The patient's own id, where a shared picture has put them under another's."""
 
@@ -93,16 +95,22 @@ class Dataset:
     examples: Sequence[Example]
     skipped: Sequence[Skipped]
     cache: Path
+    folder: Path = Path()
+    """Where the examples' `file` paths start from."""
 
     def pixels(self, index: int) -> np.ndarray:
         """RGB, uint8, of shape (frames, image_size, image_size, 3)."""
         return read_pixels(self.cache, self.examples[index].picture)
 
+    def key_frames(self, index: int) -> np.ndarray:
+        """Like `pixels`, but the key frames where the sheet names some."""
+        example = self.examples[index]
+        return read_pixels(self.cache, example.key_picture or example.picture)
+
     def key_pixels(self, index: int) -> np.ndarray:
         """The one frame that stands for an example, of shape (image_size, image_size, 3).
 
-        It is the key frame where the sheet names one, and otherwise the middle frame.
+        It is the middle one of `key_frames`.
         """
-        example = self.examples[index]
-        frames = read_pixels(self.cache, example.key_picture or example.picture)
+        frames = self.key_frames(index)
         return np.asarray(frames[len(frames) // 2])

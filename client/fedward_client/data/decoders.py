@@ -12,6 +12,7 @@ import queue
 import signal
 import subprocess
 import sys
+from collections.abc import Sequence
 from dataclasses import asdict, dataclass
 
 from fedward_client.data.cache import READING
@@ -29,10 +30,10 @@ FAULT = "fault: "
 class Job:
     path: str
     format: str
-    preprocessing: str
-    """As JSON."""
-    frame: int | None
-    """The one frame to prepare, or None for the usual sample."""
+    preprocessing: str | None
+    """As JSON, or None to leave the frames as they are."""
+    frames: Sequence[int] | None
+    """Rising, or None for the usual sample."""
     cache: str
     key: str
 

@@ -8,11 +8,13 @@ from pathlib import Path
 from fedward_client.data.dataset import Example, Notice, Skipped
 from fedward_client.data.labels.matching import Matcher, path_key, with_parents
 from fedward_client.data.labels.sheet import Row
-from fedward_client.data.labels.words import BadRow, Vocabulary
+from fedward_client.data.labels.words import BadRow, Labels, Vocabulary
 from fedward_client.data.reading import WITHDRAWN, Box, Picture, Reading, Refusal
+from fedward_core.marks import Mark
 from fedward_core.study import Modality
 
 EXCLUDED = "excluded by the site file"
+MOST_KEY_FRAMES = 64
 _BOX_OVERSHOOT = 2
 """Pixels by which rounding in a drawing tool may put a box outside its picture."""
 _ANY_MODALITY = ("", "OT", "SC")
@@ -30,7 +32,7 @@ class Labelled:
     """Rows that name no file."""
     notices: list[Notice] = field(default_factory=list)
     rows_of: dict[str, tuple[int, ...]] = field(default_factory=dict)
-    key_frames: dict[str, int] = field(default_factory=dict)
+    key_frames: dict[str, list[int]] = field(default_factory=dict)
 
 
 @dataclass
@@ -131,21 +133,15 @@ class Labeller:
         for row in rows:
             if row.fault:
                 raise row.fault
-        labels = {self.vocabulary.name(row.labels): row.labels for row in rows if _bears_label(row)}
-        label = _agreed("labels", labels)
+        labels = self._labels(rows)
         patient = _agreed("patients", (row.patient for row in rows))
-        frame = _agreed("key frames", (str(row.frame) for row in rows if row.frame is not None))
-        if frame and picture.stored_frames > 1:
-            if int(frame) >= picture.stored_frames:
-                raise BadRow(
-                    f"key frame {frame} is past the end of its {picture.stored_frames} frames",
-                    "Frames count from 0. Correct the row.",
-                )
-            into.key_frames[file] = int(frame)
-
-        drawn = dict.fromkeys(row.box for row in rows if row.box)
-        boxes = [_carried(box, picture) for box in drawn]
-        if None in boxes:
+        key_frames = _key_frames(rows, picture)
+        drawn = {row.box: _carried(row.box, picture) for row in rows if row.box}
+        if key_frames:
+            into.key_frames[file] = key_frames
+        marks = _marks(rows, labels, key_frames, drawn)
+        shown = (mark.box for mark in marks if mark.frame == len(key_frames) // 2)
+        if None in drawn.values():
             text = "its box lies outside the scan region, and is dropped"
             into.notices.append(Notice(file, text, "Look at its preview.", _numbers(rows)))
         if other := self._beside_the_point(picture):
@@ -155,11 +151,58 @@ class Labeller:
             example,
             patient=patient or example.patient,
             has_patient_id=bool(patient) or example.has_patient_id,
-            labels=labels.get(label),
+            labels=labels,
             device=next((row.device for row in rows if row.device), example.device),
             columns=rows[0].columns,
-            boxes=tuple(box for box in boxes if box),
+            boxes=tuple(dict.fromkeys(Box(*box) for box in shown if box)),
+            # Without a key frame, nobody can tell which of a clip's frames a box was drawn on.
+            marks=marks if key_frames or picture.stored_frames == 1 else (),
         )
+
+    def _labels(self, rows: Sequence[Row]) -> Labels:
+        """In a multi-label study, a row with a box or a key frame may name just what that shows."""
+        said = {row.labels for row in rows if row.labels is not None}
+        if self.vocabulary.multi_label and () not in said:
+            together = tuple(sorted({label for labels in said for label in labels}))
+            of_the_file = (row.labels for row in rows if row.box is None and row.frame is None)
+            if together and all(labels in (None, together) for labels in of_the_file):
+                return together
+        _agreed("labels", map(self.vocabulary.name, said))
+        return next(iter(said), None)
+
+
+def _key_frames(rows: Sequence[Row], picture: Picture) -> list[int]:
+    if picture.stored_frames == 1:
+        return []
+    frames = sorted({row.frame for row in rows if row.frame is not None})
+    if frames and frames[-1] >= picture.stored_frames:
+        raise BadRow(
+            f"key frame {frames[-1]} is past the end of its {picture.stored_frames} frames",
+            "Frames count from 0. Correct the row.",
+        )
+    if len(frames) > MOST_KEY_FRAMES:
+        raise BadRow(
+            f"its rows name {len(frames)} key frames, over the limit of {MOST_KEY_FRAMES}",
+            "Keep the rows of the frames that show the finding best.",
+        )
+    if len(frames) > 1 and any(row.box and row.frame is None for row in rows):
+        raise BadRow(
+            "it has several key frames, and a box that names none of them",
+            "Fill in 'frame' on every row that has a box.",
+        )
+    return frames
+
+
+def _marks(
+    rows: Sequence[Row], labels: Labels, key_frames: list[int], drawn: Mapping[Box, Box | None]
+) -> tuple[Mark, ...]:
+    marks = []
+    for row in rows:
+        box = drawn[row.box] if row.box else None
+        place = key_frames.index(row.frame) if row.frame in key_frames else None
+        if box or place is not None:
+            marks.append(Mark(place or 0, row.labels or labels or (), box))
+    return tuple(dict.fromkeys(marks))
 
 
 def _bears_label(row: Row) -> bool:

@@ -46,14 +46,17 @@ class _Decoding:
 
 @dataclass(frozen=True)
 class Reader:
-    preprocessing: Preprocessing
+    preprocessing: Preprocessing | None
+    """None leaves the frames as they are."""
     cache: Path
     progress: Progress
     withdrawn: frozenset[str] = frozenset()
     """The hashes of files that are never decoded."""
 
-    def read(self, paths: Sequence[Path], frames: Sequence[int] | None = None) -> list[Reading]:
-        """One reading a path: of the usual sample of frames, or of the one that `frames` gives."""
+    def read(
+        self, paths: Sequence[Path], frames: Sequence[list[int]] | None = None
+    ) -> list[Reading]:
+        """One reading a path: of the usual sample of frames, or of those that `frames` gives."""
         readings: dict[int, Reading] = {}
         with (
             open_cache(self.cache) as cache,
@@ -70,14 +73,14 @@ class Reader:
     def _readings(
         self,
         paths: Sequence[Path],
-        frames: Sequence[int] | None,
+        frames: Sequence[list[int]] | None,
         cache: Cache,
         pool: ThreadPoolExecutor,
     ) -> Iterator[tuple[int, Reading]]:
-        settings = self.preprocessing.model_dump_json()
+        settings = self.preprocessing.model_dump_json() if self.preprocessing else None
         waiting: deque[_Decoding] = deque()
         for position, path in enumerate(paths):
-            frame = frames[position] if frames else None
+            wanted = frames[position] if frames else None
             try:
                 stamp, kind, content_hash = _identify(path, cache)
             except Unusable as error:
@@ -89,11 +92,11 @@ class Reader:
             if content_hash in self.withdrawn:
                 yield position, WITHDRAWN
                 continue
-            key = sha256(f"{FORMAT} {settings} {frame} {content_hash}".encode())
+            key = sha256(f"{FORMAT} {settings} {wanted} {content_hash}".encode())
             if reading := cache.reading(key):
                 yield position, reading
                 continue
-            job = Job(str(path.absolute()), kind, settings, frame, str(self.cache.absolute()), key)
+            job = Job(str(path.absolute()), kind, settings, wanted, str(self.cache.absolute()), key)
             decoded = pool.submit(decode, job)
             waiting.append(_Decoding(position, path, stamp, content_hash, key, decoded))
             if len(waiting) >= _QUEUED:

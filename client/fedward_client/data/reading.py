@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 from fedward_core.records import Record
 
-FORMAT = 2
+FORMAT = 3
 """Raise this with any change to decoding or preparation, so that caches are filled again."""
 
 
@@ -35,22 +35,31 @@ class Geometry(Record):
     height: int
     crop: Box
     placed: Box
+    mm_per_pixel: tuple[float, float] | None = None
+    """Across and down the original, where DICOM gives them."""
 
     def carry(self, box: Box) -> Box | None:
         """The box in prepared pixels, cut to the crop, or None if the crop holds none of it."""
-        crop, placed = self.crop, self.placed
-        x0, x1 = (max(box.x0, crop.x0), min(box.x1, crop.x1))
-        y0, y1 = (max(box.y0, crop.y0), min(box.y1, crop.y1))
-        if x0 >= x1 or y0 >= y1:
-            return None
-        across = (placed.x1 - placed.x0) / (crop.x1 - crop.x0)
-        down = (placed.y1 - placed.y0) / (crop.y1 - crop.y0)
-        return Box(
-            placed.x0 + (x0 - crop.x0) * across,
-            placed.y0 + (y0 - crop.y0) * down,
-            placed.x0 + (x1 - crop.x0) * across,
-            placed.y0 + (y1 - crop.y0) * down,
-        )
+        return _moved(box, self.crop, self.placed)
+
+    def carry_back(self, box: Box) -> Box | None:
+        """The box in the original's pixels, or None if it lies wholly in the padding."""
+        return _moved(box, self.placed, self.crop)
+
+
+def _moved(box: Box, source: Box, target: Box) -> Box | None:
+    x0, x1 = (max(box.x0, source.x0), min(box.x1, source.x1))
+    y0, y1 = (max(box.y0, source.y0), min(box.y1, source.y1))
+    if x0 >= x1 or y0 >= y1:
+        return None
+    across = (target.x1 - target.x0) / (source.x1 - source.x0)
+    down = (target.y1 - target.y0) / (source.y1 - source.y0)
+    return Box(
+        target.x0 + (x0 - source.x0) * across,
+        target.y0 + (y0 - source.y0) * down,
+        target.x0 + (x1 - source.x0) * across,
+        target.y0 + (y1 - source.y0) * down,
+    )
 
 
 class Picture(Record):
@@ -62,6 +71,8 @@ class Picture(Record):
     shape: tuple[int, int, int, int]
     """Frames, rows, columns and channels as cached: a grey picture has one channel."""
     stored_frames: int
+    frame_numbers: tuple[int, ...] = ()
+    """Where in the file each cached frame is, counting from 0."""
     pixel_hash: str
     fingerprint: str
     source: str = ""

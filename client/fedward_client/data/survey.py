@@ -94,7 +94,7 @@ def survey(
     copies = [group for group in copies if gone.isdisjoint(e.file for e in group.examples)]
     skipped = sorted([*labelled.skipped, *labelled.unmatched], key=lambda s: (s.rows[:1], s.file))
     return Survey(
-        dataset=Dataset(labelled.examples, skipped, cache),
+        dataset=Dataset(labelled.examples, skipped, cache, root),
         files=len(readings),
         sheet=sheet,
         rows=rows,

@@ -24,7 +24,10 @@ from fedward_client.data.reading import Box, Header, Unusable
 _PIXEL_DATA = (0x7FE0, 0x0010)
 _TWO_DIMENSIONAL = 1
 """The Region Spatial Format of a scan, as against M-mode or a spectrum (PS3.3 C.8.5.5.1.1)."""
+_CENTIMETRES = 3
+"""A region's Physical Units (PS3.3 C.8.5.5.1.15)."""
 _MOST_SKEWED_PIXEL = 10
+_PLAUSIBLE_MM = (0.001, 5.0)
 _JPEG = (uid.JPEGBaseline8Bit, uid.JPEGExtended12Bit)
 _PLACEHOLDER_IDS = ("anon", "anonymous", "anonymized", "anonymised", "unknown", "none", "0")
 
@@ -66,7 +69,8 @@ class Dicom:
         else:
             source = Source(frame_count, self._frames)
         aspect = _pixel_aspect(dataset) or source.pixel_aspect
-        return replace(source, pixel_aspect=aspect, region=_scan_region(dataset))
+        region, spacing = _scan_region(dataset), _mm_per_pixel(dataset)
+        return replace(source, pixel_aspect=aspect, region=region, mm_per_pixel=spacing)
 
     def _text(self, keyword: str) -> str:
         value = self._dataset.get(keyword) or ""
@@ -172,12 +176,40 @@ def _pixel_aspect(dataset: pydicom.Dataset) -> float | None:
     return None
 
 
+def _mm_per_pixel(dataset: pydicom.Dataset) -> tuple[float, float] | None:
+    """None unless one scale holds for the whole scan, since a wrong size is worse than none."""
+    regions = _scans(dataset)
+    if regions and not _scan_region(dataset):
+        return None
+    try:
+        scales = {
+            (10 * abs(float(each.PhysicalDeltaX)), 10 * abs(float(each.PhysicalDeltaY)))
+            for each in regions
+            if each.PhysicalUnitsXDirection == _CENTIMETRES == each.PhysicalUnitsYDirection
+        }
+        if not scales:
+            down, across = frame_settings(dataset, 0).get("PixelSpacing") or ()
+            scales = {(float(across), float(down))}
+        (scale,) = scales
+    except (AttributeError, TypeError, ValueError):
+        return None
+    least, most = _PLAUSIBLE_MM
+    return scale if all(least <= each <= most for each in scale) else None
+
+
+def _scans(dataset: pydicom.Dataset) -> list[pydicom.Dataset]:
+    return [
+        region
+        for region in dataset.get("SequenceOfUltrasoundRegions") or ()
+        if region.get("RegionSpatialFormat", _TWO_DIMENSIONAL) == _TWO_DIMENSIONAL
+    ]
+
+
 def _scan_region(dataset: pydicom.Dataset) -> Box | None:
     """The rectangle around every two-dimensional region that the scanner lists."""
     corners = [
         [region.get(f"RegionLocation{name}") or 0 for name in ("MinX0", "MinY0", "MaxX1", "MaxY1")]
-        for region in dataset.get("SequenceOfUltrasoundRegions") or ()
-        if region.get("RegionSpatialFormat", _TWO_DIMENSIONAL) == _TWO_DIMENSIONAL
+        for region in _scans(dataset)
     ]
     if not corners:
         return None

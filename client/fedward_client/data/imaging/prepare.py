@@ -22,10 +22,13 @@ class Prepared:
     pixels: np.ndarray
     """uint8, of shape (frames, image_size, image_size, 1 or 3)."""
     geometry: Geometry
+    frame_numbers: Sequence[int]
 
 
-def prepare(source: Source, settings: Preprocessing, frame: int | None = None) -> Prepared:
-    """The sampled frames, or only `frame`, cropped just as the sampled frames are."""
+def prepare(
+    source: Source, settings: Preprocessing, wanted: Sequence[int] | None = None
+) -> Prepared:
+    """The sampled frames, or the `wanted` ones, cropped just as the sampled frames are."""
     indices = sample(source.frame_count, settings.clip_frames)
     size, frames = _shrunk(source.frames(indices), settings)
     scale = np.divide(size * 2, frames[0].size * 2)
@@ -39,19 +42,34 @@ def prepare(source: Source, settings: Preprocessing, frame: int | None = None) -
     inner = (mask and mask.getbbox()) or (0, 0, *frames[0].size)
     crop = Box(*(np.add(inner, window[:2] * 2) * scale).tolist())
     placed = _centred(crop, source.pixel_aspect, settings.image_size)
-    if frame is not None:
-        frames = [_shrunk(source.frames([frame]), settings)[1][0].crop(window)]
+    # One at a time, since a whole loop may be wanted.
+    others = (_shrunk([each], settings)[1][0].crop(window) for each in source.frames(wanted or ()))
+    numbers = wanted or indices
 
     x0, y0, x1, y1 = placed
-    pixels = np.zeros((len(frames), settings.image_size, settings.image_size, 3), np.uint8)
-    for target, picture in zip(pixels, frames, strict=True):
+    pixels = np.zeros((len(numbers), settings.image_size, settings.image_size, 3), np.uint8)
+    for target, picture in zip(pixels, others if wanted else frames, strict=True):
         if mask:
             picture = Image.composite(picture, Image.new(picture.mode, picture.size), mask)
         scaled = picture.crop(inner).resize((x1 - x0, y1 - y0), Image.Resampling.BILINEAR)
         target[y0:y1, x0:x1] = np.asarray(scaled.convert("RGB"))
     if all(np.array_equal(pixels[..., 0], pixels[..., channel]) for channel in (1, 2)):
         pixels = np.ascontiguousarray(pixels[..., :1])
-    return Prepared(pixels, Geometry(width=size[0], height=size[1], crop=crop, placed=Box(*placed)))
+    return Prepared(pixels, _geometry(source, size, crop, Box(*placed)), numbers)
+
+
+def unprepared(source: Source, wanted: Sequence[int]) -> Prepared:
+    """The frames as a viewer shows them, for drawing on."""
+    pixels = np.stack([np.atleast_3d(np.asarray(frame)) for frame in source.frames(wanted)])
+    _, height, width, _ = pixels.shape
+    whole = Box(0, 0, width, height)
+    return Prepared(pixels, _geometry(source, (width, height), whole, whole), wanted)
+
+
+def _geometry(source: Source, size: tuple[int, int], crop: Box, placed: Box) -> Geometry:
+    return Geometry(
+        width=size[0], height=size[1], crop=crop, placed=placed, mm_per_pixel=source.mm_per_pixel
+    )
 
 
 def _shrunk(

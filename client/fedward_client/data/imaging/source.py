@@ -21,6 +21,8 @@ class Source:
     """A pixel's height over its width."""
     region: Box | None = None
     """Where the scanner says that it drew the scan."""
+    mm_per_pixel: tuple[float, float] | None = None
+    """Across and down."""
 
 
 def check_size(width: int, height: int, frame_count: int = 1) -> None:

@@ -12,7 +12,7 @@ from fedward_client.data.cache import write_pixels
 from fedward_client.data.decoders import Job
 from fedward_client.data.imaging import formats
 from fedward_client.data.imaging.fingerprint import fingerprint
-from fedward_client.data.imaging.prepare import prepare
+from fedward_client.data.imaging.prepare import prepare, unprepared
 from fedward_client.data.imaging.stills import open_still
 from fedward_client.data.reading import Header, Picture, Reading, Refusal, Unusable
 from fedward_core.files import sha256
@@ -36,8 +36,11 @@ def read(job: Job) -> Reading:
                 source = open_video(file)
             else:
                 source = open_still(file)
-            settings = Preprocessing.model_validate_json(job.preprocessing)
-            prepared = prepare(source, settings, job.frame)
+            if job.preprocessing:
+                settings = Preprocessing.model_validate_json(job.preprocessing)
+                prepared = prepare(source, settings, job.frames)
+            else:
+                prepared = unprepared(source, job.frames or [0])
     except Unusable as error:
         return Refusal(reason=str(error), header=header, harmless=error.harmless)
     except MemoryError:
@@ -55,8 +58,9 @@ def read(job: Job) -> Reading:
         geometry=prepared.geometry,
         shape=prepared.pixels.shape,
         stored_frames=source.frame_count,
+        frame_numbers=tuple(prepared.frame_numbers),
         pixel_hash=sha256(prepared.pixels.data),
-        fingerprint=fingerprint(prepared.pixels),
+        fingerprint=fingerprint(prepared.pixels) if job.preprocessing else "",
     )
 
 

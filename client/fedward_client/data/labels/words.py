@@ -35,6 +35,7 @@ def encoding_hint(text: str) -> str:
 class Vocabulary:
     def __init__(self, study: Study, site_words: Mapping[str, str]) -> None:
         self._study = study
+        self.multi_label = study.multi_label
         self._meanings: dict[str, Labels] = dict.fromkeys(("", *UNLABELLED))
         if study.multi_label:
             self._meanings |= dict.fromkeys(NO_FINDING, ())
