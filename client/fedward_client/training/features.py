@@ -13,7 +13,15 @@ from fedward_core.progress import Progress
 from fedward_strategies.recipes.standard.batches import as_batch
 from fedward_strategies.recipes.standard.model import Network
 
-FRAMES_PER_BATCH = {"cpu": 16, "cuda": 128}
+MOST_FRAMES = {"cpu": 16, "cuda": 128}
+MOST_CPU_PIXELS = 4 * 224**2
+"""A larger batch leaves the processor's cache, and is slower for each frame."""
+
+
+def frames_per_batch(network: Network) -> int:
+    most = MOST_FRAMES[network.device.type]
+    fitting = max(1, MOST_CPU_PIXELS // network.study.image_size**2)
+    return min(most, fitting) if network.device.type == "cpu" else most
 
 
 def features_of(
@@ -45,7 +53,7 @@ def _rows(
     waiting: list[Pixels] = []
     for done in range(1, count + 1):
         waiting.append(pixels(done - 1))
-        if done == count or sum(map(len, waiting)) >= FRAMES_PER_BATCH[network.device.type]:
+        if done == count or sum(map(len, waiting)) >= frames_per_batch(network):
             with CpuKernels():
                 batch = one_pass(*as_batch(waiting, network.device))
             rows[done - len(waiting) : done] = batch.float().cpu().numpy()

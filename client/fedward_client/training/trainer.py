@@ -10,6 +10,7 @@ import torch
 from fedward_client.training.device import training_dtype
 from fedward_client.training.steering import Steering
 from fedward_core.local import Lesson
+from fedward_core.machine import freed_memory_kept
 from fedward_core.progress import Progress
 from fedward_core.study import Regime
 from fedward_strategies.recipes.standard.model import Network
@@ -23,6 +24,14 @@ MIN_STEPS = 6
 """A small site takes more epochs, or its round would be over before the warm-up."""
 
 
+def epochs_and_steps(rows: int, regime: Regime) -> tuple[int, int]:
+    """How many epochs a round has, and how many steps an epoch."""
+    # Even batches: a last one of a single example would break batch normalisation.
+    steps = max(1, round(rows / regime.batch_size))
+    return max(regime.epochs, math.ceil(MIN_STEPS / steps)), steps
+
+
+@freed_memory_kept()
 def train_round(
     network: Network, lesson: Lesson, seed: Sequence[int], steering: Steering, progress: Progress
 ) -> float:
@@ -31,11 +40,10 @@ def train_round(
     # Seeded by the round alone, so that a round done again after a restart comes out the same.
     random = np.random.default_rng(seed)
     torch.manual_seed(int(random.integers(2**62)))
-    # Even batches: a last one of a single example would break batch normalisation.
-    steps = max(1, round(lesson.rows / regime.batch_size))
+    epochs, steps = epochs_and_steps(lesson.rows, regime)
     batches = [
         batch
-        for _ in range(max(regime.epochs, math.ceil(MIN_STEPS / steps)))
+        for _ in range(epochs)
         for batch in np.array_split(random.permutation(lesson.rows), steps)
     ]
     optimiser = _optimiser(network, regime)
