@@ -5,6 +5,7 @@ import pytest
 import timm
 import torch
 
+from fedward_client.training import activations
 from fedward_client.training.cpu_kernels import CpuKernels
 from fedward_client.training.device import to_best_device
 from fedward_client.training.features import features_of
@@ -19,7 +20,7 @@ from fedward_strategies.driver import Model
 from fedward_strategies.recipes.standard.augment import VARIATIONS, Variation, augment
 from fedward_strategies.recipes.standard.model import Network
 from fedward_strategies.recipes.standard.site import balanced_loss
-from tests.learners import pictures, samples_of, tiny_study
+from tests.learners import learner_of, pictures, samples_of, tiny_study
 
 
 def network_for(**changes):
@@ -169,3 +170,61 @@ def test_sides_and_colours_change_only_where_they_carry_no_finding(modality):
     assert crossed == (modality not in (Modality.ECHO, Modality.CHEST_XRAY))
     assert torch.equal(varied[:, 0], varied[:, 1]) == (modality != Modality.FUNDUS)
     assert len(varied.sum((1, 2, 3)).unique()) == 64
+
+
+def partly_frozen(folder, frames=1, **changes):
+    study = tiny_study(model="test_vit", trainable="last-2", batch_size=2, **changes)
+    bright = np.arange(12) % 2 == 0
+    learner = learner_of(study, folder, bright, pictures(bright, frames))
+    torch.nn.init.normal_(learner.network.head.weight)
+    learner.use(Model.of(learner.network.read_weights()))
+    seen = []
+    first = learner.network.backbone.blocks[0]
+    first.register_forward_pre_hook(lambda _, inputs: seen.extend(inputs[0].detach()))
+    return learner, seen
+
+
+def change_in(learner, round_number):
+    loss = balanced_loss(learner.cases(Split.TRAIN).truth, False)
+    return learner.train(Objective(loss, 0), round_number).change
+
+
+def test_frozen_blocks_see_a_variation_once_for_two_epochs_and_a_restart_changes_nothing(tmp_path):
+    learner, seen = partly_frozen(tmp_path, rounds=9, patches_kept=0.5)
+    passes, changes = [], {}
+    for number in (1, 2, 5, 9):
+        changes[number] = change_in(learner, number)
+        passes.append(len(seen))
+    assert passes == [12, 24, 24, 36]
+    assert len({tokens.sum().item() for tokens in seen}) == 36
+    restarted, _ = partly_frozen(tmp_path, rounds=9, patches_kept=0.5)
+    assert changes[5].any() and np.array_equal(change_in(restarted, 5), changes[5])
+
+
+def test_kept_activations_give_the_networks_logits_and_follow_its_frozen_weights(tmp_path):
+    learner, _ = partly_frozen(tmp_path)
+    weights, frozen = learner.weights.copy(), learner.network.layout.size(Role.FROZEN)
+    weights[-frozen:] += np.random.default_rng(0).normal(0, 0.05, frozen)
+    for model in (learner.model, Model.of(weights)):
+        learner.use(model)
+        expected = learner.outputs(Split.VALIDATION).logits
+        error = np.linalg.norm(learner.validation_logits() - expected)
+        assert error < 0.05 * np.linalg.norm(expected)
+
+
+@pytest.mark.parametrize("reason", ["clips", "too many", "a pass of its own", "a trained token"])
+def test_where_activations_cannot_be_kept_each_epoch_runs_the_whole_network(
+    reason, tmp_path, monkeypatch
+):
+    learner, seen = partly_frozen(tmp_path, frames=2 if reason == "clips" else 1)
+    if reason == "too many":
+        monkeypatch.setattr(activations, "MOST_BYTES", 1000)
+    if reason == "a pass of its own":
+        own = {"forward": lambda self, *batch: Network.forward(self, *batch)}
+        learner.network.__class__ = type("Own", (Network,), own)
+    if reason == "a trained token":
+        learner.network.backbone.cls_token.requires_grad_(True)
+    change_in(learner, 1)
+    once = len(seen)
+    change_in(learner, 5)
+    assert len(seen) == 2 * once > 0

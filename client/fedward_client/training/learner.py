@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from contextlib import AbstractContextManager
+from itertools import count
 from pathlib import Path
 
 import numpy as np
@@ -10,17 +11,19 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from fedward_client.personalisation import Personalisation
+from fedward_client.training.activations import Activations
 from fedward_client.training.device import training_precision
 from fedward_client.training.features import features_of, logits_of
 from fedward_client.training.head_trainer import train_head
 from fedward_client.training.memory import FOLDER, RoundMemory
 from fedward_client.training.steering import Steering
-from fedward_client.training.trainer import train_round
+from fedward_client.training.trainer import epochs_and_steps, train_round
 from fedward_core.local import (
     Cases,
     Floats,
     Integers,
     Lesson,
+    Loss,
     Material,
     Objective,
     Outputs,
@@ -61,6 +64,7 @@ class Learner:
         self._loaded: str | None = None
         """The hash of the weights that the network holds, if it is known."""
         self._features: dict[tuple[str, Split], NDArray[np.float32]] = {}
+        self._activations: dict[str, Activations | None] = {}
         self._first_with_backbone: Model | None = None
 
     def use(self, model: Model) -> None:
@@ -103,6 +107,8 @@ class Learner:
         if self.study.is_frozen:
             logits: Tensor = network.head(self._top(self.model, Split.VALIDATION))
             return logits.cpu().double().numpy()
+        if samples and (kept := self._kept_activations()):
+            return kept.validation_logits(self.progress)
         with self.precision():
             rows = logits_of(network, lambda n: samples[n].frames(), len(samples), self.progress)
         return rows.astype(np.float64)
@@ -145,20 +151,14 @@ class Learner:
         self._load(model)
         targets = torch.from_numpy(self.cases(Split.TRAIN).truth).float().to(network.device)
         steering = Steering(network, pull, push)
-
-        def batch_loss(rows: Integers, random: np.random.Generator) -> Tensor:
-            return objective.loss(self.training_logits(rows, random).float(), targets[rows])
-
         try:
             if study.is_frozen and not objective.lesson:
                 inputs, head = self._top(model, Split.TRAIN), network.head
                 loss = train_head(head, inputs, targets, objective, study, round_number, steering)
             else:
-                plain = Lesson(len(targets), batch_loss, study.regime_in(round_number))
+                lesson = objective.lesson or self._lesson(objective.loss, targets, round_number)
                 seed = (study.seed, round_number)
-                loss = train_round(
-                    network, objective.lesson or plain, seed, steering, self.progress
-                )
+                loss = train_round(network, lesson, seed, steering, self.progress)
         finally:
             self._loaded = None
         trained = network.read_summed_weights(TrainStage.name)
@@ -194,6 +194,27 @@ class Learner:
 
     def recall(self, before_round: int) -> Mapping[str, Weights] | None:
         return self._memory.recall(before_round)
+
+    def _lesson(self, loss: Loss, targets: Tensor, round_number: int) -> Lesson:
+        regime, kept = self.study.regime_in(round_number), self._kept_activations()
+        epochs, steps = epochs_and_steps(len(targets), regime)
+        steps_so_far = count((round_number - 1) * epochs * steps)
+
+        def batch_loss(rows: Integers, random: np.random.Generator) -> Tensor:
+            if kept:
+                logits = kept.training_logits(rows, next(steps_so_far) // steps, self.progress)
+            else:
+                logits = self.training_logits(rows, random)
+            return loss(logits.float(), targets[rows])
+
+        return Lesson(len(targets), batch_loss, regime)
+
+    def _kept_activations(self) -> Activations | None:
+        if not self.network.layout.size(Role.FROZEN):
+            return None
+        if (backbone := self._backbone_of(self.model)) not in self._activations:
+            self._activations = {backbone: Activations.where_possible(self.network, self._material)}
+        return self._activations[backbone]
 
     def _seen(self, own: Personalisation, split: Split) -> Seen:
         weights = own.own_weights(self.weights)

@@ -152,8 +152,12 @@ class Network(nn.Module):
         return np.concatenate(pieces, dtype=np.float32)
 
     def run_backbone(self, frames: Tensor) -> Tensor:
-        top: Tensor = self.backbone((frames - self.pixel_mean) / self.pixel_std)
+        top: Tensor = self.backbone(self.scaled(frames))
         return top.float()
+
+    def scaled(self, frames: Tensor) -> Tensor:
+        """As the backbone takes them."""
+        return (frames - self.pixel_mean) / self.pixel_std
 
     def _tensors(self) -> tuple[flat.Tensor, ...]:
         trained = {name for name, tensor in self.named_parameters() if tensor.requires_grad}
