@@ -13,7 +13,6 @@ from fedward_client.patients import patients_in, shared_ids
 from fedward_core.charter import Charter
 from fedward_core.files import sha256
 from fedward_core.records import Hex32, Record
-from fedward_core.splits import Split
 
 if TYPE_CHECKING:
     from fedward_client.study_data import StudyData
@@ -33,13 +32,19 @@ class Disclosure(Record):
     @classmethod
     def of(cls, charter: Charter, data: "StudyData") -> Self:
         classes = [name.casefold() for name in charter.study.classes]
-        examples = [example for split in Split for example in data.examples(split)]
+        summed = data.summed()
+        examples = [example for each in summed.values() for example in each]
         rows = sorted(
-            (e.picture.source, e.patient, sorted(classes[label] for label in e.labels or ()))
+            (
+                e.picture.source,
+                e.patient,
+                e.labels is None,
+                sorted(classes[label] for label in e.labels or ()),
+            )
             for e in examples
         )
         names = {name for e in examples for name in (e.picture.source, *e.ids)}
-        names -= shared_ids([patients_in({split: data.examples(split) for split in Split})])
+        names -= shared_ids([patients_in(summed)])
         return cls(
             charter=charter.digest(),
             study=charter.study.name,

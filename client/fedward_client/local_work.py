@@ -8,6 +8,7 @@ from fedward_client.consent import require_unchanged, still_consenting
 from fedward_client.finishing import finish_study
 from fedward_client.gain import GAIN_FILE, gain_of
 from fedward_client.home import Approval, SiteHome
+from fedward_client.personalisation import Personalisation
 from fedward_client.recalibration import keep_earlier_patients, keep_personalisation, read_data_for
 from fedward_client.training import memory
 from fedward_client.training.device import require_device, to_best_device
@@ -61,6 +62,9 @@ class LocalWork:
         require_device(self._home)
         learner = self._learner
         learner.use(Model(release.weights, release.manifest.weights))
+        if self._data.is_pictures_only:
+            # The shared thresholds are all that it has, and they fit only the shared model.
+            Personalisation().save(self._folder.path, release.manifest.weights)
         if not (self._charter.base or (self._folder.path / GAIN_FILE).exists()):
             personalisation = learner.personalisation()
             # Among three classes or more, the temperature changes how one ranks against the rest.

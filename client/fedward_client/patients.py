@@ -27,6 +27,9 @@ class Patient(Record):
 class Patients(Record):
     format: Literal[1] = 1
     patients: tuple[Patient, ...]
+    """With labels or without."""
+    drift_only: tuple[Patient, ...] = ()
+    """In the site's drift reference, and in no sum."""
 
 
 def shared_ids(studies: Iterable[Sequence[Patient]]) -> set[str]:
@@ -35,8 +38,13 @@ def shared_ids(studies: Iterable[Sequence[Patient]]) -> set[str]:
     return {name for count in counts for name, holders in count.items() if holders > 1}
 
 
-def record_patients(folder: StudyFolder, splits: Mapping[Split, Sequence[Example]]) -> None:
-    Patients(patients=patients_in(splits)).save(folder.patients, private=True)
+def record_patients(
+    folder: StudyFolder,
+    splits: Mapping[Split, Sequence[Example]],
+    drift_only: Sequence[Example] = (),
+) -> None:
+    unsummed = patients_in({Split.CALIBRATION: drift_only})
+    Patients(patients=patients_in(splits), drift_only=unsummed).save(folder.patients, private=True)
 
 
 def patients_in(splits: Mapping[Split, Sequence[Example]]) -> list[Patient]:

@@ -8,7 +8,7 @@ import numpy as np
 from fedward_client.data import Example
 from fedward_client.drift.known import Known
 from fedward_client.drift.reference import Rows
-from fedward_client.home import DataSource, SiteHome, StudyFolder
+from fedward_client.home import Approval, DataSource, SiteHome, StudyFolder
 from fedward_client.patients import Patients, shared_ids
 from fedward_client.personalisation import Personalisation
 from fedward_client.site_calibration import SiteCalibration
@@ -28,7 +28,8 @@ def read_data_for(
     """The patients who take part. In a recalibration, only those never summed for its model."""
     study, folder = charter.study, home.study(charter.digest())
     if charter.base is None:
-        return read_study_data(home, source, study, progress)
+        approved = Approval.load(folder.approval).data_digest if folder.may_be_summed() else None
+        return read_study_data(home, source, study, progress, approved)
     dataset = read_dataset(home, source, study, progress)
     earlier = _summed_for_the_model(home, charter)
     new = [each for each in _never_summed(dataset.examples, earlier) if each.labels is not None]
@@ -36,8 +37,8 @@ def read_data_for(
     left_out = len(labelled - {each.patient for each in new})
     if folder.may_be_summed() and folder.patients.exists():
         # Whoever has become new since, by another study's being declined, was not approved.
-        approved = Patients.load(folder.patients).patients
-        files = {file for patient in approved for file in patient.files}
+        recorded = Patients.load(folder.patients).patients
+        files = {file for patient in recorded for file in patient.files}
         new = [each for each in new if each.picture.source in files]
     splits = recalibration_splits({each.patient for each in new}, study.seed)
     if len(splits) < (needed := home.policy().min_patients):

@@ -4,12 +4,14 @@ import math
 from pathlib import Path
 
 from fedward_client.appendices import appendices_in
+from fedward_client.decisions import decide
 from fedward_client.drift.plots import distributions
+from fedward_client.drift.reference import load_reference
 from fedward_client.gain import GAIN_FILE, Gain
 from fedward_client.home import SiteHome, StudyFolder
 from fedward_client.released import site_name
 from fedward_client.rule import consequence
-from fedward_client.site_results import SiteResults
+from fedward_client.site_results import SiteResults, Unlabelled
 from fedward_core.charter import MIN_PATIENTS
 from fedward_core.files import write_atomic
 from fedward_core.identity import fingerprint
@@ -18,7 +20,8 @@ from fedward_core.report import GREY, PALETTE, plot, render, svg
 from fedward_core.splits import Split
 from fedward_strategies.conformal import patients_needed
 from fedward_strategies.drift.budget import PATIENTS_NEEDED
-from fedward_strategies.drift.federation import FederationDistance
+from fedward_strategies.drift.federation import FederationDistance, federation_distance
+from fedward_strategies.metrics import patient_rate
 
 REPORT_FILE = "report.html"
 _LINE_STYLES = ("-", "--", ":")
@@ -33,31 +36,72 @@ def write_site_report(
     federation: FederationDistance | None = None,
 ) -> Path:
     """A newcomer gives its distance from the `federation`. A member has its gain instead."""
-    study, baselines = manifest.charter.study, manifest.calibration.baselines
+    study = manifest.charter.study
     gain = folder.path / GAIN_FILE
     # Of two exclusive classes, each one's figures only mirror the other's.
     first = int(len(study.classes) == 2 and not study.multi_label)
-    page = render(
-        __package__,
+    return _write(
         "site_report.html",
-        site=site_name(home),
-        study=study,
+        home,
+        folder,
+        manifest,
         is_recalibration=manifest.charter.base is not None,
-        study_id=folder.path.name,
-        coordinator=fingerprint(manifest.charter.coordinator),
         results=results,
         first=first,
         appendices=appendices_in(folder, manifest),
         gain=Gain.load(gain) if gain.exists() else None,
         federation=federation,
-        baselines=baselines,
-        distributions=federation and distributions(federation, baselines),
         curves=results.performance and _curves(results, results.performance, first),
         Split=Split,
         consequence=consequence,
         needed=patients_needed(study.confidence),
+    )
+
+
+def write_pictures_only_report(
+    home: SiteHome, folder: StudyFolder, manifest: Manifest, unlabelled: Unlabelled
+) -> Path:
+    """All that can be said without a label, on the patients that the model never saw."""
+    study, reference = manifest.charter.study, load_reference(folder.drift, manifest)
+    outputs, patients = reference.scans.outputs, reference.scans.patients
+    decisions = decide(outputs, manifest, manifest.calibration.thresholds(study.confidence))
+    federation = None
+    if len(patients):
+        federation = federation_distance(outputs, patients, manifest.calibration, study)
+    return _write(
+        "pictures_only_report.html",
+        home,
+        folder,
+        manifest,
+        federation,
+        unlabelled=unlabelled,
+        unseen=reference.scans.patient_count,
+        referred=patient_rate(decisions.referred.mean(axis=1), patients),
+    )
+
+
+def _write(
+    template: str,
+    home: SiteHome,
+    folder: StudyFolder,
+    manifest: Manifest,
+    federation: FederationDistance | None,
+    **values: object,
+) -> Path:
+    baselines = manifest.calibration.baselines
+    page = render(
+        __package__,
+        template,
+        site=site_name(home),
+        study=manifest.charter.study,
+        study_id=folder.path.name,
+        coordinator=fingerprint(manifest.charter.coordinator),
+        federation=federation,
+        baselines=baselines,
+        distributions=federation and distributions(federation, baselines),
         least=MIN_PATIENTS,
         least_to_grade=PATIENTS_NEEDED,
+        **values,
     )
     path = folder.path.absolute() / REPORT_FILE
     write_atomic(path, page, private=True)

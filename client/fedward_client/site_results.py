@@ -52,6 +52,15 @@ class SubgroupColumn(Record):
     """Why there are no groups."""
 
 
+class Unlabelled(Record):
+    """What the model learnt from at this site without a label."""
+
+    patients: int = 0
+    examples: int = 0
+    labels_set_aside: int = 0
+    """Patients whose labels were too few to be used."""
+
+
 class SiteResults(Record):
     format: Literal[1] = 1
     patients: dict[Split, int]
@@ -66,6 +75,11 @@ class SiteResults(Record):
     shared_rule: SetResult | None
     """In strict mode, and under the shared thresholds alone, at the study's confidence."""
     subgroups: tuple[SubgroupColumn, ...]
+    unlabelled: Unlabelled = Unlabelled()
+
+    @property
+    def has_labels(self) -> bool:
+        return any(self.patients.values())
 
     def at(self, confidence: float) -> SetResult | None:
         return next((each for each in self.own_rule if each.confidence == confidence), None)

@@ -1,10 +1,11 @@
-"""A site's labelled examples, split by patient for one study."""
+"""A site's examples, split by patient for one study."""
 
 import json
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
+from typing import get_args
 
 import numpy as np
 
@@ -15,6 +16,7 @@ from fedward_core.errors import InputError
 from fedward_core.files import sha256, write_csv
 from fedward_core.local import Cases, Material, Sample
 from fedward_core.progress import Progress
+from fedward_core.recipes import Recipe, options_class
 from fedward_core.splits import Split, part_of, split_of
 from fedward_core.study import Study
 
@@ -26,25 +28,41 @@ class StudyData:
         study: Study,
         split: Callable[[str], Split] | None = None,
         left_out: int = 0,
+        labels_set_aside: int = 0,
     ) -> None:
         self.dataset = dataset
         self.left_out = left_out
         """In a recalibration: the folder's labelled patients who are not new."""
+        self.labels_set_aside = labels_set_aside
+        """Patients whose labels are not used, since the site takes part by its pictures alone."""
         self._split = split or partial(split_of, seed=study.seed)
         self.indices: dict[Split, list[int]] = {split: [] for split in Split}
         """Where each split's examples are in the dataset."""
         self.unlabelled: list[int] = []
         """Those of training patients, if the recipe learns from them."""
-        learns_unlabelled = study.options.learns_unlabelled
+        learns_unlabelled, spare = study.options.learns_unlabelled, []
         for index, example in enumerate(dataset.examples):
             if example.labels is not None:
                 self.indices[self._split(example.patient)].append(index)
-            elif learns_unlabelled and self._split(example.patient) == Split.TRAIN:
-                self.unlabelled.append(index)
+            elif learns_unlabelled:
+                trains = self._split(example.patient) == Split.TRAIN
+                (self.unlabelled if trains else spare).append(index)
         self.cases = {split: cases_of(self.examples(split), study) for split in Split}
+        self.is_pictures_only = learns_unlabelled and not self.patient_count
+        self.drift_only: list[int] = spare if self.is_pictures_only else []
+        """In no sum. With no calibration patients, drift needs others that the model never saw."""
 
     def examples(self, split: Split) -> list[Example]:
-        return [self.dataset.examples[index] for index in self.indices[split]]
+        """The labelled ones."""
+        return self.at(self.indices[split])
+
+    def at(self, indices: Sequence[int]) -> list[Example]:
+        return [self.dataset.examples[index] for index in indices]
+
+    def summed(self) -> dict[Split, list[Example]]:
+        """All that the study's sums may rest on."""
+        labelled = {split: self.examples(split) for split in Split}
+        return labelled | {Split.TRAIN: labelled[Split.TRAIN] + self.at(self.unlabelled)}
 
     def material(self) -> Material:
         samples = {split: list(map(self._sample, self.indices[split])) for split in Split}
@@ -57,10 +75,35 @@ class StudyData:
 
     @property
     def patient_count(self) -> int:
+        """Those with labels."""
         return sum(cases.patient_count for cases in self.cases.values())
 
+    def patients_at(self, indices: Sequence[int]) -> int:
+        return len({example.patient for example in self.at(indices)})
+
+    def use_of_unlabelled(self) -> list[str]:
+        """In plain words, for the site's staff. Empty if nothing is learnt without a label."""
+        if not self.unlabelled:
+            return []
+        amount = (
+            f"{len(self.unlabelled)} images or clips of {self.patients_at(self.unlabelled)} "
+            "training patients"
+        )
+        if not self.is_pictures_only:
+            return [f"The model also learns from {amount} that have no label."]
+        why = "it has no labels"
+        if self.labels_set_aside:
+            why = f"the labels of its {self.labels_set_aside} labelled patients are not used"
+        return [
+            f"This site takes part with its pictures alone: {why}.",
+            f"The model learns from {amount}. The other {self.patients_at(self.drift_only)} "
+            "patients are in no sum, and serve only this site's drift reports.",
+            "The site gets the model with the shared thresholds, which promise it no coverage of "
+            "its own, and no test figures.",
+        ]
+
     def digest(self) -> str:
-        rows = [(e.digest, e.patient, e.labels) for split in Split for e in self.examples(split)]
+        rows = [(e.digest, e.patient, e.labels) for each in self.summed().values() for e in each]
         return sha256(json.dumps(rows).encode())
 
     def write_splits(self, path: Path) -> None:
@@ -72,21 +115,66 @@ class StudyData:
         self.write_splits(folder.splits)
         if home.member().address is None:
             self.write_splits(home.splits)  # A simulated site has one study.
-        record_patients(folder, {split: self.examples(split) for split in Split})
+        record_patients(folder, self.summed(), self.at(self.drift_only))
 
 
 def read_study_data(
-    home: SiteHome, source: DataSource, study: Study, progress: Progress
+    home: SiteHome,
+    source: DataSource,
+    study: Study,
+    progress: Progress,
+    approved: str | None = None,
 ) -> StudyData:
-    """The site's data, if it is enough for the site's policy to let it take part."""
-    data = StudyData(read_dataset(home, source, study, progress), study)
-    needed = home.policy().min_patients
-    if data.patient_count < needed:
+    dataset = read_dataset(home, source, study, progress)
+    return taking_part(dataset, study, home.policy().min_patients, approved)
+
+
+def taking_part(
+    dataset: Dataset, study: Study, needed: int, approved: str | None = None
+) -> StudyData:
+    """The data as a policy that asks for `needed` patients lets it take part, or an InputError.
+
+    Once a digest is `approved`, neither a new policy nor new labels change whether labels count.
+    """
+    data, learns_unlabelled = StudyData(dataset, study), study.options.learns_unlabelled
+    labelled = data.patient_count
+    if learns_unlabelled and labelled and data.digest() != approved:
+        blank = replace(dataset, examples=list(map(_unlabelled, dataset.examples)))
+        pictures = StudyData(blank, study, labels_set_aside=labelled)
+        if labelled < needed or pictures.digest() == approved:
+            data = pictures
+    why = "With so few, a sum could give one of them away."
+    if data.is_pictures_only:
+        if (training := data.patients_at(data.unlabelled)) < needed:
+            raise InputError(
+                f"Too few patients to take part: have {labelled} with labels and {training} in "
+                f"the training split, need {needed} of either.",
+                f"Add patients, with labels or without: about half of them train. {why}",
+            )
+    elif labelled < needed:
         raise InputError(
-            f"Too few labelled patients to take part: have {data.patient_count}, need {needed}.",
-            "Add labelled patients. With so few, a sum could give one of them away.",
+            f"Too few labelled patients to take part: have {labelled}, need {needed}.",
+            f"Add labelled patients. {why}" + ("" if learns_unlabelled else f" {other_recipes()}"),
         )
     return data
+
+
+def other_recipes() -> str:
+    """For a site whose unlabelled pictures a study would not use."""
+    names = [name for name in get_args(Recipe) if _learns_unlabelled(name)]
+    return f"Under the recipe {' or '.join(names)}, a site can take part without labels."
+
+
+def _learns_unlabelled(recipe: str) -> bool:
+    try:
+        return options_class(recipe).learns_unlabelled
+    except ModuleNotFoundError:
+        return False
+
+
+def _unlabelled(example: Example) -> Example:
+    """A box or a key frame is an annotation too."""
+    return replace(example, labels=None, boxes=(), key_picture=None)
 
 
 def read_dataset(home: SiteHome, source: DataSource, study: Study, progress: Progress) -> Dataset:

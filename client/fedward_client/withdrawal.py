@@ -53,16 +53,14 @@ def withdraw(home: SiteHome, patient: str, *, unseen: bool = False) -> Withdrawa
         raise InputError("That is not a patient's id.", "Give it as the sheet or DICOM has it.")
     if not (home.membership.exists() or home.studies()):
         home.member()
-    served = {
-        folder: Patients.load(folder.patients).patients
-        for folder in home.studies()
-        if folder.patients.exists()
-    }
+    records = {f: Patients.load(f.patients) for f in home.studies() if f.patients.exists()}
+    served = {folder: each.patients for folder, each in records.items()}
+    held = {folder: each.patients + each.drift_only for folder, each in records.items()}
     with open_cache(home.cache) as cache, locked(home.withdrawn):
         earlier = read_withdrawn(home.withdrawn)
-        ids, files = _identify(patient, cache.sources_of(patient), served.values())
+        ids, files = _identify(patient, cache.sources_of(patient), held.values())
         if not (files or unseen or patient in earlier.ids):
-            known = {n for each in chain(*served.values()) for n in (each.name, *each.ids)}
+            known = {n for each in chain(*held.values()) for n in (each.name, *each.ids)}
             raise InputError(
                 f"No study or cached image here has the patient {patient!r}."
                 + did_you_mean(patient, known),
@@ -81,7 +79,7 @@ def withdraw(home: SiteHome, patient: str, *, unseen: bool = False) -> Withdrawa
         forgotten = [
             each
             for folder in home.studies()
-            for each in _forget_in(folder, served.get(folder, ()), ids, files)
+            for each in _forget_in(folder, held.get(folder, ()), ids, files)
         ]
     # A data check's report has a contact sheet. The next check writes it again.
     checks = sorted(home.path.glob("checks/*/report.html"))

@@ -45,6 +45,8 @@ def check(
     Exits with 1 if a study would refuse the folder. The folder is never written to.
     """
     from fedward_client.check import check_folder
+    from fedward_client.home import SiteHome
+    from fedward_client.policy import Policy
 
     if home and not home.is_dir():
         raise InputError(
@@ -52,6 +54,8 @@ def check(
         )
     base = home or Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "fedward"
     place = folder.resolve()
+    site = SiteHome(base)
+    policy = site.policy() if home and site.policy_file.exists() else Policy()
     with console.progress_bar() as progress:
         checked = check_folder(
             folder,
@@ -60,6 +64,7 @@ def check(
             out=out or base / "checks" / f"{place.name}-{sha256(bytes(place))[:8]}",
             site_file=site_file,
             previews=previews,
+            min_patients=policy.min_patients,
             progress=progress,
         )
     if as_json:
@@ -90,6 +95,7 @@ def _as_json(checked: "Checked") -> dict[str, object]:
     counts = checked.counts
     return {
         "ok": counts.usable,
+        "takes_part": checked.takes_part,
         "files": counts.files,
         "used": counts.used,
         "clips": counts.clips,

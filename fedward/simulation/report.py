@@ -28,7 +28,8 @@ def write_report(
     summary: Summary,
     appendices: Mapping[str, Sequence[str]],
 ) -> None:
-    study = outcome.charter.study
+    study, everyone = outcome.charter.study, results
+    results = {name: each for name, each in everyone.items() if each.has_labels}
     page = render(
         __package__,
         "report.html",
@@ -36,14 +37,16 @@ def write_report(
         charter=outcome.charter,
         state=outcome.state,
         sums=outcome.sums,
+        everyone=everyone,
         results=results,
+        unlabelled=sum(each.unlabelled.examples for each in everyone.values()),
         summary=summary,
         appendices=appendices,
         gains=render(
             "fedward_client",
             "gains.html",
             study=study,
-            gains={n: s.gain for n, s in summary.sites.items()},
+            gains={name: summary.sites[name].gain for name in results},
         ),
         tested=[sets for each in results.values() if (sets := each.at(study.confidence))],
         Split=Split,

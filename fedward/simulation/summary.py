@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from typing import Literal
 
 from fedward_client.gain import Gain
-from fedward_client.site_results import SiteResults
+from fedward_client.site_results import SiteResults, Unlabelled
 from fedward_core.records import Record
 from fedward_core.release import Estimate, Evaluation
 from fedward_server.study_run import Outcome
@@ -36,6 +36,9 @@ class SiteSummary(Record):
     set_size: float | None
     referral_rate: float | None
     test_patients: int
+    has_labels: bool
+    """False if the site took part with its pictures alone, and so has no figures."""
+    unlabelled: Unlabelled
     gain: Gain
     pooled_auc: Aucs | None
     left_out: LeftOut | None
@@ -72,7 +75,9 @@ def summarise(
         )
         for number, summed in enumerate(training, 1)
     )
-    everyone = not state.partial and all(len(each.sites) == len(results) for each in rounds)
+    # Under some recipes, a site without labels has its part in another stage.
+    labelled = {name for name, each in results.items() if each.has_labels}
+    everyone = not state.partial and all(labelled <= set(each.sites) for each in rounds)
     return Summary(
         status="complete" if everyone else "partial",
         study=study.name,
@@ -105,6 +110,8 @@ def _site_summary(
         set_size=sets.set_size.value if sets else None,
         referral_rate=sets.referral.value if sets else None,
         test_patients=sets.coverage.patients if sets else 0,
+        has_labels=results.has_labels,
+        unlabelled=results.unlabelled,
         gain=gain,
         pooled_auc=pooled,
         left_out=left_out,

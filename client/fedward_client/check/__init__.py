@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Literal
 
 from fedward_client.check.advice import advise
 from fedward_client.check.counts import Counts, count
@@ -10,6 +11,8 @@ from fedward_client.check.previews import write_previews
 from fedward_client.check.report import write_report
 from fedward_client.data.dataset import Notice, Skipped
 from fedward_client.data.survey import survey
+from fedward_client.study_data import StudyData, taking_part
+from fedward_core.charter import MIN_PATIENTS
 from fedward_core.errors import InputError
 from fedward_core.progress import Progress, silent
 from fedward_core.study import Study
@@ -18,6 +21,7 @@ from fedward_core.study import Study
 @dataclass(frozen=True)
 class Checked:
     counts: Counts
+    takes_part: Literal["with_labels", "pictures_only", "too_few"]
     skipped: list[Skipped]
     notices: list[Notice]
     report: Path
@@ -32,6 +36,7 @@ def check_folder(
     out: Path,
     site_file: Path | None = None,
     previews: Path | None = None,
+    min_patients: int = MIN_PATIENTS,
     progress: Progress = silent,
 ) -> Checked:
     """Read the folder as a study would, and write the report and the fix list into `out`."""
@@ -43,10 +48,20 @@ def check_folder(
             )
     found = survey(folder, study, cache, progress, site_file)
     counts = count(found, study)
+    part: StudyData | InputError
+    try:
+        part = taking_part(found.dataset, study, min_patients)
+    except InputError as refusal:
+        part = refusal
     checked = Checked(
         counts=counts,
+        takes_part="too_few"
+        if isinstance(part, InputError)
+        else "pictures_only"
+        if part.is_pictures_only
+        else "with_labels",
         skipped=list(found.dataset.skipped),
-        notices=advise(found, study, counts),
+        notices=advise(found, study, counts, part),
         report=out / "report.html",
         fix_list=out / "fix-list.csv",
     )

@@ -7,16 +7,19 @@ from fedward_client.check.counts import Counts
 from fedward_client.data.dataset import Notice
 from fedward_client.data.labels.words import fold
 from fedward_client.data.survey import Survey
-from fedward_core.charter import MIN_PATIENTS
+from fedward_client.study_data import StudyData, other_recipes
+from fedward_core.errors import InputError
 from fedward_core.study import Study
 
 WHOLE_FOLDER = ""
 
 
-def advise(found: Survey, study: Study, counts: Counts) -> list[Notice]:
-    """Notices about the whole folder come first."""
+def advise(
+    found: Survey, study: Study, counts: Counts, part: StudyData | InputError
+) -> list[Notice]:
+    """`part` is what would take part, or why nothing would. The whole folder's notices lead."""
     return [
-        *(Notice(WHOLE_FOLDER, *words) for words in _about_the_folder(found, study, counts)),
+        *(Notice(WHOLE_FOLDER, *words) for words in _about_the_folder(found, study, counts, part)),
         *found.notices,
         *_about_copies(found),
         *_about_spellings(found),
@@ -24,7 +27,9 @@ def advise(found: Survey, study: Study, counts: Counts) -> list[Notice]:
     ]
 
 
-def _about_the_folder(found: Survey, study: Study, counts: Counts) -> Iterator[tuple[str, str]]:
+def _about_the_folder(
+    found: Survey, study: Study, counts: Counts, part: StudyData | InputError
+) -> Iterator[tuple[str, str]]:
     if not counts.used:
         return
     if not found.rows:
@@ -36,7 +41,9 @@ def _about_the_folder(found: Survey, study: Study, counts: Counts) -> Iterator[t
     elif counts.unlabelled:
         yield (
             f"Unlabelled: {counts.unlabelled} of {counts.used} used files.",
-            "Only recipes that learn from unlabelled data use them. Add any labels that exist.",
+            "Those of training patients are learnt from. Add any labels that exist."
+            if study.options.learns_unlabelled
+            else f"This study leaves them out. Add any labels that exist. {other_recipes()}",
         )
     if counts.without_patient_id:
         yield (
@@ -44,12 +51,12 @@ def _about_the_folder(found: Survey, study: Study, counts: Counts) -> Iterator[t
             "counts as a patient.",
             "Add a 'patient' column, or one person can be in both training and testing.",
         )
-    if counts.labelled.patients < MIN_PATIENTS:
-        yield (
-            f"Too few labelled patients to take part: have {counts.labelled.patients}, "
-            f"need {MIN_PATIENTS}.",
-            "Add labelled patients: a study will not start with fewer.",
-        )
+    if isinstance(part, InputError):
+        yield part.cause, part.remedy
+        return
+    if part.is_pictures_only:
+        first, *rest = part.use_of_unlabelled()
+        yield first, " ".join(rest)
         return
     groups = counts.classes if study.guarantee == "per-class" else [counts.labelled]
     needed = counts.calibration_needed

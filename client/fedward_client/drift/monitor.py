@@ -66,8 +66,10 @@ def report_drift(
     change = since_calibration(reference, scans, release.study.multi_label, plan, random)
     federation = None
     if batch.indices:
+        # Being like its own training images excuses only a site that had a part in the thresholds.
+        training = reference.training if calibration.is_member else None
         federation = federation_distance(
-            outputs, batch.patients, manifest.calibration, release.study, reference.training
+            outputs, batch.patients, manifest.calibration, release.study, training
         )
     look = earlier or _new_look(folder, batch, comparison, plan, change, federation)
     looks.record(look)
@@ -78,7 +80,7 @@ def report_drift(
     findings = Findings(
         study=release.study.name,
         study_id=study_folder.path.name,
-        is_member=calibration.is_member,
+        is_member=study_folder.approval.exists(),
         verdict=look.verdict,
         p_value=look.p_value,
         effect_size=look.effect_size,

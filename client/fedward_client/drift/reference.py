@@ -28,7 +28,7 @@ SEEN_BY_THE_MODEL = (Split.TRAIN, Split.VALIDATION, Split.CALIBRATION)
 @dataclass(frozen=True)
 class Reference:
     scans: Scans
-    """The calibration patients'."""
+    """The calibration patients'. A site without labels has others that the model never saw."""
     training: tuple[Embeddings, Integers]
     """The training patients' embeddings, and whose each is. A newcomer has none."""
     truth: Flags

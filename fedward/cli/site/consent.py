@@ -126,7 +126,8 @@ def _agree(
     risks = disclosure.risks(site)
     images = sum(map(len, held.cases.values()))
     new = "new " if charter.base else ""
-    amount = [f"{held.patient_count} {new}patients, {images} images or clips"]
+    labelled = f"{held.patient_count} {new}patients, {images} images or clips"
+    amount = ([labelled] if images else []) + held.use_of_unlabelled()
     if charter.base:
         amount.append(f"{held.left_out} more are in an earlier study of this model, and stay out")
     added = {"This site's data": amount}

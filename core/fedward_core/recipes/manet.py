@@ -1,0 +1,43 @@
+"""The options and defaults of `manet`. docs/results.md has the experiments."""
+
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, ClassVar
+
+from pydantic import Field
+
+from fedward_core.recipes import RecipeOptions, Settings
+
+if TYPE_CHECKING:
+    from fedward_core.study import Study
+
+
+class Options(RecipeOptions):
+    attention: bool = Field(True, description="whether a ResNet gains mixed attention")
+    labelled_weight: float = Field(1.0, ge=0.01, le=100, description="of the labelled loss")
+    unlabelled_weight: float = Field(
+        1.0, ge=0, le=100, description="of the loss against the model's own answers"
+    )
+    threshold: float = Field(
+        0.9, gt=0.5, lt=1, description="the probability from which such an answer counts"
+    )
+    unlabelled_ratio: int = Field(
+        3, ge=1, le=16, description="the most unlabelled pictures for each labelled one in a step"
+    )
+    strength: float = Field(
+        0.5, ge=0, le=0.95, description="how far their brightness, contrast and so on are varied"
+    )
+
+    PRACTICAL: ClassVar[Settings] = {
+        "model": "resnet18",
+        "image_size": 160,
+        "learning_rate": 3e-4,
+        "augmentation": "mirror-and-turn",
+        # Learning from its own answers makes a model surer, which raises the validation loss.
+        "patience": 0,
+    }
+    PAPER: ClassVar[Settings] = {"model": "resnet50", "image_size": 224, "rounds": 30}
+    learns_unlabelled: ClassVar[bool] = True
+
+    def faults(self, study: "Study") -> Iterator[str]:
+        if study.pooling:
+            yield "manet learns from the backbone's own output: leave out 'pooling'"

@@ -1,0 +1,1 @@
+"""Learning from few labels: a mixed-attention ResNet, and a semi-supervised loss."""

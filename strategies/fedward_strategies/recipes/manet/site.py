@@ -1,0 +1,33 @@
+"""`manet` at a site, which may have few labels or none."""
+
+from collections.abc import Sequence
+
+from fedward_core.local import Sample
+from fedward_core.messages import Request
+from fedward_core.recipes.manet import Options
+from fedward_core.splits import Split
+from fedward_strategies.recipes.manet.lesson import Round
+from fedward_strategies.recipes.manet.plan import PICTURES, MixedInputs
+from fedward_strategies.recipes.standard import site
+from fedward_strategies.secure_sum.fixed_point import Vector
+from fedward_strategies.stages.train import train_vector
+
+
+class Vectors(site.Vectors):
+    def group(self, name: str) -> Sequence[Sample]:
+        if name != PICTURES:
+            return super().group(name)
+        return [*self.site.samples(Split.TRAIN), *self.site.unlabelled()]
+
+    def training_vector(self, request: Request) -> Vector | None:
+        inputs = MixedInputs.model_validate(request.inputs)
+        have = len(self.site.samples(Split.TRAIN)), len(self.site.unlabelled())
+        if not (share := inputs.share(*have, Options.of(self.study))):
+            return None
+        loss = self.loss()
+        lesson = Round(self.site, self.study, request.step.round, loss).lesson()
+        plain = request.model_copy(
+            update={"inputs": inputs.model_dump(exclude={"labelled_examples"})}
+        )
+        examples = share * inputs.training_examples
+        return train_vector(self.site, plain, self.study, self.layout, loss, lesson, examples)  # type: ignore[arg-type]
