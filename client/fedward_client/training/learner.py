@@ -1,6 +1,6 @@
 """A site's examples and a network, as a recipe sees them."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager
 from itertools import count
 from pathlib import Path
@@ -64,8 +64,9 @@ class Learner:
         self._loaded: str | None = None
         """The hash of the weights that the network holds, if it is known."""
         self._features: dict[tuple[str, Split], NDArray[np.float32]] = {}
+        self._feature_names = _Names(network.behind_features)
         self._activations: dict[str, Activations | None] = {}
-        self._first_with_backbone: Model | None = None
+        self._frozen_names = _Names(network.frozen_among)
 
     def use(self, model: Model) -> None:
         self._model = model
@@ -210,11 +211,9 @@ class Learner:
         return Lesson(len(targets), batch_loss, regime)
 
     def _kept_activations(self) -> Activations | None:
-        if not self.network.layout.size(Role.FROZEN):
-            return None
-        if (backbone := self._backbone_of(self.model)) not in self._activations:
-            self._activations = {backbone: Activations.where_possible(self.network, self._material)}
-        return self._activations[backbone]
+        if (frozen := self._frozen_names.of(self.model)) not in self._activations:
+            self._activations = {frozen: Activations.where_possible(self.network, self._material)}
+        return self._activations[frozen]
 
     def _seen(self, own: Personalisation, split: Split) -> Seen:
         weights = own.own_weights(self.weights)
@@ -233,21 +232,27 @@ class Learner:
     def _features_under(self, model: Model, split: Split) -> NDArray[np.float32]:
         self._load(model)
         # With a frozen backbone, one pass serves every round, and the calibration too.
-        key = (self._backbone_of(model) if self.study.is_frozen else model.digest, split)
+        key = (self._feature_names.of(model), split)
         if key not in self._features:
             self._features[key] = self.extract(split)
         return self._features[key]
-
-    def _backbone_of(self, model: Model) -> str:
-        """The hash of the first model seen that has the same frozen weights."""
-        frozen = slice(-self.network.layout.size(Role.FROZEN), None)
-        first = self._first_with_backbone
-        if first is None or not np.array_equal(first.weights[frozen], model.weights[frozen]):
-            first = self._first_with_backbone = model
-            self._features.clear()
-        return first.digest
 
     def _load(self, model: Model) -> None:
         if self._loaded != model.digest:
             self.network.write_weights(model.weights)
             self._loaded = model.digest
+
+
+class _Names:
+    """Names a part of each model's weights after the first of a run of models that share it."""
+
+    def __init__(self, part_of: Callable[[Weights], Weights]) -> None:
+        self._part_of = part_of
+        self._latest: tuple[Weights, str] | None = None
+
+    def of(self, model: Model) -> str:
+        part = self._part_of(model.weights)
+        # Comparing is several times as fast as hashing.
+        if self._latest is None or not np.array_equal(self._latest[0], part):
+            self._latest = part, model.digest
+        return self._latest[1]

@@ -3,6 +3,7 @@
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import ExitStack
 from functools import cached_property, partial
+from typing import ClassVar
 
 import numpy as np
 import torch
@@ -34,6 +35,9 @@ class Network(nn.Module):
 
     Another recipe's network is a subclass, and its `features` too begin with the head's input.
     """
+
+    uses_gradients: ClassVar[bool] = False
+    """Whether `features` differentiates the network, which no tracing or other runtime can do."""
 
     pixel_mean: Tensor
     pixel_std: Tensor
@@ -127,6 +131,18 @@ class Network(nn.Module):
     @property
     def feature_width(self) -> int:
         return self.head.in_features + self.layout.embedding_width
+
+    def logits(self, features: Tensor) -> Tensor:
+        """What `outputs` gives before the temperature, in a form that can be differentiated."""
+        logits: Tensor = self.head(features[:, : self.head.in_features])
+        return logits
+
+    def behind_features(self, weights: Weights) -> Weights:
+        """The part of `weights` that `features` depend on."""
+        return self.frozen_among(weights) if self.study.is_frozen else weights
+
+    def frozen_among(self, weights: Weights) -> Weights:
+        return weights[len(weights) - self.layout.size(Role.FROZEN) :]
 
     def outputs(self, features: NDArray[np.float32], temperature: float) -> Outputs:
         top, embeddings = np.split(features, [self.head.in_features], axis=1)
