@@ -11,6 +11,7 @@ from fedward_core.errors import FedwardError
 from fedward_core.identity import fingerprint
 from fedward_core.release import Manifest
 from fedward_core.study import STRATEGIES
+from fedward_core.terminal import printable
 from fedward_strategies.recipes import plan_of, stages_of
 
 Terms = dict[str, list[str]]
@@ -115,11 +116,6 @@ def terms_of(
             f"{takes}."
         ]
     return {heading: list(map(printable, lines)) for heading, lines in terms.items()}
-
-
-def printable(text: str) -> str:
-    """The coordinator wrote it, and must not be able to rewrite a terminal with it."""
-    return "".join(each if each.isprintable() else ascii(each)[1:-1] for each in text)
 
 
 def _recalibration(base: Manifest, site: str) -> list[str]:

@@ -8,6 +8,7 @@ import typer
 
 from fedward.cli.console import Json, Verbose, out, print_json, progress_bar
 from fedward_core.errors import InputError
+from fedward_core.terminal import printable
 
 if TYPE_CHECKING:
     from fedward_strategies.audit.verify import Audit
@@ -118,5 +119,4 @@ def _print(result: "Audit") -> None:
 
 
 def _line(text: str, style: str | None = None) -> None:
-    """The audited party chose some of this text, so it gets no say over the terminal."""
-    out.print("".join(c if c.isprintable() else "?" for c in text), style=style)
+    out.print(printable(text), style=style)

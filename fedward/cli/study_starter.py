@@ -2,15 +2,18 @@
 
 import json
 from pathlib import Path
+from typing import get_args
 
 from pydantic import ValidationError
 
 from fedward_core.errors import InputError
 from fedward_core.files import write_atomic
+from fedward_core.recipes import Recipe
 from fedward_core.study import STRATEGIES, Modality, Study
 
 _OPTIONAL = {
     "multi_label": "true if one image can have several classes",
+    "recipe": f"one of {', '.join(get_args(Recipe))}",
     "rounds": "the most rounds of training",
     "strategy": f"one of {', '.join(STRATEGIES)}",
     "model": "a timm name",
@@ -45,7 +48,7 @@ def write_starter(path: Path, modality: str, classes: str | None) -> None:
         line("modality", f"one of {', '.join(Modality)}"),
         line("classes", "each site maps its own words to these"),
         "",
-        "# The rest is optional. These are the defaults.",
+        "# The rest is optional. These are the defaults, which another recipe changes.",
         *(f"# {line(key, comment)}" for key, comment in _OPTIONAL.items()),
     ]
     write_atomic(path, "\n".join(lines) + "\n")

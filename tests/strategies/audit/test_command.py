@@ -76,7 +76,7 @@ def test_a_hostile_study_name_stays_text(make_federation):
     Rogue(federation).ledger.close()
     page = html(audit(federation.output.coordinator.path))
     assert "&lt;script&gt;" in page and "<script>" not in page
-    assert "</script>?[2J" in fedward("audit", federation.output.coordinator.path).stdout
+    assert r"</script>\x1b[2J" in fedward("audit", federation.output.coordinator.path).stdout
 
 
 def test_an_audit_needs_no_key_torch_or_flower(copy):
