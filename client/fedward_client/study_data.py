@@ -70,8 +70,8 @@ class StudyData:
 
     def _sample(self, index: int) -> Sample:
         dataset, example = self.dataset, self.dataset.examples[index]
-        key_frame = partial(dataset.key_pixels, index) if example.key_picture else None
-        return Sample(example.patient, partial(dataset.pixels, index), key_frame, example.boxes)
+        key_frames = partial(dataset.key_frames, index) if example.marks else None
+        return Sample(example.patient, partial(dataset.pixels, index), key_frames, example.marks)
 
     @property
     def patient_count(self) -> int:
@@ -103,7 +103,11 @@ class StudyData:
         ]
 
     def digest(self) -> str:
-        rows = [(e.digest, e.patient, e.labels) for each in self.summed().values() for e in each]
+        rows = [
+            (e.digest, e.patient, e.labels, e.marks, e.key_picture and e.key_picture.pixel_hash)
+            for each in self.summed().values()
+            for e in each
+        ]
         return sha256(json.dumps(rows).encode())
 
     def write_splits(self, path: Path) -> None:

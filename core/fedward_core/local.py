@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Protocol
 import numpy as np
 from numpy.typing import NDArray
 
+from fedward_core.marks import Mark
 from fedward_core.progress import Progress
 from fedward_core.splits import Split
 from fedward_core.study import Regime
@@ -49,10 +50,9 @@ class Sample:
     patient: str
     frames: Callable[[], Pixels]
     """RGB, (frames, size, size, 3), spread evenly over a clip."""
-    key_frame: Callable[[], Pixels] | None = None
-    """(size, size, 3), where the sheet names one."""
-    boxes: Sequence[Sequence[float]] = ()
-    """Each x0, y0, x1, y1, in the pixels above. They lie on the key frame, if there is one."""
+    key_frames: Callable[[], Pixels] | None = None
+    """Like `frames`, but those that `marks` lie on."""
+    marks: Sequence[Mark] = ()
 
 
 @dataclass(frozen=True)

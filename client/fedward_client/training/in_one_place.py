@@ -19,11 +19,13 @@ def alone_logits(learner: Learner, initial: Model) -> Floats:
     """For the learner's test examples. It needs training examples, and ends on another model."""
     # A strategy reconciles sites, and noise hides patients from them. Here there are none.
     plain: dict[str, object] = {"strategy": "fedavg", "strategy_options": {}, "epsilon": None}
-    fit([learner], learner.study.model_copy(update=plain), initial)
+    fit([learner], learner.study.model_copy(update=plain), initial, logits_only=True)
     return learner.outputs(Split.TEST).logits
 
 
-def fit(learners: Sequence[Learner], study: Study, initial: Model) -> State:
+def fit(
+    learners: Sequence[Learner], study: Study, initial: Model, *, logits_only: bool = False
+) -> State:
     """Run the stages that make the model, and leave every learner on the result."""
     layout = learners[0].network.layout
     plan, sites = plan_of(study, layout), [vectors_of(each, study, layout) for each in learners]
@@ -44,7 +46,8 @@ def fit(learners: Sequence[Learner], study: Study, initial: Model) -> State:
         counts[Split.VALIDATION] = validation
     groups = {name: _count([site.group(name) for site in sites]) for name in plan.groups()}
     groups = {name: count for name, count in groups.items() if count.examples}
-    state = drive(plan.fitting(), State(initial, counts, groups), source)
+    stages = plan.diagnosing() if logits_only else plan.fitting()
+    state = drive(stages, State(initial, counts, groups), source)
     use(state.model)
     return state
 

@@ -45,3 +45,7 @@ class Plan:
         """The stages that make the model. One of them is called `train`."""
         kind = PrivateTrainStage if self.study.epsilon else TrainStage
         return [kind(self.study, self.layout)]
+
+    def diagnosing(self) -> list[Stage]:
+        """As much of `fitting` as the logits depend on."""
+        return self.fitting()
