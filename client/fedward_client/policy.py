@@ -20,7 +20,10 @@ class Policy(Record):
         "With 2, the other site can subtract its own part and read this one's.",
     )
     min_patients: int = Field(
-        MIN_PATIENTS, ge=1, description="The fewest labelled patients with which it takes part."
+        MIN_PATIENTS,
+        ge=1,
+        description="The fewest labelled patients with which it takes part. With fewer, a recipe\n"
+        "that learns without labels takes its pictures alone, if this many patients train.",
     )
     allow_absent_sites: bool = Field(
         False,

@@ -32,6 +32,7 @@ def prepare(
             keys[name] = join(output.site(name), name, coordinator, Policy(min_cohort=min_cohort))
             # This fills the site's cache, and bad data stops the run before any process starts.
             data[name] = read_study_data(output.site(name), source, study, named(progress, name))
+    _require_labels(data, min_cohort)
     digests = {name: each.digest() for name, each in data.items()}
     _require_distinct(digests)
     progress("Preparing the initial weights", 0, 1)
@@ -100,6 +101,17 @@ def _earlier_charter(
 
 def named(progress: Progress, site: str) -> Progress:
     return lambda activity, done, total: progress(f"{site}: {activity}", done, total)
+
+
+def _require_labels(data: Mapping[str, StudyData], min_cohort: int) -> None:
+    without = [name for name, each in data.items() if each.is_pictures_only]
+    if (have := len(data) - len(without)) < min_cohort:
+        raise InputError(
+            f"Too few sites have enough labels: have {have}, need {min_cohort}. Thresholds are "
+            "sums over labelled patients, and with fewer sites one could read another's part.",
+            f"Label patients at {' or '.join(without)}, or add a site with labels. Any number of "
+            "sites without labels can join those.",
+        )
 
 
 def _require_distinct(digests: Mapping[str, str]) -> None:

@@ -60,7 +60,8 @@ def simulate(
         watcher.progress(f"A federation without {name}", 0, 1)
         others = {other: source for other, source in sources.items() if other != name}
         plain = study.model_copy(update={"compare_alone": False})
-        _federate(plain, others, output.without(name), watcher, min(len(others), MIN_COHORT))
+        labelled = sum(not data[other].is_pictures_only for other in others)
+        _federate(plain, others, output.without(name), watcher, min(labelled, MIN_COHORT))
         left_out[name] = yardsticks.left_out(data[name], output.without(name), watcher.progress)
     watcher.progress("Writing the report", 0, 1)
     summary = summarise(outcome, results, gains, together, left_out)

@@ -68,6 +68,8 @@ class CountStage:
         remedy = f"Add labelled patients. Each site splits its own, and {share} calibrate."
         if count.sites < self._min_cohort:
             have = f"have {count.sites}, need {self._min_cohort}"
+            if self._study.options.learns_unlabelled:
+                remedy += " A site without labels can join that many, but is not one of them."
             raise InputError(f"Too few sites have patients in the {split} split: {have}.", remedy)
         if count.patients < MIN_PATIENTS:
             have = f"have {count.patients}, need {MIN_PATIENTS}"

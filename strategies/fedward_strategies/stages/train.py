@@ -102,7 +102,7 @@ def train_vector(
     layout: Layout,
     loss: Loss,
     lesson: Lesson | None = None,
-    examples: int | None = None,
+    examples: float | None = None,
 ) -> Vector | None:
     """The validation loss of the incoming model rides along, to save a sum each round.
 

@@ -30,4 +30,4 @@ class Vectors(site.Vectors):
             update={"inputs": inputs.model_dump(exclude={"labelled_examples"})}
         )
         examples = share * inputs.training_examples
-        return train_vector(self.site, plain, self.study, self.layout, loss, lesson, examples)  # type: ignore[arg-type]
+        return train_vector(self.site, plain, self.study, self.layout, loss, lesson, examples)
