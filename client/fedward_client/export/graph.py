@@ -7,7 +7,6 @@ example's answer cannot depend on the others.
 import logging
 import math
 import warnings
-from dataclasses import replace
 from typing import Any
 
 import onnx
@@ -15,8 +14,9 @@ import torch
 from onnx import compose, helper
 from torch import Tensor, nn
 
+from fedward_client.explanations.evidence import in_tensors
 from fedward_client.rule import Rule
-from fedward_core.errors import FedwardError
+from fedward_core.errors import FedwardError, InputError
 from fedward_core.release import Release
 from fedward_strategies.baselines import deviations
 from fedward_strategies.recipes import network_of
@@ -36,22 +36,24 @@ class _Frame(nn.Module):
     def __init__(self, release: Release, rule: Rule) -> None:
         super().__init__()
         self.shared = network_of(release.study, release.weights)
+        if self.shared.uses_gradients:
+            raise InputError(
+                f"A {release.study.recipe} model predicts by gradients, which ONNX cannot take.",
+                "Use `fedward predict` or the Python API.",
+            )
         own_weights = rule.own.own_weights(release.weights)
         self.own = None if own_weights is None else network_of(release.study, own_weights)
+        self._embedding_width = release.manifest.charter.layout.embedding_width
         self._temperature = release.manifest.calibration.temperature
-        # The site's head is plain arithmetic, which tensors can do in place of its arrays.
-        self._head: Any = rule.own.head and replace(
-            rule.own.head, weight=_tensor(rule.own.head.weight), bias=_tensor(rule.own.head.bias)
-        )
+        self._head = in_tensors(rule.own, torch.device("cpu"))
 
     def forward(self, pixels: Tensor) -> Tensor:
         frames = pixels[None].permute(0, 3, 1, 2).float() / 255
-        width = self.shared.head.in_features
         features = self.shared.features(frames, [1])
-        embedding = features[:, width:]
+        embedding = features[:, -self._embedding_width :]
         if self.own:
             features = self.own.features(frames, [1])
-        logits = (self.own or self.shared).head(features[:, :width])
+        logits = (self.own or self.shared).logits(features)
         if self._head:
             logits = self._head.logits(logits, features)
         return torch.cat([logits / self._temperature, embedding], dim=1)[0]

@@ -1,0 +1,45 @@
+"""An explanation's maps, laid over the original picture."""
+
+import numpy as np
+from matplotlib import colormaps
+from numpy.typing import NDArray
+from PIL import Image, ImageDraw
+
+from fedward_client.data.reading import Geometry
+from fedward_client.explanations.evidence import Explanation
+from fedward_core.local import Pixels
+
+COARSE_OPACITY = 0.5
+"""At Grad-CAM's peak, which is where a reader most needs to see the tissue."""
+FINE_OPACITY = 0.9
+_COLOURS = colormaps["viridis"](np.linspace(0.3, 1, 256), bytes=True)[:, :3].tobytes()
+"""Blue through green to yellow, which stand out on a grey scan and on a red retina alike."""
+
+
+def drawn(original: Pixels, found: Explanation, geometry: Geometry) -> dict[str, Image.Image]:
+    """By kind. Each has the original's size."""
+    pictures = {
+        "gradcam": _overlaid(original, found.grad_cam, geometry, COARSE_OPACITY),
+        "guided-gradcam": _overlaid(original, found.guided_grad_cam, geometry, FINE_OPACITY),
+        "saliency": _overlaid(original, found.saliency, geometry, FINE_OPACITY),
+    }
+    if found.box:
+        x0, y0, x1, y1 = found.box
+        corners, width = (x0, y0, max(x0, x1 - 1), max(y0, y1 - 1)), 1 + geometry.width // 400
+        pen = ImageDraw.Draw(pictures["gradcam"])
+        pen.rectangle(corners, outline="black", width=2 * width)
+        pen.rectangle(corners, outline="white", width=width)
+    return pictures
+
+
+def _overlaid(
+    original: Pixels, heat: NDArray[np.float32], geometry: Geometry, opacity: float
+) -> Image.Image:
+    x0, y0, x1, y1 = map(round, geometry.crop)
+    levels = Image.fromarray(np.rint(255 * heat).astype(np.uint8))
+    levels = levels.resize((x1 - x0, y1 - y0), Image.Resampling.BILINEAR)
+    colours = levels.copy()
+    colours.putpalette(_COLOURS)
+    picture = Image.fromarray(original)
+    picture.paste(colours.convert("RGB"), (x0, y0), levels.point(lambda level: opacity * level))
+    return picture
