@@ -71,7 +71,7 @@ def _learning_curve(state: State) -> str:
         axes.plot(rounds, training, ".-", label="Training, during the round")
         if state.validation_losses:
             axes.plot(validation, ".-", label="Validation, after the round")
-        axes.set(xlabel="Round", ylabel="Loss", ylim=(0, None))
+        axes.set(xlabel="Round", ylabel="Loss")
         axes.locator_params(axis="x", integer=True)
         axes.legend()
         return svg(figure)

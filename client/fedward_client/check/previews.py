@@ -17,7 +17,7 @@ _THUMBNAIL_SIDE = 256
 def write_previews(folder: Path, dataset: Dataset, progress: Progress) -> None:
     """One PNG a file, named by its stem. Later files with the same stem get -2, -3 and so on."""
     folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-    stems = [_stem(example.file) for example in dataset.examples]
+    stems = [stem_of(example.file) for example in dataset.examples]
     taken = {stem.casefold() for stem in stems}
     numbers: dict[str, itertools.count[int]] = {}
     for index, stem in enumerate(stems):
@@ -31,7 +31,7 @@ def write_previews(folder: Path, dataset: Dataset, progress: Progress) -> None:
         progress("Writing previews", index + 1, len(stems))
 
 
-def _stem(file: str) -> str:
+def stem_of(file: str) -> str:
     """The end of a file that is named by its UID is no suffix."""
     return re.sub(r"(?<=.)\.(?!\d+$)\w+$", "", PurePosixPath(file).name)
 

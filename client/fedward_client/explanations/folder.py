@@ -9,7 +9,7 @@ from pathlib import Path
 
 from PIL.Image import Image
 
-from fedward_client.check.previews import _stem
+from fedward_client.check.previews import stem_of
 from fedward_core.errors import InputError
 from fedward_core.files import write_atomic
 
@@ -56,7 +56,7 @@ class Pictures:
 
     def add(self, file: str, pictures: Mapping[str, Image]) -> list[str]:
         """Write STEM.NAME.png for each, under a stem that no other file's pictures have."""
-        wanted = _cut(re.sub(r"[\x00-\x1f]", "_", _stem(file)), _STEM_BYTES)
+        wanted = _cut(re.sub(r"[\x00-\x1f]", "_", stem_of(file)), _STEM_BYTES)
         for stem in itertools.chain([wanted], (f"{wanted}-{n}" for n in itertools.count(2))):
             paths = [self._folder / f"{stem}.{name}.png" for name in pictures]
             if stem.casefold() not in self._stems and _claimed(paths[0]):
