@@ -9,7 +9,7 @@ from fedward_client.appendices import Appendix, Finished, evenly
 from fedward_client.decisions import decide
 from fedward_client.gain import auc_of
 from fedward_client.site_results import cases_among
-from fedward_core.local import Cases, Flags, Floats, Outputs, Pixels
+from fedward_core.local import Cases, Floats, Outputs, Pixels
 from fedward_core.records import Record
 from fedward_core.release import Estimate, Manifest
 from fedward_core.report import render
@@ -77,9 +77,9 @@ def _under_noise(sigma: float, outputs: Outputs, cases: Cases, manifest: Manifes
     decisions = decide(outputs, manifest, manifest.calibration.thresholds(study.confidence))
     columns = zip(evidence(logits, study.multi_label).T, cases.truth.T, strict=True)
     aucs = [auc for column in columns if (auc := auc_of(*column)) is not None]
-    right = cases.truth[np.arange(len(cases)), logits.argmax(axis=1)]
+    right = cases.truth[np.arange(len(cases)), logits.argmax(axis=1)].astype(float)
     if study.multi_label:
-        right = ((logits > 0) == cases.truth).all(axis=1)
+        right = ((logits > 0) == cases.truth).mean(axis=1)
     return UnderNoise(
         sigma=sigma,
         auc=np.mean(aucs) if aucs else None,
@@ -89,12 +89,12 @@ def _under_noise(sigma: float, outputs: Outputs, cases: Cases, manifest: Manifes
         ),
         unfamiliar=patient_rate(decisions.unfamiliar, cases.patients),
         uncertainty_if_right=_mean(outputs.uncertainty, right),
-        uncertainty_if_wrong=_mean(outputs.uncertainty, ~right),
+        uncertainty_if_wrong=_mean(outputs.uncertainty, 1 - right),
     )
 
 
-def _mean(values: Floats, among: Flags) -> float | None:
-    return float(values[among].mean()) if among.any() else None
+def _mean(values: Floats, weights: Floats) -> float | None:
+    return float(np.average(values, weights=weights)) if weights.any() else None
 
 
 APPENDIX = NoiseSweep
