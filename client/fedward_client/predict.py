@@ -4,10 +4,11 @@ import json
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import partial
 from os import PathLike
 from pathlib import Path
+from queue import Empty, SimpleQueue
 from tempfile import TemporaryDirectory
-from threading import Lock
 
 import numpy as np
 from numpy.typing import NDArray
@@ -15,9 +16,10 @@ from pydantic import JsonValue
 
 from fedward_client.data import Dataset, Skipped, listed, load_inputs
 from fedward_client.decisions import decide
-from fedward_client.details import details_of
+from fedward_client.details import Details, details_of
 from fedward_client.predictor import Predictor
 from fedward_client.rule import Rule, rule_for
+from fedward_client.training.threads import side_by_side
 from fedward_core.errors import InputError
 from fedward_core.files import write_csv
 from fedward_core.local import Flags
@@ -85,19 +87,20 @@ class Model:
         self.study = release.study
         self.notes = rule.notes
         self._manifest = release.manifest
-        self._thresholds = rule.thresholds
-        self._predictor = Predictor(release, rule.own)
-        self._details = details_of(release.manifest, rule, self._predictor.own_network)
-        # A pass hooks into the network, so two at once would read each other's features.
-        self._one_at_a_time = Lock()
+        self._rule = rule
+        self._first = Predictor(release, rule.own)
+        self._idle = SimpleQueue[tuple[Predictor, Details]]()
+        self._idle.put(self._with_details(self._first))
 
     def predict(self, *inputs: AnyPath, progress: Progress = silent) -> Predictions:
         """A row for each image or clip among the files and folders, in the order given."""
         rows: list[Prediction] = []
         with self._read(inputs, progress) as dataset:
-            for index in range(len(dataset.examples)):
-                rows.append(self._row(dataset, index))
-                progress("Scoring", len(rows), len(dataset.examples))
+            count = len(dataset.examples)
+            with side_by_side() as pool:
+                for row in pool.map(partial(self._row, dataset), range(count)):
+                    rows.append(row)
+                    progress("Scoring", len(rows), count)
         return Predictions(self.study, rows, dataset.skipped, self.notes)
 
     def pixels(self, file: AnyPath) -> NDArray[np.uint8]:
@@ -119,12 +122,27 @@ class Model:
                 )
             yield dataset
 
+    @contextmanager
+    def _borrowed(self) -> Iterator[tuple[Predictor, Details]]:
+        """For one thread at a time."""
+        try:
+            pair = self._idle.get_nowait()
+        except Empty:
+            pair = self._with_details(self._first.twin())
+        try:
+            yield pair
+        finally:
+            self._idle.put(pair)
+
+    def _with_details(self, predictor: Predictor) -> tuple[Predictor, Details]:
+        return predictor, details_of(self._manifest, self._rule, predictor.own_network)
+
     def _row(self, dataset: Dataset, index: int) -> Prediction:
         """Scored alone, because the last bits of a matrix product depend on the batch's size."""
-        with self._one_at_a_time:
-            _, outputs = self._predictor.shared_and_own(dataset, [index])
-            details = self._details.columns(dataset, index, outputs)
-        decisions = decide(outputs, self._manifest, self._thresholds)
+        with self._borrowed() as (predictor, details):
+            _, outputs = predictor.shared_and_own(dataset, [index])
+            columns = details.columns(dataset, index, outputs)
+        decisions = decide(outputs, self._manifest, self._rule.thresholds)
         classes, multi_label = self.study.classes, self.study.multi_label
         chances, in_set = decisions.probabilities[0], decisions.sets[0]
 
@@ -140,7 +158,7 @@ class Model:
             uncertainty=float(outputs.uncertainty[0]),
             unfamiliar=bool(decisions.unfamiliar[0]),
             undecided=named(decisions.referred[0]) if multi_label else (),
-            details=details,
+            details=columns,
         )
 
 

@@ -12,11 +12,14 @@ import pytest
 from PIL import Image
 
 import fedward
+from fedward_client.data import load_inputs
+from fedward_client.personalisation import Personalisation
+from fedward_client.predictor import Predictor
 from fedward_client.rule import rule_for
 from fedward_client.site_calibration import SiteCalibration
 from fedward_client.site_results import SiteResults
 from fedward_core.local import Cases
-from fedward_core.release import Level
+from fedward_core.release import Level, read_release
 from tests.client.small_study import write_pictures
 from tests.command import read_rows
 
@@ -49,6 +52,21 @@ def test_the_same_file_gives_the_same_bits_whatever_else_is_predicted(lesions, s
         alone = [each.rows[0] for each in pool.map(model.predict, files)]
     assert alone == model.predict(*files).rows == [rows[file] for file in files]
     assert model.pixels(scans / "loop.mp4").shape == (5, 32, 32, 3)
+
+
+def test_a_twin_has_its_own_networks_and_the_same_answers(lesions, scans, tmp_path):
+    release = read_release(lesions.release)
+    places = np.arange(100)
+    first = Predictor(release, Personalisation(None, places, release.weights[places] + 0.1))
+    twin = first.twin()
+    assert twin.own_network is not first.own_network
+    assert twin.own_network.head.weight is first.own_network.head.weight
+    dataset = load_inputs([scans / "0.png"], release.manifest.preprocessing, tmp_path)
+    (shared, own), (twins_shared, twins_own) = (
+        p.shared_and_own(dataset, [0]) for p in (first, twin)
+    )
+    assert shared.logits.tolist() == twins_shared.logits.tolist() != own.logits.tolist()
+    assert own.logits.tolist() == twins_own.logits.tolist()
 
 
 def test_another_kind_of_image_is_unfamiliar_and_referred(lesions, tmp_path):

@@ -1,4 +1,6 @@
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
+from threading import Barrier
 
 import numpy as np
 import pytest
@@ -10,6 +12,7 @@ from fedward_client.training.cpu_kernels import CpuKernels
 from fedward_client.training.device import to_best_device
 from fedward_client.training.features import features_of
 from fedward_client.training.learner import Learner
+from fedward_client.training.threads import side_by_side
 from fedward_core.errors import InputError
 from fedward_core.local import Cases, Material, Objective
 from fedward_core.progress import silent
@@ -18,6 +21,7 @@ from fedward_core.study import Modality
 from fedward_core.weights import Role
 from fedward_strategies.driver import Model
 from fedward_strategies.recipes.standard.augment import VARIATIONS, Variation, augment
+from fedward_strategies.recipes.standard.batches import as_batch
 from fedward_strategies.recipes.standard.model import Network
 from fedward_strategies.recipes.standard.site import balanced_loss
 from tests.learners import learner_of, pictures, samples_of, tiny_study
@@ -106,9 +110,42 @@ def test_the_faster_kernels_give_the_same_features(model, half, tolerance):
     frames = torch.rand(2, 3, 64, 64)
     with torch.no_grad(), torch.autocast("cpu", torch.bfloat16, enabled=half):
         expected = network.features(frames, [1, 1])
-        with CpuKernels():
-            found = network.features(frames, [1, 1])
-    assert (found - expected).norm() <= tolerance * expected.norm()
+        for packed in (None, {}):
+            with CpuKernels(packed):
+                found = network.features(frames, [1, 1])
+            assert (found - expected).norm() <= tolerance * expected.norm()
+
+
+@pytest.mark.parametrize("model", ["test_resnet", "test_efficientnet", "test_vit"])
+def test_packed_weights_give_the_same_bits_whatever_came_first_and_leave_gradients_alone(model):
+    network, clip = network_for(model=model)[0].cpu().eval(), pictures(np.array([True]), 3)[0]
+    plain = features_of(network, lambda _: clip[:1], 1, silent)
+    used, fresh = {}, {}
+    features_of(network, lambda _: clip, 1, silent, used)
+    first, second = (features_of(network, lambda _: clip[:1], 1, silent, p) for p in (used, fresh))
+    assert used and np.array_equal(first, second) and np.allclose(first, plain, atol=1e-5)
+    frames = as_batch([clip], network.device)[0].requires_grad_()
+    with CpuKernels(used):
+        assert torch.autograd.grad(network.features(frames, [3]).sum(), frames)[0].any()
+
+
+def test_workers_take_a_core_each_and_leave_other_threads_as_they_were():
+    def in_a_new_thread():
+        with ThreadPoolExecutor(1) as pool:
+            return pool.submit(torch.get_num_threads).result()
+
+    def with_the_others(_):
+        together.wait(60)
+        return torch.get_num_threads()
+
+    before, together = torch.get_num_threads(), Barrier(3)
+    torch.set_num_threads(3)
+    try:
+        with side_by_side() as pool:
+            assert list(pool.map(with_the_others, range(3))) == [1, 1, 1]
+        assert torch.get_num_threads() == in_a_new_thread() == 3
+    finally:
+        torch.set_num_threads(before)
 
 
 def test_a_lightened_transformer_gives_timms_features():

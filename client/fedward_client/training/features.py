@@ -7,7 +7,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from fedward_client.training.cpu_kernels import CpuKernels
+from fedward_client.training.cpu_kernels import CpuKernels, Packed
 from fedward_core.local import Pixels
 from fedward_core.progress import Progress
 from fedward_strategies.recipes.standard.batches import as_batch
@@ -25,10 +25,14 @@ def frames_per_batch(network: Network) -> int:
 
 
 def features_of(
-    network: Network, pixels: Callable[[int], Pixels], count: int, progress: Progress
+    network: Network,
+    pixels: Callable[[int], Pixels],
+    count: int,
+    progress: Progress,
+    packed: Packed | None = None,
 ) -> NDArray[np.float32]:
     """(count, width) for examples 0 to count - 1."""
-    return _rows(network, network.features, network.feature_width, pixels, count, progress)
+    return _rows(network, network.features, network.feature_width, pixels, count, progress, packed)
 
 
 def logits_of(
@@ -47,14 +51,17 @@ def _rows(
     pixels: Callable[[int], Pixels],
     count: int,
     progress: Progress,
+    packed: Packed | None = None,
 ) -> NDArray[np.float32]:
     rows = np.empty((count, width), np.float32)
-    network.eval()
+    # Asking is quicker than setting, which counts when `predict` comes for each image.
+    if any(module.training for module in network.modules()):
+        network.eval()
     waiting: list[Pixels] = []
     for done in range(1, count + 1):
         waiting.append(pixels(done - 1))
         if done == count or sum(map(len, waiting)) >= frames_per_batch(network):
-            with CpuKernels():
+            with CpuKernels(packed):
                 batch = one_pass(*as_batch(waiting, network.device))
             rows[done - len(waiting) : done] = batch.float().cpu().numpy()
             waiting.clear()

@@ -1,11 +1,13 @@
 """From features to logits."""
 
+from functools import cache
+
 import numpy as np
 import torch
 from numpy.typing import NDArray
 from torch import Tensor, nn
 
-from fedward_core.local import Floats
+from fedward_core.local import Flags, Floats
 from fedward_core.study import Study
 from fedward_strategies.scores import probabilities
 
@@ -37,10 +39,7 @@ class Head(nn.Linear):
         """Dropout sits after the backbone, so MC passes repeat only one small product."""
         weight = self.weight.cpu().double().numpy().T / temperature
         bias = self.bias.cpu().double().numpy() / temperature
-        # Every example meets the same masks, so its result depends on nothing beside it.
-        # RandomState, unlike Generator, promises the same stream in every NumPy version.
-        kept = np.random.RandomState(0).random_sample((MC_PASSES, len(weight), 1)) >= DROPOUT
-        thinned = np.concatenate(kept * weight / (1 - DROPOUT), axis=1)
+        thinned = np.concatenate(_kept(len(weight)) * (weight / (1 - DROPOUT)), axis=1)
         logits, uncertainty = np.empty((len(features), len(bias))), np.empty(len(features))
         for start in range(0, len(features), _ROWS_AT_ONCE):
             rows = slice(start, start + _ROWS_AT_ONCE)
@@ -49,6 +48,13 @@ class Head(nn.Linear):
             logits[rows] = top @ weight + bias
             uncertainty[rows] = probabilities(passes, multi_label).var(axis=1).mean(axis=1)
         return logits, uncertainty
+
+
+@cache
+def _kept(width: int) -> Flags:
+    """Every example meets the same masks, so its result depends on nothing beside it."""
+    # RandomState, unlike Generator, promises the same stream in every NumPy version.
+    return np.random.RandomState(0).random_sample((MC_PASSES, width, 1)) >= DROPOUT
 
 
 class StandardisingHead(Head):
