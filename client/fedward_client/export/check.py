@@ -24,7 +24,7 @@ _BATCHES = ((3, 1), (1, 2))
 """Examples and frames: some stills, and a clip."""
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class _MadeUp(Dataset):
     clips: NDArray[np.uint8]
 
@@ -42,7 +42,8 @@ def largest_difference(model: bytes, release: Release, rule: Rule) -> float:
         smooth = gaussian_filter(noise, 2, axes=(2, 3))
         clips = (100 + 50 * smooth / smooth.std()).clip(0, 255).astype(np.uint8)
         found = dict(zip(OUTPUTS, session.run(OUTPUTS, {INPUT: clips}), strict=True))
-        _, outputs = predictor.shared_and_own(_MadeUp((), (), Path(), clips), range(len(clips)))
+        made_up = _MadeUp((), (), Path(), clips=clips)
+        _, outputs = predictor.shared_and_own(made_up, range(len(clips)))
         expected = {
             "logits": outputs.logits,
             "probabilities": decide(outputs, manifest, rule.thresholds).probabilities,
