@@ -1,9 +1,8 @@
 """An explanation's maps, laid over the original picture."""
 
 import numpy as np
-from matplotlib import colormaps
 from numpy.typing import NDArray
-from PIL import Image, ImageDraw
+from PIL import Image, ImageDraw, ImageOps
 
 from fedward_client.data.reading import Geometry
 from fedward_client.explanations.evidence import Explanation
@@ -12,8 +11,8 @@ from fedward_core.local import Pixels
 COARSE_OPACITY = 0.5
 """At Grad-CAM's peak, which is where a reader most needs to see the tissue."""
 FINE_OPACITY = 0.9
-_COLOURS = colormaps["viridis"](np.linspace(0.3, 1, 256), bytes=True)[:, :3].tobytes()
-"""Blue through green to yellow, which stand out on a grey scan and on a red retina alike."""
+_COLOURS = ("#1f5fd0", "#fff020", "#20d080")
+"""Blue at the least, yellow at the most and green between, which show on a red retina too."""
 
 
 def drawn(original: Pixels, found: Explanation, geometry: Geometry) -> dict[str, Image.Image]:
@@ -38,8 +37,6 @@ def _overlaid(
     x0, y0, x1, y1 = map(round, geometry.crop)
     levels = Image.fromarray(np.rint(255 * heat).astype(np.uint8))
     levels = levels.resize((x1 - x0, y1 - y0), Image.Resampling.BILINEAR)
-    colours = levels.copy()
-    colours.putpalette(_COLOURS)
-    picture = Image.fromarray(original)
-    picture.paste(colours.convert("RGB"), (x0, y0), levels.point(lambda level: opacity * level))
+    picture, colours = Image.fromarray(original), ImageOps.colorize(levels, *_COLOURS)
+    picture.paste(colours, (x0, y0), levels.point(lambda level: opacity * level))
     return picture

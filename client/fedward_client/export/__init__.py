@@ -44,6 +44,11 @@ def export(release: Release, model_card: bytes, rule: Rule, out: Path) -> Descri
     """Nothing is written unless ONNX Runtime gives the answers that fedward does."""
     _require_free(out)
     manifest, study = release.manifest, release.study
+    if reason := study.options.why_no_export:
+        raise InputError(
+            f"A {study.recipe} model cannot be exported, since {reason}.",
+            "Use `fedward predict` or the Python API.",
+        )
     content = onnx_model(release, rule)
     description = Description(
         study=study.name,

@@ -16,7 +16,7 @@ from torch import Tensor, nn
 
 from fedward_client.explanations.evidence import in_tensors
 from fedward_client.rule import Rule
-from fedward_core.errors import FedwardError, InputError
+from fedward_core.errors import FedwardError
 from fedward_core.release import Release
 from fedward_strategies.baselines import deviations
 from fedward_strategies.recipes import network_of
@@ -36,11 +36,6 @@ class _Frame(nn.Module):
     def __init__(self, release: Release, rule: Rule) -> None:
         super().__init__()
         self.shared = network_of(release.study, release.weights)
-        if self.shared.uses_gradients:
-            raise InputError(
-                f"A {release.study.recipe} model predicts by gradients, which ONNX cannot take.",
-                "Use `fedward predict` or the Python API.",
-            )
         own_weights = rule.own.own_weights(release.weights)
         self.own = None if own_weights is None else network_of(release.study, own_weights)
         self._embedding_width = release.manifest.charter.layout.embedding_width

@@ -22,6 +22,8 @@ class RecipeOptions(Record):
     """What `preset: paper` changes in those. It may hold `recipe_options` too."""
     learns_unlabelled: ClassVar[bool] = False
     allows_epsilon: ClassVar[bool] = False
+    why_no_export: ClassVar[str] = ""
+    """What its prediction does that an ONNX graph of one frame at a time cannot, if anything."""
     confidences: ClassVar[tuple[float, ...]] = ()
     """Those at which it is evaluated, beside the usual."""
 
