@@ -1,46 +1,75 @@
 """`fedward demo`"""
 
+from enum import StrEnum
 from importlib import resources
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from fedward.cli.console import Verbose, out, progress_bar
 
+if TYPE_CHECKING:
+    from fedward.demo.hospitals import Hospital
+    from fedward.demo.loops import Drawn
+
 DEFAULT_OUT = Path("demo-out")
 PATIENTS = 300
+ECHO_PATIENTS = 150
 LATER_PATIENTS = 60
 MONITORED = "north"
 
 
+class Story(StrEnum):
+    STANDARD = "standard"
+    CHDNET = "chdnet"
+
+
 def demo(
     output: Annotated[Path, typer.Option("--out", help="Where everything goes.")] = DEFAULT_OUT,
+    recipe: Annotated[
+        Story, typer.Option(help="chdnet: echo loops, with key frames and boxes.")
+    ] = Story.STANDARD,
     verbose: Verbose = False,
 ) -> None:
     """Run the whole story on synthetic DICOM from three hospitals, with no download."""
     from fedward.cli.simulate import print_summary, run_with_view
-    from fedward.demo.hospitals import HOSPITALS, write_patients
+    from fedward.demo.hospitals import HOSPITALS
     from fedward_client.home import DataSource
     from fedward_core.files import write_atomic
     from fedward_core.study_file import read_study
 
-    out.print("Three made-up hospitals, with synthetic breast ultrasound of no real patient.")
+    is_echo = recipe is Story.CHDNET
+    pictures = "echo loops" if is_echo else "breast ultrasound"
+    out.print(f"Three made-up hospitals, with synthetic {pictures} of no real patient.")
     data = output / "synthetic-data"
     folders = {name: data / name for name in HOSPITALS}
     for name, folder in folders.items():
-        write_patients(folder, HOSPITALS[name], PATIENTS)
-    write_atomic(data / "study.yaml", (resources.files("fedward.demo") / "study.yaml").read_bytes())
+        _write(recipe, folder, HOSPITALS[name], ECHO_PATIENTS if is_echo else PATIENTS, True)
+    study_file = resources.files("fedward.demo") / f"{recipe}.yaml"
+    write_atomic(data / "study.yaml", study_file.read_bytes())
     sources = {name: DataSource(folder=folder) for name, folder in folders.items()}
     print_summary(run_with_view(read_study(data / "study.yaml"), sources, output), output)
-    _monitor(data, output)
+    _monitor(recipe, data, output)
     _audit(output)
 
 
-def _monitor(data: Path, output: Path) -> None:
+def _write(
+    recipe: Story, folder: Path, hospital: "Hospital", count: int, labelled: bool
+) -> "Drawn":
+    from fedward.demo.hospitals import write_patients
+    from fedward.demo.loops import write_loops
+
+    if recipe is Story.CHDNET:
+        return write_loops(folder, hospital, count, labelled=labelled)
+    write_patients(folder, hospital, count, labelled=labelled)
+    return {}
+
+
+def _monitor(recipe: Story, data: Path, output: Path) -> None:
     """Two later months at one hospital: one as before, and one after its scanner is replaced."""
     from fedward.cli.drift import print_findings
-    from fedward.demo.hospitals import HOSPITALS, with_new_scanner, write_patients
+    from fedward.demo.hospitals import HOSPITALS, with_new_scanner
     from fedward.simulation.layout import Output
     from fedward_client.drift.monitor import report_drift
 
@@ -50,11 +79,33 @@ def _monitor(data: Path, output: Path) -> None:
         ("new-scanner", "after its scanner is replaced", with_new_scanner(hospital)),
     ):
         folder = data / f"{MONITORED}-{name}"
-        write_patients(folder, scanning, LATER_PATIENTS, labelled=False)
+        drawn = _write(recipe, folder, scanning, LATER_PATIENTS, False)
         with progress_bar() as progress:
             findings = report_drift(folder, home, progress=progress)
         out.print(f"\nNew patients at {MONITORED}, {story}")
         print_findings(findings)
+        if drawn:
+            _locate(folder, drawn, home, output)
+
+
+def _locate(folder: Path, drawn: "Drawn", home: Path, output: Path) -> None:
+    """Predict the new loops, and compare with where their defects were drawn."""
+    from fedward.demo.loops import landing
+    from fedward.simulation.layout import Output
+    from fedward_client.predict import predict
+
+    table, pictures = output / f"{folder.name}.csv", output / f"{folder.name}-pictures"
+    with progress_bar() as progress:
+        predictions = predict(Output(output).release, [folder], home, progress=progress)
+    predictions.write_csv(table)
+    found = landing(predictions.rows, drawn)
+    out.print(
+        f"Of {found.defects} defects in these loops:\n"
+        f"  {found.key_frames:.0%} of the key frames show the defect "
+        f"({found.key_frames_by_chance:.0%} by chance)\n"
+        f"  {found.boxes:.0%} have their best box on it ({found.boxes_by_chance:.0%} by chance)\n"
+        f"Predictions: {table}\nPictures: {pictures}"
+    )
 
 
 def _audit(output: Path) -> None:

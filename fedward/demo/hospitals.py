@@ -2,11 +2,11 @@
 
 import io
 import zlib
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
-from numpy.typing import NDArray
 from pydicom import Dataset
 from pydicom.uid import UltrasoundImageStorage, generate_uid
 
@@ -34,21 +34,28 @@ def with_new_scanner(hospital: Hospital) -> Hospital:
 def write_patients(
     folder: Path, hospital: Hospital, patients: int, *, labelled: bool = True
 ) -> None:
-    """One image a patient. The folder's name seeds them, so writing again changes nothing."""
-    random = np.random.default_rng(zlib.crc32(folder.name.encode()))
-    folder.mkdir(parents=True, exist_ok=True)
+    """One image a patient."""
     rows = []
-    for number in range(patients):
-        patient = f"SYNTHETIC-{folder.name}-{number:04}"
+    for file, patient, random in patients_of(folder, patients):
         label = CLASSES[random.choice(len(CLASSES), p=hospital.case_mix)]
         pixels = picture(label, hospital.scanner, random)
-        rows.append((f"synthetic-{number:04}.dcm", label))
-        write_atomic(folder / rows[-1][0], _dicom(pixels, patient, hospital.scanner))
+        image = synthetic_header(patient, hospital.scanner)
+        image.set_pixel_data(pixels, "MONOCHROME2", 8, generate_instance_uid=False)
+        save(folder / file, image)
+        rows.append((file, label))
     if labelled:
         write_csv(folder / "labels.csv", ("file", "label"), rows)
 
 
-def _dicom(pixels: NDArray[np.uint8], patient: str, scanner: Scanner) -> bytes:
+def patients_of(folder: Path, count: int) -> Iterator[tuple[str, str, np.random.Generator]]:
+    """Each one's file and id. The folder's name seeds them, so writing again changes nothing."""
+    random = np.random.default_rng(zlib.crc32(folder.name.encode()))
+    folder.mkdir(parents=True, exist_ok=True)
+    for number in range(count):
+        yield f"synthetic-{number:04}.dcm", f"SYNTHETIC-{folder.name}-{number:04}", random
+
+
+def synthetic_header(patient: str, scanner: Scanner) -> Dataset:
     image = Dataset()
     image.SOPClassUID = UltrasoundImageStorage
     for level in ("StudyInstanceUID", "SeriesInstanceUID", "SOPInstanceUID"):
@@ -61,7 +68,10 @@ def _dicom(pixels: NDArray[np.uint8], patient: str, scanner: Scanner) -> bytes:
     image.Manufacturer = "Synthetic"
     image.ManufacturerModelName = scanner.model
     image.SoftwareVersions = scanner.software
-    image.set_pixel_data(pixels, "MONOCHROME2", 8, generate_instance_uid=False)
+    return image
+
+
+def save(path: Path, image: Dataset) -> None:
     content = io.BytesIO()
     image.save_as(content, enforce_file_format=True)
-    return content.getvalue()
+    write_atomic(path, content.getvalue())

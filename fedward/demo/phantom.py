@@ -30,13 +30,18 @@ def picture(label: str, scanner: Scanner, random: np.random.Generator) -> NDArra
     echo = (0.5 + 0.07 * layers / layers.std()) * (1.1 - 0.35 * down)
     if label != "normal":
         echo *= _lesion(down, across, label == "malignant", random)
-    # Speckle is the envelope of many scatterers, blurred by the beam.
-    beam = (0, 0.6 * scanner.speckle_pixels, scanner.speckle_pixels)
-    speckle = np.hypot(*gaussian_filter(random.normal(size=(2, ROWS, COLUMNS)), beam))
-    grey = scanner.gain * (echo * np.sqrt(speckle / speckle.mean())) ** scanner.gamma
+    grey = scanner.gain * (echo * speckle(scanner, random)) ** scanner.gamma
     grey += random.normal(0, scanner.noise, grey.shape)
     levels: NDArray[np.uint8] = (255 * grey.clip(0.02, 1)).astype(np.uint8)
     return levels
+
+
+def speckle(scanner: Scanner, random: np.random.Generator) -> Floats:
+    """The envelope of many scatterers, blurred by the beam. Its values lie around 1."""
+    beam = (0, 0.6 * scanner.speckle_pixels, scanner.speckle_pixels)
+    envelope = np.hypot(*gaussian_filter(random.normal(size=(2, ROWS, COLUMNS)), beam))
+    grain: Floats = np.sqrt(envelope / envelope.mean())
+    return grain
 
 
 def _lesion(down: Floats, across: Floats, malignant: bool, random: np.random.Generator) -> Floats:

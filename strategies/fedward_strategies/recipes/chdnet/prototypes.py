@@ -1,0 +1,78 @@
+"""Each defect's prototype: the mean feature of its training patients, from a sum of its own."""
+
+from dataclasses import replace
+
+import numpy as np
+from pydantic import Field
+
+from fedward_core.charter import MIN_PATIENTS
+from fedward_core.local import Floats, Integers
+from fedward_core.messages import Request
+from fedward_core.recipes.chdnet import Options
+from fedward_core.records import Record
+from fedward_core.study import Study
+from fedward_core.weights import Layout, Weights
+from fedward_strategies.driver import Model, State, Total, request_of
+from fedward_strategies.histograms import patient_weights
+from fedward_strategies.secure_sum.fixed_point import Part, Vector, statistics_ring
+
+PROTOTYPES = "prototypes"
+"""The model's tensor, (classes, width). A class without a prototype has zeros."""
+LEAST_PATIENTS = -(-MIN_PATIENTS // 2)
+"""For a site to contribute. No cohort is smaller than two, so whoever is absent from a sum, and
+whatever the coordinator asks, MIN_PATIENTS stand behind it."""
+
+
+class PrototypeInputs(Record):
+    defect: int = Field(ge=0)
+
+
+def groups_of(study: Study) -> dict[str, int]:
+    """By the name of each defect's group, its class."""
+    return {f"defect-{defect}": defect for defect in Options.of(study).defects(study)}
+
+
+class PrototypeStage:
+    """A round a defect. In one sum for all, a defect that only one site has would be laid bare."""
+
+    name = PROTOTYPES
+
+    def __init__(self, study: Study, layout: Layout) -> None:
+        self._groups = groups_of(study)
+        self._layout = layout
+        (self._width,) = (each.shape[1] for each in layout.tensors if each.name == PROTOTYPES)
+        self.rounds = len(self._groups)
+        self.ring = statistics_ring(1 + self._width, fraction_bits=16)
+
+    def next(self, state: State) -> Request | None:
+        done, defects = len(state.part_losses.get(self.name, ())), self._summable(state)
+        if done == len(defects):
+            return None
+        return request_of(self, state, PrototypeInputs(defect=defects[done]), done + 1)
+
+    def fold(self, state: State, total: Total) -> State:
+        patients, summed = np.split(total.decoded(), [1])
+        return self._noted(state, (summed / np.maximum(patients, 1)).astype(np.float32))
+
+    def skip(self, state: State) -> State:
+        return self._noted(state, np.zeros(self._width, np.float32))
+
+    def _summable(self, state: State) -> list[int]:
+        return [defect for group, defect in self._groups.items() if group in state.groups]
+
+    def _noted(self, state: State, prototype: Weights) -> State:
+        """The model changes only after the last, since each change sends it whole."""
+        before, defects = state.part_losses.get(self.name, ()), self._summable(state)
+        found = (*(state.memory if before else ()), prototype)
+        state = replace(state, part_losses=state.part_losses | {self.name: (*before, None)})
+        if len(found) < len(defects):
+            return replace(state, memory=found)
+        weights = state.model.weights.copy()
+        self._layout.split(weights)[PROTOTYPES][defects] = found
+        return replace(state, model=Model.of(weights), memory=())
+
+
+def prototype_vector(features: Floats, patients: Integers) -> Vector:
+    """From a row for each example of the defect. Each patient weighs one."""
+    weights = patient_weights(patients)
+    return [Part(np.append(weights.sum(), weights @ features))]

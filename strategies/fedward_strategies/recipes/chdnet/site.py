@@ -1,0 +1,151 @@
+"""chdnet at a site: which frames it learns from, and the vector for each of its stages."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import cast
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from fedward_core.local import Flags, Integers, Lesson, Pixels, Sample
+from fedward_core.messages import Code, Refusal, Request
+from fedward_core.recipes.chdnet import Options
+from fedward_core.splits import Split
+from fedward_strategies.balance import log_priors
+from fedward_strategies.recipes.chdnet import prototypes
+from fedward_strategies.recipes.chdnet.boxed import boxed_frames, varied
+from fedward_strategies.recipes.chdnet.model import Network
+from fedward_strategies.recipes.chdnet.plan import BOXED, DETECT
+from fedward_strategies.recipes.chdnet.uncertainty import learned_variance_loss
+from fedward_strategies.recipes.standard import site as standard
+from fedward_strategies.recipes.standard.augment import augment, variation_of
+from fedward_strategies.recipes.standard.batches import FRAMES_PER_STEP, as_batch
+from fedward_strategies.secure_sum.fixed_point import Vector
+from fedward_strategies.stages.train import train_vector
+from fedward_strategies.stages.train_part import part_vector
+
+FRAMES_AFTER_SEARCH = 4
+DETECTOR_BATCH = 8
+
+
+class Vectors(standard.Vectors):
+    def vector(self, request: Request) -> Vector | None:
+        if request.step.stage == prototypes.PrototypeStage.name:
+            return self._prototype_vector(request)
+        if request.step.stage == DETECT:
+            return self._detector_vector(request)
+        return super().vector(request)
+
+    def group(self, name: str) -> Sequence[Sample]:
+        samples, defects = self.site.samples(Split.TRAIN), prototypes.groups_of(self.study)
+        if name == BOXED:
+            return _if_enough([each for each in samples if boxed_frames(each, self.study)])
+        if name in defects:
+            has_it = self.site.cases(Split.TRAIN).truth[:, defects[name]]
+            return _if_enough([samples[row] for row in np.flatnonzero(has_it)])
+        return super().group(name)
+
+    def training_vector(self, request: Request) -> Vector | None:
+        site, study, network = self.site, self.study, self._network()
+        samples, truth = site.samples(Split.TRAIN), site.cases(Split.TRAIN).truth
+        targets = torch.from_numpy(truth).float().to(network.device)
+        priors = targets.new_tensor(log_priors(truth, study.multi_label))
+        keys = [_key_rows(*each, network.defects) for each in zip(samples, truth, strict=True)]
+        # Normal clips are then searched too, or being searched would itself look abnormal.
+        searches = any(not rows for each in keys for rows in each)
+
+        def loss(rows: Integers, random: np.random.Generator) -> Tensor:
+            drawn = [self._drawn(network, samples[n], keys[n], searches, random) for n in rows]
+            frames, counts = as_batch(drawn, network.device)
+            frames = augment(frames, variation_of(study))
+            with site.precision():
+                logits, log_sigma = network.logits_and_log_sigma(frames, counts)
+            adjusted = logits + priors
+            return learned_variance_loss(adjusted, log_sigma, targets[rows], study.multi_label)
+
+        lesson = Lesson(len(samples), loss, study.regime_in(request.step.round))
+        return train_vector(site, request, study, self.layout, self.loss(), lesson)
+
+    def _drawn(
+        self,
+        network: Network,
+        sample: Sample,
+        keys: Sequence[Sequence[int]],
+        searches: bool,
+        random: np.random.Generator,
+    ) -> Pixels:
+        """The few frames that stand for an example in a step: a key frame a defect, and more."""
+        frames = sample.frames()
+        if len(frames) == 1 and not sample.marks:
+            return frames
+        marked = [rows for rows in keys or [[mark.frame for mark in sample.marks]] if rows]
+        rows = sorted({int(random.choice(each)) for each in marked})
+        key_frames = sample.key_frames()[rows] if sample.key_frames else frames[:0]
+        if len(frames) == 1 and np.array_equal(frames, key_frames):
+            return frames
+        more = max(1, (FRAMES_AFTER_SEARCH if searches else FRAMES_PER_STEP) - len(rows))
+        luck = random.gumbel(size=(len(frames), 1))
+        if searches and len(frames) > more and not (keys and all(keys)):
+            with self.site.precision(), torch.no_grad():
+                odds = network.abnormality(network.frame_features(frames))
+            # Gumbel noise makes the highest a draw in proportion to each frame's weight in pooling.
+            luck = luck + odds.log_softmax(0).logsumexp(1, keepdim=True).cpu().numpy()
+        return np.concatenate([key_frames, frames[np.argsort(-luck[:, 0])[:more]]])
+
+    @torch.no_grad()
+    def _prototype_vector(self, request: Request) -> Vector | None:
+        defect = prototypes.PrototypeInputs.model_validate(request.inputs).defect
+        groups = {index: name for name, index in prototypes.groups_of(self.study).items()}
+        if defect not in groups:
+            raise Refusal(Code.OUTSIDE_PLAN, "A prototype is asked for what is no defect.")
+        if not (samples := self.group(groups[defect])):
+            return None
+        network, features = self._network(), []
+        for done, sample in enumerate(samples):
+            self.site.progress("Averaging key frames", done, len(samples))
+            if sample.key_frames and (rows := _showing(sample, defect)):
+                features.append(network.frame_features(sample.key_frames()[rows]).mean(0))
+            else:
+                top = network.frame_features(sample.frames())
+                decision = defect if self.study.multi_label else 0
+                features.append(network.pool(top, [len(top)])[0, decision])
+        patients = np.unique([each.patient for each in samples], return_inverse=True)[1]
+        return prototypes.prototype_vector(torch.stack(features).cpu().double().numpy(), patients)
+
+    def _detector_vector(self, request: Request) -> Vector | None:
+        site, study, network = self.site, self.study, self._network()
+        samples, options, detector = self.group(BOXED), Options.of(study), network.detector
+        assert detector is not None, "the plan has this stage"
+        boxed = [frame for sample in samples for frame in boxed_frames(sample, study)]
+
+        def loss(rows: Integers, random: np.random.Generator) -> Tensor:
+            frames, _ = as_batch([boxed[row].pixels() for row in rows], network.device)
+            drawn = [frames.new_tensor(boxed[row].boxes) for row in rows]
+            kinds = [torch.tensor(boxed[row].kinds, device=network.device) for row in rows]
+            return detector.loss(*varied(frames, drawn, variation_of(study)), kinds, site.precision)
+
+        schedule = study.model_copy(update={"learning_rate": options.detector_rate})
+        regime = schedule.regime_in(request.step.round, options.detector_rounds)
+        regime = replace(
+            regime, batch_size=min(study.batch_size, DETECTOR_BATCH), optimiser="adamw"
+        )
+        return part_vector(
+            site, request, self.layout, Lesson(len(boxed), loss, regime), len(samples)
+        )
+
+    def _network(self) -> Network:
+        return cast(Network, self.site.loaded_network())
+
+
+def _if_enough(samples: list[Sample]) -> list[Sample]:
+    return samples if len({each.patient for each in samples}) >= prototypes.LEAST_PATIENTS else []
+
+
+def _showing(sample: Sample, defect: int) -> list[int]:
+    return sorted({mark.frame for mark in sample.marks if defect in mark.labels})
+
+
+def _key_rows(sample: Sample, truth: Flags, defects: Sequence[int]) -> list[list[int]]:
+    """For each defect that the example has, the key frames that show it."""
+    return [_showing(sample, defect) for defect in defects if truth[defect]]

@@ -1,0 +1,86 @@
+"""A whole chdnet study of the demo's echo loops, through real sites, secure sums and ledgers."""
+
+import json
+
+import numpy as np
+import pytest
+
+from fedward.demo import heart
+from fedward.demo.hospitals import HOSPITALS
+from fedward.demo.loops import landing, write_loops
+from fedward.simulation.layout import Output
+from fedward_client.drift.monitor import report_drift
+from fedward_client.home import DataSource
+from fedward_client.predict import predict
+from fedward_core.study import Study
+from fedward_strategies.audit import verify
+from tests.client.small_study import run_in_process
+from tests.command import read_rows
+
+STUDY = Study(
+    name="septal defects",
+    modality="echo",
+    classes=heart.DEFECTS,
+    multi_label=True,
+    recipe="chdnet",
+    recipe_options={"detector_rounds": 3, "detector_rate": 2e-4},
+    model="test_resnet",
+    pretrained=False,
+    image_size=64,
+    clip_frames=10,
+    rounds=3,
+    local_epochs=4,
+    batch_size=6,
+    learning_rate=3e-3,
+    compare_alone=False,
+    noise_sweep=False,
+    tsne=False,
+)
+
+
+@pytest.fixture(scope="module")
+def run(tmp_path_factory):
+    root = tmp_path_factory.mktemp("chdnet")
+    for name, hospital in HOSPITALS.items():
+        write_loops(root / name, hospital, 32)
+    sources = {name: DataSource(folder=root / name) for name in HOSPITALS}
+    return run_in_process(STUDY, sources, Output(root / "out"))
+
+
+@pytest.fixture(scope="module")
+def later(run, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("loops") / "later"
+    drawn = write_loops(folder, HOSPITALS["north"], 20, labelled=False)
+    return folder, drawn, predict(run.release, [folder])
+
+
+def test_key_frames_and_boxes_land_on_the_defect_far_above_chance(later):
+    _, drawn, predictions = later
+    found = landing(predictions.rows, drawn)
+    assert found.defects >= 10
+    assert found.key_frames > 0.6 >= 6 * found.key_frames_by_chance - 1e-9
+    assert found.boxes > 0.4 > 10 * found.boxes_by_chance
+
+
+def test_the_table_has_frames_boxes_and_sizes_of_the_users_file(later, tmp_path):
+    later[2].write_csv(tmp_path / "p.csv")
+    rows = read_rows(tmp_path / "p.csv")
+    assert all(
+        json.loads(row["key_frames"]).keys() >= {*row["set"].split("|")} - {""} for row in rows
+    )
+    boxes = [box for row in rows for box in json.loads(row["boxes"])]
+    assert len({box["frame"] for box in boxes}) > STUDY.clip_frames
+    for box in boxes:
+        size = np.array([box["x1"] - box["x0"], box["y1"] - box["y0"]]) * heart.MM_PER_PIXEL
+        assert [box["width_mm"], box["height_mm"]] == pytest.approx(size, abs=0.06)
+        assert box["score"] >= 0.3
+
+
+def test_the_report_has_the_detector_and_drift_and_the_audit_work(run, later):
+    home = run.site("north").path
+    assert any("Finding the defect" in page.read_text() for page in home.rglob("*.html"))
+    (stored,) = home.rglob("detection.json")
+    assert json.loads(stored.read_text())["trained"]
+    assert report_drift(later[0], home).patients == 20
+    sites = [run.site(name).path for name in HOSPITALS]
+    assert verify.audit(run.coordinator.path, sites, release=run.release).ok
