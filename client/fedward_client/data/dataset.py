@@ -8,6 +8,7 @@ import numpy as np
 
 from fedward_client.data.cache import read_pixels
 from fedward_client.data.reading import Box, Picture
+from fedward_core.footage import Footage
 from fedward_core.marks import Mark
 
 
@@ -36,6 +37,8 @@ class Example:
     marks: tuple[Mark, ...] = ()
     former_id: str = ""
     """The patient's own id, where a shared picture has put them under another's."""
+    footage: Footage | None = field(default=None, repr=False)
+    """Of a training patient's clip, where the study pre-trains."""
 
     @property
     def ids(self) -> set[str]:

@@ -7,6 +7,7 @@ from pathlib import Path
 from fedward_client.data.cache import open_cache
 from fedward_client.data.dataset import Dataset, Example, Notice, Skipped
 from fedward_client.data.duplicates import exact_copies, join_patients, near_copies
+from fedward_client.data.footage import with_footage
 from fedward_client.data.labelling import Labelled, Labeller
 from fedward_client.data.labels.folders import class_folders
 from fedward_client.data.labels.matching import path_key
@@ -91,6 +92,11 @@ def survey(
     _add_key_frames(labelled, root, reader)
     copies = _settle_copies(labelled, vocabulary)
     gone = _take_out(withdrawn, labelled, cache)
+    if needs_labels:
+        labelled.examples, notices = with_footage(
+            labelled.examples, study, root, reader, site.lesion_model
+        )
+        labelled.notices += notices
     copies = [group for group in copies if gone.isdisjoint(e.file for e in group.examples)]
     skipped = sorted([*labelled.skipped, *labelled.unmatched], key=lambda s: (s.rows[:1], s.file))
     return Survey(

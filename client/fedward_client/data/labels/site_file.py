@@ -16,6 +16,17 @@ Column = Literal[
 ]
 
 
+class NamedLesionModel(Record):
+    """Only a site can name one: a study cannot."""
+
+    release: str = Field(min_length=1)
+    """The release's folder, from the site file's."""
+    classes: tuple[str, ...] = Field(min_length=1)
+    """Those of the release's classes that mean a lesion."""
+    at_least: float = Field(0.5, gt=0, lt=1)
+    """The probability from which a frame is kept."""
+
+
 class SiteFile(Record):
     sheet: str | None = None
     """The sheet's path, from the site file's folder."""
@@ -27,6 +38,8 @@ class SiteFile(Record):
     """The site's word, and the study's class. An empty class means unlabelled."""
     exclude: tuple[str, ...] = ()
     """Files, folders and what rows name, to be left out."""
+    lesion_model: NamedLesionModel | None = None
+    """It chooses the frames that the recipe triplet pre-trains on."""
 
     @field_validator("encoding")
     @classmethod
@@ -41,4 +54,6 @@ def read_site_file(path: Path | None) -> SiteFile:
     if path is None:
         return SiteFile()
     site = read_yaml(path, SiteFile, "site file")
-    return site.model_copy(update={"sheet": site.sheet and str(path.parent / site.sheet)})
+    sheet, model = site.sheet and str(path.parent / site.sheet), site.lesion_model
+    model = model and model.model_copy(update={"release": str(path.parent / model.release)})
+    return site.model_copy(update={"sheet": sheet, "lesion_model": model})
