@@ -32,6 +32,7 @@ class Options(RecipeOptions):
         "rounds": 30,
         "recipe_options": {"detector": "resnet50"},
     }
+    why_no_export: ClassVar[str] = "it weighs a clip's frames and averages dropout passes"
 
     normal: str | None = Field(
         None, max_length=100, description="the class that is no defect, unless multi-label"
