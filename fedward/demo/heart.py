@@ -77,7 +77,7 @@ def loop(defects: Collection[str], scanner: Scanner, random: np.random.Generator
     return Loop((frames.clip(0.05, 1) * np.float32(255) * fan[..., None]).astype(np.uint8), shunts)
 
 
-def _blob(x: Floats, y: Floats, wide: float, high: float) -> Floats:
+def _blob(x: np.ndarray, y: np.ndarray, wide: float, high: float) -> Floats:
     inside: Floats = np.clip(3 * (1 - (x / wide) ** 2 - (y / high) ** 2), 0, 1)
     return inside
 

@@ -43,7 +43,7 @@ class Vectors(standard.Vectors):
             return _if_enough([each for each in samples if boxed_frames(each, self.study)])
         if name in defects:
             has_it = self.site.cases(Split.TRAIN).truth[:, defects[name]]
-            return _if_enough([samples[row] for row in np.flatnonzero(has_it)])
+            return _if_enough([samples[row] for row in np.flatnonzero(has_it).tolist()])
         return super().group(name)
 
     def training_vector(self, request: Request) -> Vector | None:
