@@ -17,7 +17,10 @@ from benchmarks.comparison import Setup, Skipped, markdown
 
 # Each module has a function `compare(setup)`, which yields its rows.
 BENCHMARKS = {
-    "round": "round_overhead",
+    "flare": "round_overhead",
+    "secagg": "flower_secagg",
+    "slow-link": "slow_link",
+    "sites": "many_sites",
 }
 PEERS = Path(__file__).resolve().parents[1] / ".venv-peers"
 

@@ -1,32 +1,35 @@
-"""A site process whose training takes no time, so that a round is all overhead."""
+"""A site whose training takes no time, so that a round is all overhead."""
+
+from dataclasses import replace
 
 import numpy as np
 
-from fedward.simulation.site_process import serve
 from fedward_client.home import Approval, SiteHome
-from fedward_core.messages import Request
+from fedward_core.local import Outputs, Update
 from fedward_core.progress import Progress
-from fedward_core.release import Release
-from fedward_strategies.averaging import difference_parts
-from fedward_strategies.driver import Model
-from fedward_strategies.secure_sum.fixed_point import Part, Vector
-
-STEP = 2**-10
+from fedward_core.weights import Role
+from tests.in_process import LAYOUT, PointsWork, patients
 
 
-class IdleWork:
+class IdleWork(PointsWork):
+    """The first weights are a linear model, so that a study can end. The rest move by noise."""
+
     def __init__(self, home: SiteHome, approval: Approval, progress: Progress) -> None:
-        layout = approval.charter.layout
-        difference = np.full(layout.size(), STEP, np.float32)
-        parts = difference_parts(difference, layout, 1 / len(approval.charter.sites))
-        self._vector = [*parts, Part(np.zeros(1)), Part(np.zeros(1))]
+        seed = list(home.path.name.encode())
+        super().__init__(approval.charter, seed, patients())
+        size = approval.charter.layout.size(Role.TRAINED, Role.RUNNING_MEAN, Role.RUNNING_VARIANCE)
+        # Not zeros, since Flower sends equal chunks of an array only once.
+        self._change = np.random.default_rng(seed).random(size, np.float32)
+        self._change *= 1e-3
 
-    def vector(self, request: Request, model: Model) -> Vector:
-        return self._vector
+    def outputs(self, *arguments: object, **options: object) -> Outputs:
+        outputs = super().outputs(*arguments, **options)
+        shape = (LAYOUT.embedding_width, self.charter.layout.embedding_width)
+        mixing = np.random.default_rng(0).standard_normal(shape, np.float32)
+        return replace(outputs, embeddings=outputs.embeddings @ mixing)
 
-    def finish(self, release: Release) -> None:
-        raise NotImplementedError("the benchmark stops before any release")
-
-
-if __name__ == "__main__":
-    serve(IdleWork)
+    def train(self, *arguments: object) -> Update:
+        self.weights = self.weights[: LAYOUT.size()]
+        update = super().train(*arguments)
+        self._change[: LAYOUT.size()] = update.change
+        return replace(update, change=self._change)

@@ -1,99 +1,83 @@
-"""One secure round without training, side by side with Flower's SecAgg+.
+"""Against NVIDIA FLARE: a round without training, the wait for the first, and memory."""
 
-    python -m benchmarks.round_overhead [--parameters N] [--sites N] [--no-peer]
-
-Ours is the product's whole path: processes, TLS, signatures, masks, and every durable write.
-"""
-
-import argparse
-import os
-import statistics
-import tempfile
+import json
 import time
-from contextlib import closing
-from itertools import pairwise
-from pathlib import Path
+from collections.abc import Iterator
+from dataclasses import replace
+from functools import cache
 
-import numpy as np
-
-from benchmarks import flower_secagg
-from benchmarks.idle_site import STEP
-from fedward.simulation.federation import run_federation
-from fedward.simulation.layout import Output
-from fedward_client.consent import approve, join
+from benchmarks import flare, peers
+from benchmarks.comparison import Comparison, Setup
+from benchmarks.deployment import COORDINATOR, RESNET, Deployment, deployment
+from benchmarks.timeline import Timeline
+from fedward_client.consent import approve
 from fedward_client.home import DataSource
+from fedward_client.study_data import read_study_data
 from fedward_core.charter import Charter
-from fedward_core.ledger import Ledger
-from fedward_core.messages import Request
-from fedward_core.splits import Split
-from fedward_core.study import Study
-from fedward_core.weights import Layout, Role, Tensor
-from fedward_server.collector import Collector
-from fedward_server.conversation import Conversation, Exchange
-from fedward_server.launch import launch
-from fedward_strategies.driver import Count, Model, State, Total, drive
-from fedward_strategies.evidence import History
-from fedward_strategies.stages.train import TrainStage
+from fedward_core.progress import silent
+from tests.client.small_study import write_pictures
+from tests.command import COMMAND
 
-GOAL = 0.1
+ROUNDS = 6
+PICTURES = 40
+FLARE = "FLARE, unencrypted"
 
 
-def round_seconds(parameters: int, sites: int, rounds: int) -> list[float]:
-    """Each round from its request to the next one's. The first includes start-up, and is cut."""
-    study = Study(name="overhead", modality="echo", classes=("a", "b"), rounds=rounds + 1)
-    tensor = Tensor(name="weights", shape=(parameters,), role=Role.TRAINED)
-    layout = Layout(tensors=(tensor,), embedding_width=1)
-    weights = np.zeros(parameters, np.float32)
-    os.environ["PYTHONPATH"] = str(Path(__file__).resolve().parents[1])
-    with tempfile.TemporaryDirectory() as folder:
-        output = Output(Path(folder))
-        coordinator = output.coordinator.identity().public_key
-        names = [f"site-{number}" for number in range(sites)]
-        keys = {name: join(output.site(name), name, coordinator) for name in names}
-        charter = launch(output.coordinator, study, keys, layout, weights)
-        for name in names:
-            approve(output.site(name), charter, DataSource(folder=output.path), "0" * 64)
-        state = State(Model.of(weights), counts={Split.TRAIN: Count(sites, sites, sites)})
-        moments = run_federation(
-            output, names, lambda ex: _train(output, charter, state, ex), "benchmarks.idle_site"
-        )
-    return [end - start for start, end in pairwise(moments[1:])]
+def compare(setup: Setup) -> Iterator[Comparison]:
+    theirs, ours = flare.run(peers.installed(setup.peers), 3, ROUNDS), whole_study()
+    seconds = (ours.round_seconds, FLARE, theirs.round_seconds)
+    yield Comparison("A secure, audited round", "s", *seconds, at_most=0.5)
+    memory = (ours.coordinator_mb, FLARE, theirs.coordinator_mb)
+    yield Comparison("Coordinator's peak memory", "MB", *memory, at_most=0.5)
+    for which, run in zip(("first", "next"), launches(), strict=True):
+        work, waited = f"Launch to first round, the sites' {which} study", run.rounds[0]
+        seconds = (waited - run.launched, FLARE, theirs.rounds[0] - theirs.launched)
+        yield Comparison(work, "s", *seconds, at_most=0.25)
+        seconds = (waited - run.submitted, FLARE, theirs.rounds[0] - theirs.submitted)
+        yield Comparison("The same, from submission", "s", *seconds, at_most=0.25)
 
 
-def _train(output: Output, charter: Charter, state: State, exchange: Exchange) -> list[float]:
-    home = output.coordinator
-    moments = []
-    with closing(Ledger(home.ledger, home.identity())) as ledger:
-        conversation = Conversation(charter, ledger, exchange)
-        collector = Collector(conversation, home.study(charter.digest()), History(charter, []))
-
-        def source(request: Request, state: State) -> Total | None:
-            moments.append(time.perf_counter())
-            return collector.total(request, state)
-
-        state = drive([TrainStage(charter.study, charter.layout)], state, source)
-        moments.append(time.perf_counter())
-    if not np.allclose(state.model.weights, charter.study.rounds * STEP, rtol=1e-3):
-        raise RuntimeError("the rounds did not average the sites' updates")
-    return moments
+@cache
+def whole_study() -> Timeline:
+    with deployment() as ours:
+        ours.serve()
+        ours.start_idle_sites()
+        order, timeline = ours.timeline(ROUNDS)
+        ours.require_sound_end(order)
+        return replace(timeline, coordinator_mb=ours.running.peak_mb(COORDINATOR))
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--parameters", type=int, default=11_200_000)
-    parser.add_argument("--sites", type=int, default=3)
-    parser.add_argument("--no-peer", action="store_true", help="time fedward alone")
-    options = parser.parse_args()
-    ours = round_seconds(options.parameters, options.sites, rounds=7)
-    print(f"fedward:        median {statistics.median(ours):.2f} s of {np.round(ours, 2)}")
-    if options.no_peer:
-        return
-    theirs = flower_secagg.round_seconds(options.parameters, options.sites, rounds=3)
-    print(f"Flower SecAgg+: median {statistics.median(theirs):.2f} s of {np.round(theirs, 2)}")
-    ratio = statistics.median(ours) / statistics.median(theirs)
-    print(f"Ratio {ratio:.3f} ({1 / ratio:.0f} times as fast); the goal is at most {GOAL}.")
-    raise SystemExit(ratio > GOAL)
+def launches() -> list[Timeline]:
+    """Two studies by the real commands, on pictures. Only a person's time to approve is left out."""
+    with deployment() as ours:
+        data = {}
+        for seed, name in enumerate(ours.names):
+            folder = write_pictures(ours.output.path / f"data-{name}", seed, PICTURES, words={})
+            source = DataSource(folder=folder)
+            data[name] = (source, read_study_data(ours.site(name), source, RESNET, silent).digest())
+        ours.serve()
+        ours.start_real_sites()
+        return [_launch(ours, name, data) for name in ("first", "next")]
 
 
-if __name__ == "__main__":
-    main()
+def _launch(ours: Deployment, name: str, data: dict[str, tuple[DataSource, str]]) -> Timeline:
+    file, earlier = ours.output.path / f"{name}.yaml", len(ours.desk.studies())
+    file.write_text(json.dumps(RESNET.model_dump(mode="json", exclude_none=True) | {"name": name}))
+    launched = time.time()
+    ours.running.start(name, [*COMMAND, "study", "launch", file, "--home", ours.home.path])
+    order = ours.running.wait_for(lambda: ours.desk.studies()[earlier:])[0].order
+    for site, (source, digest) in data.items():
+        offer = ours.site(site).study(order.charter).offer
+        ours.running.wait_for(offer.exists)
+        approve(ours.site(site), Charter.load(offer), source, digest)
+    began = ours.round_began(order, 1)
+    # As with FLARE, submission begins once the network is built, before anything is written.
+    submitted = ours.home.study(order.charter).initial_weights.stat().st_mtime
+    ours.desk.stop(ours.view(order))
+    ours.running.wait_for(lambda: all(_has_answered(ours, site, order.charter) for site in data))
+    ours.wait_for_idle_sites()
+    return Timeline(launched, submitted, [began], ours.running.peak_mb(COORDINATOR))
+
+
+def _has_answered(ours: Deployment, site: str, charter: str) -> bool:
+    return (ours.site(site).study(charter).steps / "train-0001.json").exists()

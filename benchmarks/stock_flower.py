@@ -1,24 +1,23 @@
 """A stock Flower deployment on loopback, with TLS and node keys, run as Flower's docs describe."""
 
 import json
-import os
 import shutil
-import signal
 import socket
 import subprocess
 import sys
-import time
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
 from cryptography.hazmat.primitives import serialization
 
+from benchmarks import peers
+from benchmarks.processes import Processes
 from fedward_client.fleet import ensure_node_key
 from fedward_server.certificates import ensure_tls
+from tests.served import HOST, free_port
 
-HOST = "127.0.0.1"
 START_SECONDS = 120
 
 _CONNECTION = """
@@ -50,23 +49,18 @@ clientapp = "apps:client"
 class StockFlower:
     """One `flower-superlink`, and the `flower-supernode`s that are added to it."""
 
-    def __init__(self, folder: Path, cleanup: ExitStack) -> None:
+    def __init__(self, folder: Path, running: Processes, environment: Mapping[str, str]) -> None:
         self._folder = folder
-        self._cleanup = cleanup
+        self._running = running
+        self._environment = environment
         self.tls = ensure_tls(folder / "tls", [HOST])
-        port = _free_port()
+        self.port = port = free_port()
         self.address = f"{HOST}:{port}"
-        # Importing fedward has already turned Flower's telemetry and installs off in os.environ.
-        self._environment = os.environ | {
-            "FLWR_HOME": str(folder),
-            "PATH": os.pathsep.join([str(Path(sys.executable).parent), os.environ["PATH"]]),
-            "no_proxy": HOST,
-        }
         authority = json.dumps(str(self.tls.authority))
         (folder / "config.toml").write_text(
             _CONNECTION.format(address=self.address, authority=authority)
         )
-        superlink = self._start(
+        running.start(
             "superlink",
             [
                 "flower-superlink",
@@ -79,11 +73,7 @@ class StockFlower:
                 "--disable-runtime-dependency-installation",
             ],
         )
-        deadline = time.monotonic() + START_SECONDS
-        while not _listening(port):
-            if superlink.poll() is not None or time.monotonic() > deadline:
-                raise self._failure("The SuperLink did not start.")
-            time.sleep(0.1)
+        running.wait_for(lambda: _listening(port), START_SECONDS)
 
     def register(self, key: Path) -> int:
         """Create a node key at `key`, admit it, and return its node id."""
@@ -95,19 +85,19 @@ class StockFlower:
         printed = self._flwr(["supernode", "register", str(path), "--format=json"], START_SECONDS)
         return int(json.loads(printed)["node-id"])
 
-    def add_supernode(self, name: str, node_config: str) -> int:
-        """Start a SuperNode, and return its node id."""
+    def add_supernode(self, name: str, node_config: str, address: str | None = None) -> int:
+        """Start a SuperNode, and return its node id. `address` is a relay's."""
         key = self._folder / f"{name}.key"
         node_id = self.register(key)
-        self._start(
+        self._running.start(
             name,
             [
                 "flower-supernode",
-                f"--superlink={self.address}",
+                f"--superlink={address or self.address}",
                 f"--root-certificates={self.tls.authority}",
                 f"--auth-supernode-private-key={key}",
                 f"--host={HOST}",
-                f"--port={_free_port()}",
+                f"--port={free_port()}",
                 f"--node-config={node_config}",
             ],
         )
@@ -126,7 +116,7 @@ class StockFlower:
         (bundle / "pyproject.toml").write_text(_BUNDLE.format(config=lines))
         printed = self._flwr(["run", str(bundle), "--stream"], timeout)
         if not result.exists():
-            raise self._failure(f"The run ended without a result.\n{printed}")
+            raise self._running.failure(f"The run ended without a result.\n{printed}")
         return json.loads(result.read_text())
 
     def _flwr(self, arguments: Sequence[str], timeout: float) -> str:
@@ -140,37 +130,19 @@ class StockFlower:
                 check=True,
             ).stdout
         except (subprocess.CalledProcessError, subprocess.TimeoutExpired) as error:
-            raise self._failure(f"{error}\n{error.stdout!s}\n{error.stderr!s}") from error
-
-    def _start(self, name: str, command: Sequence[str]) -> subprocess.Popen[bytes]:
-        with (self._folder / f"{name}.log").open("wb") as log:
-            process = subprocess.Popen(
-                command, env=self._environment, stdout=log, stderr=log, start_new_session=True
-            )
-        self._cleanup.callback(_kill_with_children, process)
-        return process
-
-    def _failure(self, summary: str) -> RuntimeError:
-        logs = (f"{log.name}:\n{log.read_text()[-2000:]}" for log in self._folder.glob("*.log"))
-        return RuntimeError("\n\n".join([summary, *logs]))
+            raise self._running.failure(f"{error}\n{error.stdout!s}\n{error.stderr!s}") from error
 
 
 @contextmanager
-def stock_flower(folder: Path) -> Iterator[StockFlower]:
-    """A deployment that keeps its files in `folder` and leaves no process behind."""
-    with ExitStack() as cleanup:
-        yield StockFlower(folder, cleanup)
+def stock_flower(folder: Path, programs: Path | None = None) -> Iterator[StockFlower]:
+    """A deployment that keeps its files in `folder` and leaves no process behind.
 
-
-def _kill_with_children(process: subprocess.Popen[bytes]) -> None:
-    with suppress(ProcessLookupError):
-        os.killpg(process.pid, signal.SIGKILL)
-    process.wait()
-
-
-def _free_port() -> int:
-    with socket.create_server((HOST, 0)) as listener:
-        return int(listener.getsockname()[1])
+    `programs` is the peers' environment. Without it, this one's Flower runs, and can import ours.
+    """
+    environment = peers.environment(programs or Path(sys.executable).parent)
+    environment["FLWR_HOME"] = str(folder)
+    with Processes(folder, environment) as running:
+        yield StockFlower(folder, running, environment)
 
 
 def _listening(port: int) -> bool:

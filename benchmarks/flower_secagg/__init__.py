@@ -1,25 +1,57 @@
-"""The peer in the round benchmark: Flower's SecAgg+ on a stock deployment, with no training."""
+"""Against Flower's SecAgg+ on a stock deployment, with no training: time and bytes."""
 
+import statistics
 import tempfile
+from collections.abc import Iterator
 from pathlib import Path
 
+from benchmarks import peers
+from benchmarks.comparison import Comparison, Setup
+from benchmarks.deployment import deployment, resnet
+from benchmarks.relay import Relay, relay
+from benchmarks.round_overhead import whole_study
 from benchmarks.stock_flower import stock_flower
 
+SITES = 3
+ROUNDS = 2
 ROUND_LIMIT_SECONDS = 900
+PEER = "Flower's SecAgg+"
 
 
-def round_seconds(parameters: int, sites: int, rounds: int) -> list[float]:
-    """The seconds that each round took, for one flat float32 array and three or more sites.
+def compare(setup: Setup) -> Iterator[Comparison]:
+    seconds, (their_up, their_down) = _theirs(peers.installed(setup.peers))
+    ours = whole_study().round_seconds
+    yield Comparison("A secure, audited round", "s", ours, PEER, seconds, at_most=1 / 25)
+    up, down = _our_megabytes()
+    # "About half": each side adds its headers to exactly half.
+    yield Comparison("Sent by a site in a round", "MB", up, PEER, their_up, at_most=0.51)
+    both = (up + down, PEER, their_up + their_down)
+    yield Comparison("Sent and received", "MB", *both, at_most=0.51)
 
-    The clock starts once every site is connected. A round whose result is not the sites' mean
-    raises RuntimeError.
-    """
-    with tempfile.TemporaryDirectory() as folder, stock_flower(Path(folder)) as flower:
-        for index in range(sites):
-            flower.add_supernode(f"site-{index}", f"index={index}")
-        seconds = flower.run(
+
+def _theirs(programs: Path) -> tuple[float, tuple[float, float]]:
+    """For one flat array, which Flower moves fastest. It raises unless each round averages."""
+    with (
+        tempfile.TemporaryDirectory() as folder,
+        stock_flower(Path(folder), programs) as flower,
+        relay(flower.port) as line,
+    ):
+        for index in range(SITES):
+            flower.add_supernode(f"site-{index}", f"index={index}", None if index else line.address)
+        spans = flower.run(
             Path(__file__).with_name("apps.py"),
-            {"parameters": parameters, "sites": sites, "rounds": rounds},
-            timeout=rounds * ROUND_LIMIT_SECONDS,
+            {"parameters": resnet()[0].size(), "sites": SITES, "rounds": ROUNDS},
+            timeout=ROUNDS * ROUND_LIMIT_SECONDS,
         )
-    return list(seconds)
+    return statistics.median(end - start for start, end in spans), _megabytes(line, *spans[-1])
+
+
+def _our_megabytes() -> tuple[float, float]:
+    with deployment(SITES) as ours, relay(ours.port) as line:
+        ours.serve()
+        ours.start_idle_sites([line.address])
+        return _megabytes(line, *ours.timeline(2)[1].rounds)
+
+
+def _megabytes(line: Relay, start: float, end: float) -> tuple[float, float]:
+    return line.up.megabytes(start, end), line.down.megabytes(start, end)

@@ -53,7 +53,7 @@ def run(grid: Grid, context: Context) -> None:
     )
     legacy = LegacyContext(context, ServerConfig(num_rounds=rounds), strategy)
     secure_round = SecAggPlusWorkflow(num_shares=sites, reconstruction_threshold=sites - 1)
-    seconds: list[float] = []
+    spans: list[tuple[float, float]] = []
 
     def model() -> NDArrays:
         return legacy.state.array_records[MAIN_PARAMS_RECORD].to_numpy_ndarrays()
@@ -61,12 +61,12 @@ def run(grid: Grid, context: Context) -> None:
     def timed_round(grid: Grid, context: Context) -> None:
         legacy.client_manager.wait_for(sites, timeout=600)
         expected = model()[0] + STEP * (sites + 1) / 2
-        began = time.perf_counter()
+        began = time.time()
         secure_round(grid, context)
-        seconds.append(time.perf_counter() - began)
+        spans.append((began, time.time()))
         np.testing.assert_allclose(model()[0], expected, rtol=0, atol=TOLERANCE)
         # SecAgg+ returns float64, which would double the next round's download.
         legacy.state[MAIN_PARAMS_RECORD] = ArrayRecord([model()[0].astype(np.float32)])
 
     DefaultWorkflow(fit_workflow=timed_round)(grid, legacy)
-    Path(str(context.run_config["result"])).write_text(json.dumps(seconds))
+    Path(str(context.run_config["result"])).write_text(json.dumps(spans))

@@ -1,0 +1,100 @@
+"""Programs that a benchmark starts, watches and ends."""
+
+import ipaddress
+import re
+import subprocess
+import time
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
+from pathlib import Path
+from typing import Self, TypeVar
+
+import psutil
+
+PATIENCE = 600
+Result = TypeVar("Result")
+
+
+class Processes:
+    """Each logs to `folder`. When the block ends, they are killed with all that they started."""
+
+    def __init__(self, folder: Path, environment: Mapping[str, str] | None = None) -> None:
+        self._folder = folder
+        self._environment = environment
+        self._started: dict[str, psutil.Popen] = {}
+        self._peaks: dict[str, dict[int, float]] = {}
+
+    def start(self, name: str, command: Sequence[object], cwd: Path | None = None) -> None:
+        with (self._folder / f"{name}.log").open("wb") as log:
+            self._started[name] = psutil.Popen(
+                list(map(str, command)),
+                cwd=cwd,
+                env=self._environment,
+                stdin=subprocess.DEVNULL,
+                stdout=log,
+                stderr=log,
+            )
+
+    def wait_for(self, condition: Callable[[], Result], patience: float = PATIENCE) -> Result:
+        """Meanwhile, none may fail or listen anywhere but on loopback."""
+        deadline, next_look = time.monotonic() + patience, 0.0
+        while not (result := condition()):
+            if time.monotonic() > deadline:
+                raise self.failure("Gave up waiting.")
+            if time.monotonic() > next_look:
+                self._look()
+                next_look = time.monotonic() + 1
+            time.sleep(0.05)
+        self._look()
+        return result
+
+    def has_ended(self, name: str) -> bool:
+        return self._started[name].poll() is not None
+
+    def peak_mb(self, name: str) -> float:
+        """The most resident memory of the process, plus that of each that it started."""
+        return sum(self._peaks[name].values())
+
+    def listeners(self, name: str) -> list[tuple[str, int]]:
+        found = []
+        for process in self._family(name):
+            with suppress(psutil.Error):
+                sockets = process.net_connections()
+                found += [tuple(each.laddr) for each in sockets if each.status == "LISTEN"]
+        return found
+
+    def failure(self, summary: str) -> RuntimeError:
+        logs = (f"{log.name}:\n{log.read_text()[-2000:]}" for log in self._folder.glob("*.log"))
+        return RuntimeError("\n\n".join([summary, *logs]))
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *error: object) -> None:
+        for name, first in self._started.items():
+            for process in self._family(name):
+                with suppress(psutil.NoSuchProcess):
+                    process.kill()
+            first.wait()
+
+    def _look(self) -> None:
+        for name, first in self._started.items():
+            if first.poll():
+                raise self.failure(f"{name} ended with status {first.returncode}.")
+            for host, port in self.listeners(name):
+                if not ipaddress.ip_address(host).is_loopback:
+                    raise self.failure(f"{name} listens beyond loopback, on {host}:{port}.")
+            for process in self._family(name):
+                with suppress(OSError, IndexError):
+                    self._peaks.setdefault(name, {})[process.pid] = memory_mb(process.pid, "VmHWM")
+
+    def _family(self, name: str) -> list[psutil.Process]:
+        try:
+            return [self._started[name], *self._started[name].children(recursive=True)]
+        except psutil.NoSuchProcess:
+            return []
+
+
+def memory_mb(pid: int, field: str = "VmRSS") -> float:
+    status = Path(f"/proc/{pid}/status").read_text()
+    return int(re.findall(rf"{field}:\s+(\d+)", status)[0]) * 1024 / 1e6
