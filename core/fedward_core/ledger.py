@@ -4,7 +4,8 @@ import fcntl
 import os
 import re
 import threading
-from collections.abc import Iterator
+from collections import deque
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from datetime import UTC, datetime
 from itertools import accumulate
@@ -106,6 +107,10 @@ class Ledger:
             self._heard[sender] = message.signature
         return message
 
+    def mentioning(self, *texts: bytes) -> list[Message]:
+        """The entries whose encoding holds any of `texts`."""
+        return _skim(self._path, self._identity.public_key, 0, None, texts)[0]
+
     def close(self) -> None:
         with self._threads:
             self._open.close()
@@ -126,9 +131,7 @@ class Ledger:
             line = self._last.entry.number + 1 if self._last else 1
             raise BrokenLedger(self._path, line, "was removed while the ledger was in use")
         author = self._identity.public_key
-        for message in _read_from(self._path, author, self._length, self._last):
-            self._last = message
-            self._length += len(message.canonical()) + 1
+        _, self._last, self._length = _skim(self._path, author, self._length, self._last)
         # A line that a crash cut short was never sent, so nobody holds it.
         self._file.truncate(self._length)
 
@@ -203,7 +206,44 @@ def read_ledger(path: Path, author: str | None = None) -> Iterator[Message]:
 def _read_from(
     path: Path, author: str | None, offset: int, before: Message | None
 ) -> Iterator[Message]:
-    first, previous = (before.entry.number + 1, before.digest()) if before else (0, None)
+    previous = before.digest() if before else None
+    for number, line in _lines(path, offset, before):
+        message = _signed_line(path, number, line, author)
+        if (message.entry.number, message.entry.previous) != (number, previous):
+            raise BrokenLedger(path, number + 1, "does not follow from the line before")
+        author, previous = message.entry.author, sha256(line)
+        yield message
+
+
+def _skim(
+    path: Path, author: str, offset: int, before: Message | None, texts: Sequence[bytes] = ()
+) -> tuple[list[Message], Message | None, int]:
+    """Of one's own ledger: the entries that hold any of `texts`, the last, and where it ends.
+
+    The last signature vouches for every byte that the chain of hashes leads back through, so no
+    other line is parsed unless it is wanted. Years of history then cost a fraction of a second.
+    """
+    previous, end = before.digest() if before else None, offset
+    found, last = [], None
+    try:
+        for last in _lines(path, offset, before):
+            number, line = last
+            # Keys are sorted, so the entry's own link comes after any in the messages it holds.
+            link = f'"{previous}"' if previous else "null"
+            if not line.rpartition(b'"previous":')[2].startswith(link.encode()):
+                raise BrokenLedger(path, number + 1, "does not follow from the line before")
+            if any(text in line for text in texts):
+                found.append(_signed_line(path, number, line, author))
+            previous, end = sha256(line), end + len(line) + 1
+        return found, _signed_line(path, *last, author) if last else before, end
+    except BrokenLedger:
+        deque(_read_from(path, author, offset, before), maxlen=0)  # This names the first bad line.
+        raise
+
+
+def _lines(path: Path, offset: int, before: Message | None) -> Iterator[tuple[int, bytes]]:
+    """Each whole line after `before`, with its number and without its line feed."""
+    first = before.entry.number + 1 if before else 0
     with path.open("rb") as file:
         file.seek(offset)
         for number, line in enumerate(iter(lambda: file.readline(MAX_LINE_BYTES + 1), b""), first):
@@ -211,14 +251,14 @@ def _read_from(
                 if len(line) > MAX_LINE_BYTES:
                     raise BrokenLedger(path, number + 1, "is longer than any entry")
                 return
-            try:
-                message = parse_message(line[:-1], MAX_LINE_BYTES, MAX_LINE_DEPTH)
-            except Refusal as error:
-                raise BrokenLedger(path, number + 1, "is not a ledger entry") from error
-            author = author or message.entry.author
-            if not message.is_from(author):
-                raise BrokenLedger(path, number + 1, "is not what its author signed")
-            if (message.entry.number, message.entry.previous) != (number, previous):
-                raise BrokenLedger(path, number + 1, "does not follow from the line before")
-            previous = sha256(line[:-1])
-            yield message
+            yield number, line[:-1]
+
+
+def _signed_line(path: Path, number: int, line: bytes, author: str | None) -> Message:
+    try:
+        message = parse_message(line, MAX_LINE_BYTES, MAX_LINE_DEPTH)
+    except Refusal as error:
+        raise BrokenLedger(path, number + 1, "is not a ledger entry") from error
+    if not message.is_from(author or message.entry.author):
+        raise BrokenLedger(path, number + 1, "is not what its author signed")
+    return message

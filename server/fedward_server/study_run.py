@@ -9,7 +9,7 @@ import safetensors.numpy
 
 from fedward_core.charter import Charter
 from fedward_core.files import sha256
-from fedward_core.ledger import Ledger, read_ledger
+from fedward_core.ledger import Ledger
 from fedward_core.messages import Close, Closed, Joined, Open, Request, Summed
 from fedward_core.recalibration import read_base
 from fedward_core.release import MODEL_CARD_FILE, WEIGHTS_FILE, SignedManifest, write_release
@@ -54,7 +54,9 @@ class StudyRun:
         self._digest = self._charter.digest()
         self._files = home.study(self._digest)
         self._base = read_base(self._charter, self._files.path)
-        self.history = History(self._charter, read_ledger(home.ledger))
+        # A `close` holds the charter itself, and a study's other entries hold its hash.
+        own = conversation.ledger.mentioning(self._digest.encode(), self._charter.canonical())
+        self.history = History(self._charter, own)
 
     def open(self) -> None:
         """Offer the study, and have the consent of the whole roster, whatever the quorum."""

@@ -45,6 +45,41 @@ def test_a_ledger_with_a_line_removed_does_not_open(open_ledger, tmp_path):
     assert (tmp_path / "a").read_bytes() == lines[0] + lines[2]
 
 
+def test_no_byte_of_a_ledger_can_change_without_its_line_being_named(open_ledger, tmp_path):
+    """Opening verifies the last signature alone, which must vouch for all the rest."""
+    with open_ledger("b") as peer, open_ledger() as ledger:
+        peer.append(BODY)
+        ledger.append(BODY)
+        ledger.receive(peer.send(BODY), Identity.at(tmp_path / "b.pem").public_key)
+        ledger.append(BODY)
+    whole = (tmp_path / "a").read_bytes()
+    for place in range(0, len(whole) - 1, 7):
+        other = b"1" if whole[place] == ord("0") else b"0"
+        (tmp_path / "a").write_bytes(whole[:place] + other + whole[place + 1 :])
+        line = whole.count(b"\n", 0, place) + 1
+        with pytest.raises(FedwardError, match=f"Line {line} "):
+            open_ledger()
+
+
+def test_a_chain_signed_by_another_does_not_open(open_ledger, tmp_path):
+    with open_ledger("b") as other:
+        other.append(BODY)
+        other.append(BODY)
+    (tmp_path / "b").rename(tmp_path / "a")
+    with pytest.raises(FedwardError, match=r"Line 1 .* not what its author signed"):
+        open_ledger()
+
+
+def test_entries_are_found_by_what_they_mention_in_a_ledger_that_is_whole(open_ledger, tmp_path):
+    with open_ledger() as ledger:
+        entries = [ledger.append(Joined(charter=digit * 64)) for digit in "1213"]
+        assert ledger.mentioning(b"1" * 64, b"3" * 64) == [entries[0], *entries[2:]]
+        # An entry must not be able to drop out of a study's history by being changed.
+        (tmp_path / "a").write_bytes((tmp_path / "a").read_bytes().replace(b"1" * 64, b"2" * 64, 1))
+        with pytest.raises(FedwardError, match="Line 1 "):
+            ledger.mentioning(b"1" * 64)
+
+
 def test_a_home_serves_one_process_at_a_time(open_ledger):
     with open_ledger(sole=True), pytest.raises(FedwardError, match="Another fedward process"):
         open_ledger(sole=True)
