@@ -60,6 +60,8 @@ class Hooks:
     outage: Callable[[FedwardError], None] = lambda error: None
     headers: Callable[[], Mapping[str, str]] = dict
     """What rides on every request. A stock SuperLink ignores it."""
+    has_news: Callable[[], bool] = lambda: False
+    """Whether the headers say something that should not wait for the next heartbeat."""
 
 
 def ensure_node_key(path: Path) -> str:
@@ -178,13 +180,14 @@ class _Node:
         """Send heartbeats, then sign off, which also ends a pull that the coordinator holds."""
         due = time.monotonic() + HEARTBEAT_SECONDS
         while not (self._stop.wait(TICK_SECONDS) or finished.is_set()):
-            if self._node.node_id and time.monotonic() >= due:
-                due = time.monotonic() + HEARTBEAT_SECONDS
-                beat = SendNodeHeartbeatRequest(
-                    node=self._node, heartbeat_interval=HEARTBEAT_MIN_INTERVAL
-                )
-                # The serving thread meets the same fault at its next call, and deals with it.
-                with suppress(Exception):
+            # The serving thread meets the same fault at its next call, and deals with it.
+            with suppress(Exception):
+                is_due = time.monotonic() >= due or self._client.hooks.has_news()
+                if self._node.node_id and is_due:
+                    due = time.monotonic() + HEARTBEAT_SECONDS
+                    beat = SendNodeHeartbeatRequest(
+                        node=self._node, heartbeat_interval=HEARTBEAT_MIN_INTERVAL
+                    )
                     self._client.SendNodeHeartbeat(beat)
         if self._node.node_id:
             with suppress(Exception):

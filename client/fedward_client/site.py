@@ -25,7 +25,7 @@ from fedward_core.messages import (
     Refusal,
     Reveal,
 )
-from fedward_core.pulse import Pulse
+from fedward_core.pulse import Activity, Pulse
 
 MODELS_KEPT = 2
 """One study may finish a sum while the next begins, and each needs its key and model."""
@@ -41,6 +41,7 @@ class Site:
         self._offers = Offers(home)
         self._participants: dict[str, Participant] = {}
         self._approved: tuple[str, Consent, Approval] | None = None
+        self._told: tuple[bool, tuple[str, ...]] = (False, ())
         self.status = StatusWriter(home.status)
         self.bench = Workbench(home, open_work, self.status, stop or threading.Event())
         self.gate = Gate(
@@ -54,6 +55,7 @@ class Site:
     def headers(self) -> dict[str, str]:
         activity, quarters = self.bench.activity()
         unapproved = self._offers.unapproved()
+        self._told = (activity == Activity.PAUSED, unapproved)
         pulse = Pulse(
             activity=activity,
             quarters=quarters,
@@ -62,6 +64,13 @@ class Site:
             shared=self.drift.shared,
         )
         return self.gate.headers(pulse)
+
+    def has_news(self) -> bool:
+        """Whether staff have approved, paused or resumed since the last pulse.
+
+        Progress is no news: the exact moment of each quarter would count the site's batches.
+        """
+        return self._told != (self._home.paused.exists(), self._offers.unapproved())
 
     def _handle(self, message: Message, payload: Bytes) -> Answer:
         answer = self._answer(message, payload)

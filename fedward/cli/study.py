@@ -9,6 +9,7 @@ import typer
 from fedward.cli import study_text
 from fedward.cli.console import Json, Verbose, err, out, print_json
 from fedward_core.errors import FedwardError, InputError
+from fedward_core.loading import loading_for_good
 
 if TYPE_CHECKING:
     from fedward_server.desk import Desk, Order
@@ -69,16 +70,17 @@ def launch(
     study = as_trial(study) if trial else study
     deadlines = _deadlines(grace, deadline)
     err.print("Preparing the initial weights.")
-    order = submit(
-        CoordinatorHome(home),
-        study,
-        site or (),
-        quorum,
-        min_cohort,
-        initial_weights,
-        base=None,
-        **deadlines,
-    )
+    with loading_for_good():
+        order = submit(
+            CoordinatorHome(home),
+            study,
+            site or (),
+            quorum,
+            min_cohort,
+            initial_weights,
+            base=None,
+            **deadlines,
+        )
     _launched(desk, order, wait, as_json)
 
 
