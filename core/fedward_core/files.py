@@ -39,8 +39,13 @@ def read_limited(path: Path, what: str, max_bytes: int, remedy: str) -> bytes:
     return content
 
 
-def write_atomic(path: Path, data: Bytes | str, *, private: bool = False) -> None:
-    """Replace `path` whole and durably, or leave it as it was."""
+def write_atomic(
+    path: Path, data: Bytes | str, *, private: bool = False, cached: bool = True
+) -> None:
+    """Replace `path` whole and durably, or leave it as it was.
+
+    Bulk that is not read again soon need not stay `cached`: its memory then serves the next write.
+    """
     path.parent.mkdir(parents=True, exist_ok=True)
     draft = path.with_name(f".{secrets.token_hex(8)}.draft")
     flags = os.O_WRONLY | os.O_CREAT | os.O_EXCL
@@ -49,6 +54,8 @@ def write_atomic(path: Path, data: Bytes | str, *, private: bool = False) -> Non
             file.write(data.encode() if isinstance(data, str) else data)
             file.flush()
             os.fsync(file.fileno())
+            if not cached and hasattr(os, "posix_fadvise"):
+                os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
         draft.replace(path)
     finally:
         draft.unlink(missing_ok=True)

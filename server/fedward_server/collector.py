@@ -71,7 +71,7 @@ class Collector:
         if missing:
             self._record(Abandoned(context=decision.context, missing=missing))
             return None
-        write_atomic(self._files.total(request.step), as_bytes(words))
+        write_atomic(self._files.total(request.step), as_bytes(words), cached=False)
         summed = Summed(
             context=decision.context,
             sites=tuple(sorted(decision.uploads)),
@@ -172,7 +172,7 @@ class Collector:
         for reply in self._conversation.ask(packets, is_upload, self._spare(step), AFTER_RESTART):
             if not isinstance(reply.message.body, Refused):
                 words += as_words(ring, reply.payload)
-                write_atomic(self._files.upload(step, reply.site), reply.payload)
+                write_atomic(self._files.upload(step, reply.site), reply.payload, cached=False)
                 uploads[reply.site] = reply.message
         if len(uploads) < len(cohort.keys):
             return None
