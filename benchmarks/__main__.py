@@ -21,6 +21,7 @@ BENCHMARKS = {
     "secagg": "flower_secagg",
     "slow-link": "slow_link",
     "sites": "many_sites",
+    "commands": "command_speed",
 }
 PEERS = Path(__file__).resolve().parents[1] / ".venv-peers"
 

@@ -64,6 +64,8 @@ class Deployment(Homes):
             home = self.site(name)
             home.member().model_copy(update={"address": self.address}).save(home.membership)
             self.running.start(name, [*COMMAND, "site", "run", "--home", home.path])
+        logs = [self.output.path / f"{name}.log" for name in self.names]
+        self.running.wait_for(lambda: all("PyTorch is loaded" in log.read_text() for log in logs))
         self.wait_for_idle_sites()
 
     def wait_for_idle_sites(self) -> None:
@@ -91,17 +93,20 @@ class Deployment(Homes):
         moments = [self.round_began(order, number) for number in range(1, rounds + 1)]
         return order, Timeline(launched, launched, moments, self.running.peak_mb(COORDINATOR))
 
-    def require_sound_end(self, order: Order) -> None:
-        """The study must complete, and pass every check of the audit."""
+    def require_complete(self, order: Order) -> None:
         self.running.wait_for(lambda: self.view(order).phase.has_ended)
         if self.view(order).phase != Phase.COMPLETE:
             raise self.running.failure(self.view(order).summary)
+
+    def require_sound_end(self, order: Order) -> None:
+        """The study must complete, and pass every check of the audit."""
+        self.require_complete(order)
         result = self.audited(self.names[:3])
         if len(result.checks(Status.PASSED)) < len(Check):
             raise RuntimeError(result.headline)
 
     def _require_going(self, order: Order) -> None:
-        if (view := self.view(order)).phase.has_ended:
+        if (view := self.view(order)).phase == Phase.FAILED:
             raise self.running.failure(view.summary)
 
 

@@ -55,6 +55,9 @@ class Processes:
         """The most resident memory of the process, plus that of each that it started."""
         return sum(self._peaks[name].values())
 
+    def resident_mb(self, name: str) -> float:
+        return _memory_mb(self._started[name].pid, "VmRSS")
+
     def listeners(self, name: str) -> list[tuple[str, int]]:
         found = []
         for process in self._family(name):
@@ -86,7 +89,7 @@ class Processes:
                     raise self.failure(f"{name} listens beyond loopback, on {host}:{port}.")
             for process in self._family(name):
                 with suppress(OSError, IndexError):
-                    self._peaks.setdefault(name, {})[process.pid] = memory_mb(process.pid, "VmHWM")
+                    self._peaks.setdefault(name, {})[process.pid] = _memory_mb(process.pid, "VmHWM")
 
     def _family(self, name: str) -> list[psutil.Process]:
         try:
@@ -95,6 +98,6 @@ class Processes:
             return []
 
 
-def memory_mb(pid: int, field: str = "VmRSS") -> float:
+def _memory_mb(pid: int, field: str) -> float:
     status = Path(f"/proc/{pid}/status").read_text()
     return int(re.findall(rf"{field}:\s+(\d+)", status)[0]) * 1024 / 1e6

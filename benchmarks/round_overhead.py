@@ -48,7 +48,7 @@ def whole_study() -> Timeline:
 
 
 def launches() -> list[Timeline]:
-    """Two studies by the real commands, on pictures. Only a person's time to approve is left out."""
+    """Two studies by the real commands, on pictures. Each site approves once it has the offer."""
     with deployment() as ours:
         data = {}
         for seed, name in enumerate(ours.names):

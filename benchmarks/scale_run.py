@@ -7,60 +7,38 @@ weights, so that keeping one vector a round would show as 80 MB. It reads /proc,
 """
 
 import argparse
-import re
 import statistics
-import subprocess
-import tempfile
 import time
-from pathlib import Path
 
-from benchmarks.parties import Parties, site_main
-from fedward_strategies.audit.results import Check, Status
-from tests.command import COMMAND
+from benchmarks.deployment import COORDINATOR, deployment
 from tests.in_process import LAYOUT, STUDY
-from tests.served import Homes, points, wait_for
 
 WEIGHTS = 100_000
 ALLOWED_GROWTH_MB = 10
 
 
-def resident_mb(pid: int) -> float:
-    status = Path(f"/proc/{pid}/status").read_text()
-    return int(re.findall(r"VmRSS:\s+(\d+)", status)[0]) * 1024 / 1e6
-
-
 def run(sites: int, rounds: int) -> dict[int, float]:
     """The coordinator's memory in MB, by rounds done."""
-    names = [f"site-{number:02}" for number in range(sites)]
     tensor = LAYOUT.tensors[0].model_copy(update={"shape": (WEIGHTS,)})
     study = STUDY.model_copy(update={"rounds": rounds, "patience": 0})
     memory = {}
-    with tempfile.TemporaryDirectory() as folder, Parties() as parties:
-        homes = Homes(Path(folder), names)
-        command = [*COMMAND, "serve", "--home", homes.home.path, "--status-port", "0"]
-        with subprocess.Popen(command, stderr=subprocess.DEVNULL) as server:
-            try:
-                for name in names:
-                    parties.start(name, site_main, homes.site(name), homes.address, points)
-                wait_for(lambda: all(homes.presence(name) == "connected" for name in names))
-                order = homes.launch(study, LAYOUT.model_copy(update={"tensors": (tensor,)}))
-                began = time.monotonic()
-                while not (view := homes.view(order)).phase.has_ended:
-                    memory[view.rounds_done] = resident_mb(server.pid)
-                    time.sleep(0.25)
-                took = time.monotonic() - began
-            finally:
-                server.terminate()
-        if view.phase != "complete" or view.rounds_done != rounds:
-            raise RuntimeError(view.summary)
-        passed = len(homes.audited(names[:3]).checks(Status.PASSED))
-        print(
-            f"{sites} sites, {rounds} rounds: complete in {took:.0f} s; {passed} of 7 audit checks "
-            f"passed; coordinator at most {max(memory.values()):.0f} MB",
-            flush=True,
-        )
-        if passed < len(Check):
-            raise RuntimeError("The audit could not make every check.")
+    with deployment(sites) as ours:
+        ours.serve()
+        ours.start_idle_sites()
+        order = ours.launch(study, LAYOUT.model_copy(update={"tensors": (tensor,)}))
+        began = time.monotonic()
+        while not (view := ours.view(order)).phase.has_ended:
+            memory[view.rounds_done] = ours.running.resident_mb(COORDINATOR)
+            time.sleep(0.25)
+        took = time.monotonic() - began
+        ours.require_sound_end(order)
+    if view.rounds_done != rounds:
+        raise RuntimeError(view.summary)
+    print(
+        f"{sites} sites, {rounds} rounds: complete in {took:.0f} s; every audit check passed; "
+        f"coordinator at most {max(memory.values()):.0f} MB",
+        flush=True,
+    )
     return memory
 
 
