@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from fedward_core.errors import FedwardError
-from fedward_core.ledger import parse_message, read_ledger
+from fedward_core.ledger import parse_message
 from fedward_core.messages import Abandoned, Ready, Step, Summed
 from fedward_core.packet import Packet
 from fedward_server.conversation import BadReply
@@ -15,8 +15,8 @@ from fedward_strategies.audit.report import html
 from fedward_strategies.audit.results import COORDINATOR, Status
 from fedward_strategies.audit.transcript import step_of
 from fedward_strategies.audit.verify import audit
-from fedward_strategies.evidence import History, replay
 from tests.in_process import FEATURES, STUDY, patients
+from tests.replay import replay
 from tests.strategies.audit.rogue import FOUR_SITES, SHORT_STUDY, found, rewrite, signed
 
 ONE_ROUND = STUDY.model_copy(update={"rounds": 1})
@@ -69,15 +69,12 @@ def test_a_round_abandoned_after_the_decision_leaves_the_model_and_is_disclosed(
     assert state.abandoned == (Step(stage="train"),)
     first, second = federation.work["a"].requests[1:3]
     assert (second.step.round, second.weights) == (2, first.weights)
-    home, charter = federation.output.coordinator, federation.charter
-    resumed = replay(
-        charter, home.study(charter.digest()), History(charter, read_ledger(home.ledger))
-    )
+    resumed = replay(federation)
     assert (resumed.model.digest, resumed.abandoned) == (state.model.digest, state.abandoned)
     page = html(audited(federation))
     assert "abandoned, counts as disclosed" in page
     assert "lost before its seed" in page
-    steps = federation.output.site("d").study(charter.digest()).steps
+    steps = federation.output.site("d").study(federation.charter.digest()).steps
     assert {path.suffix for path in steps.iterdir()} == {".json"}
 
 

@@ -10,8 +10,8 @@ from fedward_core.ledger import read_ledger
 from fedward_core.messages import Compute, Step
 from fedward_core.release import read_release
 from fedward_core.splits import Split
-from fedward_strategies.evidence import History, replay
 from tests.in_process import FEATURES, STUDY, patients
+from tests.replay import replay
 
 ONE_ROUND = STUDY.model_copy(update={"rounds": 1})
 
@@ -43,16 +43,15 @@ def test_a_finished_study_replays_from_its_stored_sums_to_the_same_release(make_
     federation = make_federation()
     federation.run()
     home, charter = federation.output.coordinator, federation.charter
-    files, history = home.study(charter.digest()), History(charter, read_ledger(home.ledger))
-    state = replay(charter, files, history)
+    state = replay(federation)
     manifest = read_release(federation.output.release).manifest
     assert state.model.digest == manifest.weights != charter.initial_weights
     assert (state.calibration, state.evaluation) == (manifest.calibration, manifest.evaluation)
 
-    stored = files.total(Step(stage="train", round=2))
+    stored = home.study(charter.digest()).total(Step(stage="train", round=2))
     stored.write_bytes(bytes(len(stored.read_bytes())))
     with pytest.raises(FedwardError, match="not the file that the ledger records"):
-        replay(charter, files, history)
+        replay(federation)
 
 
 def test_after_the_first_round_the_sum_travels_in_place_of_the_model(make_federation):
