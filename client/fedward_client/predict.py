@@ -17,6 +17,7 @@ from pydantic import JsonValue
 from fedward_client.data import Dataset, Skipped, listed, load_inputs
 from fedward_client.decisions import decide
 from fedward_client.details import Details, details_of
+from fedward_client.explanations import Explainer, folder_for
 from fedward_client.predictor import Predictor
 from fedward_client.rule import Rule, rule_for
 from fedward_client.training.threads import side_by_side
@@ -92,8 +93,14 @@ class Model:
         self._idle = SimpleQueue[tuple[Predictor, Details]]()
         self._idle.put(self._with_details(self._first))
 
-    def predict(self, *inputs: AnyPath, progress: Progress = silent) -> Predictions:
-        """A row for each image or clip among the files and folders, in the order given."""
+    def predict(
+        self, *inputs: AnyPath, explain: AnyPath | None = None, progress: Progress = silent
+    ) -> Predictions:
+        """A row for each image or clip among the files and folders, in the order given.
+
+        Pictures of what each prediction rests on go to the folder `explain`, if there is one.
+        """
+        folder = None if explain is None else folder_for(Path(explain), map(Path, inputs))
         rows: list[Prediction] = []
         with self._read(inputs, progress) as dataset:
             count = len(dataset.examples)
@@ -101,6 +108,10 @@ class Model:
                 for row in pool.map(partial(self._row, dataset), range(count)):
                     rows.append(row)
                     progress("Scoring", len(rows), count)
+            if folder:
+                with self._borrowed() as (predictor, details):
+                    explainer = Explainer(predictor.own_network, self._rule.own, details)
+                    rows = explainer.explained(rows, dataset, folder, progress)
         return Predictions(self.study, rows, dataset.skipped, self.notes)
 
     def pixels(self, file: AnyPath) -> NDArray[np.uint8]:
