@@ -225,10 +225,10 @@ def test_a_crash_at_launch_and_a_full_disk_fail_the_study_and_lose_nothing(
     served.home.study(broken.charter).initial_weights.write_bytes(b"damaged")
     write = collector.write_atomic
 
-    def full(path, content):
+    def full(path, content, **options):
         if path.match("train-0003/sum"):
             raise OSError(errno.ENOSPC, "No space left on device")
-        write(path, content)
+        write(path, content, **options)
 
     monkeypatch.setattr(collector, "write_atomic", full)
     served.serve()
