@@ -1,0 +1,139 @@
+"""The base network, which is the standard recipe's, with two more beside it and their joining."""
+
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor, nn
+from torch.nn import functional
+
+from fedward_core.local import Outputs
+from fedward_core.recipes.fusion import IMAGE_SETS, Options
+from fedward_core.study import Study
+from fedward_core.weights import Weights
+from fedward_strategies.explanation import log_odds, maps_of, scaled
+from fedward_strategies.recipes.fusion.joining import Svm, averaged, voted
+from fedward_strategies.recipes.standard import model
+from fedward_strategies.recipes.standard.head import DROPOUT, MC_PASSES, Head
+from fedward_strategies.scores import probabilities
+
+OPACITY = 0.5
+COLOUR = (0.0, 1.0, 1.0)
+"""Cyan, which neither a retina nor a grey scan holds."""
+
+
+class Network(model.Network):
+    """Its features are those of the base network, of each image set's, and then the embedding."""
+
+    def __init__(self, study: Study, *, fetch_pretrained: bool = False) -> None:
+        super().__init__(study, fetch_pretrained=fetch_pretrained)
+        self._options, self._width = Options.of(study), self.head.in_features
+        self.joined_width = (1 + len(IMAGE_SETS)) * self._width
+        self.branches: Any = nn.ModuleDict()
+        self._stages: dict[str, list[str]] = {}
+        for name in IMAGE_SETS:
+            branch = self.branches[name] = model.Network(study, fetch_pretrained=fetch_pretrained)
+            # On a frozen backbone, the base network's standardisation serves all three.
+            branch.head = Head(self._width, len(study.classes))
+            self._stages[name] = [f"branches.{name}.{t.name}" for t in branch.layout.summed()]
+        self.branches.requires_grad_(False)
+        # Last, so that it ends the flat weights.
+        self.svm = Svm(study, self.joined_width) if self._options.has_svm else None
+
+    def other_stages(self) -> Mapping[str, Collection[str]]:
+        return self._stages
+
+    def fresh_parameters(self) -> Iterator[nn.Parameter]:
+        for head in self._heads():
+            yield from head.parameters()
+
+    def behind_features(self, weights: Weights) -> Weights:
+        behind = super().behind_features(weights)
+        joining = sum(each.numel() for each in self.svm.buffers()) if self.svm else 0
+        return behind[: len(behind) - joining]
+
+    def look(self, frames: Tensor) -> tuple[Tensor, Tensor]:
+        """Each frame's maps, (n, image sets, size, size) from 0 to 1, and its base features.
+
+        The maps are for the class that the base network predicts: one for the true class would
+        draw the label into the image.
+        """
+        seen: list[Tensor] = []
+
+        def evidence(frames: Tensor) -> Tensor:
+            seen.append(model.Network.features(self, frames, [1] * len(frames)))
+            logits = self.head(seen[0][:, : self._width]).float()
+            return log_odds(logits, logits.argmax(1), self.study.multi_label)
+
+        maps = maps_of(self, frames, evidence)
+        return torch.stack([scaled(maps.guided_grad_cam), scaled(maps.saliency)], 1), seen[
+            0
+        ].detach()
+
+    def branch_features(self, name: str, overlays: Tensor, counts: Sequence[int]) -> Tensor:
+        features: Tensor = self.branches[name].features(overlays, counts)
+        return features[:, : self._width]
+
+    def branch_logits(self, name: str, features: Tensor) -> Tensor:
+        logits: Tensor = self.branches[name].head(self.dropout(self.head.standardised(features)))
+        return logits
+
+    def features(self, frames: Tensor, counts: Sequence[int]) -> Tensor:
+        """A gradient passes through the base network alone, as if the maps were given."""
+        further = [frames.new_zeros(len(counts), self._width)] * len(IMAGE_SETS)
+        base = None
+        # While a frozen backbone's head is fitted, its features must not depend on that head.
+        if any(head.weight.any() for head in self._heads()[1:]):
+            with torch.no_grad():
+                maps, per_frame = self.look(frames)
+                base = model.by_example(per_frame, counts)
+                further = [
+                    self.branch_features(name, overlaid(frames, heat), counts)
+                    for name, heat in zip(IMAGE_SETS, maps.unbind(1), strict=True)
+                ]
+        if base is None or frames.requires_grad:
+            base = super().features(frames, counts)
+        return torch.cat([base[:, : self._width], *further, base[:, self._width :]], dim=1)
+
+    @property
+    def feature_width(self) -> int:
+        return self.joined_width + self.layout.embedding_width
+
+    def each_logits(self, features: Tensor, kept: Tensor | float = 1.0) -> Tensor:
+        """(3, n, classes) By each network's own head. `kept` is a dropout mask."""
+        tops = features[:, : self.joined_width].split(self._width, dim=1)
+        thinned = torch.cat([self.head.standardised(top) for top in tops], dim=1) * kept
+        heads = zip(thinned.split(self._width, dim=1), self._heads(), strict=True)
+        return torch.stack([functional.linear(x, h.weight.to(x), h.bias.to(x)) for x, h in heads])
+
+    def logits(self, features: Tensor, kept: Tensor | float = 1.0) -> Tensor:
+        if self.svm:
+            fused: Tensor = self.svm(self.svm.standardised(features[:, : self.joined_width]) * kept)
+            return fused
+        join = voted if self._options.combine == "vote" else averaged
+        return join(self.each_logits(features, kept), self.study.multi_label)
+
+    @torch.no_grad()
+    def outputs(self, features: NDArray[np.float32], temperature: float) -> Outputs:
+        # As in the standard head, every example meets the same masks, and no other example.
+        masks = np.random.RandomState(0).random_sample((MC_PASSES, self.joined_width)) >= DROPOUT
+        kept = torch.tensor(np.vstack([np.ones(self.joined_width), masks / (1 - DROPOUT)]))
+        kept, passes = (
+            kept.to(self.device),
+            np.empty((len(features), len(kept), len(self.study.classes))),
+        )
+        for row, target in zip(features, passes, strict=True):
+            target[:] = self.logits(kept.new_tensor(row[None]), kept).cpu().numpy() / temperature
+        chances = probabilities(passes[:, 1:], self.study.multi_label)
+        embeddings = features[:, self.joined_width :]
+        return Outputs(passes[:, 0], embeddings, chances.var(axis=1).mean(axis=1))
+
+    def _heads(self) -> list[Head]:
+        return [self.head, *(branch.head for branch in self.branches.values())]
+
+
+def overlaid(frames: Tensor, heat: Tensor) -> Tensor:
+    """`heat` is (n, size, size), from 0 to 1."""
+    return frames.lerp(frames.new_tensor(COLOUR).view(1, 3, 1, 1), OPACITY * heat[:, None])
