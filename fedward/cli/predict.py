@@ -1,11 +1,13 @@
 """`fedward predict`"""
 
+import json
 from dataclasses import asdict
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
+import fedward
 from fedward.cli.console import Json, Verbose, err, out, print_json, progress_bar
 
 ReleaseFolder = Annotated[Path, typer.Argument(help="The release folder that a study wrote.")]
@@ -25,6 +27,14 @@ def predict(
     release: ReleaseFolder,
     inputs: Annotated[list[Path], typer.Argument(help="Images, clips, or folders of them.")],
     csv: Annotated[Path | None, typer.Option(help="Write one row a file here.")] = None,
+    explain: Annotated[
+        Path | None,
+        typer.Option(
+            metavar="DIR",
+            help="Write Grad-CAM, Guided Grad-CAM and saliency pictures here. They show the "
+            "original images, with any name that is burnt into them.",
+        ),
+    ] = None,
     home: Home = None,
     confidence: Confidence = None,
     strict: Strict = False,
@@ -32,10 +42,9 @@ def predict(
     verbose: Verbose = False,
 ) -> None:
     """Give each image a prediction set, or refer it to a clinician."""
-    from fedward_client import predict as client
-
     with progress_bar() as progress:
-        predictions = client.predict(release, inputs, home, confidence, progress, strict)
+        model = fedward.load(release, home=home, confidence=confidence, strict=strict)
+        predictions = model.predict(*inputs, explain=explain, progress=progress)
     if csv:
         predictions.write_csv(csv)
     skipped = [{"file": each.file, "reason": each.reason} for each in predictions.skipped]
@@ -45,11 +54,17 @@ def predict(
         return
     for row in () if csv else predictions.rows:
         verdict = "refer, unfamiliar" if row.unfamiliar else "refer" if row.refer else "decided"
-        out.print(f"{row.file}: {{{', '.join(row.set)}}} {verdict}")
+        out.print(
+            f"{row.file}: {{{', '.join(row.set)}}} {verdict}, uncertainty {row.uncertainty:.2g}"
+        )
+        for name, value in row.details.items():
+            if value not in (None, "", [], {}):
+                out.print(f"  {name}: {json.dumps(value, ensure_ascii=False)}")
     referred = sum(row.refer for row in predictions.rows)
     out.print(
         f"{len(predictions.rows)} predicted, of which {referred} referred; {len(skipped)} skipped."
         + (f" Written to {csv}." if csv else "")
+        + (f" Explanations are in {explain}." if explain else "")
     )
     for line in (*(f"Skipped {s['file']}: {s['reason']}" for s in skipped), *predictions.notes):
         err.print(line)

@@ -1,0 +1,255 @@
+import json
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+import torch
+from scipy.special import expit, softmax
+from sklearn.metrics.pairwise import rbf_kernel
+from sklearn.svm import LinearSVC
+
+import fedward
+from benchmarks.fusion import svm_fitted
+from fedward.simulation.layout import Output
+from fedward_client.appendices.fusion import Fusion, compared
+from fedward_client.export import export
+from fedward_client.home import DataSource
+from fedward_client.rule import rule_for
+from fedward_client.training.learner import Learner
+from fedward_core.local import Cases
+from fedward_core.recipes.fusion import IMAGE_SETS
+from fedward_core.release import read_release
+from fedward_core.splits import Split
+from fedward_core.study import Study
+from fedward_strategies.audit.verify import audit
+from fedward_strategies.driver import Model
+from fedward_strategies.explanation import log_odds, maps_of, scaled
+from fedward_strategies.recipes import network_of, plan_of, vectors_of
+from fedward_strategies.recipes.fusion.joining import averaged, voted
+from fedward_strategies.recipes.fusion.svm import class_weights
+from fedward_strategies.recipes.standard.batches import as_batch
+from tests.client import small_study
+from tests.learners import federate, learner_of, pictures, tiny_study
+
+BRIGHT = np.arange(12) % 2 == 0
+
+
+def fusion(options=(), **changes):
+    return tiny_study(recipe="fusion", recipe_options=dict(options), **{"rounds": 1} | changes)
+
+
+def made_up(study, sizes=(300, 150, 60)):
+    """Sites with correlated features on many scales, overlapping classes and their own case mix."""
+    random, width = np.random.default_rng(0), network_of(study).joined_width
+    count = len(study.classes)
+    mixing, means = random.normal(size=(12, width)), 0.7 * random.normal(size=(count, 12))
+    scales = np.exp(random.uniform(-1, 1, width))
+
+    def site(size, skew):
+        truth = np.eye(count, dtype=bool)[(count * random.random(size) ** skew).astype(int)]
+        if study.multi_label:
+            truth = random.random((size, count)) < 0.4 / skew
+        hidden = truth @ means + random.normal(size=(size, 12))
+        rows = np.float32(3 + (hidden @ mixing + 2 * random.normal(size=(size, width))) * scales)
+        cases = Cases(np.arange(size), truth)
+        return SimpleNamespace(
+            rows=rows, truth=truth, features=lambda _: rows, cases=lambda _: cases
+        )
+
+    return [site(size, skew) for skew, size in enumerate(sizes, 1)], site(2000, 1).rows
+
+
+def pooled_margins(study, sites, new, lifted=lambda rows: rows, fitted_on=slice(None)):
+    options, every = study.options, np.concatenate([site.rows for site in sites]).astype(float)
+
+    def inputs(rows):
+        return lifted((rows - every.mean(0)) / (every.std(0) * np.sqrt(every.shape[1])))
+
+    sites = sites[fitted_on]
+    rows, truth = (np.concatenate([getattr(s, name) for s in sites]) for name in ("rows", "truth"))
+    weights = np.concatenate([class_weights(site.truth) for site in sites]) ** options.balanced
+    peer = LinearSVC(C=options.c, dual=False, tol=1e-6)
+    pairs = zip(truth.T, weights.T, strict=True)
+    return np.column_stack(
+        [peer.fit(inputs(rows), *pair).decision_function(inputs(new)) for pair in pairs]
+    )
+
+
+@pytest.mark.parametrize(
+    ("options", "changes"),
+    [
+        ({"balanced": False}, {}),
+        ({"c": 0.5}, {"classes": tuple("abc")}),
+        ({}, {"multi_label": True}),
+        ({"combine": "rbf", "fourier_features": 256}, {}),
+    ],
+)
+def test_the_federated_svm_is_scikit_learns_pooled_one(options, changes):
+    study = fusion(options, **changes)
+    sites, new = made_up(study)
+    network, state = svm_fitted(study, sites)
+    ours = network.logits(torch.tensor(new)).numpy()
+    theirs = pooled_margins(
+        study, sites, new, lambda x: network.svm.inputs(torch.tensor(x))[:, :-1]
+    )
+    agree = (ours > 0) == (theirs > 0) if study.multi_label else ours.argmax(1) == theirs.argmax(1)
+    assert agree.mean() >= 0.995
+    assert len(state.part_losses["svm"]) < study.options.svm_steps and not state.memory
+
+
+def test_the_svm_outlasts_abandoned_sums_and_a_site_that_leaves():
+    study = fusion({"svm_steps": 60})
+    sites, new = made_up(study, (300, 150, 60, 100))
+
+    def absent(step):
+        if step.stage == "svm" and step.round in (1, 5):
+            return None
+        return (3,) if step.round > 7 else ()
+
+    network, state = svm_fitted(study, sites, absent)
+    theirs = pooled_margins(study, sites, new, fitted_on=slice(3))
+    assert np.abs(network.logits(torch.tensor(new)).numpy() - theirs).max() < 0.03
+    assert len(state.abandoned) == 2
+
+
+@pytest.mark.parametrize("gamma", [None, 1e-4])
+def test_fourier_features_give_the_rbf_kernel(gamma):
+    study = fusion({"combine": "rbf", "gamma": gamma, "svm_steps": 2})
+    [site], _ = made_up(study, [40])
+    svm, rows = svm_fitted(study, [site])[0].svm, site.rows
+    lifted = svm.inputs(svm.standardised(torch.tensor(rows)))[:, :-1].numpy()
+    kernel = rbf_kernel(rows if gamma else rows / rows.std(0), gamma=gamma)
+    assert 0.1 < kernel.mean() < 0.9 and np.abs(lifted @ lifted.T - kernel).mean() < 0.03
+
+
+def test_vote_and_average_by_hand():
+    logits = 3 * np.random.default_rng(0).normal(size=(3, 200, 2))
+    given = torch.tensor(logits)
+    assert softmax(averaged(given, False), 1) == pytest.approx(softmax(logits, 2).mean(0))
+    assert expit(averaged(given, True).numpy()) == pytest.approx(expit(logits).mean(0))
+    assert np.array_equal(voted(given, False).argmax(1), logits.argmax(2).sum(0) >= 2)
+    assert np.array_equal(voted(given, True) > 0, (logits > 0).sum(0) >= 2)
+    assert len(np.unique(voted(given, True))) == logits[0].size
+
+
+def test_no_label_reaches_the_explanation_images(tmp_path):
+    study, pixels = fusion(image_size=32, augmentation="none"), pictures(BRIGHT)
+    first = learner_of(study, tmp_path, BRIGHT, pixels)
+    torch.nn.init.normal_(first.network.head.weight)
+    model = Model.of(first.network.read_weights())
+
+    def shown(bright, name):
+        """What the further network is given in training."""
+        learner, seen = learner_of(study, tmp_path, bright, pixels), []
+        learner.use(model)
+        lesson = vectors_of(learner, study, learner.network.layout).lesson(name, 1)
+        backbone = learner.network.branches[name].backbone
+        backbone.register_forward_pre_hook(lambda _, inputs: seen.append(inputs[0]))
+        torch.manual_seed(0)
+        lesson.loss(np.arange(len(bright)), np.random.default_rng(0))
+        return seen[0]
+
+    guided, saliency = (shown(BRIGHT, name) for name in IMAGE_SETS)
+    assert torch.equal(guided, shown(~BRIGHT, "guided"))
+    assert torch.equal(saliency, shown(~BRIGHT, "saliency"))
+    assert not torch.equal(guided, saliency)
+
+    network, (frames, counts) = first.network.eval(), as_batch(pixels, "cpu")
+    predicted = network(frames, counts).argmax(1)
+    for classes, is_used in ((predicted, True), (1 - predicted, False)):
+        maps = maps_of(network, frames, lambda f, c=classes: log_odds(network(f, counts), c, False))
+        assert (
+            torch.allclose(network.look(frames)[0][:, 0], scaled(maps.guided_grad_cam), atol=1e-4)
+            == is_used
+        )
+
+
+@pytest.mark.parametrize(
+    ("options", "changes"),
+    [
+        ({"combine": "rbf"}, {"trainable": "head", "pooling": ("mean", "spread")}),
+        ({"combine": "vote"}, {"multi_label": True}),
+        ({"combine": "average"}, {"model": "test_vit", "trainable": "last-1"}),
+    ],
+)
+def test_each_way_of_joining_learns_from_clips_and_is_uncertain(tmp_path, options, changes):
+    learner = learner_of(fusion(options, **changes), tmp_path, BRIGHT, pictures(BRIGHT, frames=2))
+    federate([learner])
+    network, features = learner.loaded_network(), learner.features(Split.TEST)
+    outputs = learner.outputs(Split.TEST)
+    for logits in (outputs.logits, *network.each_logits(torch.tensor(features)).detach().numpy()):
+        margins = logits[:, 1] - logits[:, 0]
+        assert margins[BRIGHT].mean() > margins[~BRIGHT].mean()
+    assert outputs.logits == pytest.approx(
+        network.logits(torch.tensor(features)).detach(), abs=1e-4
+    )
+    assert (outputs.uncertainty > 0).all()
+    assert network.outputs(features[3:4], 1.0).uncertainty == outputs.uncertainty[3]
+
+
+def test_the_papers_settings_take_a_step(tmp_path):
+    study = Study(name="s", modality="fundus", classes=("a", "b"), recipe="fusion", preset="paper")
+    rates = [study.rate_in(number) for number in (40, 41, 81, 160)]
+    assert rates == pytest.approx([1e-3, 1e-4, 1e-5, 1e-6])
+    pixels = np.random.default_rng(0).integers(256, size=(2, 1, 224, 224, 3), dtype=np.uint8)
+    network = network_of(study).eval()
+    assert network.joined_width == 6144
+    stages = [(stage.name, stage.rounds) for stage in plan_of(study, network.layout).fitting()]
+    assert stages[:4] == [("train", 160), ("guided", 160), ("saliency", 160), ("moments", 1)]
+    frames, counts = as_batch(pixels, "cpu")
+    torch.nn.functional.cross_entropy(network(frames, counts), torch.arange(2)).backward()
+    torch.optim.SGD(network.head.parameters(), study.learning_rate).step()
+    assert network.look(frames[:1])[0][0, 1].max() == 1
+
+
+def test_what_cannot_work_is_refused():
+    with pytest.raises(ValueError, match="choose another 'strategy'"):
+        fusion(strategy="fedbn")
+    study = fusion({"combine": "rbf", "fourier_features": 4096}, classes=tuple(map(str, range(99))))
+    with pytest.raises(fedward.InputError, match="over the limit"):
+        plan_of(study, network_of(study).layout).fitting()
+
+
+def test_the_comparison_by_hand():
+    truth = np.arange(12) < 6
+    margins = np.array([6, 5, 4, 3, 1, -1, 2, -2, -3, -4, -5, -6.0])
+    ways = {"base": np.c_[-margins, margins], "vote": np.c_[~truth, truth] * 1.0}
+    [found] = compared(ways, Cases(np.arange(12), np.c_[~truth, truth]), fusion())
+    base, vote = found.results.values()
+    assert (base.auc, base.sensitivity.value, base.kappa) == pytest.approx((34 / 36, 5 / 6, 2 / 3))
+    assert [base.precisions[n] for n in (66, 67, 100)] == [1, 0.833, 0.857]
+    assert vote.auc_less_base.value == pytest.approx(2 / 36)
+    [few] = compared(ways, Cases(np.arange(12) // 2, np.c_[~truth, truth]), fusion())
+    assert (few.patients, few.results) == (3, {})
+
+
+def test_a_whole_study(tmp_path, monkeypatch):
+    extract, passes = Learner.extract, []
+    monkeypatch.setattr(Learner, "extract", lambda *given: passes.append(given) or extract(*given))
+    settings = {"recipe": "fusion", "recipe_options": {"svm_steps": 5}, "compare_alone": False}
+    study = Study(**small_study.TINY | settings, name="s", classes=small_study.CLASSES, rounds=1)
+    sources = {
+        name: DataSource(folder=small_study.write_pictures(tmp_path / name, seed, count, words={}))
+        for seed, (name, count) in enumerate({"a": 110, "b": 20, "c": 20}.items())
+    }
+    output = small_study.run_in_process(study, sources, Output(tmp_path / "out"))
+    home = output.site("a").path
+    assert len(passes) == len(set(passes)), "a split's features were computed twice"
+    assert audit(output.coordinator.path, [home]).ok
+    [folder] = output.site("a").studies()
+    asked = [path.read_text() for path in folder.steps.glob("svm-*.request.json")]
+    assert len(asked) == 5 and len({json.loads(each)["weights"] for each in asked}) == 1
+
+    model = fedward.load(output.release, home=home)
+    [row] = model.predict(tmp_path / "b" / "0.png", explain=tmp_path / "why").rows
+    assert row.set and row.uncertainty > 0
+    assert len(row.details["pictures"]) == 5 and (tmp_path / "why/0.input-guided.png").exists()
+    assert fedward.drift(tmp_path / "b", home=home).report
+    stored = Fusion.load(folder.path / "appendices" / "fusion.json")
+    assert ["base", "vote", "average", "linear"] in [list(each.results) for each in stored.classes]
+    page = (folder.path / "report.html").read_text()
+    assert "Linear SVM (released)" in page and "Precision against" in page and "t-SNE" in page
+
+    release = read_release(output.release)
+    with pytest.raises(fedward.InputError, match="cannot be exported"):
+        export(release, b"", rule_for(release.manifest, None), tmp_path / "onnx")
