@@ -18,7 +18,7 @@ class Options(RecipeOptions):
         1.0, ge=0, le=100, description="of the loss against the model's own answers"
     )
     threshold: float = Field(
-        0.9, gt=0.5, lt=1, description="the probability from which such an answer counts"
+        0.75, gt=0.5, lt=1, description="the probability from which such an answer counts"
     )
     unlabelled_ratio: int = Field(
         3, ge=1, le=16, description="the most unlabelled pictures for each labelled one in a step"
@@ -29,8 +29,8 @@ class Options(RecipeOptions):
 
     PRACTICAL: ClassVar[Settings] = {
         "model": "resnet18",
-        "image_size": 160,
-        "learning_rate": 3e-4,
+        "image_size": 128,
+        "learning_rate": 1.5e-4,
         "augmentation": "mirror-and-turn",
         # Learning from its own answers makes a model surer, which raises the validation loss.
         "patience": 0,

@@ -8,12 +8,12 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from fedward_core.local import Floats, Integers, Lesson, LocalSite, Loss, Sample
+from fedward_core.local import Floats, Integers, Lesson, LocalSite, Sample
 from fedward_core.recipes.manet import Options
 from fedward_core.splits import Split
 from fedward_core.study import Study
 from fedward_strategies.recipes.manet.enhance import strongly_varied
-from fedward_strategies.recipes.manet.guesses import Guesses
+from fedward_strategies.recipes.manet.targets import Targets
 from fedward_strategies.recipes.standard.augment import VARIATIONS, variation_of
 from fedward_strategies.recipes.standard.batches import varied_batch
 
@@ -25,10 +25,10 @@ class Round:
     it, would otherwise learn from its own fresh mistakes.
     """
 
-    def __init__(self, site: LocalSite, study: Study, number: int, labelled_loss: Loss) -> None:
+    def __init__(self, site: LocalSite, study: Study, number: int) -> None:
         self._site, self._study, self._number = site, study, number
         self._options = Options.of(study)
-        self._labelled_loss = labelled_loss
+        self._labels = Targets.labelled(site.cases(Split.TRAIN).truth, study.multi_label)
         self._labelled, self._unlabelled = site.samples(Split.TRAIN), site.unlabelled()
         self._network = site.loaded_network()
         self._device = next(self._network.parameters()).device
@@ -37,7 +37,9 @@ class Round:
         self._rows = max(
             len(self._labelled), math.ceil(len(self._unlabelled) / self._options.unlabelled_ratio)
         )
-        self.guesses = Guesses.of(self._weak_logits(), self._options.threshold, study.multi_label)
+        self.guesses = Targets.guessed(
+            self._weak_logits(), self._options.threshold, study.multi_label
+        )
         self._sure = np.flatnonzero(self.guesses.sure.any(axis=1))
 
     def lesson(self) -> Lesson:
@@ -59,13 +61,12 @@ class Round:
         logits = self._logits(samples, random, strong_from=len(labelled))
         # A handful of unlabelled pictures must not weigh as much as all the labelled ones.
         among = len(rows) * max(len(self._unlabelled) / self._rows, 1)
-        loss = self.guesses.summed_loss(logits[len(labelled) :], guessed) / among
-        loss = self._options.unlabelled_weight * loss
-        if len(labelled):
-            truth = logits.new_tensor(self._site.cases(Split.TRAIN).truth[labelled])
-            on_labels = self._labelled_loss(logits[: len(labelled)], truth)
-            loss = loss + self._options.labelled_weight * on_labels
-        return loss
+        on_labels = self._labels.summed_loss(logits[: len(labelled)], labelled)
+        on_guesses = self.guesses.summed_loss(logits[len(labelled) :], guessed)
+        return (
+            self._options.labelled_weight * on_labels / max(len(labelled), 1)
+            + self._options.unlabelled_weight * on_guesses / among
+        )
 
     @torch.no_grad()
     def _weak_logits(self) -> Floats:

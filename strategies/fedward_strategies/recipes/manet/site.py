@@ -24,10 +24,11 @@ class Vectors(site.Vectors):
         have = len(self.site.samples(Split.TRAIN)), len(self.site.unlabelled())
         if not (share := inputs.share(*have, Options.of(self.study))):
             return None
-        loss = self.loss()
-        lesson = Round(self.site, self.study, request.step.round, loss).lesson()
+        lesson = Round(self.site, self.study, request.step.round).lesson()
         plain = request.model_copy(
             update={"inputs": inputs.model_dump(exclude={"labelled_examples"})}
         )
         examples = share * inputs.training_examples
-        return train_vector(self.site, plain, self.study, self.layout, loss, lesson, examples)
+        return train_vector(
+            self.site, plain, self.study, self.layout, self.loss(), lesson, examples
+        )

@@ -1,9 +1,9 @@
-"""Pseudo-labels, and the loss against them.
+"""Labels or pseudo-labels, and the cross-entropy against them.
 
 The network's logits treat all classes as equally common (see `balance`), so a guess owes nothing to
-any site's case mix, and a site without labels needs no estimate of its own. The loss is adjusted by
-how often each class was guessed, as the labelled loss is by how often each was labelled. Without
-that, the commonest class would be guessed most, learnt most, and then guessed still more.
+any site's case mix, and a site without labels needs no estimate of its own. Each term of the loss
+is adjusted by its own targets' frequencies. Without that, the commonest class would be guessed
+most, learnt most, and then guessed still more.
 """
 
 from dataclasses import dataclass
@@ -15,12 +15,14 @@ from torch import Tensor
 from torch.nn import functional
 
 from fedward_core.local import Flags, Floats, Integers
-from fedward_strategies.balance import log_priors
 from fedward_strategies.scores import probabilities
+
+_NEVER = 1e-60
+"""In place of a count of zero: its logarithm is finite, and its gradient is nothing."""
 
 
 @dataclass(frozen=True)
-class Guesses:
+class Targets:
     answers: Flags
     """(n, classes)"""
     sure: Flags
@@ -28,7 +30,11 @@ class Guesses:
     multi_label: bool
 
     @classmethod
-    def of(cls, logits: Floats, threshold: float, multi_label: bool) -> Self:
+    def labelled(cls, truth: Flags, multi_label: bool) -> Self:
+        return cls(truth, np.ones_like(truth if multi_label else truth[:, :1]), multi_label)
+
+    @classmethod
+    def guessed(cls, logits: Floats, threshold: float, multi_label: bool) -> Self:
         """`threshold` is over a half."""
         chances = probabilities(logits, multi_label)
         answers = chances >= threshold
@@ -37,20 +43,23 @@ class Guesses:
         return cls(answers, answers.any(axis=1, keepdims=True), multi_label)
 
     @cached_property
-    def priors(self) -> Floats:
-        if not self.multi_label:
-            return log_priors(self.answers, multi_label=False)
-        findings = zip(self.answers.T, self.sure.T, strict=True)
-        return np.concatenate([log_priors(each[sure, None], True) for each, sure in findings])
+    def log_priors(self) -> Floats:
+        """Unsmoothed. With few labels a site often lacks a class, and must not vote it down."""
+        present, absent = (
+            np.log(np.maximum((side & self.sure).sum(axis=0), _NEVER))
+            for side in (self.answers, ~self.answers)
+        )
+        priors: Floats = present - absent if self.multi_label else present
+        return priors
 
     def summed_loss(self, logits: Tensor, rows: Integers) -> Tensor:
-        """Cross-entropy for those examples, counted only where the guess is sure."""
-        adjusted = logits + logits.new_tensor(self.priors)
+        """For those examples, counted only where the target is sure."""
+        adjusted = logits + logits.new_tensor(self.log_priors)
         answers, sure = (logits.new_tensor(each[rows]) for each in (self.answers, self.sure))
         if self.multi_label:
             losses = functional.binary_cross_entropy_with_logits(
                 adjusted, answers, reduction="none"
             )
         else:
-            losses = functional.cross_entropy(adjusted, answers, reduction="none")[:, None]
+            losses = -(adjusted.log_softmax(1) * answers).sum(1, keepdim=True)
         return (losses * sure).mean(1).sum()
