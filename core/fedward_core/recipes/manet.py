@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, ClassVar
 
 from pydantic import Field
 
-from fedward_core.recipes import RecipeOptions, Settings
+from fedward_core.recipes import RecipeOptions, Settings, standard
 
 if TYPE_CHECKING:
     from fedward_core.study import Study
@@ -37,6 +37,11 @@ class Options(RecipeOptions):
     }
     PAPER: ClassVar[Settings] = {"model": "resnet50", "image_size": 224, "rounds": 30}
     learns_unlabelled: ClassVar[bool] = True
+
+    @classmethod
+    def settings(cls, written: Settings) -> Settings:
+        from_nothing = {} if standard._is_pretrained(written) else {"learning_rate": 1e-3}
+        return {**cls.PRACTICAL, **from_nothing}
 
     def faults(self, study: "Study") -> Iterator[str]:
         if study.pooling:
