@@ -165,15 +165,8 @@ def taking_part(
 
 def other_recipes() -> str:
     """For a site whose unlabelled pictures a study would not use."""
-    names = [name for name in get_args(Recipe) if _learns_unlabelled(name)]
+    names = [name for name in get_args(Recipe) if options_class(name).learns_unlabelled]
     return f"Under the recipe {' or '.join(names)}, a site can take part without labels."
-
-
-def _learns_unlabelled(recipe: str) -> bool:
-    try:
-        return options_class(recipe).learns_unlabelled
-    except ModuleNotFoundError:
-        return False
 
 
 def _unlabelled(example: Example) -> Example:
