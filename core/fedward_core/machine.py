@@ -1,6 +1,7 @@
-"""What this machine lets a process use."""
+"""What this machine lets a process use, and how the process manages its memory."""
 
 import ctypes
+import gc
 import os
 import platform
 from collections.abc import Iterator
@@ -17,6 +18,20 @@ def usable_cores() -> int:
     """A container or `taskset` may allow fewer than the machine has."""
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
     return cores or 1
+
+
+@contextmanager
+def loading_for_good() -> Iterator[None]:
+    """For a command's heavy imports. A library must not, as its caller's garbage would stay too.
+
+    The collector would search PyTorch's objects again and again, as they load and at exit.
+    """
+    gc.disable()
+    try:
+        yield
+    finally:
+        gc.freeze()
+        gc.enable()
 
 
 @contextmanager

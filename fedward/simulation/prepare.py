@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
+from importlib import import_module
 
 from fedward.simulation.layout import Output
 from fedward_client.consent import approve, join
@@ -11,6 +12,7 @@ from fedward_client.policy import Policy
 from fedward_client.study_data import StudyData, read_study_data
 from fedward_core.charter import MAX_SITES, MIN_COHORT, SITE_NAME, Charter
 from fedward_core.errors import InputError
+from fedward_core.machine import loading_for_good
 from fedward_core.progress import Progress
 from fedward_core.study import Study
 from fedward_server.launch import initial_weights, launch
@@ -36,6 +38,9 @@ def prepare(
     digests = {name: each.digest() for name, each in data.items()}
     _require_distinct(digests)
     progress("Preparing the initial weights", 0, 1)
+    if not earlier:
+        with loading_for_good():
+            import_module("timm")
     charter = earlier or launch(
         output.coordinator, study, keys, *initial_weights(study), min_cohort=min_cohort
     )

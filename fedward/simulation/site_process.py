@@ -9,6 +9,7 @@ from pathlib import Path
 from fedward_client.home import SiteHome
 from fedward_client.service import run_site
 from fedward_client.site import OpenWork
+from fedward_core.machine import loading_for_good
 
 
 def serve(open_work: OpenWork) -> None:
@@ -25,6 +26,7 @@ def _end_with_parent() -> None:
 
 
 if __name__ == "__main__":
-    from fedward_client.local_work import LocalWork
+    with loading_for_good():
+        from fedward_client.local_work import LocalWork
 
     serve(LocalWork)
