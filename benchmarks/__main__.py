@@ -22,6 +22,9 @@ BENCHMARKS = {
     "slow-link": "slow_link",
     "sites": "many_sites",
     "commands": "command_speed",
+    "training": "training_speed",
+    "cold-start": "cold_start",
+    "predict": "predict_speed",
 }
 PEERS = Path(__file__).resolve().parents[1] / ".venv-peers"
 

@@ -16,11 +16,12 @@ from statistics import mean
 from typing import Any
 
 
-def simulate(task: Path, seed: int, out: Path) -> dict[str, Any]:
+def simulate(task: Path, seed: int, out: Path, study: Path | None = None) -> dict[str, Any]:
     sites = [
         f"--site={folder.name}={folder}" for folder in sorted(task.iterdir()) if folder.is_dir()
     ]
-    command = ["simulate", str(task / "study.yaml"), *sites, f"--seed={seed}", f"--out={out}"]
+    study = study or task / "study.yaml"
+    command = ["simulate", str(study), *sites, f"--seed={seed}", f"--out={out}"]
     started = time.monotonic()
     printed = subprocess.check_output([sys.executable, "-m", "fedward", *command, "--json"])
     return {**json.loads(printed), "seconds": time.monotonic() - started}
