@@ -23,6 +23,7 @@ class Options(RecipeOptions):
         "model": "resnet18",
         "image_size": 128,
         "clip_frames": 32,
+        "learning_rate": 3e-4,
         "noise_sweep": True,
         "tsne": True,
     }
