@@ -6,8 +6,12 @@ the transfer. Here the chunks land side by side in one buffer, and the array is 
 """
 
 import json
+import mmap
+import os
+import tempfile
 from collections.abc import Iterable
 from itertools import pairwise
+from pathlib import Path
 from typing import cast
 
 import numpy as np
@@ -25,17 +29,22 @@ bytes(6 * CHUNK_BYTES)
 
 
 class Inbox:
-    """Malformed or oversized objects raise ValueError, LookupError or TypeError."""
+    """Malformed or oversized objects raise ValueError, LookupError or TypeError.
 
-    def __init__(self, object_ids: Iterable[str]) -> None:
+    Given a `spool` folder, the chunks wait there in a nameless file, and take no memory until read.
+    """
+
+    def __init__(self, object_ids: Iterable[str], spool: Path | None = None) -> None:
         self.missing = list(dict.fromkeys(object_ids))
         if len(self.missing) > MAX_OBJECTS:
             raise ValueError("too many objects")
         # Everything but the chunks, for Flower to read.
         self.contents: dict[str, bytes] = {}
         self._chunks: dict[str, slice] = {}
+        size = len(self.missing) * CHUNK_BYTES
+        self._file = _mapped_file(spool, size) if spool else None
         # NumPy asks for huge pages, and those never written to take no memory.
-        self._buffer = np.empty(len(self.missing) * CHUNK_BYTES, np.uint8).data
+        self._buffer = memoryview(self._file) if self._file else np.empty(size, np.uint8).data
         self._filled = 0
 
     def add(self, object_id: str, content: bytes) -> None:
@@ -45,6 +54,8 @@ class Inbox:
         if kind == "ArrayChunk":
             place = slice(self._filled, self._filled + len(body))
             self._buffer[place] = body
+            if self._file:
+                self._file.madvise(mmap.MADV_DONTNEED)
             self._chunks[object_id], self._filled = place, place.stop
         else:
             self.contents[object_id] = content
@@ -76,6 +87,17 @@ class Inbox:
         else:
             array.data = b"".join(self._buffer[place] for place in places)
         return array
+
+
+def _mapped_file(folder: Path, size: int) -> mmap.mmap | None:
+    """None without room. Memory then serves, and the write of the evidence reports a full disk."""
+    try:
+        with tempfile.TemporaryFile(dir=folder) as file:
+            # Reserved now, since a mapped page that finds the disk full kills the process.
+            os.posix_fallocate(file.fileno(), 0, size)
+            return mmap.mmap(file.fileno(), size)
+    except (OSError, AttributeError):  # macOS has no posix_fallocate.
+        return None
 
 
 def _split(content: bytes) -> tuple[str, list[str], memoryview]:

@@ -43,7 +43,7 @@ def serve(
     with ExitStack() as stack:
         ledger = stack.enter_context(closing(Ledger(home.ledger, home.identity(), sole=True)))
         tls = ensure_tls(home.tls, roster.hosts)
-        link = stack.enter_context(open_link(host, port, tls, roster.node_keys()))
+        link = stack.enter_context(open_link(host, port, tls, roster.node_keys(), home.path))
         log.info("Serving %r to its sites on %s, port %d.", roster.name, host, link.port)
         page = None
         if status_port is not None:

@@ -39,7 +39,7 @@ class Federation:
         self.keys = {site: ensure_node_key(folder / site) for site in "abc"}
 
     def open(self):
-        self.link = self.cleanup.enter_context(open_link(HOST, 0, self.tls, self.keys))
+        self.link = self.cleanup.enter_context(open_link(HOST, 0, self.tls, self.keys, self.folder))
         return self.link
 
     def start(self, site, answer=echo, *, address=None, authority=None, stop=None, app=None):

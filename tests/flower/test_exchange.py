@@ -1,4 +1,5 @@
 import gc
+import mmap
 import random
 import socket
 import threading
@@ -13,7 +14,7 @@ from fedward_core.errors import FedwardError
 from fedward_core.flower_inbox import CHUNK_BYTES
 from fedward_core.flower_records import INLINE_BYTES
 from fedward_core.packet import MAX_HEADER_BYTES, Packet
-from fedward_server.link import open_link
+from fedward_server.link import fleet_api, open_link
 from tests.flower.federation import HOST, PATIENCE, echo, wait_until
 
 noise = random.Random(0).randbytes
@@ -41,6 +42,18 @@ def test_each_site_gets_its_own_header_and_the_shared_payload(federation, payloa
         "c": b"re:c",
     }
     assert all(bytes(reply.payload) == bytes(payload) for reply in replies.values())
+
+
+def test_the_uploads_of_further_sites_wait_on_disk_and_leave_no_file(federation, monkeypatch):
+    monkeypatch.setattr(fleet_api, "SITES_IN_MEMORY", 1)
+    before, payload = set(federation.folder.iterdir()), noise(CHUNK_BYTES + 4)
+    federation.open()
+    for site in "ab":
+        federation.start(site)
+    replies = federation.exchange(dict.fromkeys("ab", Packet(b"", payload)))
+    assert [isinstance(replies[site].payload.obj, mmap.mmap) for site in "ab"] == [False, True]
+    assert bytes(replies["b"].payload) == payload
+    assert set(federation.folder.iterdir()) == before
 
 
 def test_the_largest_header_travels_and_a_larger_one_is_refused(federation):

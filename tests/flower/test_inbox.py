@@ -21,12 +21,12 @@ def test_our_constants_are_flowers():
     ]
 
 
-@pytest.mark.parametrize("seed", range(3))
-def test_arrays_that_flower_wrote_are_read_back_in_any_order(seed):
+@pytest.mark.parametrize(("seed", "spool"), [(0, None), (1, None), (2, "."), (3, "unusable")])
+def test_arrays_that_flower_wrote_are_read_back_in_any_order(seed, spool, tmp_path):
     arrays = {"long": np.arange(CHUNK_BYTES // 3), "short": np.eye(3)}
     record = ArrayRecord({name: Array(array) for name, array in arrays.items()})
     objects = get_all_nested_objects(record)
-    inbox = Inbox(objects)
+    inbox = Inbox(objects, spool and tmp_path / spool)
     for object_id in random.Random(seed).sample(list(objects), len(objects)):
         inbox.add(object_id, objects[object_id].deflate())
     assert inbox.missing == []

@@ -7,6 +7,7 @@ import logging
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
+from pathlib import Path
 
 from flwr.app import Context, RecordDict
 from flwr.common.constant import NOOP_ACCOUNT_NAME, NOOP_FLWR_AID, SUPERLINK_NODE_ID
@@ -68,12 +69,17 @@ class Link:
 
 
 @contextmanager
-def open_link(host: str, port: int, tls: TlsFiles, node_keys: Mapping[str, str]) -> Iterator[Link]:
-    """Serve the sites in `node_keys` (name to public key PEM). Port 0 picks a free one."""
+def open_link(
+    host: str, port: int, tls: TlsFiles, node_keys: Mapping[str, str], spool: Path | None = None
+) -> Iterator[Link]:
+    """Serve the sites in `node_keys` (name to public key PEM). Port 0 picks a free one.
+
+    With a `spool` folder, memory holds the uploads of only a few sites.
+    """
     logging.getLogger("flwr").setLevel(logging.CRITICAL)
     state = State()
     nodes = _register(state, node_keys)
-    with open_door(FleetApi(state).door(), host, port, tls) as bound_port:
+    with open_door(FleetApi(state, spool).door(), host, port, tls) as bound_port:
         yield Link(bound_port, nodes, state)
 
 

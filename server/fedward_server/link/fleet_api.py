@@ -14,6 +14,8 @@ from contextlib import suppress
 from dataclasses import replace
 from http import HTTPStatus
 from inspect import isawaitable
+from itertools import islice
+from pathlib import Path
 from typing import Any
 
 from flwr.common.serde import message_from_proto
@@ -39,13 +41,15 @@ logger = logging.getLogger(__name__)
 
 HOLD_PULL_SECONDS = 10.0  # well inside the 30 s after which sites and many proxies give up
 ENVELOPE_BYTES = 2**12
+SITES_IN_MEMORY = 3  # The uploads of further sites wait on disk, where all may arrive at once.
 
 
 class FleetApi:
     """What a site may ask. Calls run one at a time, on the door's thread."""
 
-    def __init__(self, state: State) -> None:
+    def __init__(self, state: State, spool: Path | None) -> None:
         self._state = state
+        self._spool = spool
 
     def door(self) -> Door:
         calls: dict[str, tuple[Any, Callable[[int, Any], Any], int]] = {
@@ -155,7 +159,9 @@ class FleetApi:
         if turn.reply is None or turn.reply.metadata.message_id != about.message_id:
             parts = inflatable.iterate_object_tree(request.message_object_trees[0])
             inline = reply.has_error() or reply.content
-            turn.inbox = None if inline else Inbox(part.object_id for part in parts)
+            is_kept = node in islice(self._state.admitted.values(), SITES_IN_MEMORY)
+            spool = None if is_kept else self._spool
+            turn.inbox = None if inline else Inbox((part.object_id for part in parts), spool)
             turn.reply = reply
         self._state.changed.notify_all()
         return fleet.PushMessagesResponse(objects_to_push=turn.inbox.missing if turn.inbox else [])
