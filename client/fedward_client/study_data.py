@@ -71,7 +71,8 @@ class StudyData:
     def _sample(self, index: int) -> Sample:
         dataset, example = self.dataset, self.dataset.examples[index]
         key_frames = partial(dataset.key_frames, index) if example.marks else None
-        return Sample(example.patient, partial(dataset.pixels, index), key_frames, example.marks)
+        frames = partial(dataset.pixels, index)
+        return Sample(example.patient, frames, key_frames, example.marks, example.footage)
 
     @property
     def patient_count(self) -> int:
@@ -104,7 +105,10 @@ class StudyData:
 
     def digest(self) -> str:
         rows = [
-            (e.digest, e.patient, e.labels, e.marks, e.key_picture and e.key_picture.pixel_hash)
+            (
+                (e.digest, e.patient, e.labels, e.marks),
+                (e.key_picture and e.key_picture.pixel_hash, e.footage and e.footage.digest),
+            )
             for each in self.summed().values()
             for e in each
         ]

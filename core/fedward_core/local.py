@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Protocol
 import numpy as np
 from numpy.typing import NDArray
 
+from fedward_core.footage import Footage
 from fedward_core.marks import Mark
 from fedward_core.progress import Progress
 from fedward_core.splits import Split
@@ -53,6 +54,7 @@ class Sample:
     key_frames: Callable[[], Pixels] | None = None
     """Like `frames`, but those that `marks` lie on."""
     marks: Sequence[Mark] = ()
+    footage: Footage | None = None
 
 
 @dataclass(frozen=True)
