@@ -72,7 +72,7 @@ class Options(RecipeOptions):
         rate = 1e-4 if standard._is_pretrained(written) else 1e-3
         return {
             "model": MODEL,
-            "image_size": 112,
+            "image_size": 128,
             "trainable": f"last-{DENSE_LAYERS_TUNED.get(architecture, OTHER_BLOCKS_TUNED)}",
             "rounds": ROUNDS,
             "learning_rate": rate,

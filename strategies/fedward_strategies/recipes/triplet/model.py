@@ -1,0 +1,54 @@
+"""The standard network, with the three-channel input and an embedding for pre-training."""
+
+from collections.abc import Collection, Iterator, Mapping
+from itertools import chain
+
+from torch import Tensor, nn
+
+from fedward_core.recipes.triplet import Options
+from fedward_core.study import Study
+from fedward_strategies.recipes.standard import model
+from fedward_strategies.recipes.standard.backbone import Backbone
+from fedward_strategies.recipes.triplet.channels import three_channels
+from fedward_strategies.recipes.triplet.plan import PRETRAIN
+
+
+class Network(model.Network):
+    """The head reads the backbone. Only pre-training uses the projection."""
+
+    def __init__(self, study: Study, *, fetch_pretrained: bool = False) -> None:
+        super().__init__(study, fetch_pretrained=fetch_pretrained)
+        options = Options.of(study)
+        self._three_channels = options.three_channels
+        self.projection = nn.Linear(self._backbone_width, options.embedding_width)
+        self.projection.requires_grad_(False)
+        nn.init.zeros_(self.projection.bias)
+        self.pretraining_sets_statistics = study.pretrained is False
+        """Pretrained weights keep their batch statistics, as they do in fine-tuning."""
+
+    def make_backbone(self, fetch_pretrained: bool) -> Backbone:
+        parts = super().make_backbone(fetch_pretrained)
+        self._backbone_width = parts.width
+        return parts
+
+    @property
+    def was_pretrained(self) -> bool:
+        """The projection's bias starts at zero, and nothing else moves it."""
+        return bool(self.projection.bias.any())
+
+    def other_stages(self) -> Mapping[str, Collection[str]]:
+        names = [name for name, _ in self.backbone.named_parameters("backbone")]
+        if self.pretraining_sets_statistics:
+            buffers = (name for name, _ in self.backbone.named_buffers("backbone"))
+            names += [name for name in buffers if name.endswith(("running_mean", "running_var"))]
+        return {PRETRAIN: [*names, "projection.weight", "projection.bias"]}
+
+    def fresh_parameters(self) -> Iterator[nn.Parameter]:
+        return chain(super().fresh_parameters(), self.projection.parameters())
+
+    def run_backbone(self, frames: Tensor) -> Tensor:
+        return super().run_backbone(three_channels(frames) if self._three_channels else frames)
+
+    def embed(self, frames: Tensor) -> Tensor:
+        """(frames, embedding_width), each of length 1."""
+        return nn.functional.normalize(self.projection(self.run_backbone(frames)).float())

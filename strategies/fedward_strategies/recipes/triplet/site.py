@@ -1,0 +1,99 @@
+"""Pre-training at a site. Fine-tuning is the standard recipe's."""
+
+import math
+from collections.abc import Sequence
+from functools import cached_property
+from typing import cast
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from fedward_core.local import Integers, Lesson, Sample
+from fedward_core.messages import Request
+from fedward_core.recipes.triplet import Options
+from fedward_core.study import Regime
+from fedward_strategies.recipes.standard import site
+from fedward_strategies.recipes.triplet.anchors import Clip, clips_of, usable
+from fedward_strategies.recipes.triplet.losses import hard_triplet, info_nce
+from fedward_strategies.recipes.triplet.model import Network
+from fedward_strategies.recipes.triplet.plan import CLIPS, PRETRAIN
+from fedward_strategies.recipes.triplet.views import Step, step_of
+from fedward_strategies.secure_sum.fixed_point import Vector
+from fedward_strategies.stages.train_part import part_vector
+
+_FRAMES_AT_ONCE = 64
+
+
+class Vectors(site.Vectors):
+    @cached_property
+    def options(self) -> Options:
+        return Options.of(self.study)
+
+    @cached_property
+    def clips(self) -> list[Clip]:
+        return usable(clips_of(self.site, self.options))
+
+    def group(self, name: str) -> Sequence[Sample]:
+        return [clip.sample for clip in self.clips] if name == CLIPS else super().group(name)
+
+    def vector(self, request: Request) -> Vector | None:
+        if request.step.stage != PRETRAIN:
+            return super().vector(request)
+        lesson = self.lesson(request.step.round)
+        return part_vector(self.site, request, self.layout, lesson, len(self.clips))
+
+    def lesson(self, round_number: int) -> Lesson:
+        """A row is a stretch of one clip, from which each pass draws an anchor afresh."""
+        options, network = self.options, cast(Network, self.site.loaded_network())
+        stretches = [
+            (clip, stretch)
+            for clip in self.clips
+            for stretch in np.array_split(
+                np.arange(len(clip.anchors)), min(len(clip.anchors), options.anchors_a_clip)
+            )
+        ]
+
+        def loss(rows: Integers, random: np.random.Generator) -> Tensor:
+            anchors = [(stretches[row][0], random.choice(stretches[row][1])) for row in rows]
+            step = step_of(
+                anchors, self.clips, options.negatives, self.study.modality, random, network.device
+            )
+            return self.step_loss(network, step)
+
+        return Lesson(len(stretches), loss, self.regime(round_number))
+
+    def regime(self, round_number: int) -> Regime:
+        study, options = self.study, self.options
+        done = (round_number - 1) / max(1, options.pretrain_rounds - 1)
+        return Regime(
+            options.pretrain_rate * (3 + math.cos(math.pi * done)) / 4,
+            options.anchors_a_step,
+            study.local_epochs,
+            study.optimiser,
+            options.weight_decay,
+        )
+
+    def step_loss(self, network: Network, step: Step) -> Tensor:
+        options = self.options
+
+        def embed(frames: Tensor) -> Tensor:
+            with self.site.precision():
+                return network.embed(frames)
+
+        network.backbone.train(network.pretraining_sets_statistics)
+        if options.loss == "infonce":
+            return info_nce(*step.split(embed(step.frames)), options.temperature)
+        if network.pretraining_sets_statistics:
+            return hard_triplet(*step.split(embed(step.frames)), options.margin)
+
+        # Only the hardest few of the frames have a gradient. With fixed statistics a frame's
+        # embedding depends on no other, so those few can be found first and then taken alone.
+        with torch.no_grad():
+            every = torch.cat([embed(frames) for frames in step.frames.split(_FRAMES_AT_ONCE)])
+        loss = hard_triplet(*step.split(every.requires_grad_()), options.margin)
+        (slopes,) = torch.autograd.grad(loss, every)
+        hard = slopes.any(1)
+        hard[0] = True  # A step needs a graph even where every margin is met.
+        pull = (embed(step.frames[hard]) * slopes[hard]).sum()
+        return loss.detach() + (pull - pull.detach())

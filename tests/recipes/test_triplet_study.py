@@ -1,0 +1,178 @@
+"""Clips from their files to a release, and that release as a later study's lesion model."""
+
+import re
+import shutil
+
+import pytest
+
+import fedward
+from fedward.simulation.layout import Output
+from fedward_client.appendices.pretraining import Pretraining
+from fedward_client.data import load_batch, load_site
+from fedward_client.data.cache import open_cache
+from fedward_client.data.reader import Reader
+from fedward_client.data.reading import Refusal
+from fedward_client.data.survey import survey
+from fedward_client.home import DataSource
+from fedward_client.study_data import StudyData
+from fedward_core.errors import InputError
+from fedward_core.files import write_csv
+from fedward_core.progress import silent
+from fedward_core.splits import Split, split_of
+from fedward_core.study import Study
+from fedward_strategies.audit.verify import audit
+from tests.client.data.made import dicom, numbered, numbers_in, save, speckle, video
+from tests.client.small_study import TINY, run_in_process
+
+KEYS = TINY | {"name": "clips", "recipe": "triplet", "classes": ("normal", "mass"), "rounds": 3}
+KEYS |= {"learning_rate": 0.01, "compare_alone": False, "personalise": False}
+KEYS |= {"recipe_options": {"pretrain_rounds": 1, "anchors_a_step": 2, "negatives": 8}}
+STUDY = Study(**KEYS)
+
+
+def patients(site, split, count):
+    names = (f"{site}{n}" for n in range(200))
+    return [name for name in names if split_of(name, STUDY.seed) == split][:count]
+
+
+def scan(seed, has_mass):
+    picture = speckle(seed, 48, 48)
+    picture[8:40, 8:40] //= 4 if has_mass else 1
+    return picture
+
+
+def write_site(folder, number, labelled=0, clips=0):
+    """Labelled stills of so many patients in each split, and training patients' bare clips."""
+    splits = (Split.TRAIN, Split.CALIBRATION, Split.TEST)
+    rows = []
+    for n, name in enumerate(p for s in splits for p in patients(folder.name, s, labelled)):
+        save(folder / f"{name}.png", scan(1000 * number + n, n % 2))
+        rows.append((f"{name}.png", STUDY.classes[n % 2], name))
+    for n, name in enumerate(patients(folder.name, Split.TRAIN, clips)):
+        dicom(folder / f"{name}.dcm", [scan(1000 * number + 500 + n, n % 2)] * 16, PatientID=name)
+    if rows:
+        write_csv(folder / "labels.csv", ("file", "label", "patient"), rows)
+    return DataSource(folder=folder)
+
+
+@pytest.fixture(scope="module")
+def ran(tmp_path_factory):
+    root = tmp_path_factory.mktemp("triplet")
+    sites = {"a": (4, 2), "b": (4, 2), "stills": (4, 0), "video": (0, 10)}
+    sources = {name: write_site(root / name, n, *sites[name]) for n, name in enumerate(sites)}
+    return root, run_in_process(STUDY, sources, Output(root / "out"))
+
+
+def test_bare_video_pre_trains_and_labelled_stills_fine_tune(ran):
+    root, output = ran
+
+    def summed(site):
+        uploads = output.coordinator.path.glob(f"studies/*/steps/*/{site}.upload")
+        return {re.sub("[^a-z]", "", each.parent.name) for each in uploads}
+
+    assert audit(output.coordinator.path, [output.site("video").path]).ok
+    assert summed("video") & {"pretrain", "train"} == {"pretrain"}
+    assert summed("stills") & {"pretrain", "train"} == {"train"}
+
+    rows = fedward.load(output.release).predict(root / "video").rows
+    assert len(rows) == 10
+    assert fedward.drift(root / "video", home=output.site("a").path).patients == 10
+    for site, anchors, words in (
+        ("a", 8, "clips of 2 of this"),
+        ("stills", 0, "other sites' clips"),
+    ):
+        [folder] = output.site(site).studies()
+        found = Pretraining.load(folder.path / "appendices" / "pretraining.json")
+        assert (found.took_place, found.anchors) == (True, anchors)
+        assert words in (folder.path / "report.html").read_text()
+    passed_over = found.model_copy(update={"took_place": False})
+    assert "There was no pre-training" in passed_over.html(folder.manifest())
+
+
+@pytest.fixture
+def site(tmp_path):
+    """One clip of a training patient, which shows a mass from its 20th frame on."""
+    frames = [scan(7, False)] * 20 + [scan(7, True)] * 16
+    dicom(tmp_path / "site" / "0.dcm", frames, PatientID=patients("p", Split.TRAIN, 1)[0])
+    return tmp_path / "site"
+
+
+def name_lesion_model(site, release, classes="[Mass]", more=""):
+    (site / "site.yaml").write_text(
+        f"lesion_model:\n  release: {release}\n  classes: {classes}\n{more}"
+    )
+
+
+def data_of(site, **changes):
+    study = Study(**KEYS | changes)
+    return StudyData(load_site(site, study, site.parent / "cache"), study)
+
+
+def test_footage_is_every_fifth_frame_of_training_patients_clips_alone(tmp_path):
+    folder, cache = tmp_path / "site", tmp_path / "cache"
+    rows = [(f"{split}.mp4", "", patients("p", split, 1)[0]) for split in Split]
+    for n, (file, _, _) in enumerate(rows):
+        video(folder / file, numbered(100 * n + 23)[100 * n :])
+    write_csv(folder / "labels.csv", ("file", "label", "patient"), rows)
+    study = Study(**KEYS | {"modality": "chest-xray", "image_size": 80})
+    found = survey(folder, study, cache, silent)
+    # Bars are near copies of each other, which can join patients: ask who trains now.
+    trains = [split_of(e.patient, study.seed) == Split.TRAIN for e in found.dataset.examples]
+    assert [e.footage is not None for e in found.dataset.examples] == trains
+    [example] = [e for e in found.dataset.examples if e.footage]
+    assert numbers_in(example.footage.frames()) == example.footage.numbers == [0, 5, 10, 15, 20]
+    assert example.frames == 8
+    assert "have 1, need 2" in " ".join(map(str, found.notices))
+    assert not any(e.footage for e in load_batch(folder, study, cache).examples)
+
+    with open_cache(cache) as index:
+        assert index.forget([], [example.picture.source]) == 2
+
+
+def test_a_clip_whose_footage_is_damaged_is_noted_and_a_passing_fault_stops(site, monkeypatch):
+    read, refusal = Reader.read, Refusal(reason="damaged: frame 5")
+    monkeypatch.setattr(
+        Reader, "read", lambda self, paths, frames=None: [refusal] if frames else read(self, paths)
+    )
+    found = survey(site, STUDY, site.parent / "cache", silent)
+    assert "0.dcm: left out of pre-training: damaged: frame 5" in map(str, found.notices)
+    refusal = refusal.model_copy(update={"lasting": False})
+    with pytest.raises(InputError, match="cannot be read for pre-training"):
+        data_of(site)
+
+
+def test_an_earlier_release_picks_the_frames_and_is_bound_to_the_approval(ran, site):
+    shutil.copytree(ran[1].release, site.parent / "earlier")
+    digests = {data_of(site, image_size=48).digest()}
+    for more in ("  at_least: 0.4\n", ""):
+        name_lesion_model(site, "../earlier", more=more)
+        data = data_of(site, image_size=48)
+        digests.add(data.digest())
+    assert len(digests) == 3
+    [sample] = data.material().unlabelled
+    assert sample.footage.shows_lesion().tolist() == [False] * 4 + [True] * 4
+
+
+@pytest.mark.parametrize(
+    ("classes", "changes", "words"),
+    [
+        ("[tumour]", {}, "no class 'tumour'"),
+        ("[normal, mass]", {}, "would keep every frame"),
+        ("[]", {}, "line 3"),
+        ("[mass]", {"modality": "echo"}, "is for ultrasound"),
+        ("[mass]", {"seed": 1}, "calibration and test patients"),
+    ],
+)
+def test_an_unsuited_lesion_model_is_refused(ran, site, classes, changes, words):
+    name_lesion_model(site, ran[1].release, classes)
+    with pytest.raises(InputError, match=words):
+        data_of(site, **changes)
+
+
+def test_an_altered_lesion_model_is_refused(ran, site):
+    release = shutil.copytree(ran[1].release, site.parent / "earlier")
+    weights = release / "weights.safetensors"
+    weights.write_bytes(weights.read_bytes()[:-1] + b"\x01")
+    name_lesion_model(site, release)
+    with pytest.raises(InputError, match=r"lesion model: The release's weights\.safetensors"):
+        data_of(site)
