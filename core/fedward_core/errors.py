@@ -24,6 +24,16 @@ class InputError(FedwardError):
     exit_code = 2
 
 
+def explained(error: Exception, os_remedy: str, how_to_report: str) -> FedwardError:
+    """Any error as a cause and a remedy."""
+    if isinstance(error, FedwardError):
+        return error
+    if isinstance(error, OSError):
+        return FedwardError(str(error), os_remedy)
+    cause = f"{type(error).__name__}: {error}"
+    return FedwardError(cause, f"This is a fault in fedward. {how_to_report}")
+
+
 def did_you_mean(word: str, choices: Iterable[str]) -> str:
     """A sentence offering the nearest choice, with a leading space, or nothing."""
     by_folded = {choice.casefold(): choice for choice in choices}

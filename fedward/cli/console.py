@@ -13,7 +13,7 @@ from typing import Annotated, Any
 import typer
 from rich.console import Console
 
-from fedward_core.errors import FedwardError
+from fedward_core.errors import explained
 from fedward_core.progress import Progress
 
 Json = Annotated[bool, typer.Option("--json", help="Print one JSON object and nothing else.")]
@@ -47,7 +47,11 @@ def reporting_errors(command: Callable[..., None]) -> Callable[..., None]:
         except Exception as raised:
             if options.get("verbose"):
                 traceback.print_exc()
-            error = _explained(raised)
+            error = explained(
+                raised,
+                "Check the path, its permissions and the free disk space.",
+                "Run again with --verbose and report the traceback.",
+            )
             err.print(f"Error: {error.cause}", style="red")
             err.print(error.remedy)
             if options.get("as_json"):
@@ -55,17 +59,6 @@ def reporting_errors(command: Callable[..., None]) -> Callable[..., None]:
             raise typer.Exit(error.exit_code) from None
 
     return run
-
-
-def _explained(error: Exception) -> FedwardError:
-    if isinstance(error, FedwardError):
-        return error
-    if isinstance(error, OSError):
-        return FedwardError(str(error), "Check the path, its permissions and the free disk space.")
-    return FedwardError(
-        f"{type(error).__name__}: {error}",
-        "This is a fault in fedward. Run again with --verbose and report the traceback.",
-    )
 
 
 def stop_on_signals() -> threading.Event:

@@ -7,7 +7,7 @@ from collections.abc import Callable
 from datetime import datetime
 
 from fedward_core.charter import Charter
-from fedward_core.errors import FedwardError
+from fedward_core.errors import FedwardError, explained
 from fedward_core.ledger import Ledger
 from fedward_core.messages import Request
 from fedward_server.app import Channel
@@ -82,7 +82,12 @@ class Worker(threading.Thread):
         except Interrupted:
             pass
         except Exception as raised:
-            error = _explained(raised)
+            error = explained(
+                raised,
+                "Check the coordinator's disk space and permissions, then resume the study. "
+                "Every finished round is kept.",
+                "Report the traceback in the log of 'fedward serve'.",
+            )
             is_foreseen = isinstance(raised, FedwardError | OSError)
             log.error("Study %r failed. %s", self.order.name, error, exc_info=not is_foreseen)
             self._note(cause=error.cause, remedy=error.remedy)
@@ -175,18 +180,3 @@ class Worker(threading.Thread):
 
     def _note(self, **fields: object) -> None:
         self.report = self.report.model_copy(update=fields)
-
-
-def _explained(error: Exception) -> FedwardError:
-    if isinstance(error, FedwardError):
-        return error
-    if isinstance(error, OSError):
-        return FedwardError(
-            str(error),
-            "Check the coordinator's disk space and permissions, then resume the study. "
-            "Every finished round is kept.",
-        )
-    return FedwardError(
-        f"{type(error).__name__}: {error}",
-        "This is a fault in fedward. Report the traceback in the log of 'fedward serve'.",
-    )

@@ -1,4 +1,4 @@
-"""What a coordinator keeps of a study, and the replay of a study from it."""
+"""What a coordinator keeps of a study, and how it is read back."""
 
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
@@ -25,8 +25,7 @@ from fedward_core.messages import (
 )
 from fedward_core.recalibration import BASE_FILE, departures, read_base
 from fedward_core.release import Manifest, SignedManifest
-from fedward_strategies.driver import Model, State, Total, drive
-from fedward_strategies.recipes import stages_of
+from fedward_strategies.driver import Model, State, Total
 from fedward_strategies.secure_sum.cohort import absent_from
 from fedward_strategies.secure_sum.fixed_point import as_words
 from fedward_strategies.stages.calibrate import Calibrated, CalibrateStage
@@ -192,12 +191,3 @@ def contradictions(
             if request.inputs[name] != released[name]:
                 part = "thresholds" if name == "levels" else name.replace("_", " ")
                 yield f"The release differs in its {part} from the request for {request.step}."
-
-
-def replay(charter: Charter, files: StudyFiles, history: History) -> State:
-    """A finished study's outcome, worked out again from its stored sums alone."""
-    return drive(
-        stages_of(charter),
-        initial_state(charter, files),
-        lambda request, _: stored_total(files, history, request),
-    )

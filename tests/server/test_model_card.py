@@ -5,13 +5,12 @@ import numpy as np
 import pytest
 from markdown_it import MarkdownIt
 
-from fedward_core.ledger import read_ledger
 from fedward_core.messages import Step
 from fedward_core.splits import Split
 from fedward_server.model_card import model_card
 from fedward_strategies.driver import Absence, Best
-from fedward_strategies.evidence import History, replay
 from tests.in_process import STUDY
+from tests.replay import replay
 
 ONE_ROUND = STUDY.model_copy(update={"rounds": 1})
 
@@ -86,8 +85,5 @@ def test_three_patients_of_a_class_are_withheld_and_not_shown_as_zero(make_feder
     assert [set(row[1:]) for row in rows[1:]] == [{"withheld"}] * 3
     assert any(line.endswith("always in the set: c.") for line in lines)
     assert state.calibration.score_quantiles[2] == ()
-    home, charter = federation.output.coordinator, federation.charter
-    again = replay(
-        charter, home.study(charter.digest()), History(charter, read_ledger(home.ledger))
-    )
+    again = replay(federation)
     assert (again.calibration, again.evaluation) == (state.calibration, state.evaluation)

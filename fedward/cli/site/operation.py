@@ -4,6 +4,7 @@ import logging
 import os
 import sys
 import tempfile
+from importlib import import_module
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -14,6 +15,7 @@ from fedward.cli.console import Json, Verbose, stop_on_signals
 from fedward.cli.letters import STREAM
 from fedward.cli.site.options import Home, joined
 from fedward_core.files import write_atomic
+from fedward_core.loading import loading_for_good
 
 
 def run(home: Home, verbose: Verbose = False) -> None:
@@ -29,14 +31,20 @@ def run(home: Home, verbose: Verbose = False) -> None:
 
     from fedward_client.service import run_site
 
+    def warm_up() -> None:
+        with loading_for_good():
+            import_module("fedward_client.local_work")
+            import_module("fedward_strategies.recipes.standard.model")
+        log.info("PyTorch is loaded, so a study can begin at once.")
+
     def open_work(*arguments: Any) -> Any:
-        # PyTorch takes seconds to load and holds much memory, so a site with no work goes without.
+        # PyTorch takes seconds to load, which the first contact must not wait for.
         from fedward_client.local_work import LocalWork
 
         return LocalWork(*arguments)
 
     log.info("The site %s is connecting to %s.", site.member().name, address)
-    run_site(site, address, open_work, stop)
+    run_site(site, address, open_work, stop, warm_up)
     log.info("Stopped. Nothing that was finished is lost.")
 
 
