@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from fedward.cli.console import Json, SiteFile, Verbose, out, print_json, progress_bar
+from fedward_core.machine import loading_for_good
 
 if TYPE_CHECKING:
     from fedward_client.drift.findings import Findings
@@ -30,7 +31,8 @@ def drift(
 
     It also grades their distance from the federation. Nothing leaves the site.
     """
-    from fedward_client.drift.monitor import report_drift
+    with loading_for_good():
+        from fedward_client.drift.monitor import report_drift
 
     with progress_bar() as progress:
         findings = report_drift(folder, home, looks_per_year, site_file, progress, study)

@@ -9,6 +9,7 @@ import typer
 
 import fedward
 from fedward.cli.console import Json, Verbose, err, out, print_json, progress_bar
+from fedward_core.machine import loading_for_good
 
 ReleaseFolder = Annotated[Path, typer.Argument(help="The release folder that a study wrote.")]
 Home = Annotated[
@@ -43,7 +44,8 @@ def predict(
 ) -> None:
     """Give each image a prediction set, or refer it to a clinician."""
     with progress_bar() as progress:
-        model = fedward.load(release, home=home, confidence=confidence, strict=strict)
+        with loading_for_good():
+            model = fedward.load(release, home=home, confidence=confidence, strict=strict)
         predictions = model.predict(*inputs, explain=explain, progress=progress)
     if csv:
         predictions.write_csv(csv)

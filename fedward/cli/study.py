@@ -9,7 +9,7 @@ import typer
 from fedward.cli import study_text
 from fedward.cli.console import Json, Verbose, err, out, print_json
 from fedward_core.errors import FedwardError, InputError
-from fedward_core.loading import loading_for_good
+from fedward_core.machine import loading_for_good
 
 if TYPE_CHECKING:
     from fedward_server.desk import Desk, Order

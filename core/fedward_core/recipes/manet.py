@@ -40,7 +40,7 @@ class Options(RecipeOptions):
 
     @classmethod
     def settings(cls, written: Settings) -> Settings:
-        from_nothing = {} if standard._is_pretrained(written) else {"learning_rate": 1e-3}
+        from_nothing = {} if standard.is_pretrained(written) else {"learning_rate": 1e-3}
         return {**cls.PRACTICAL, **from_nothing}
 
     def faults(self, study: "Study") -> Iterator[str]:

@@ -33,7 +33,7 @@ class Options(RecipeOptions):
 def tuned_settings(fields: Settings) -> dict[str, Any]:
     """For a study as written. Most suit one pretrained model, and are not given to another."""
     modality = as_keyword(str(fields.get("modality")))
-    is_tuned = _is_pretrained(fields) and str(fields.get("model", MODEL)).startswith(ARCHITECTURE)
+    is_tuned = is_pretrained(fields) and str(fields.get("model", MODEL)).startswith(ARCHITECTURE)
     settings: dict[str, Any] = {}
     if is_tuned:
         settings = {"model": MODEL, "trainable": TRAINABLE.get(modality, "head")}
@@ -44,7 +44,7 @@ def tuned_settings(fields: Settings) -> dict[str, Any]:
     return settings | (FINE_TUNING if is_tuned else {})
 
 
-def _is_pretrained(fields: Settings) -> bool:
+def is_pretrained(fields: Settings) -> bool:
     try:
         return TypeAdapter(bool).validate_python(fields.get("pretrained", True))
     except ValidationError:

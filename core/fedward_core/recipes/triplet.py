@@ -69,7 +69,7 @@ class Options(RecipeOptions):
     def settings(cls, written: Settings) -> Settings:
         modality = as_keyword(str(written.get("modality")))
         architecture = str(written.get("model", MODEL)).partition(".")[0]
-        rate = 1e-4 if standard._is_pretrained(written) else 1e-3
+        rate = 1e-4 if standard.is_pretrained(written) else 1e-3
         return {
             "model": MODEL,
             "image_size": 128,

@@ -15,7 +15,7 @@ from fedward.cli.console import Json, Verbose, stop_on_signals
 from fedward.cli.letters import STREAM
 from fedward.cli.site.options import Home, joined
 from fedward_core.files import write_atomic
-from fedward_core.loading import loading_for_good
+from fedward_core.machine import loading_for_good
 
 
 def run(home: Home, verbose: Verbose = False) -> None:
