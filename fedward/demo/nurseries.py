@@ -19,6 +19,7 @@ WITHOUT_LABELS = {
 LABELLED_ONE_IN = 5
 """Of the infants who train. Those who calibrate and test are all labelled."""
 VIEWS_AN_INFANT = 2
+INFANTS = 130
 
 
 def write_infants(
