@@ -25,12 +25,7 @@ SITE_MODULE = "fedward.simulation.site_process"
 T = TypeVar("T")
 
 
-def run_federation(
-    output: Output,
-    sites: Collection[str],
-    main: Callable[[Exchange], T],
-    site_module: str = SITE_MODULE,
-) -> T:
+def run_federation(output: Output, sites: Collection[str], main: Callable[[Exchange], T]) -> T:
     """Call `main` with a way to reach the sites. However it ends, no process is left."""
     homes = {name: output.site(name) for name in sites}
     tls = ensure_tls(output.coordinator.tls, [LOOPBACK])
@@ -40,7 +35,7 @@ def run_federation(
     results = []
     with ExitStack() as stack:
         link = stack.enter_context(open_link(LOOPBACK, 0, tls, node_keys))
-        command = [site_module, f"{LOOPBACK}:{link.port}"]
+        command = [SITE_MODULE, f"{LOOPBACK}:{link.port}"]
         processes = {
             name: stack.enter_context(_site_process(command, home, threads_each(len(homes))))
             for name, home in homes.items()

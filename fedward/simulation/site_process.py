@@ -8,15 +8,16 @@ from pathlib import Path
 
 from fedward_client.home import SiteHome
 from fedward_client.service import run_site
-from fedward_client.site import OpenWork
 from fedward_core.machine import loading_for_good
 
 
-def serve(open_work: OpenWork) -> None:
+def main() -> None:
     address, home = sys.argv[1:]
     logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s")
     threading.Thread(target=_end_with_parent, daemon=True).start()
-    run_site(SiteHome(Path(home)), address, open_work, threading.Event())
+    with loading_for_good():
+        from fedward_client.local_work import LocalWork
+    run_site(SiteHome(Path(home)), address, LocalWork, threading.Event())
 
 
 def _end_with_parent() -> None:
@@ -26,7 +27,4 @@ def _end_with_parent() -> None:
 
 
 if __name__ == "__main__":
-    with loading_for_good():
-        from fedward_client.local_work import LocalWork
-
-    serve(LocalWork)
+    main()

@@ -3,7 +3,6 @@
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import ExitStack
 from functools import cached_property, partial
-from typing import ClassVar
 
 import numpy as np
 import torch
@@ -35,9 +34,6 @@ class Network(nn.Module):
 
     Another recipe's network is a subclass, and its `features` too begin with the head's input.
     """
-
-    uses_gradients: ClassVar[bool] = False
-    """Whether `features` differentiates the network, which no tracing or other runtime can do."""
 
     pixel_mean: Tensor
     pixel_std: Tensor
