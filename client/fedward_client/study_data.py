@@ -94,7 +94,10 @@ class StudyData:
             return [f"The model also learns from {amount} that have no label."]
         why = "it has no labels"
         if self.labels_set_aside:
-            why = f"the labels of its {self.labels_set_aside} labelled patients are not used"
+            why = (
+                f"its {self.labels_set_aside} labelled patients are too few for its policy "
+                "(min_patients), so their labels are not used"
+            )
         return [
             f"This site takes part with its pictures alone: {why}.",
             f"The model learns from {amount}. The other {self.patients_at(self.drift_only)} "

@@ -35,6 +35,7 @@ def model_card(charter: Charter, state: State, base: Manifest | None = None) -> 
         fingerprint=fingerprint,
         base=base,
         training=state.counts.get(Split.TRAIN),
+        learnt_from=max((count.patients for count in state.groups.values()), default=0),
         calibration=state.calibration,
         evaluation=state.evaluation,
         always_in=[name for name, threshold in thresholds if threshold is None],

@@ -27,7 +27,7 @@ from fedward_client.withdrawal import withdraw
 from fedward_core.errors import InputError
 from fedward_core.files import write_csv
 from fedward_core.progress import silent
-from fedward_core.release import MANIFEST_FILE, SignedManifest
+from fedward_core.release import MANIFEST_FILE, SignedManifest, read_release
 from fedward_core.splits import Split, split_of
 from fedward_core.study import Study
 from fedward_strategies.audit.verify import audit
@@ -106,6 +106,8 @@ def test_a_simulation_is_complete_and_says_who_had_no_labels(ran):
     assert site.unlabelled.patients == len(TRAINING)
     assert "few took part with its pictures alone, since its 4 labelled patients" in page
     assert "plain took part with its pictures alone. It has no figures" in page
+    (card,) = ran[1].release.glob("*.md")
+    assert "With its unlabelled pictures, it learnt from" in card.read_text()
 
 
 def test_only_training_patients_are_summed_and_the_rest_serve_drift(few, tmp_path):
@@ -129,6 +131,14 @@ def test_a_withdrawal_knows_who_was_summed_without_a_label(few):
     assert summed.reference_images == spare.reference_images == 1
     left = {entry.patient for entry in Rows.load(folder.drift).entries}
     assert left == {*TRAINING[1:], *OTHERS[1:]}
+
+
+def test_a_patient_who_withdraws_during_the_study_stays_out_of_the_drift_reference(few):
+    home, _, folder = few
+    work = LocalWork(home, Approval.load(folder.approval), silent)
+    withdraw(home, OTHERS[0])
+    work.finish(read_release(folder.release))
+    assert {entry.patient for entry in Rows.load(folder.drift).entries} == {*TRAINING, *OTHERS[1:]}
 
 
 def test_consent_and_the_repeat_risk_cover_unlabelled_pictures(ran):
@@ -173,7 +183,7 @@ def test_a_recalibration_takes_those_labelled_since_unless_they_were_summed(ran,
     ("recipe", "needed", "part", "told"),
     [
         ("manet", 4, "with_labels", "are learnt from"),
-        ("manet", len(TRAINING), "pictures_only", "its 4 labelled patients are not used"),
+        ("manet", len(TRAINING), "pictures_only", "its 4 labelled patients are too few"),
         ("manet", len(TRAINING) + 1, "too_few", f"4 with labels and {len(TRAINING)} in the train"),
         ("standard", 10, "too_few", "manet, a site can take part without labels"),
     ],
