@@ -20,7 +20,7 @@ Key = TypeVar("Key")
 
 
 class CountInputs(Record):
-    groups: tuple[str, ...]
+    groups: tuple[str, ...] = ()
 
 
 class CountStage:
