@@ -3,15 +3,20 @@
 import math
 from collections.abc import Mapping
 from enum import StrEnum
+from typing import TYPE_CHECKING, Any
 
-import numpy as np
-from numpy.typing import NDArray
 from pydantic import Field
 
 from fedward_core.files import sha256
 from fedward_core.records import Record
 
-Weights = NDArray[np.float32]
+if TYPE_CHECKING:
+    import numpy as np
+    from numpy.typing import NDArray
+
+    Weights = NDArray[np.float32]
+else:
+    Weights = Any  # Every charter has a layout, and asking for a status should not load NumPy.
 
 
 class Role(StrEnum):
@@ -60,10 +65,14 @@ class Layout(Record):
 
     def split(self, weights: Weights) -> dict[str, Weights]:
         """Views of `weights`, by tensor name."""
+        import numpy as np
+
         pieces = np.split(weights, np.cumsum([tensor.size for tensor in self.tensors])[:-1])
         return {t.name: p.reshape(t.shape) for t, p in zip(self.tensors, pieces, strict=True)}
 
     def join(self, named: Mapping[str, Weights]) -> Weights:
+        import numpy as np
+
         return np.concatenate([named[t.name].ravel() for t in self.tensors], dtype=np.float32)
 
 
