@@ -23,6 +23,7 @@ class Processes:
         self._environment = environment
         self._started: dict[str, psutil.Popen] = {}
         self._peaks: dict[str, dict[int, float]] = {}
+        self._next_look = 0.0
 
     def start(self, name: str, command: Sequence[object], cwd: Path | None = None) -> None:
         with (self._folder / f"{name}.log").open("wb") as log:
@@ -37,15 +38,14 @@ class Processes:
 
     def wait_for(self, condition: Callable[[], Result], patience: float = PATIENCE) -> Result:
         """Meanwhile, none may fail or listen anywhere but on loopback."""
-        deadline, next_look = time.monotonic() + patience, 0.0
+        deadline = time.monotonic() + patience
         while not (result := condition()):
             if time.monotonic() > deadline:
                 raise self.failure("Gave up waiting.")
-            if time.monotonic() > next_look:
+            if time.monotonic() > self._next_look:
                 self._look()
-                next_look = time.monotonic() + 1
+                self._next_look = time.monotonic() + 1
             time.sleep(0.05)
-        self._look()
         return result
 
     def has_ended(self, name: str) -> bool:
@@ -53,6 +53,7 @@ class Processes:
 
     def peak_mb(self, name: str) -> float:
         """The most resident memory of the process, plus that of each that it started."""
+        self._look()
         return sum(self._peaks[name].values())
 
     def resident_mb(self, name: str) -> float:

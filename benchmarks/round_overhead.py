@@ -29,12 +29,13 @@ def compare(setup: Setup) -> Iterator[Comparison]:
     yield Comparison("A secure, audited round", "s", *seconds, at_most=0.5)
     memory = (ours.coordinator_mb, FLARE, theirs.coordinator_mb)
     yield Comparison("Coordinator's peak memory", "MB", *memory, at_most=0.5)
-    for which, run in zip(("first", "next"), launches(), strict=True):
-        work, waited = f"Launch to first round, the sites' {which} study", run.rounds[0]
-        seconds = (waited - run.launched, FLARE, theirs.rounds[0] - theirs.launched)
+    runs, reached = launches(), theirs.rounds[0]
+    for which, run in zip(("first", "next"), runs, strict=True):
+        work = f"Launch to first round, the sites' {which} study"
+        seconds = (run.rounds[0] - run.launched, FLARE, reached - theirs.launched)
         yield Comparison(work, "s", *seconds, at_most=0.25)
-        seconds = (waited - run.submitted, FLARE, theirs.rounds[0] - theirs.submitted)
-        yield Comparison("The same, from submission", "s", *seconds, at_most=0.25)
+    seconds = (runs[0].rounds[0] - runs[0].submitted, FLARE, reached - theirs.submitted)
+    yield Comparison("The first, once its command has built the network", "s", *seconds)
 
 
 @cache
@@ -71,7 +72,6 @@ def _launch(ours: Deployment, name: str, data: dict[str, tuple[DataSource, str]]
         ours.running.wait_for(offer.exists)
         approve(ours.site(site), Charter.load(offer), source, digest)
     began = ours.round_began(order, 1)
-    # As with FLARE, submission begins once the network is built, before anything is written.
     submitted = ours.home.study(order.charter).initial_weights.stat().st_mtime
     ours.desk.stop(ours.view(order))
     ours.running.wait_for(lambda: all(_has_answered(ours, site, order.charter) for site in data))

@@ -25,7 +25,7 @@ from fedward_server.worker import Turns, Worker
 
 log = logging.getLogger(__name__)
 
-TICK_SECONDS = 0.25
+TICK_SECONDS = 0.1
 WRITE_SECONDS = 4.0
 CERTIFICATE_SECONDS = 3600.0
 
