@@ -5,9 +5,6 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
-import numpy as np
-import safetensors.numpy
-
 from fedward_core.charter import Charter
 from fedward_core.errors import InputError
 from fedward_core.files import Bytes, sha256, write_atomic
@@ -234,6 +231,9 @@ def verified_release(signed: SignedManifest, files: Mapping[str, Bytes]) -> Rele
 
 def _weights(file: Bytes, layout: Layout) -> Weights:
     """A signature says who made a file, and not that it is well formed."""
+    import numpy as np  # Here, since `site status` reads manifests and never weights.
+    import safetensors.numpy
+
     try:
         tensors = safetensors.numpy.load(bytes(file))
         found = {name: (tensor.dtype, tensor.shape) for name, tensor in tensors.items()}

@@ -76,7 +76,7 @@ def test_status_loads_no_heavy_library(served):
         [*profiled, "site", "status", "--home", served.site("a").path], capture_output=True
     )
     assert done.returncode == 0
-    assert not re.search(rb"\| +(torch|flwr|scipy|httpx|pydicom)\n", done.stderr)
+    assert not re.search(rb"\| +(numpy|torch|flwr|scipy|httpx|pydicom)\n", done.stderr)
 
 
 def test_a_withdrawal_after_a_study_names_the_model_and_clears_the_reference(
