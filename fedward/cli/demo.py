@@ -17,6 +17,7 @@ DEFAULT_OUT = Path("demo-out")
 PATIENTS = 300
 ECHO_PATIENTS = 150
 LATER_PATIENTS = 60
+PICTURED = 3
 MONITORED = "north"
 
 
@@ -92,11 +93,17 @@ def _locate(folder: Path, drawn: "Drawn", home: Path, output: Path) -> None:
     """Predict the new loops, and compare with where their defects were drawn."""
     from fedward.demo.loops import landing
     from fedward.simulation.layout import Output
-    from fedward_client.predict import predict
+    from fedward_client.predict import Model
+    from fedward_client.rule import rule_for
+    from fedward_core.release import read_release
 
     table, pictures = output / f"{folder.name}.csv", output / f"{folder.name}-pictures"
+    release = read_release(Output(output).release)
+    model = Model(release, rule_for(release.manifest, home))
+    shown = [folder / file for file, defects in drawn.items() if defects][:PICTURED]
     with progress_bar() as progress:
-        predictions = predict(Output(output).release, [folder], home, progress=progress)
+        predictions = model.predict(folder, progress=progress)
+        model.predict(*shown, explain=pictures, progress=progress)
     predictions.write_csv(table)
     found = landing(predictions.rows, drawn)
     out.print(

@@ -7,9 +7,11 @@ from dataclasses import replace
 import numpy as np
 import pytest
 import torch
+from pydicom import uid
 from scipy.special import expit, softmax
 from torch.nn import functional
 
+from fedward_client.details.chdnet import frames_to_search
 from fedward_client.training.learner import Learner
 from fedward_core.errors import InputError
 from fedward_core.local import Cases, Material, Sample
@@ -25,6 +27,7 @@ from fedward_strategies.recipes.chdnet.prototypes import PrototypeInputs, Protot
 from fedward_strategies.recipes.chdnet.uncertainty import dropout_masks, learned_variance_loss
 from fedward_strategies.recipes.standard.augment import Variation
 from fedward_strategies.secure_sum.fixed_point import encode
+from tests.client.data.made import dicom, jpeg, numbered, numbers_in, read
 from tests.learners import federate, pictures, tiny_study
 
 THREE = ("vsd", "normal", "asd")
@@ -189,6 +192,16 @@ def test_without_key_frames_or_boxes_a_clips_label_is_enough_to_find_its_frames(
     assert network.prototypes.any(dim=1).tolist() == [False, True]
     chosen = [network.key_frames(network.frame_features(clip), 1)[0] for clip in clips[::2]]
     assert np.mean(chosen == frames[::2]) > 0.7
+
+
+@pytest.mark.parametrize(("damaged", "searched"), [(None, range(16)), (4, range(1, 16, 2))])
+def test_every_frame_is_searched_unless_one_is_damaged(tmp_path, damaged, searched):
+    frames = numbered(16)
+    fragments = [b"rubbish!" if n == damaged else jpeg(frame) for n, frame in enumerate(frames)]
+    dicom(tmp_path / "a", frames, "YBR_FULL_422", syntax=uid.JPEGBaseline8Bit, fragments=fragments)
+    study = chdnet(modality="chest-xray", image_size=96, clip_frames=8)
+    numbers, found = frames_to_search(read(tmp_path / "a"), 0, study.preprocessing)
+    assert list(numbers) == numbers_in(found) == list(searched)
 
 
 def test_boxes_follow_their_pixels_through_augmentation():

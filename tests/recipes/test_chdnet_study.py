@@ -4,14 +4,19 @@ import json
 
 import numpy as np
 import pytest
+from PIL import Image
 
 from fedward.demo import heart
 from fedward.demo.hospitals import HOSPITALS
 from fedward.demo.loops import landing, write_loops
+from fedward.demo.phantom import COLUMNS
 from fedward.simulation.layout import Output
 from fedward_client.drift.monitor import report_drift
 from fedward_client.home import DataSource
-from fedward_client.predict import predict
+from fedward_client.predict import Model, predict
+from fedward_client.rule import rule_for
+from fedward_core.release import read_release
+from fedward_core.report import PALETTE
 from fedward_core.study import Study
 from fedward_strategies.audit import verify
 from tests.client.small_study import run_in_process
@@ -74,6 +79,21 @@ def test_the_table_has_frames_boxes_and_sizes_of_the_users_file(later, tmp_path)
         size = np.array([box["x1"] - box["x0"], box["y1"] - box["y0"]]) * heart.MM_PER_PIXEL
         assert [box["width_mm"], box["height_mm"]] == pytest.approx(size, abs=0.06)
         assert box["score"] >= 0.3
+
+
+def test_the_picture_has_each_box_where_the_table_puts_it(run, later, tmp_path):
+    file = next(row.file for row in later[2].rows if row.details["boxes"])
+    release = read_release(run.release)
+    (row,) = Model(release, rule_for(release.manifest, None)).predict(file, explain=tmp_path).rows
+    (path,) = tmp_path.glob("*.key-frames.png")
+    drawn = (np.asarray(Image.open(path)) == list(bytes.fromhex(PALETTE[2][1:]))).all(axis=2)
+    key_frames = row.details["key_frames"]
+    tiles = [np.hsplit(strip, 3) for strip in np.vsplit(drawn, len(key_frames))]
+    for box in row.details["boxes"]:
+        strip = tiles[list(key_frames).index(box["defect"])]
+        tile = strip[key_frames[box["defect"]].index(box["frame"])]
+        zoom = tile.shape[1] / COLUMNS
+        assert tile[int(zoom * box["y1"]) - 1, int(zoom * box["x1"]) - 1]
 
 
 def test_the_report_has_the_detector_and_drift_and_the_audit_work(run, later):

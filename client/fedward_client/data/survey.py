@@ -1,6 +1,6 @@
 """Everything that can be said about a site's folder, without stopping at the first problem."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -90,6 +90,8 @@ def survey(
     labeller = Labeller(study.modality, vocabulary, frozenset(map(path_key, site.exclude)))
     labelled = labeller.label(folder, readings, rows)
     _add_key_frames(labelled, root, reader)
+    if study.recipe == "chdnet":
+        labelled.notices += _idle_boxes(labelled)
     copies = _settle_copies(labelled, vocabulary)
     gone = _take_out(withdrawn, labelled, cache)
     if needs_labels:
@@ -137,6 +139,17 @@ def _add_key_frames(labelled: Labelled, folder: Path, reader: Reader) -> None:
             labelled.skipped.append(skip)
         else:
             labelled.examples.append(replace(example, key_picture=reading))
+
+
+def _idle_boxes(labelled: Labelled) -> Iterator[Notice]:
+    for example in labelled.examples:
+        rows = labelled.rows_of[example.file]
+        if example.boxes and not example.marks:
+            text = "its box is on no known frame, so the detector cannot learn from it"
+            yield Notice(example.file, text, "Fill in 'frame'.", rows)
+        elif any(mark.box and len(mark.labels) > 1 for mark in example.marks):
+            text = "its box has several classes, so the detector cannot learn from it"
+            yield Notice(example.file, text, "On a box's row, name the one that it shows.", rows)
 
 
 def _take_out(withdrawn: Withdrawn, labelled: Labelled, cache: Path) -> set[str]:

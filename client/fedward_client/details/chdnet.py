@@ -12,9 +12,11 @@ from fedward_client.data import Dataset
 from fedward_client.data.frames import original_frames, prepared_frames
 from fedward_client.data.imaging.source import sample
 from fedward_client.data.reading import Box, Geometry
-from fedward_core.local import Outputs
+from fedward_core.errors import InputError
+from fedward_core.local import Outputs, Pixels
 from fedward_core.records import Record
 from fedward_core.report import PALETTE
+from fedward_core.study import Preprocessing
 from fedward_strategies.conformal import prediction_sets
 from fedward_strategies.recipes.chdnet.detector import Found, kind_of
 from fedward_strategies.recipes.chdnet.model import Network
@@ -45,6 +47,7 @@ class Locations(Record):
     key_frames: dict[str, list[int]]
     """By defect, the nearest to its prototype first. Frames count from 0."""
     boxes: list[Finding]
+    frames_searched: int | None
 
 
 class Details(details.Details):
@@ -77,12 +80,10 @@ class Details(details.Details):
 
     def _locate(self, dataset: Dataset, index: int, defects: Sequence[int]) -> Locations:
         if not defects:
-            return Locations(key_frames={}, boxes=[])
+            return Locations(key_frames={}, boxes=[], frames_searched=None)
         network, picture = cast(Network, self.network), dataset.examples[index].picture
         study, detector = network.study, network.detector
-        # The diagnosis rests on a sample, but the best frame may lie between two of those.
-        numbers = sample(picture.stored_frames, MOST_FRAMES_SEARCHED)
-        frames = np.stack([*prepared_frames(dataset, index, numbers, study.preprocessing).values()])
+        numbers, frames = frames_to_search(dataset, index, study.preprocessing)
         top = network.frame_features(frames)
         key_frames, boxes = {}, list[Finding]()
         for defect in defects:
@@ -94,7 +95,20 @@ class Details(details.Details):
             for number, found in zip(key_frames[name], by_frame, strict=True):
                 own = (each for each in found if each.kind == kind_of([defect], study))
                 boxes += filter(None, (_finding(b, name, number, picture.geometry) for b in own))
-        return Locations(key_frames=key_frames, boxes=boxes)
+        return Locations(key_frames=key_frames, boxes=boxes, frames_searched=len(numbers))
+
+
+def frames_to_search(
+    dataset: Dataset, index: int, preprocessing: Preprocessing
+) -> tuple[Sequence[int], Pixels]:
+    """The diagnosis rests on a sample, but the best frame may lie between two of those."""
+    picture = dataset.examples[index].picture
+    numbers = sample(picture.stored_frames, MOST_FRAMES_SEARCHED)
+    try:
+        frames = prepared_frames(dataset, index, numbers, preprocessing)
+    except InputError:  # A damaged frame outside the sample must not cost the whole batch.
+        return picture.frame_numbers, dataset.pixels(index)
+    return numbers, np.stack([*frames.values()])
 
 
 def _finding(found: Found, defect: str, frame: int, geometry: Geometry) -> Finding | None:

@@ -101,3 +101,13 @@ def test_marks_that_contradict_or_say_too_little_are_refused(folder, load, rows,
     video(folder / "a.mp4", numbered(10))
     with pytest.raises(InputError, match=reason):
         load(site(folder, TITLES + rows, files=()), DEFECTS)
+
+
+@pytest.mark.parametrize(
+    ("row", "told"), [("asd,,0,0,9,9", "no known frame"), ("asd|vsd,3,0,0,9,9", "several classes")]
+)
+def test_a_box_that_teaches_the_detector_nothing_is_pointed_out(folder, surveyed, row, told):
+    video(folder / "a.mp4", numbered(10))
+    study = Study(**DEFECTS.model_dump(exclude_defaults=True) | {"recipe": "chdnet"})
+    (notice,) = surveyed(site(folder, f"{TITLES}a.mp4,{row}", files=()), study).notices
+    assert told in notice.text
