@@ -19,9 +19,8 @@ from tests.client.data.made import (
     video,
 )
 
-DEFECTS = Study(
-    name="s", modality="chest-xray", classes=("vsd", "asd"), multi_label=True, image_size=40
-)
+PLAIN = {"name": "s", "modality": "chest-xray", "classes": ("vsd", "asd"), "multi_label": True}
+DEFECTS = Study(**PLAIN, image_size=40)
 TITLES = "file,label,frame,x0,y0,x1,y1\n"
 
 
@@ -108,6 +107,6 @@ def test_marks_that_contradict_or_say_too_little_are_refused(folder, load, rows,
 )
 def test_a_box_that_teaches_the_detector_nothing_is_pointed_out(folder, surveyed, row, told):
     video(folder / "a.mp4", numbered(10))
-    study = Study(**DEFECTS.model_dump(exclude_defaults=True) | {"recipe": "chdnet"})
+    study = Study(**PLAIN, recipe="chdnet")
     (notice,) = surveyed(site(folder, f"{TITLES}a.mp4,{row}", files=()), study).notices
     assert told in notice.text
