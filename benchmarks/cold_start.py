@@ -3,24 +3,25 @@
 Each time is a whole process's. Ours is `fedward simulate` into an empty folder, up to its report.
 """
 
-import csv
 import json
 import subprocess
 import sys
 import tempfile
 from collections.abc import Iterator
+from contextlib import redirect_stdout
 from pathlib import Path
 
 import yaml
 
 from benchmarks import tutorial
-from benchmarks.accuracy import over_sites, simulate
+from benchmarks.accuracy import over_sites, show, simulate
 from benchmarks.comparison import Comparison, Setup, Skipped
 from benchmarks.recipe_task import study_in
 from benchmarks.stopwatch import timed
 from fedward.simulation.layout import Output
 from fedward_core.splits import Split
 from fedward_strategies.recipes import network_of
+from tests.command import read_rows
 
 QUICK = {"trainable": "head", "image_size": 112}
 """Chosen with `benchmarks.search`, which sees no test patient."""
@@ -53,7 +54,9 @@ def ours(task: Path, out: Path, settings: dict[str, object]) -> tuple[float, flo
     file.write_text(yaml.safe_dump(yaml.safe_load((task / "study.yaml").read_text()) | settings))
     with timed(f"fedward simulate, {out.name}") as run:
         summary = simulate(task, study.seed, out, file)
-    return run.seconds, over_sites(summary)[f"AUC {study.classes[-1]}"]
+    with redirect_stdout(sys.stderr):
+        show("  ", figures := over_sites(summary))
+    return run.seconds, figures[f"AUC {study.classes[-1]}"]
 
 
 def theirs(task: Path, output: Output) -> tuple[float, float]:
@@ -68,14 +71,10 @@ def same_split(task: Path, output: Output) -> list[dict[str, tutorial.Labelled]]
     """The tutorial validates nothing, so it trains on the validation patients too."""
     classes, sites = study_in(task).classes, []
     for folder in filter(Path.is_dir, sorted(task.iterdir())):
-        labels = {row["file"]: row["label"] for row in _rows(folder / "labels.csv")}
+        labels = {row["file"]: row["label"] for row in read_rows(folder / "labels.csv")}
         sites.append({"train": [], "test": []})
-        for row in _rows(output.site(folder.name).splits):
+        for row in read_rows(output.site(folder.name).splits):
             if part := _PARTS.get(Split(row["split"])):
                 label = classes.index(labels[row["file"]])
                 sites[-1][part].append((str(folder / row["file"]), label))
     return sites
-
-
-def _rows(path: Path) -> Iterator[dict[str, str]]:
-    return csv.DictReader(path.read_text("utf-8-sig").splitlines())

@@ -14,7 +14,7 @@ from fedward.simulation.layout import Output
 from fedward_client.training.features import features_of
 from fedward_core.progress import silent
 from fedward_core.release import read_release
-from fedward_strategies.recipes.standard.model import Network
+from fedward_strategies.recipes import network_of
 
 IMAGES = 25
 
@@ -23,17 +23,18 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("run", type=Path, help="the output of a finished simulation")
     release = read_release(Output(parser.parse_args().run).release)
-    network, size = Network(release.study), release.study.image_size
-    network.write_weights(release.weights)
+    network, size = network_of(release.study, release.weights), release.study.image_size
+    network.to(memory_format=torch.channels_last)
+    packed = {}
     pixels = np.random.default_rng(0).integers(0, 256, (1, size, size, 3), np.uint8)
 
     def seconds(with_dropout: bool) -> float:
         start = time.process_time()
-        features = features_of(network, lambda _: pixels, 1, silent)
+        features = features_of(network, lambda _: pixels, 1, silent, packed)
         if with_dropout:
             network.outputs(features, 1.0)
         else:
-            network.head(torch.from_numpy(features[:, : network.head.in_features]))
+            network.logits(torch.from_numpy(features))
         return time.process_time() - start
 
     plain, many = np.median([(seconds(False), seconds(True)) for _ in range(IMAGES)], axis=0)

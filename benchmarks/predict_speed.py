@@ -8,13 +8,11 @@ import json
 import subprocess
 import sys
 import tempfile
-import time
 from collections.abc import Iterator
 from pathlib import Path
 
 import numpy as np
 
-import fedward
 from benchmarks.comparison import Comparison, Setup, markdown
 from benchmarks.made_up import breast_study, write_scans
 from benchmarks.stopwatch import timed
@@ -23,6 +21,7 @@ from fedward_client.home import DataSource
 from fedward_core.release import read_release
 from fedward_strategies.conformal import prediction_sets
 from tests.client.small_study import run_in_process
+from tests.command import read_rows
 
 IMAGES = 1000
 NETWORKS = {"DINOv2-small": {}, "ResNet-18": {"model": "resnet18"}}
@@ -46,37 +45,32 @@ def compare(setup: Setup | None, images: int = IMAGES) -> Iterator[Comparison]:
 
 
 def side_by_side(work: str, release: Path, scans: Path) -> Iterator[Comparison]:
+    table = release.with_name("predictions.csv")
     with timed("The eager script") as script:
-        eager = json.loads(_run("benchmarks.eager_pass", release, scans))
+        eager = _run("benchmarks.eager_pass", release, scans)
     with timed("fedward predict") as command:
-        _run("fedward", "predict", release, scans, "--csv", release.with_name("predictions.csv"))
-    model, latest = fedward.load(release), {}
-
-    def note(activity: str, done: int, total: int) -> None:
-        latest[activity] = time.perf_counter()
-
-    with timed("Model.predict") as call:
-        predictions = model.predict(scans, progress=note)
-    _require_same_sets(predictions, np.array(eager["logits"]), release)
-    scoring = latest["Scoring"] - latest["Reading images"]
+        our = _run("benchmarks.timed_command", "predict", release, scans, "--csv", table)
+    _require_same_sets(table, np.array(eager["logits"]), release)
     for part, ours, peer, theirs in (
-        ("scoring", scoring, "one eager pass", eager["scoring"]),
-        ("`Model.predict`", call.seconds, "and reading", eager["reading"] + eager["scoring"]),
+        ("scoring", our["scoring"], "one eager pass", eager["scoring"]),
+        ("`Model.predict`", our["call"], "and reading", eager["reading"] + eager["scoring"]),
         ("the command", command.seconds, "its whole script", script.seconds),
     ):
         yield Comparison(f"Predicting {work}: {part}", "s", ours, peer, theirs, at_most=0.5)
 
 
-def _run(*arguments: object) -> bytes:
-    return subprocess.check_output([sys.executable, "-m", *map(str, arguments)])
+def _run(*arguments: object) -> dict:
+    printed = subprocess.check_output([sys.executable, "-m", *map(str, arguments)])
+    return json.loads(printed.splitlines()[0])
 
 
-def _require_same_sets(predictions: fedward.Predictions, logits: np.ndarray, release: Path) -> None:
-    study, calibration = predictions.study, read_release(release).manifest.calibration
+def _require_same_sets(table: Path, logits: np.ndarray, folder: Path) -> None:
+    release = read_release(folder)
+    study, calibration = release.study, release.manifest.calibration
     thresholds = calibration.thresholds(study.confidence)
     flags = prediction_sets(logits / calibration.temperature, thresholds, study.multi_label)
-    sets = [tuple(np.compress(row, study.classes)) for row in flags]
-    if sets != [row.set for row in predictions.rows]:
+    sets = ["|".join(np.compress(row, study.classes)) for row in flags]
+    if sets != [row["set"] for row in read_rows(table)]:
         raise RuntimeError("The sets are not the eager pass's.")
     if len(sets) > 100 and len(set(sets)) == 1:
         raise RuntimeError("Every set is the same, so their agreement shows nothing.")
