@@ -24,35 +24,49 @@ MONITORED = "north"
 class Story(StrEnum):
     STANDARD = "standard"
     CHDNET = "chdnet"
+    MANET = "manet"
+
+
+_OPENINGS = {
+    Story.STANDARD: "Three made-up hospitals, with synthetic breast ultrasound of no real patient.",
+    Story.CHDNET: "Three made-up hospitals, with synthetic echo loops of no real patient.",
+    Story.MANET: "Four made-up hospitals, with synthetic retinas of no real infant. Three label "
+    "one training infant in five, and west labels none.",
+}
 
 
 def demo(
     output: Annotated[Path, typer.Option("--out", help="Where everything goes.")] = DEFAULT_OUT,
     recipe: Annotated[
-        Story, typer.Option(help="chdnet: echo loops, with key frames and boxes.")
+        Story,
+        typer.Option(
+            help="chdnet: echo loops, with key frames and boxes. manet: retinopathy of "
+            "prematurity, with few labels."
+        ),
     ] = Story.STANDARD,
     verbose: Verbose = False,
 ) -> None:
-    """Run the whole story on synthetic DICOM from three hospitals, with no download."""
+    """Run the whole story on synthetic pictures from made-up hospitals, with no download."""
     from fedward.cli.simulate import print_summary, run_with_view
     from fedward.demo.hospitals import HOSPITALS
+    from fedward.demo.nurseries import INFANTS, WITHOUT_LABELS
     from fedward_client.home import DataSource
     from fedward_core.files import write_atomic
     from fedward_core.study_file import read_study
 
-    is_echo = recipe is Story.CHDNET
-    pictures = "echo loops" if is_echo else "breast ultrasound"
-    out.print(f"Three made-up hospitals, with synthetic {pictures} of no real patient.")
+    out.print(_OPENINGS[recipe])
+    hospitals = HOSPITALS | (WITHOUT_LABELS if recipe is Story.MANET else {})
+    patients = {Story.CHDNET: ECHO_PATIENTS, Story.MANET: INFANTS}.get(recipe, PATIENTS)
     data = output / "synthetic-data"
-    folders = {name: data / name for name in HOSPITALS}
+    folders = {name: data / name for name in hospitals}
     for name, folder in folders.items():
-        _write(recipe, folder, HOSPITALS[name], ECHO_PATIENTS if is_echo else PATIENTS, True)
+        _write(recipe, folder, hospitals[name], patients, name in HOSPITALS)
     study_file = resources.files("fedward.demo") / f"{recipe}.yaml"
     write_atomic(data / "study.yaml", study_file.read_bytes())
     sources = {name: DataSource(folder=folder) for name, folder in folders.items()}
     print_summary(run_with_view(read_study(data / "study.yaml"), sources, output), output)
     _monitor(recipe, data, output)
-    _audit(output)
+    _audit(output, list(hospitals))
 
 
 def _write(
@@ -60,10 +74,12 @@ def _write(
 ) -> "Drawn":
     from fedward.demo.hospitals import write_patients
     from fedward.demo.loops import write_loops
+    from fedward.demo.nurseries import write_infants
 
     if recipe is Story.CHDNET:
         return write_loops(folder, hospital, count, labelled=labelled)
-    write_patients(folder, hospital, count, labelled=labelled)
+    write = write_infants if recipe is Story.MANET else write_patients
+    write(folder, hospital, count, labelled=labelled)
     return {}
 
 
@@ -115,14 +131,13 @@ def _locate(folder: Path, drawn: "Drawn", home: Path, output: Path) -> None:
     )
 
 
-def _audit(output: Path) -> None:
-    from fedward.demo.hospitals import HOSPITALS
+def _audit(output: Path, names: list[str]) -> None:
     from fedward.simulation.layout import Output
     from fedward_core.files import write_atomic
     from fedward_strategies.audit import report, verify
 
     run = Output(output)
-    sites = [run.site(name).path for name in HOSPITALS]
+    sites = [run.site(name).path for name in names]
     with progress_bar() as progress:
         result = verify.audit(run.coordinator.path, sites, release=run.release, progress=progress)
     write_atomic(output / "audit.html", report.html(result))
