@@ -178,7 +178,7 @@ def other_recipes() -> str:
 
 def _unlabelled(example: Example) -> Example:
     """A box or a key frame is an annotation too."""
-    return replace(example, labels=None, boxes=(), key_picture=None)
+    return replace(example, labels=None, boxes=(), marks=(), key_picture=None)
 
 
 def read_dataset(home: SiteHome, source: DataSource, study: Study, progress: Progress) -> Dataset:
