@@ -54,7 +54,8 @@ class CpuKernels(TorchFunctionMode):
         is_usual = len(args) == 7 and all(isinstance(pair, tuple) for pair in args[3:6])
         if self._packed is None or not is_usual or not _suits_onednn(args[0]):
             return False
-        return args[0].ndim == 4 and args[0].is_contiguous(memory_format=torch.channels_last)
+        maps: Tensor = args[0]
+        return maps.ndim == 4 and maps.is_contiguous(memory_format=torch.channels_last)
 
     def _convolution(self, maps: Tensor, weight: Tensor, bias: Tensor | None, *how: Any) -> Any:
         stride, padding, dilation, groups = how
