@@ -40,7 +40,7 @@ class Targets:
         answers = chances >= threshold
         if multi_label:
             return cls(answers, answers | (1 - chances >= threshold), multi_label)
-        return cls(answers, answers.any(axis=1, keepdims=True), multi_label)
+        return cls(answers, chances.max(axis=1)[:, None] >= threshold, multi_label)
 
     @cached_property
     def log_priors(self) -> Floats:
