@@ -84,7 +84,7 @@ def views_of(frames: Tensor, may_mirror: bool, random: np.random.Generator) -> T
     drawn = torch.stack([each[random.permutation(len(each))[:3]] for each in plain])
 
     def turned(pictures: Tensor, variation: Variation = _TURN) -> Tensor:
-        return augment(pictures.flatten(0, 1), variation).unflatten(0, pictures.shape[:2])
+        return augment(pictures.flatten(0, 1), variation).reshape(pictures.shape)
 
     mirrored = anchor.flip(-1) if may_mirror else turned(anchor)
     varied = turned(drawn, replace(_TURN, mirror=may_mirror))
