@@ -68,5 +68,8 @@ def predict(
         + (f" Written to {csv}." if csv else "")
         + (f" Explanations are in {explain}." if explain else "")
     )
-    for line in (*(f"Skipped {s['file']}: {s['reason']}" for s in skipped), *predictions.notes):
+    lines = [f"Skipped {s['file']}: {s['reason']}" for s in skipped]
+    causes = (row.details.get("not_explained") for row in predictions.rows)
+    lines += [f"Not explained: {cause}" for cause in causes if cause]
+    for line in (*lines, *predictions.notes):
         err.print(line)

@@ -133,6 +133,19 @@ def test_each_predicted_finding_is_explained_and_the_answers_stay(findings, tmp_
     assert {path.stat().st_mode & 0o077 for path in tmp_path.rglob("*")} == {0}
 
 
+def test_a_file_that_goes_meanwhile_keeps_its_prediction(findings, tmp_path):
+    files = [made.save(tmp_path / "in" / f"{n}.png", made.speckle(n)) for n in range(2)]
+
+    def progress(activity, done, total):
+        if activity == "Scoring":
+            files[0].unlink(missing_ok=True)
+
+    model = fedward.load(findings.release)
+    gone, kept = model.predict(*files, explain=tmp_path / "why", progress=progress).rows
+    assert "cannot be read" in gone.details["not_explained"] and not gone.details["pictures"]
+    assert kept.details["pictures"] and list(kept.details) == list(gone.details)
+
+
 def test_a_folder_among_the_inputs_is_refused_before_any_work(findings, tmp_path):
     model, scan = fedward.load(findings.release), made.save(tmp_path / "in/a.png", squares()[0])
     (tmp_path / "link").symlink_to(scan.parent)

@@ -14,6 +14,7 @@ from fedward_client.explanations.drawing import drawn
 from fedward_client.explanations.evidence import explain
 from fedward_client.explanations.folder import Pictures, folder_for, words_for
 from fedward_client.personalisation import Personalisation
+from fedward_core.errors import InputError
 from fedward_core.progress import Progress
 from fedward_strategies.recipes.standard.model import Network
 
@@ -37,10 +38,14 @@ class Explainer:
         folder: Path,
         progress: Progress,
     ) -> list["Prediction"]:
-        """The rows, one for each example, with `explanations` and `pictures` in their details."""
+        """The rows, one for each example, with three more columns in their details."""
         explained, written = [], Pictures(folder)
         for index, row in enumerate(rows):
-            found = self._write(row, dataset, index, written)
+            try:
+                found = self._write(row, dataset, index, written) | {"not_explained": ""}
+            except InputError as error:
+                # An original is read afresh, and one that has gone must not cost the other rows.
+                found = {"explanations": [], "pictures": [], "not_explained": error.cause}
             explained.append(replace(row, details=row.details | found))
             progress("Explaining", index + 1, len(rows))
         return explained

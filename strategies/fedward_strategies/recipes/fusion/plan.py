@@ -24,8 +24,8 @@ class Plan(plan.Plan):
     def fitting(self) -> list[Stage]:
         study, layout, options = self.study, self.layout, Options.of(self.study)
         rounds = options.further_rounds or study.rounds
-        return [
-            *super().fitting(),
-            *(TrainPartStage(name, rounds, study, layout) for name in IMAGE_SETS),
-            *([MomentsStage(study, layout), SvmStage(study, layout)] if options.has_svm else []),
-        ]
+        stages = super().fitting()
+        stages += [TrainPartStage(name, rounds, study, layout) for name in IMAGE_SETS]
+        if options.has_svm:
+            stages += [MomentsStage(study, layout), SvmStage(study, layout)]
+        return stages

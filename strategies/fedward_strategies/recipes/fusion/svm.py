@@ -83,7 +83,8 @@ class SvmStage:
     def next(self, state: State) -> Request | None:
         if not state.memory:
             return None
-        centre, scale, trial = map(_text, (*state.memory[:2], self._search(state).trial))
+        centre, scale = map(_text, state.memory[:2])
+        trial = _text(self._search(state).trial)
         inputs = SvmInputs(centre=centre, scale=scale, coefficients=trial)
         return request_of(self, state, inputs, len(self._losses(state)) + 1)
 
