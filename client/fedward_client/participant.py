@@ -89,12 +89,20 @@ class Participant:
         rounds = dict(self._charter.plan).get(request.step.stage, 0)
         if stage is None or request.step.round > rounds or request.ring != stage.ring:
             raise Refusal(Code.OUTSIDE_PLAN, f"The approved plan has no such {request.step}.")
-        first = next((name for name, each in self._stages.items() if each.ring.averages), None)
-        starts_training = (request.step.stage, request.step.round) == (first, 1)
-        if starts_training and request.weights != self._charter.initial_weights:
+        if self._starts_training(request) and request.weights != self._charter.initial_weights:
             raise Refusal(Code.OUTSIDE_PLAN, "Training must start from the approved weights.")
         for fault in departures(self._base.manifest, request) if self._base else ():
             raise Refusal(Code.OUTSIDE_PLAN, fault)
+
+    def _starts_training(self, request: Request) -> bool:
+        """A stage before this one may have been passed over, as pre-training is without clips."""
+        training = [name for name, stage in self._stages.items() if stage.ring.averages]
+        if request.step.round > 1 or request.step.stage not in training:
+            return False
+        earlier = set(training[: training.index(request.step.stage)])
+        if self._is_always_needed():
+            earlier &= {step.stage for step in self._requests}
+        return not earlier
 
     def _pin(self, request: Request) -> None:
         """One request for each step, and one step at a time, fixed before any data is touched.

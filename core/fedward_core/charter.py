@@ -13,6 +13,9 @@ MIN_COHORT = 3
 MAX_SITES = 128
 MIN_PATIENTS = 10
 """The fewest patients behind a site, a summed statistic or a released histogram bin."""
+MIN_SITE_PATIENTS = -(-MIN_PATIENTS // 2)
+"""For a site to contribute from some of its patients only. No cohort is smaller than two, so
+MIN_PATIENTS stand behind such a sum whoever is absent, and whatever the coordinator asks."""
 
 SITE_NAME = r"^[A-Za-z0-9][A-Za-z0-9_.-]{0,63}$"
 SiteName = Annotated[str, StringConstraints(pattern=SITE_NAME)]

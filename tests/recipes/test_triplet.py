@@ -57,9 +57,9 @@ def breathing(seed, count=8, size=32):
     return as_rgb([speckle(seed, size, size) * (0.8 + 0.02 * n) for n in range(count)])
 
 
-def site_with_clips(study, folder, seeds):
+def site_with_clips(study, folder):
     learner = learner_of(study, folder, BRIGHT, breathing(0, 2, study.image_size)[:, None])
-    clips = [filmed(f"u{seed}", breathing(seed, size=study.image_size)) for seed in seeds]
+    clips = [filmed(f"u{seed}", breathing(seed, size=study.image_size)) for seed in range(5)]
     learner._material = replace(learner._material, unlabelled=clips)
     return learner
 
@@ -170,7 +170,9 @@ def test_the_lesion_model_comes_before_the_ssim_rule_and_a_lone_frame_is_no_anch
     found = clip("p", frames, shows_lesion=[0, 1, 1, 0, 0, 0, 0, 0, 1])
     assert (found.without_lesion, found.unlike, found.anchors[:, 0].tolist()) == (6, 0, [1, 2])
     empty = clip("q", frames, shows_lesion=[0] * 9)
-    assert usable([found, found, empty]) == []
+    four = [clip(f"other{number}", frames[1:]) for number in range(4)]
+    assert usable([*four, four[0], empty]) == []
+    assert len(usable([*four, found, empty])) == 5
 
 
 @pytest.mark.parametrize("may_mirror", [True, False])
@@ -207,7 +209,7 @@ def test_each_anchor_has_111_negatives_of_other_patients(rows):
 def test_taking_the_hardest_frames_alone_gives_the_whole_gradient(tmp_path, monkeypatch):
     monkeypatch.setattr("fedward_client.training.device.training_dtype", lambda _: torch.float32)
     study = study_with(pretrained=True, trainable="all")
-    learner = site_with_clips(study, tmp_path, range(3))
+    learner = site_with_clips(study, tmp_path)
     network, vectors = learner.loaded_network().eval(), vectors_of(learner, study, None)
     anchors = [(each, 3) for each in vectors.clips]
     step = step_of(anchors, vectors.clips, 40, study.modality, np.random.default_rng(0), CPU)
@@ -226,7 +228,7 @@ def test_taking_the_hardest_frames_alone_gives_the_whole_gradient(tmp_path, monk
 def test_pre_training_learns_and_moves_the_layers_that_fine_tuning_leaves(tmp_path, loss):
     options = {"loss": loss, "pretrain_rounds": 3, "pretrain_rate": 0.003, "anchors_a_step": 2}
     study = study_with(options | {"negatives": 16, "embedding_width": 32}, trainable="last-1")
-    learner = site_with_clips(study, tmp_path, range(4))
+    learner = site_with_clips(study, tmp_path)
     layout = learner.network.layout
     before = layout.split(learner.weights)
     assert not learner.loaded_network().was_pretrained
@@ -245,7 +247,7 @@ def test_pre_training_learns_and_moves_the_layers_that_fine_tuning_leaves(tmp_pa
 def test_other_keys_work_and_only_what_is_summed_changes(tmp_path, monkeypatch, changes):
     monkeypatch.setattr("fedward_client.training.trainer.MIN_STEPS", 1)
     study = study_with(**changes)
-    learner = site_with_clips(study, tmp_path, range(2))
+    learner = site_with_clips(study, tmp_path)
     layout, vectors = learner.network.layout, vectors_of(learner, study, None)
     learner.train_part("pretrain", vectors.lesson(1), 1)
     before, after = layout.split(learner.weights), layout.split(learner.network.read_weights())
@@ -300,7 +302,7 @@ def test_the_papers_settings_take_a_step_of_each_stage(tmp_path, monkeypatch):
     # Two anchors with their 111 negatives are 128 pictures, so these are small.
     small = {"rounds": 1, "local_epochs": 1, "image_size": 32}
     study = Study(recipe="triplet", recipe_options={"anchors_a_clip": 1}, **keys | small)
-    learner = site_with_clips(study, tmp_path, range(2))
+    learner = site_with_clips(study, tmp_path)
     state = federate([learner])
     assert state.part_losses["pretrain"][0] > 0 and learner.loaded_network().was_pretrained
     assert state.training_losses[0] == pytest.approx(np.log(2))

@@ -3,10 +3,12 @@
 import re
 import shutil
 
+import numpy as np
 import pytest
 
 import fedward
 from fedward.simulation.layout import Output
+from fedward.simulation.prepare import prepare
 from fedward_client.appendices.pretraining import Pretraining
 from fedward_client.data import load_batch, load_site
 from fedward_client.data.cache import open_cache
@@ -14,13 +16,18 @@ from fedward_client.data.reader import Reader
 from fedward_client.data.reading import Refusal
 from fedward_client.data.survey import survey
 from fedward_client.home import DataSource
+from fedward_client.participant import Participant
 from fedward_client.study_data import StudyData
+from fedward_core import messages
 from fedward_core.errors import InputError
 from fedward_core.files import write_csv
+from fedward_core.messages import Compute, Context, Request, Step
 from fedward_core.progress import silent
 from fedward_core.splits import Split, split_of
 from fedward_core.study import Study
+from fedward_core.weights import weights_digest
 from fedward_strategies.audit.verify import audit
+from fedward_strategies.averaging import training_ring
 from tests.client.data.made import dicom, numbered, numbers_in, save, speckle, video
 from tests.client.small_study import TINY, run_in_process
 
@@ -58,7 +65,7 @@ def write_site(folder, number, labelled=0, clips=0):
 @pytest.fixture(scope="module")
 def ran(tmp_path_factory):
     root = tmp_path_factory.mktemp("triplet")
-    sites = {"a": (4, 2), "b": (4, 2), "stills": (4, 0), "video": (0, 10)}
+    sites = {"a": (4, 5), "b": (4, 5), "stills": (4, 0), "video": (0, 10)}
     sources = {name: write_site(root / name, n, *sites[name]) for n, name in enumerate(sites)}
     return root, run_in_process(STUDY, sources, Output(root / "out"))
 
@@ -78,7 +85,7 @@ def test_bare_video_pre_trains_and_labelled_stills_fine_tune(ran):
     assert len(rows) == 10
     assert fedward.drift(root / "video", home=output.site("a").path).patients == 10
     for site, anchors, words in (
-        ("a", 8, "clips of 2 of this"),
+        ("a", 20, "clips of 5 of this"),
         ("stills", 0, "other sites' clips"),
     ):
         [folder] = output.site(site).studies()
@@ -122,7 +129,7 @@ def test_footage_is_every_fifth_frame_of_training_patients_clips_alone(tmp_path)
     [example] = [e for e in found.dataset.examples if e.footage]
     assert numbers_in(example.footage.frames()) == example.footage.numbers == [0, 5, 10, 15, 20]
     assert example.frames == 8
-    assert "have 1, need 2" in " ".join(map(str, found.notices))
+    assert "have 1, need 5" in " ".join(map(str, found.notices))
     assert not any(e.footage for e in load_batch(folder, study, cache).examples)
 
     with open_cache(cache) as index:
@@ -176,3 +183,19 @@ def test_an_altered_lesion_model_is_refused(ran, site):
     name_lesion_model(site, release)
     with pytest.raises(InputError, match=r"lesion model: The release's weights\.safetensors"):
         data_of(site)
+
+
+def test_training_starts_from_the_approved_weights_where_pre_training_is_passed_over(tmp_path):
+    sources = {name: write_site(tmp_path / name, n, 10) for n, name in enumerate("abc")}
+    output = Output(tmp_path / "out")
+    charter, _ = prepare(STUDY, sources, output, silent)
+    other = np.ones(charter.layout.size(), np.float32)
+    request = Request(
+        step=Step(stage="train"), ring=training_ring(charter.layout), weights=weights_digest(other)
+    )
+    context = Context(
+        charter=charter.digest(), step=request.step, attempt=1, input=request.digest()
+    )
+    participant = Participant(charter, output.site("a"), None, "")
+    with pytest.raises(messages.Refusal, match="must start from the approved weights"):
+        participant.compute(Compute(context=context, request=request), other.tobytes())

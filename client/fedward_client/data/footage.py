@@ -10,6 +10,7 @@ from fedward_client.data.dataset import Example, Notice
 from fedward_client.data.labels.site_file import NamedLesionModel
 from fedward_client.data.reader import Reader
 from fedward_client.data.reading import Picture, Reading, Refusal
+from fedward_core.charter import MIN_SITE_PATIENTS
 from fedward_core.errors import InputError
 from fedward_core.footage import Footage, strided
 from fedward_core.recipes.triplet import Options
@@ -86,10 +87,12 @@ def _about_the_site(
     examples: Sequence[Example], found: Mapping[str, Footage], options: Options
 ) -> list[Notice]:
     notices = []
-    if (patients := len({each.patient for each in examples if each.file in found})) < 2:
+    if (
+        patients := len({each.patient for each in examples if each.file in found})
+    ) < MIN_SITE_PATIENTS:
         text = (
             f"This site has no part in pre-training. Training patients with a clip of more than "
-            f"{options.stride} frames: have {patients}, need 2."
+            f"{options.stride} frames: have {patients}, need {MIN_SITE_PATIENTS}."
         )
         remedy = (
             "Add clips, with labels or without. If too few sites have any, the study passes over "

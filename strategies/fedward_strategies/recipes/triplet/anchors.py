@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import ndimage
 
+from fedward_core.charter import MIN_SITE_PATIENTS
 from fedward_core.footage import Footage
 from fedward_core.local import Floats, Integers, LocalSite, Pixels, Sample
 from fedward_core.recipes.triplet import Options
@@ -40,9 +41,10 @@ def clips_of(site: LocalSite, options: Options) -> list[Clip]:
 
 
 def usable(clips: Sequence[Clip]) -> list[Clip]:
-    """Those with an anchor. One patient's alone are of no use, since they have no negatives."""
+    """Those with an anchor, if they are of enough patients to be summed."""
     anchored = [clip for clip in clips if len(clip.anchors)]
-    return anchored if len({clip.sample.patient for clip in anchored}) > 1 else []
+    patients = {clip.sample.patient for clip in anchored}
+    return anchored if len(patients) >= MIN_SITE_PATIENTS else []
 
 
 def clip_of(sample: Sample, footage: Footage, options: Options) -> Clip:
