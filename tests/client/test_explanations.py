@@ -66,6 +66,14 @@ def test_a_sites_own_head_is_what_is_explained(colours, tmp_path):
     assert found.box == pytest.approx((30, 70, 70, 110), abs=4)
 
 
+def test_the_black_surround_is_left_out_but_a_black_cyst_is_not(colours, tmp_path):
+    pixels = squares()[0]
+    pixels[:, :20] = pixels[40:80, 100:140] = 0
+    dataset = made.read(made.save(tmp_path / "a.png", pixels))
+    [found] = explain(colours, PLAIN, dataset.pixels(0), dataset.examples[0].picture, [0])
+    assert not found.saliency[:, :6].any() and found.saliency[24, 48] > 0
+
+
 def test_a_map_is_drawn_where_the_crop_came_from(colours, tmp_path):
     dataset = made.read(made.save(tmp_path / "a.png", squares()[0]))
     picture = dataset.examples[0].picture

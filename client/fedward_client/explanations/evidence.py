@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 import torch
 from numpy.typing import NDArray
+from scipy.ndimage import binary_fill_holes
 from torch import Tensor
 
 from fedward_client.data.reading import Box, Picture
@@ -58,7 +59,9 @@ def explain(
         best = 0 if by_frame is None else int(for_class(number, by_frame).argmax())
         maps = maps_of(network, frames[best], partial(evidence, number))
         seen = torch.cat([maps.grad_cam, maps.guided_grad_cam, maps.saliency])
-        seen = seen[:, top:bottom, left:right].cpu()
+        # A transformer makes much of the black surround, which preparation itself put there.
+        picture_proper = torch.from_numpy(binary_fill_holes(pixels[best].any(axis=2)))
+        seen = (seen.cpu() * picture_proper)[:, top:bottom, left:right]
         region = largest_region(seen[0].numpy())
         box = region and picture.geometry.carry_back(Box(*np.add(region, (left, top) * 2)))
         corners = tuple(round(each) for each in box) if box else None
