@@ -40,7 +40,8 @@ class StudyData:
         """Where each split's examples are in the dataset."""
         self.unlabelled: list[int] = []
         """Those of training patients, if the recipe learns from them."""
-        learns_unlabelled, spare = study.options.learns_unlabelled, []
+        learns_unlabelled = study.options.learns_unlabelled
+        spare: list[int] = []
         for index, example in enumerate(dataset.examples):
             if example.labels is not None:
                 self.indices[self._split(example.patient)].append(index)

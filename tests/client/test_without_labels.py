@@ -100,7 +100,8 @@ def test_a_site_without_enough_labels_gets_the_shared_model_and_passes_an_audit(
 def test_a_simulation_is_complete_and_says_who_had_no_labels(ran):
     summary, page = Summary.load(ran[1].summary), ran[1].report.read_text()
     assert summary.status == "complete"
-    assert all(len(each.sites) == 5 for each in summary.rounds)
+    assert set(summary.rounds[0].sites) == set("abc"), "with no guess yet, the others add nothing"
+    assert all(each.training_loss is not None for each in summary.rounds), "nobody was absent"
     site = summary.sites["few"]
     assert (site.has_labels, site.coverage, set(site.auc.values())) == (False, None, {None})
     assert site.unlabelled.patients == len(TRAINING)

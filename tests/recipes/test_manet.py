@@ -15,11 +15,12 @@ from fedward_core.recipes.manet import Options
 from fedward_core.splits import Split
 from fedward_core.study import Study
 from fedward_core.weights import Role
-from fedward_strategies.recipes import network_of
+from fedward_strategies.driver import State, request_of
+from fedward_strategies.recipes import network_of, vectors_of
 from fedward_strategies.recipes.manet import attention, lesson
 from fedward_strategies.recipes.manet.attention import ChannelThenSpatial, SelfAttention
 from fedward_strategies.recipes.manet.enhance import enhanced
-from fedward_strategies.recipes.manet.plan import MixedInputs
+from fedward_strategies.recipes.manet.plan import MixedInputs, MixedTrainStage
 from fedward_strategies.recipes.manet.targets import Targets
 from tests.learners import federate, learner_of, pictures, tiny_study
 
@@ -114,6 +115,8 @@ def test_attention_goes_into_the_blocks_of_a_resnet_that_train(changes, gated, a
 def test_settings_that_cannot_work_are_refused():
     with pytest.raises(InputError, match="at most 512"):
         network_of(study_of(image_size=640))
+    with pytest.raises(ValueError, match="scaffold needs every site"):
+        study_of(strategy="scaffold")
     with pytest.raises(ValueError, match="leave out 'pooling'"):
         study_of(trainable="head", pooling=["mean"])
 
@@ -202,17 +205,27 @@ def test_a_site_without_labels_teaches_only_what_the_model_is_sure_of(tmp_path):
         objective = Objective(None, 0, lesson=taught.lesson())
         return taught.guesses, alone.train(objective, 2).change[trained]
 
+    def joins(site):
+        inputs = MixedInputs(training_examples=16, labelled_examples=8, validation_patients=0)
+        stage = MixedTrainStage(study, site.network.layout)
+        request = request_of(stage, State(site.model), inputs, 2)
+        return vectors_of(site, study, site.network.layout).vector(request) is not None
+
+    assert not joins(alone), "its zeros would count towards the cohort"
     guesses, nothing = change()
     assert not guesses.sure.any() and not nothing.any()
     alone.use(federate([teacher]).model)
     guesses, something = change()
     assert (guesses.answers[:, 1] == BRIGHT).all() and something.any()
     assert np.array_equal(change()[1], something), "a round done again must come out the same"
+    one_class = site_of(study, tmp_path, None, pictures(BRIGHT[BRIGHT]))
+    one_class.use(alone.model)
+    assert joins(alone) and not joins(one_class)
 
 
 @pytest.mark.parametrize(
     "changes",
-    [{"strategy": "scaffold"}, {"strategy": "fedbn"}, {"trainable": "head", "multi_label": True}],
+    [{"strategy": "fedprox"}, {"strategy": "fedbn"}, {"trainable": "head", "multi_label": True}],
 )
 def test_it_trains_beside_other_settings_on_clips_and_on_one_picture(tmp_path, changes):
     study = study_of({"threshold": 0.501}, **changes)

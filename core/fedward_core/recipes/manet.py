@@ -44,5 +44,7 @@ class Options(RecipeOptions):
         return {**cls.PRACTICAL, **from_nothing}
 
     def faults(self, study: "Study") -> Iterator[str]:
+        if study.strategy == "scaffold":
+            yield "scaffold needs every site in every round, which manet does not: use fedprox"
         if study.pooling:
             yield "manet learns from the backbone's own output: leave out 'pooling'"

@@ -24,7 +24,11 @@ class Vectors(site.Vectors):
         have = len(self.site.samples(Split.TRAIN)), len(self.site.unlabelled())
         if not (share := inputs.share(*have, Options.of(self.study))):
             return None
-        lesson = Round(self.site, self.study, request.step.round).lesson()
+        this_round = Round(self.site, self.study, request.step.round)
+        # Zeros would count towards the cohort, and yet hide nobody's update.
+        if not (have[0] or this_round.guesses.teach):
+            return None
+        lesson = this_round.lesson()
         plain = request.model_copy(
             update={"inputs": inputs.model_dump(exclude={"labelled_examples"})}
         )

@@ -42,6 +42,12 @@ class Targets:
             return cls(answers, answers | (1 - chances >= threshold), multi_label)
         return cls(answers, chances.max(axis=1)[:, None] >= threshold, multi_label)
 
+    @property
+    def teach(self) -> bool:
+        """Whether two answers to one question occur. Otherwise the loss has no gradient."""
+        present, absent = ((side & self.sure).any(axis=0) for side in (self.answers, ~self.answers))
+        return bool((present & absent).any())
+
     @cached_property
     def log_priors(self) -> Floats:
         """Unsmoothed. With few labels a site often lacks a class, and must not vote it down."""
