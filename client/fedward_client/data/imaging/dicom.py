@@ -188,7 +188,7 @@ def _mm_per_pixel(dataset: pydicom.Dataset) -> tuple[float, float] | None:
             if each.PhysicalUnitsXDirection == _CENTIMETRES == each.PhysicalUnitsYDirection
         }
         if not scales:
-            down, across = frame_settings(dataset, 0).get("PixelSpacing") or ()
+            down, across = frame_settings(dataset, 0).get("PixelSpacing") or (0, 0)
             scales = {(float(across), float(down))}
         (scale,) = scales
     except (AttributeError, TypeError, ValueError):
