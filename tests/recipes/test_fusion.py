@@ -25,6 +25,7 @@ from fedward_strategies.audit.verify import audit
 from fedward_strategies.driver import Model
 from fedward_strategies.explanation import log_odds, maps_of, scaled
 from fedward_strategies.recipes import network_of, plan_of, vectors_of
+from fedward_strategies.recipes.fusion import image_sets
 from fedward_strategies.recipes.fusion.joining import averaged, voted
 from fedward_strategies.recipes.fusion.svm import class_weights
 from fedward_strategies.recipes.standard.batches import as_batch
@@ -253,3 +254,30 @@ def test_a_whole_study(tmp_path, monkeypatch):
     release = read_release(output.release)
     with pytest.raises(fedward.InputError, match="cannot be exported"):
         export(release, b"", rule_for(release.manifest, None), tmp_path / "onnx")
+
+
+@pytest.mark.parametrize("written", [False, "no", "off", "0"])
+def test_random_layers_are_never_frozen(written):
+    assert fusion(model="resnet18", pretrained=written).trainable == "all"
+
+
+def test_a_last_trial_that_other_sites_judged_is_not_released():
+    sites, new = made_up(fusion(), (300, 150, 60, 100))
+    shorter, _ = svm_fitted(fusion({"svm_steps": 3}), sites)
+    longer, _ = svm_fitted(
+        fusion({"svm_steps": 4}), sites, lambda step: (3,) if step.round == 4 else ()
+    )
+    assert torch.equal(*(each.logits(torch.tensor(new)) for each in (shorter, longer)))
+
+
+def test_maps_beyond_the_memory_limit_are_made_again(tmp_path, monkeypatch):
+    monkeypatch.setattr(image_sets, "FRAMES_AT_ONCE", 1)
+    learner = learner_of(fusion(image_size=32), tmp_path, BRIGHT[:3])
+    torch.nn.init.normal_(learner.network.head.weight)
+    samples = learner.samples(Split.TRAIN)
+    kept = image_sets.ImageSets(learner.network, samples, learner.progress)
+    monkeypatch.setattr(image_sets, "MOST_BYTES", 1)
+    capped = image_sets.ImageSets(learner.network.train(), samples, learner.progress)
+    assert len(capped._maps) == 1
+    assert np.array_equal(capped.pixels("guided", 2), kept.pixels("guided", 2))
+    assert learner.network.training

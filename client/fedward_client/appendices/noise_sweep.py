@@ -45,7 +45,7 @@ class NoiseSweep(Appendix):
         if not (study.noise_sweep and tested):
             return None
         chosen = evenly(len(tested), MOST_EXAMPLES)
-        samples = [tested[row] for row in np.flatnonzero(chosen)]
+        samples = [tested[row] for row in np.flatnonzero(chosen).tolist()]
         cases, network = cases_among(learner.cases(Split.TEST), chosen), learner.loaded_network()
 
         def pixels(sigma: float, row: int) -> Pixels:

@@ -47,12 +47,14 @@ class Tsne(Appendix):
 
     def html(self, manifest: Manifest) -> str:
         study, points = manifest.charter.study, np.array(self.points)
+        classes = np.array(self.classes, object)
         shown = sorted(set(self.classes), key=lambda number: -1 if number is None else number)
         with plot(7.2, 4.2) as figure:
             axes = figure.subplots()
             marks = [
                 axes.scatter(
-                    *points[[each == n for each in self.classes]].T,
+                    points[classes == n, 0],
+                    points[classes == n, 1],
                     s=14,
                     color=GREY if n is None else PALETTE[n % len(PALETTE)],
                     marker="." if n is None else _MARKERS[n // len(PALETTE) % len(_MARKERS)],

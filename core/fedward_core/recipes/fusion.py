@@ -7,7 +7,7 @@ from pydantic import Field
 
 from fedward_core.keywords import KEYWORD
 from fedward_core.recipes import RecipeOptions, Settings
-from fedward_core.recipes.standard import tuned_settings
+from fedward_core.recipes.standard import is_pretrained, tuned_settings
 
 if TYPE_CHECKING:
     from fedward_core.study import Study
@@ -66,8 +66,7 @@ class Options(RecipeOptions):
     @classmethod
     def settings(cls, written: Settings) -> Settings:
         fields = {"model": MODEL, "pretrained": True, **written}
-        is_pretrained = str(fields["pretrained"]).lower() != "false"
-        is_tuned = fields["model"] == MODEL and is_pretrained and "trainable" not in fields
+        is_tuned = fields["model"] == MODEL and is_pretrained(fields) and "trainable" not in fields
         return {**cls.PRACTICAL, **(TUNED if is_tuned else tuned_settings(fields))}
 
     def faults(self, study: "Study") -> Iterator[str]:

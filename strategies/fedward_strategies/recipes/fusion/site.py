@@ -68,9 +68,8 @@ class Vectors(site.Vectors):
         )
 
     def _image_sets(self) -> tuple[ImageSets, Callable[[str, int], Tensor]]:
-        network = self._network()
-        with self.site.precision():
-            image_sets = ImageSets(network, self.site.samples(Split.TRAIN), self.site.progress)
+        site, network = self.site, self._network()
+        image_sets = ImageSets(network, site.samples(Split.TRAIN), site.progress, site.precision)
 
         @cache
         def frozen_features(name: str, row: int) -> Tensor:

@@ -92,9 +92,11 @@ class SvmStage:
         search = self._search(state)
         summed = self._c * total.decoded().reshape(self._problems, -1)
         loss = dot(search.trial, search.trial) / 2 + summed[:, :1]
-        search = search.told(
-            loss, search.trial + summed[:, 1:], total.absent == self._absent_last(state)
-        )
+        same_sites = total.absent == self._absent_last(state)
+        is_last = len(self._losses(state)) + 1 == self.rounds
+        # Other sites' loss cannot tell a gain from an overshoot, which no later step would mend.
+        if same_sites or not is_last or not np.isfinite(search.loss).all():
+            search = search.told(loss, search.trial + summed[:, 1:], same_sites)
         return self._noted(state, search, math.fsum(search.loss.ravel()))
 
     def skip(self, state: State) -> State:
