@@ -80,4 +80,4 @@ def _vessels(plus: float, random: np.random.Generator) -> Floats:
             )
             points = _FINER * (np.column_stack([path.real, path.imag]) + _EYE / 2)
             pen.line(points.ravel().tolist(), 255, round(_FINER * (0.8 + 1.6 * plus)), "curve")
-    return np.asarray(canvas.reduce(_FINER)) / 255
+    return np.asarray(canvas.reduce(_FINER), np.float64) / 255

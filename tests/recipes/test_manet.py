@@ -175,11 +175,13 @@ def test_each_finding_is_guessed_and_adjusted_by_itself():
 
 
 @pytest.mark.parametrize("multi_label", [False, True])
-def test_targets_of_one_class_pull_the_model_nowhere(multi_label):
+def test_guesses_of_one_class_pull_nowhere_but_labels_never_give_a_zero_change(multi_label):
     logits = torch.randn(3, 2, generator=torch.manual_seed(0), requires_grad=True)
-    targets = Targets.labelled(np.array([[True, False]] * 3), multi_label)
-    targets.summed_loss(logits, np.arange(3)).backward()
+    guesses = Targets.guessed(np.array([[9.0, -9.0]] * 3), 0.9, multi_label)
+    guesses.summed_loss(logits, np.arange(3)).backward()
     assert logits.grad.abs().max() < 1e-20
+    Targets.labelled(guesses.answers, multi_label).summed_loss(logits, np.arange(3)).backward()
+    assert logits.grad.abs().max() > 0.01
 
 
 @pytest.mark.parametrize(

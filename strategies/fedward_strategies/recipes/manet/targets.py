@@ -15,6 +15,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from fedward_core.local import Flags, Floats, Integers
+from fedward_strategies import balance
 from fedward_strategies.scores import probabilities
 
 _NEVER = 1e-60
@@ -28,10 +29,12 @@ class Targets:
     sure: Flags
     """(n, decisions) One decision an example, or one a class in a multi-label study."""
     multi_label: bool
+    are_labels: bool = False
 
     @classmethod
     def labelled(cls, truth: Flags, multi_label: bool) -> Self:
-        return cls(truth, np.ones_like(truth if multi_label else truth[:, :1]), multi_label)
+        sure = np.ones_like(truth if multi_label else truth[:, :1])
+        return cls(truth, sure, multi_label, are_labels=True)
 
     @classmethod
     def guessed(cls, logits: Floats, threshold: float, multi_label: bool) -> Self:
@@ -51,6 +54,9 @@ class Targets:
     @cached_property
     def log_priors(self) -> Floats:
         """Unsmoothed. With few labels a site often lacks a class, and must not vote it down."""
+        if self.are_labels and not self.teach:
+            # Such a site is in every sum, where a change of zero would hide nobody else's.
+            return balance.log_priors(self.answers, self.multi_label)
         present, absent = (
             np.log(np.maximum((side & self.sure).sum(axis=0), _NEVER))
             for side in (self.answers, ~self.answers)
