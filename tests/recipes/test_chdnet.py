@@ -28,13 +28,14 @@ from fedward_strategies.recipes.chdnet.uncertainty import dropout_masks, learned
 from fedward_strategies.recipes.standard.augment import Variation
 from fedward_strategies.secure_sum.fixed_point import encode
 from tests.client.data.made import dicom, jpeg, numbered, numbers_in, read
-from tests.learners import federate, pictures, tiny_study
+from tests.learners import federate, learner_of, pictures, tiny_study
 
 THREE = ("vsd", "normal", "asd")
 
 
 def chdnet(options=(), **changes):
-    options = {"detector": "none", **dict(options)}
+    normal = {} if "classes" in changes else {"normal": "dark"}
+    options = {"detector": "none", **normal, **dict(options)}
     return tiny_study(recipe="chdnet", recipe_options=options, **changes)
 
 
@@ -249,10 +250,35 @@ def test_the_paper_preset_takes_a_step_with_its_own_pyramid_and_anchors():
     assert "detector.rcnn.backbone.own.bn1.running_var" in summed
 
 
-def test_the_normal_class_is_known_by_its_name_or_else_comes_first():
-    assert chdnet(classes=THREE).recipe_options["normal"] == "normal"
-    assert chdnet(classes=("nodule", "No VSD")).recipe_options["normal"] == "No VSD"
-    assert chdnet(classes=("benign", "malignant")).recipe_options["normal"] == "benign"
+@pytest.mark.parametrize(
+    ("classes", "normal"),
+    [
+        (THREE, "normal"),
+        (("nodule", "No VSD"), "No VSD"),
+        (("malignant", "benign"), "benign"),
+        (("non-restrictive VSD", "benign", "Normal"), "Normal"),
+        (("VSD", "ASD", "PDA"), None),
+        (("no flow", "no shunt"), None),
+    ],
+)
+def test_no_disease_is_taken_for_the_normal_class(classes, normal):
+    assert chdnet(classes=classes).recipe_options["normal"] == normal
+
+
+def test_without_a_normal_class_each_has_a_prototype(tmp_path):
+    bright = np.arange(12) % 2 == 0
+    study = chdnet(classes=("vsd", "asd"), rounds=1)
+    learner = learner_of(study, tmp_path, bright, pictures(bright, frames=3))
+    federate([learner])
+    assert learner.loaded_network().prototypes.any(dim=1).all()
+
+
+def test_a_site_counts_only_whether_it_has_enough_of_a_defect(tmp_path):
+    def counted(ill):
+        learner = learner_of(chdnet(), tmp_path, np.arange(12) < ill)
+        return len(vectors_of(learner, learner.study, None).group("defect-1"))
+
+    assert [counted(ill) for ill in (2, 4, 5, 9)] == [0, 0, 5, 5]
 
 
 def test_what_cannot_work_is_refused_with_a_remedy():

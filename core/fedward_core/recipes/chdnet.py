@@ -13,9 +13,12 @@ if TYPE_CHECKING:
     from fedward_core.study import Study
 
 SHARED, NO_DETECTOR = "shared", "none"
-_SOUNDS_NORMAL = re.compile(
-    r"normal|healthy|regular|control|negative|absent|intact|none|(no|not|non)([\W_].*)?", re.I
+_SOUNDS_NORMAL = (
+    r"normal|healthy|regular|control|negative|absent|intact|none",
+    r"not?([\W_].*)?",
+    r"benign",
 )
+"""The surest first."""
 
 
 class Options(RecipeOptions):
@@ -36,7 +39,7 @@ class Options(RecipeOptions):
     why_no_export: ClassVar[str] = "it weighs a clip's frames and averages dropout passes"
 
     normal: str | None = Field(
-        None, max_length=100, description="the class that is no defect, unless multi-label"
+        None, max_length=100, description="the class that is no defect, if there is one"
     )
     feedback: int = Field(1, ge=0, le=4, description="repeats of the feedback cell; 0 for none")
     learned_variance: bool = Field(True, description="whether the loss has a learned variance")
@@ -60,13 +63,16 @@ class Options(RecipeOptions):
         if written.get("multi_label") is True or not isinstance(classes, list | tuple):
             return cls.PRACTICAL
         names = [name.strip() for name in classes if isinstance(name, str)]
-        normal = next(iter([*filter(_SOUNDS_NORMAL.fullmatch, names), *names]), None)
+        alike = ([n for n in names if re.fullmatch(each, n, re.I)] for each in _SOUNDS_NORMAL)
+        found = next(filter(None, alike), [])
+        # A wrong guess would leave a disease without key frames and boxes.
+        normal = found[0] if len(found) == 1 else None
         return {**cls.PRACTICAL, "recipe_options": {"normal": normal}}
 
     def faults(self, study: "Study") -> Iterator[str]:
         if study.is_frozen:
             yield "chdnet trains more than a head: write 'trainable: last-1', or leave it out"
-        if not study.multi_label and self.normal not in study.classes:
+        if not study.multi_label and self.normal not in (None, *study.classes):
             hint = did_you_mean(self.normal or "", study.classes)
             yield f"the option 'normal' must be one of the classes.{hint}".removesuffix(".")
 

@@ -71,6 +71,9 @@ class Network(standard.Network):
         logits: Tensor = self.head(top).float()
         if self.study.multi_label:
             return logits
+        if self.options.normal is None:
+            # Every class is a defect, so what counts is how clearly any one shows.
+            return logits.amax(1, keepdim=True) - logits.mean(1, keepdim=True)
         normal = self.study.classes.index(self.options.normal)
         return (logits[:, self.defects].logsumexp(1) - logits[:, normal])[:, None]
 

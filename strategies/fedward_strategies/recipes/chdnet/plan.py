@@ -3,9 +3,10 @@
 from collections.abc import Mapping
 from typing import ClassVar
 
+from fedward_core.charter import MIN_SITE_PATIENTS
 from fedward_core.recipes.chdnet import NO_DETECTOR, Options
 from fedward_strategies.driver import Stage
-from fedward_strategies.recipes.chdnet.prototypes import LEAST_PATIENTS, PrototypeStage, groups_of
+from fedward_strategies.recipes.chdnet.prototypes import PrototypeStage, groups_of
 from fedward_strategies.recipes.standard import plan as standard
 from fedward_strategies.stages.train_part import TrainPartStage
 
@@ -17,14 +18,15 @@ BOXED = "boxed"
 class Plan(standard.Plan):
     SUMMED: ClassVar[Mapping[str, str]] = {
         **standard.Plan.SUMMED,
-        "count": f"{standard.Plan.SUMMED['count']}; and how many have each defect, or a box",
+        "count": f"{standard.Plan.SUMMED['count']}; how many have a box; and whether "
+        f"{MIN_SITE_PATIENTS} have each defect",
         PrototypeStage.name: (
             "for each defect, the sum of its training patients' features. A site with under "
-            f"{LEAST_PATIENTS} of them declines, and the coordinator sees that it does"
+            f"{MIN_SITE_PATIENTS} of them declines, and the coordinator sees that it does"
         ),
         DETECT: (
             "the change that this site's boxes make to the detector's weights, and the loss. "
-            f"A site with under {LEAST_PATIENTS} patients with a box declines"
+            f"A site with under {MIN_SITE_PATIENTS} patients with a box declines"
         ),
     }
 

@@ -5,7 +5,6 @@ from dataclasses import replace
 import numpy as np
 from pydantic import Field
 
-from fedward_core.charter import MIN_PATIENTS
 from fedward_core.local import Floats, Integers
 from fedward_core.messages import Request
 from fedward_core.recipes.chdnet import Options
@@ -18,9 +17,6 @@ from fedward_strategies.secure_sum.fixed_point import Part, Vector, statistics_r
 
 PROTOTYPES = "prototypes"
 """The model's tensor, (classes, width). A class without a prototype has zeros."""
-LEAST_PATIENTS = -(-MIN_PATIENTS // 2)
-"""For a site to contribute. No cohort is smaller than two, so whoever is absent from a sum, and
-whatever the coordinator asks, MIN_PATIENTS stand behind it."""
 
 
 class PrototypeInputs(Record):

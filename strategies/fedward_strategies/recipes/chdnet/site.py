@@ -2,12 +2,14 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from itertools import compress
 from typing import cast
 
 import numpy as np
 import torch
 from torch import Tensor
 
+from fedward_core.charter import MIN_SITE_PATIENTS
 from fedward_core.local import Flags, Integers, Lesson, Pixels, Sample
 from fedward_core.messages import Code, Refusal, Request
 from fedward_core.recipes.chdnet import Options
@@ -42,9 +44,15 @@ class Vectors(standard.Vectors):
         if name == BOXED:
             return _if_enough([each for each in samples if boxed_frames(each, self.study)])
         if name in defects:
-            has_it = self.site.cases(Split.TRAIN).truth[:, defects[name]]
-            return _if_enough([samples[row] for row in np.flatnonzero(has_it).tolist()])
+            # Only that there are enough. A full count, taken from the class's, would leave the
+            # count of the sites that have too few.
+            one_each = {each.patient: each for each in self._with_defect(defects[name])}
+            return list(one_each.values())[:MIN_SITE_PATIENTS]
         return super().group(name)
+
+    def _with_defect(self, defect: int) -> list[Sample]:
+        has_it = self.site.cases(Split.TRAIN).truth[:, defect]
+        return _if_enough(list(compress(self.site.samples(Split.TRAIN), has_it)))
 
     def training_vector(self, request: Request) -> Vector | None:
         site, study, network = self.site, self.study, self._network()
@@ -96,10 +104,9 @@ class Vectors(standard.Vectors):
     @torch.no_grad()
     def _prototype_vector(self, request: Request) -> Vector | None:
         defect = prototypes.PrototypeInputs.model_validate(request.inputs).defect
-        groups = {index: name for name, index in prototypes.groups_of(self.study).items()}
-        if defect not in groups:
+        if defect not in Options.of(self.study).defects(self.study):
             raise Refusal(Code.OUTSIDE_PLAN, "A prototype is asked for what is no defect.")
-        if not (samples := self.group(groups[defect])):
+        if not (samples := self._with_defect(defect)):
             return None
         network, features = self._network(), []
         for done, sample in enumerate(samples):
@@ -139,7 +146,7 @@ class Vectors(standard.Vectors):
 
 
 def _if_enough(samples: list[Sample]) -> list[Sample]:
-    return samples if len({each.patient for each in samples}) >= prototypes.LEAST_PATIENTS else []
+    return samples if len({each.patient for each in samples}) >= MIN_SITE_PATIENTS else []
 
 
 def _showing(sample: Sample, defect: int) -> list[int]:
