@@ -13,14 +13,8 @@ from fedward_client.home import SiteHome
 from fedward_client.status import Status
 from fedward_core.messages import Request
 from fedward_core.study import Study
+from fedward_server.stage_progress import title_of
 from fedward_strategies.driver import State
-
-STAGE_TITLES = {
-    "count": "Counting patients",
-    "scale": "Fitting the temperature and feature scales",
-    "calibrate": "Calibration round",
-    "evaluate": "Evaluating",
-}
 
 
 class LiveView(Live):
@@ -45,7 +39,7 @@ class LiveView(Live):
 
     def step(self, request: Request, state: State) -> None:
         stage = request.step.stage
-        title = STAGE_TITLES.get(stage, f"Stage '{stage}', round {request.step.round}")
+        title = title_of(stage) + (f", step {request.step.round}" if request.step.round > 1 else "")
         if stage == "train":
             title = f"Round {request.step.round} of {self._rounds}"
         trained = len(state.training_losses)

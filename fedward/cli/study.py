@@ -124,7 +124,7 @@ def status(
         view = desk.find(study)
         _report(desk, view.order.id, False, as_json)
         if not as_json:
-            study_text.print_study(view)
+            study_text.print_study(desk, view)
         return
     views, serving = desk.studies(), desk.serving()
     if as_json:
@@ -240,7 +240,7 @@ def _report(desk: "Desk", study_id: str, wait: bool, as_json: bool) -> None:
     if as_json:
         print_json(study_text.as_dict(desk, view))
     elif wait:
-        study_text.print_study(view)
+        study_text.print_study(desk, view)
     elif not view.phase.has_ended:
         study_text.print_warnings(desk.serving())
     if wait:
@@ -249,10 +249,11 @@ def _report(desk: "Desk", study_id: str, wait: bool, as_json: bool) -> None:
 
 def _follow(desk: "Desk", study_id: str) -> None:
     """This outlasts a restart of the server, as the study does."""
-    said = None
+    said: str | None = ""
     while not (view := desk.study(study_id)).phase.has_ended:
-        line = view.summary if desk.serving() else " ".join(study_text.NOT_SERVING)
-        if line != said:
+        summary = view.summary if desk.serving() else None
+        if summary != said:
+            line = study_text.headline(desk, view) if summary else " ".join(study_text.NOT_SERVING)
             err.print(f"{time.strftime('%H:%M:%S')}  {line}")
-            said = line
+            said = summary
         time.sleep(POLL_SECONDS)

@@ -81,11 +81,18 @@ def _rounds(view: "StudyView") -> str:
     return "none" if view.order.recalibrates else f"{view.rounds_done}/{view.order.rounds}"
 
 
-def print_study(view: "StudyView") -> None:
+def headline(desk: "Desk", view: "StudyView") -> str:
+    from fedward_server.stage_progress import stage_progress
+
+    stage = stage_progress(desk, view)
+    return f"{view.summary.rstrip('.')}. {stage}" if stage else view.summary
+
+
+def print_study(desk: "Desk", view: "StudyView") -> None:
     order, report = view.order, view.report
     quorum = f"; quorum {order.quorum}" if order.quorum < len(order.sites) else ""
     early = ", stopped early" if report.stopped_early else ""
-    lines = [f"{order.name} ({order.id}): {view.summary}"]
+    lines = [f"{order.name} ({order.id}): {headline(desk, view)}"]
     if view.phase == "failed":
         lines.append(str(report.remedy))
     lines += [
@@ -99,7 +106,8 @@ def print_study(view: "StudyView") -> None:
         ("Validation", report.validation_losses),
     ):
         if known := [loss for loss in losses if loss is not None]:
-            lines.append(f"{name} loss: {known[0]:.3f} at first, {known[-1]:.3f} at last")
+            first = f"{known[0]:.3f} at first, " if len(known) > 1 else ""
+            lines.append(f"{name} loss: {first}{known[-1]:.3f}{' at last' if first else ''}")
     lines += view.shortfalls
     if view.phase.has_release:
         lines.append(f"To copy the release: fedward study release {order.id} --out FOLDER")

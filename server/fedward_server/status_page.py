@@ -6,12 +6,14 @@ import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import partial
 from http import HTTPStatus
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 from fedward_core.errors import FedwardError
 from fedward_core.report import PALETTE, render
 from fedward_server.desk import Desk, StudyView, now
+from fedward_server.stage_progress import stage_progress
 
 log = logging.getLogger(__name__)
 
@@ -40,6 +42,7 @@ def page(desk: Desk) -> str:
         studies=desk.studies()[::-1][:STUDIES_SHOWN],
         verdicts=desk.verdicts().sites,
         curves_of=_curves,
+        stage_of=partial(stage_progress, desk),
         width=WIDTH,
         height=HEIGHT,
         home=desk.home,
