@@ -1,7 +1,7 @@
 import pytest
 
 from fedward.cli.study_text import headline
-from fedward_server.desk import Phase, Report
+from fedward_server.desk import Phase, Report, now
 from fedward_server.status_page import page
 from tests.in_process import STUDY
 from tests.served import Homes
@@ -19,7 +19,7 @@ from tests.served import Homes
 def test_a_study_says_how_far_it_is_through_its_stages(tmp_path, phase, step, stage):
     homes = Homes(tmp_path, ("north", "east", "south"))
     order = homes.launch(STUDY.model_copy(update={"rounds": 8}))
-    Report(phase=phase, step=step).save(homes.desk.report_file(order.id))
+    Report(phase=phase, step=step, ended=now()).save(homes.desk.report_file(order.id))
     said = headline(homes.desk, homes.desk.study(order.id))
     if stage:
         assert said == f"{phase} at {step}. {stage}"
