@@ -14,6 +14,7 @@ from fedward_client.home import (
     StudyFolder,
 )
 from fedward_client.privacy_budget import require_within_budget
+from fedward_client.status import AWAITS_APPROVAL
 from fedward_core import plugins
 from fedward_core.charter import Charter
 from fedward_core.errors import InputError
@@ -84,7 +85,7 @@ def standing_approval(home: SiteHome, charter: str) -> Approval:
     _require_not_declined(folder)
     approval = Approval.load(folder.approval) if folder.approval.exists() else None
     if approval is None or approval.charter.digest() != charter:
-        raise Refusal(Code.NOT_APPROVED, "The site has not approved this study.")
+        raise Refusal(Code.NOT_APPROVED, AWAITS_APPROVAL)
     try:
         _require_within_policy(home, approval.charter)
     except InputError as error:

@@ -16,6 +16,7 @@ from fedward_core.records import Record
 
 log = logging.getLogger(__name__)
 
+AWAITS_APPROVAL = "The site has not approved this study."
 SECONDS_BETWEEN_WRITES = 0.5
 SECONDS_BETWEEN_CONTACTS = 4.0
 
@@ -57,6 +58,8 @@ class StatusWriter:
 
     def fault(self, error: Exception) -> None:
         if isinstance(error, Refusal):
+            if error.detail == AWAITS_APPROVAL:
+                return  # No fault: the status and the log list the offer.
             log.warning("Refused (%s): %s", error.code, error.detail)
             self._doing(fault=error.detail)
             return

@@ -142,7 +142,9 @@ def _settings(charter: Charter) -> list[str]:
         label, words = _SETTINGS.get(key, (key, str))
         lines.append(f"{label:16} {words(settings[key])}")
     for name, field in () if charter.base else type(options).model_fields.items():
-        lines.append(f"{name:16} {getattr(options, name)} ({field.description})")
+        value = getattr(options, name)
+        said = "empty" if value is None else str(value).lower() if type(value) is bool else value
+        lines.append(f"{name:16} {said} ({field.description})")
     return lines
 
 
