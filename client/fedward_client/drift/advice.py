@@ -87,9 +87,9 @@ def _recalibrate(findings: "Findings") -> str:
     if findings.is_member:
         return (
             "undo the change, or ask the coordinator to recalibrate on recent labelled patients "
-            "(`fedward study recalibrate`)"
+            "('fedward study recalibrate')"
         )
-    return "undo the change, or run `fedward calibrate --replace` on recent labelled patients"
+    return "undo the change, or run 'fedward calibrate --replace' on recent labelled patients"
 
 
 def _for_evidence(findings: "Findings") -> list[str]:
@@ -111,7 +111,7 @@ def _for_evidence(findings: "Findings") -> list[str]:
         remedy = (
             "Label more recent patients, and ask the coordinator to recalibrate on them."
             if findings.is_member
-            else "Run `fedward calibrate --replace` on more patients."
+            else "Run 'fedward calibrate --replace' on more patients."
         )
         return [f"{remedy} Until then, only a large change can raise an alarm here."]
     return [f"Add at least {PATIENTS_NEEDED - findings.patients} more, and run the report again."]

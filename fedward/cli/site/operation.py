@@ -158,4 +158,4 @@ def pause(home: Home, verbose: Verbose = False) -> None:
 def resume(home: Home, verbose: Verbose = False) -> None:
     """End a pause."""
     joined(home).paused.unlink(missing_ok=True)
-    console.out.print("The site is not paused.")
+    console.out.print("Resumed. The site takes on work again.")
