@@ -175,13 +175,21 @@ def test_each_finding_is_guessed_and_adjusted_by_itself():
 
 
 @pytest.mark.parametrize("multi_label", [False, True])
-def test_guesses_of_one_class_pull_nowhere_but_labels_never_give_a_zero_change(multi_label):
+def test_guesses_of_one_class_pull_the_model_nowhere(multi_label):
     logits = torch.randn(3, 2, generator=torch.manual_seed(0), requires_grad=True)
     guesses = Targets.guessed(np.array([[9.0, -9.0]] * 3), 0.9, multi_label)
     guesses.summed_loss(logits, np.arange(3)).backward()
     assert logits.grad.abs().max() < 1e-20
-    Targets.labelled(guesses.answers, multi_label).summed_loss(logits, np.arange(3)).backward()
-    assert logits.grad.abs().max() > 0.01
+
+
+def test_a_site_with_labels_of_one_class_adds_a_real_but_small_change(tmp_path):
+    def change(bright):
+        learner = learner_of(tiny_study(recipe="manet", rounds=1), tmp_path, bright)
+        before = learner.network.layout.split(learner.weights)["head.weight"]
+        federate([learner])
+        return np.abs(learner.network.layout.split(learner.weights)["head.weight"] - before).max()
+
+    assert 0.02 < change(np.ones(12, bool)) / change(np.arange(12) % 2 == 0) < 0.3
 
 
 @pytest.mark.parametrize(

@@ -17,6 +17,9 @@ from fedward_strategies.recipes.manet.targets import Targets
 from fedward_strategies.recipes.standard.augment import VARIATIONS, variation_of
 from fedward_strategies.recipes.standard.batches import varied_batch
 
+ONE_CLASS_RATE = 0.1
+"""For a site that knows one class only. At Adam's full step it would pull every answer to that."""
+
 
 class Round:
     """It passes once over the unlabelled pictures, and at least once over the labelled ones.
@@ -41,12 +44,17 @@ class Round:
             self._weak_logits(), self._options.threshold, study.multi_label
         )
         self._sure = np.flatnonzero(self.guesses.sure.any(axis=1))
+        # A labelled site is in every sum, where a change of zero would hide nobody else's.
+        if not (self._labels.teach or self.guesses.teach):
+            self._labels = replace(self._labels, is_smoothed=True)
 
     def lesson(self) -> Lesson:
         regime = self._study.regime_in(self._number)
         if not self._labelled and regime.optimiser != "sgd":
             # Adam's steps are full size however small the loss, even on a single sure guess.
             regime = replace(regime, rate=regime.rate * float(self.guesses.sure.mean()))
+        elif self._labels.is_smoothed and regime.optimiser != "sgd":
+            regime = replace(regime, rate=regime.rate * ONE_CLASS_RATE)
         return Lesson(self._rows, self.loss, regime)
 
     def loss(self, rows: Integers, random: np.random.Generator) -> Tensor:

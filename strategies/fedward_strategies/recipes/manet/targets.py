@@ -29,12 +29,11 @@ class Targets:
     sure: Flags
     """(n, decisions) One decision an example, or one a class in a multi-label study."""
     multi_label: bool
-    are_labels: bool = False
+    is_smoothed: bool = False
 
     @classmethod
     def labelled(cls, truth: Flags, multi_label: bool) -> Self:
-        sure = np.ones_like(truth if multi_label else truth[:, :1])
-        return cls(truth, sure, multi_label, are_labels=True)
+        return cls(truth, np.ones_like(truth if multi_label else truth[:, :1]), multi_label)
 
     @classmethod
     def guessed(cls, logits: Floats, threshold: float, multi_label: bool) -> Self:
@@ -53,9 +52,8 @@ class Targets:
 
     @cached_property
     def log_priors(self) -> Floats:
-        """Unsmoothed. With few labels a site often lacks a class, and must not vote it down."""
-        if self.are_labels and not self.teach:
-            # Such a site is in every sum, where a change of zero would hide nobody else's.
+        """Unsmoothed as a rule. With few labels a site often lacks a class, and must not vote it down."""
+        if self.is_smoothed:
             return balance.log_priors(self.answers, self.multi_label)
         present, absent = (
             np.log(np.maximum((side & self.sure).sum(axis=0), _NEVER))
