@@ -19,13 +19,13 @@ from fedward_client.decisions import decide
 from fedward_client.details import Details, details_of
 from fedward_client.explanations import Explainer, folder_for
 from fedward_client.predictor import Predictor
-from fedward_client.rule import Rule, rule_for
+from fedward_client.rule import Rule
 from fedward_client.training.threads import side_by_side
 from fedward_core.errors import InputError
 from fedward_core.files import write_csv
 from fedward_core.local import Flags
 from fedward_core.progress import Progress, silent
-from fedward_core.release import Release, read_release
+from fedward_core.release import Release
 from fedward_core.study import Study
 
 AnyPath = str | PathLike[str]
@@ -171,17 +171,3 @@ class Model:
             undecided=named(decisions.referred[0]) if multi_label else (),
             details=columns,
         )
-
-
-def predict(
-    release_folder: Path,
-    inputs: Sequence[Path],
-    home: Path | None = None,
-    confidence: float | None = None,
-    progress: Progress = silent,
-    strict: bool = False,
-) -> Predictions:
-    """Load, and predict once."""
-    release = read_release(release_folder)
-    model = Model(release, rule_for(release.manifest, home, confidence, strict))
-    return model.predict(*inputs, progress=progress)

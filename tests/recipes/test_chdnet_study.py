@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 from PIL import Image
 
+from fedward import load
 from fedward.demo import heart
 from fedward.demo.hospitals import HOSPITALS
 from fedward.demo.loops import landing, write_loops
@@ -13,7 +14,7 @@ from fedward.demo.phantom import COLUMNS
 from fedward.simulation.layout import Output
 from fedward_client.drift.monitor import report_drift
 from fedward_client.home import DataSource
-from fedward_client.predict import Model, predict
+from fedward_client.predict import Model
 from fedward_client.rule import rule_for
 from fedward_core.release import read_release
 from fedward_core.report import PALETTE
@@ -56,7 +57,7 @@ def run(tmp_path_factory):
 def later(run, tmp_path_factory):
     folder = tmp_path_factory.mktemp("loops") / "later"
     drawn = write_loops(folder, HOSPITALS["north"], 20, labelled=False)
-    return folder, drawn, predict(run.release, [folder])
+    return folder, drawn, load(run.release).predict(folder)
 
 
 def test_key_frames_and_boxes_land_on_the_defect_far_above_chance(later):

@@ -12,7 +12,7 @@ import pytest
 from PIL import Image
 from sklearn.metrics import roc_auc_score
 
-from fedward_client.predict import predict
+from fedward import load
 from fedward_core.errors import FedwardError
 from fedward_core.report import PALETTE
 from tests.command import fedward, read_rows
@@ -69,8 +69,8 @@ def test_the_summary_is_what_predict_gives_on_the_test_patients(demo, north, sum
 
 def test_an_image_gets_the_same_answer_alone_as_among_others(demo, north):
     files = sorted(north.glob("*.dcm"))[:20]
-    among = predict(demo / "release", files).rows[7]
-    (alone,) = predict(demo / "release", [files[7]]).rows
+    among = load(demo / "release").predict(*files).rows[7]
+    (alone,) = load(demo / "release").predict(files[7]).rows
     assert (alone.file, alone.set) == (among.file, among.set)
     assert alone.probabilities == pytest.approx(among.probabilities, abs=1e-4)
     assert alone.uncertainty == pytest.approx(among.uncertainty, rel=1e-3)
@@ -81,7 +81,7 @@ def test_a_strange_picture_is_referred_and_a_damaged_file_is_skipped(demo, tmp_p
     colours = np.kron(squares, np.ones((16, 16), int))[..., None] * [255, 0, -255] + [0, 255, 255]
     Image.fromarray(colours.astype(np.uint8)).save(tmp_path / "flag.png")
     (tmp_path / "cut.png").write_bytes((tmp_path / "flag.png").read_bytes()[:60])
-    predictions = predict(demo / "release", [tmp_path])
+    predictions = load(demo / "release").predict(tmp_path)
     assert [(row.unfamiliar, row.refer) for row in predictions.rows] == [(True, True)]
     assert [each.file for each in predictions.skipped] == [str(tmp_path / "cut.png")]
 
@@ -102,14 +102,14 @@ def test_an_altered_release_is_refused(demo, north, tmp_path, name, spoil):
     release = shutil.copytree(demo / "release", tmp_path / "release")
     (release / name).write_bytes(spoil((release / name).read_bytes()))
     with pytest.raises(FedwardError, match=name):
-        predict(release, [north])
+        load(release).predict(north)
 
 
 def test_another_studys_thresholds_are_refused(demo, north, make_federation):
     other = make_federation()
     other.run()
     with pytest.raises(FedwardError, match="no thresholds for this release"):
-        predict(demo / "release", [north], other.output.site("a").path)
+        load(demo / "release", home=other.output.site("a").path).predict(north)
 
 
 @pytest.mark.skipif(not shutil.which("chromium"), reason="needs chromium")
