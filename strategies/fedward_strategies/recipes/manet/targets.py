@@ -52,7 +52,7 @@ class Targets:
 
     @cached_property
     def log_priors(self) -> Floats:
-        """Unsmoothed as a rule. With few labels a site often lacks a class, and must not vote it down."""
+        """Mostly unsmoothed: a site that lacks a class must not vote it down."""
         if self.is_smoothed:
             return balance.log_priors(self.answers, self.multi_label)
         present, absent = (
