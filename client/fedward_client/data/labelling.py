@@ -185,11 +185,13 @@ def _key_frames(rows: Sequence[Row], picture: Picture) -> list[int]:
             f"its rows name {len(frames)} key frames, over the limit of {MOST_KEY_FRAMES}",
             "Keep the rows of the frames that show the finding best.",
         )
-    if len(frames) > 1 and any(row.box and row.frame is None for row in rows):
-        raise BadRow(
-            "it has several key frames, and a box that names none of them",
-            "Fill in 'frame' on every row that has a box.",
-        )
+    unplaced = [row for row in rows if row.box and row.frame is None]
+    framed = {row.labels for row in rows if row.frame is not None}
+    remedy = "Fill in 'frame' on every row that has a box."
+    if len(frames) > 1 and unplaced:
+        raise BadRow("it has several key frames, and a box that names none of them", remedy)
+    if frames and all(framed) and any(row.labels and row.labels not in framed for row in unplaced):
+        raise BadRow("a box names no frame, and the key frame is of another finding", remedy)
     return frames
 
 

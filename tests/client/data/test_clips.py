@@ -2,7 +2,7 @@ import pytest
 from pydicom import uid
 
 from fedward_core.errors import InputError
-from fedward_core.study import Modality
+from fedward_core.study import Modality, Study
 from tests.client.data.made import (
     STUDY,
     colours,
@@ -15,6 +15,7 @@ from tests.client.data.made import (
     reason_for,
     save,
     site,
+    speckle,
     video,
 )
 
@@ -104,3 +105,21 @@ def test_a_key_frame_past_the_end_is_refused(folder, load):
     video(folder / "a.mp4", numbered(10))
     with pytest.raises(InputError, match="key frame 10 is past the end"):
         load(site(folder, "file,label,frame\na.mp4,benign,10", files=()))
+
+
+@pytest.mark.parametrize(
+    ("others", "fault"),
+    [
+        ("0.dcm,asd,6,,,,\n", "the key frame is of another finding"),
+        ("0.dcm,vsd,2,,,,\n0.dcm,vsd,6,,,,\n", "a box that names none of them"),
+    ],
+)
+def test_a_box_without_a_frame_is_not_put_on_a_guessed_one(folder, load, others, fault):
+    study = Study(name="s", modality="echo", classes=("vsd", "asd"), multi_label=True)
+    dicom(folder / "0.dcm", [speckle(seed, 64, 64) for seed in range(9)])
+    sheet = "file,label,frame,x0,y0,x1,y1\n0.dcm,vsd,,10,12,30,34\n"
+    (folder / "labels.csv").write_text(sheet + others)
+    with pytest.raises(InputError, match=fault):
+        load(folder, study)
+    (folder / "labels.csv").write_text(sheet + "0.dcm,vsd,6,,,,\n")
+    assert any(mark.box for mark in load(folder, study).examples[0].marks)
