@@ -45,10 +45,12 @@ def train(network, study, pixels, truth, round_number=1):
 
 @pytest.mark.parametrize(("multi_label", "frames"), [(False, 1), (True, 1), (False, 3)])
 def test_a_rare_class_is_learnt(multi_label, frames):
-    network, study = network_for(multi_label=multi_label, local_epochs=12)
+    network, study = network_for(multi_label=multi_label, local_epochs=8)
     bright = np.arange(96) % 12 == 0
     pixels, truth = pictures(bright, frames), np.column_stack([~bright, bright])
-    train(network, study, pixels, truth)
+    # The last round's low rate lets the batch statistics catch up with the weights.
+    for round_number in (1, study.rounds):
+        train(network, study, pixels, truth, round_number)
     logits = network.outputs(features_of(network, pixels.__getitem__, 96, silent), 1).logits
     assert ((logits[:, 1] > logits[:, 0]) == bright).all()
 
