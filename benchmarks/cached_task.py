@@ -14,10 +14,9 @@ from pathlib import Path
 
 import numpy as np
 import torch
-import yaml
 
+from benchmarks.recipe_task import headline_auc, study_in
 from fedward_client.data import Example, load_site
-from fedward_client.gain import auc_of
 from fedward_client.study_data import cases_of
 from fedward_client.training.device import training_precision
 from fedward_client.training.in_one_place import alone_logits, fit
@@ -28,7 +27,6 @@ from fedward_core.progress import silent
 from fedward_core.splits import Split
 from fedward_core.study import Study
 from fedward_strategies.driver import Model, State
-from fedward_strategies.metrics import evidence
 from fedward_strategies.recipes.standard.augment import VARIATIONS, augment
 from fedward_strategies.recipes.standard.batches import as_batch
 from fedward_strategies.recipes.standard.model import Network
@@ -44,7 +42,7 @@ class Task:
     """A folder with a study.yaml and one subfolder a site. The last class is the disease."""
 
     def __init__(self, folder: Path, cache: Path, **settings: object) -> None:
-        self.study = Study(**yaml.safe_load((folder / "study.yaml").read_text()) | settings)
+        self.study = study_in(folder, **settings)
         self._cache = cache / folder.name
         self._datasets = {
             site.name: load_site(site, self.study, self._cache / site.name)
@@ -76,12 +74,8 @@ class Task:
         return torch.load(path, mmap=True)
 
     def auc(self, logits: np.ndarray, rows: np.ndarray) -> float:
-        """For the disease, or the mean over a multi-label study's findings. NaN if too few."""
         truth = cases_of([self.examples[row] for row in rows], self.study).truth
-        values = evidence(logits, self.study.multi_label)
-        classes = range(truth.shape[1]) if self.study.multi_label else [-1]
-        known = [auc for n in classes if (auc := auc_of(values[:, n], truth[:, n])) is not None]
-        return float(np.mean(known)) if known else np.nan
+        return headline_auc(logits, truth, self.study.multi_label)
 
 
 class Cached:

@@ -14,17 +14,16 @@ import yaml
 from scipy import stats
 
 from fedward_client.data import load_site
-from fedward_client.gain import auc_of
+from fedward_client.gain import class_aucs
 from fedward_client.study_data import StudyData
 from fedward_client.training.device import to_best_device
 from fedward_client.training.in_one_place import fit
 from fedward_client.training.learner import Learner
-from fedward_core.local import Floats, Material
+from fedward_core.local import Flags, Floats, Material
 from fedward_core.progress import silent
 from fedward_core.splits import Split
 from fedward_core.study import Study
 from fedward_strategies.driver import Model
-from fedward_strategies.metrics import evidence
 from fedward_strategies.recipes import network_of
 
 
@@ -66,11 +65,15 @@ def trained(study: Study, sites: Mapping[str, Material]) -> Iterator[dict[str, L
 
 
 def disease_auc(learner: Learner, logits: Floats | None = None) -> float:
-    """On the test examples, for the last class or the mean over findings. NaN if too few."""
-    multi_label, truth = learner.study.multi_label, learner.cases(Split.TEST).truth
-    values = evidence(learner.outputs(Split.TEST).logits if logits is None else logits, multi_label)
-    classes = range(truth.shape[1]) if multi_label else [-1]
-    known = [auc for n in classes if (auc := auc_of(values[:, n], truth[:, n])) is not None]
+    """On the test examples."""
+    logits = learner.outputs(Split.TEST).logits if logits is None else logits
+    return headline_auc(logits, learner.cases(Split.TEST).truth, learner.study.multi_label)
+
+
+def headline_auc(logits: Floats, truth: Flags, multi_label: bool) -> float:
+    """For the last class, or the mean over a multi-label study's findings. NaN if too few."""
+    aucs = class_aucs(logits, truth, multi_label)
+    known = [auc for auc in (aucs if multi_label else aucs[-1:]) if auc is not None]
     return float(np.mean(known)) if known else np.nan
 
 

@@ -82,3 +82,9 @@ def gain_of(
 def auc_of(values: Floats | None, truth: Flags) -> float | None:
     curve = None if values is None else metrics.exact_roc(values, truth)
     return curve and metrics.area(curve)
+
+
+def class_aucs(logits: Floats, truth: Flags, multi_label: bool) -> list[float | None]:
+    """Each class against the rest."""
+    columns = zip(metrics.evidence(logits, multi_label).T, truth.T, strict=True)
+    return [auc_of(*column) for column in columns]

@@ -9,7 +9,7 @@ import numpy as np
 
 from fedward.simulation.layout import Output
 from fedward.simulation.summary import Aucs, LeftOut
-from fedward_client.gain import auc_of
+from fedward_client.gain import class_aucs
 from fedward_client.predictor import Predictor
 from fedward_client.study_data import StudyData
 from fedward_client.training.device import to_best_device
@@ -69,8 +69,7 @@ def left_out(data: StudyData, others: Output, progress: Progress) -> LeftOut:
 
 
 def _aucs(logits: Floats, cases: Cases, study: Study) -> Aucs:
-    columns = zip(metrics.evidence(logits, study.multi_label).T, cases.truth.T, strict=True)
-    return {name: auc_of(*column) for name, column in zip(study.classes, columns, strict=True)}
+    return dict(zip(study.classes, class_aucs(logits, cases.truth, study.multi_label), strict=True))
 
 
 def joined(sites: Mapping[str, Material]) -> Material:

@@ -7,14 +7,14 @@ import numpy as np
 
 from fedward_client.appendices import Appendix, Finished, evenly
 from fedward_client.decisions import decide
-from fedward_client.gain import auc_of
+from fedward_client.gain import class_aucs
 from fedward_client.site_results import cases_among
 from fedward_core.local import Cases, Floats, Outputs, Pixels
 from fedward_core.records import Record
 from fedward_core.release import Estimate, Manifest
 from fedward_core.report import render
 from fedward_core.splits import Split
-from fedward_strategies.metrics import covered, evidence, patient_rate
+from fedward_strategies.metrics import covered, patient_rate
 
 SIGMAS = (0.01, 0.02, 0.03, 0.04, 0.05)
 """As shares of the range from black to white."""
@@ -75,8 +75,7 @@ def noisy(frames: Pixels, sigma: float, random: np.random.Generator) -> Pixels:
 def _under_noise(sigma: float, outputs: Outputs, cases: Cases, manifest: Manifest) -> UnderNoise:
     study, logits = manifest.charter.study, outputs.logits
     decisions = decide(outputs, manifest, manifest.calibration.thresholds(study.confidence))
-    columns = zip(evidence(logits, study.multi_label).T, cases.truth.T, strict=True)
-    aucs = [auc for column in columns if (auc := auc_of(*column)) is not None]
+    aucs = [auc for auc in class_aucs(logits, cases.truth, study.multi_label) if auc is not None]
     right = cases.truth[np.arange(len(cases)), logits.argmax(axis=1)].astype(float)
     if study.multi_label:
         right = ((logits > 0) == cases.truth).mean(axis=1)
