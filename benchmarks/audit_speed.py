@@ -18,11 +18,11 @@ from unittest.mock import patch
 
 import numpy as np
 
-from fedward_core.local import Update
-from fedward_core.study import Study
-from fedward_core.weights import Role
-from fedward_server.launch import initial_weights
-from tests import in_process
+from fedward_core.training.site import Update
+from fedward_core.training.weights import Role
+from fedward_server.studies.charter import initial_weights
+from fedward_strategies.recipes.study_file import new_study
+from tests.support import in_process
 
 GOAL_SECONDS = 1.0
 GOAL_GROWTH_MB = 1.0
@@ -47,7 +47,7 @@ class NoiseWork(in_process.PointsWork):
 
 def measure(rounds: int) -> tuple[float, float]:
     """The audit's seconds, reading from disk and not from memory, and its peak megabytes."""
-    study = Study(**dict(in_process.STUDY) | {"model": "resnet18", "rounds": rounds})
+    study = new_study(**dict(in_process.STUDY) | {"model": "resnet18", "rounds": rounds})
     layout = initial_weights(study)[0].model_copy(update={"embedding_width": in_process.FEATURES})
     with tempfile.TemporaryDirectory() as folder:
         with (

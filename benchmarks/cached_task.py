@@ -17,19 +17,18 @@ import torch
 
 from benchmarks.recipe_task import headline_auc, study_in
 from fedward_client.data import Example, load_site
-from fedward_client.study_data import cases_of
+from fedward_client.data.study_data import cases_of
+from fedward_client.training.centralised import alone_logits, fit
 from fedward_client.training.device import training_precision
-from fedward_client.training.in_one_place import alone_logits, fit
 from fedward_client.training.learner import Learner
 from fedward_core.files import sha256
-from fedward_core.local import Material, Sample
 from fedward_core.progress import silent
-from fedward_core.splits import Split
-from fedward_core.study import Study
-from fedward_strategies.driver import Model, State
-from fedward_strategies.recipes.standard.augment import VARIATIONS, augment
-from fedward_strategies.recipes.standard.batches import as_batch
-from fedward_strategies.recipes.standard.model import Network
+from fedward_core.study.config import Study
+from fedward_core.study.splits import Split
+from fedward_core.training.data import Sample, SplitData
+from fedward_strategies.driver import GlobalWeights, StudyState
+from fedward_strategies.nn.augment import as_batch, augment
+from fedward_strategies.nn.network import Network
 
 CPU = torch.device("cpu")
 VARIED_VIEWS = 3
@@ -90,7 +89,7 @@ class Cached:
         else:
             self._cut_transformer()
         vars(network).pop("layout", None)  # It is worked out again, without the frozen layers.
-        self.initial = Model.of(network.read_weights())
+        self.initial = GlobalWeights.of(network.read_weights())
 
     def _cut_transformer(self) -> None:
         network, study = self.network, self.task.study
@@ -98,7 +97,7 @@ class Cached:
         frozen = sum(not any(p.requires_grad for p in block.parameters()) for block in vit.blocks)
 
         def trunk(frames: torch.Tensor, view: int) -> torch.Tensor:
-            frames = augment(frames, VARIATIONS[study.modality]) if view else frames
+            frames = augment(frames, study.modality.traits.augmentation) if view else frames
             tokens = vit.patch_embed((frames - network.pixel_mean) / network.pixel_std)
             return vit.blocks[:frozen](vit._pos_embed(tokens)).bfloat16()
 
@@ -136,10 +135,10 @@ class CachedLearner(Learner):
         samples = {
             split: [Sample(task.examples[n].patient, None) for n in rows[split]] for split in Split
         }
-        super().__init__(study, cached.network, Material(cases, samples), folder, silent)
+        super().__init__(study, cached.network, SplitData(cases, samples), folder, silent)
         self._cached, self._rows = cached, rows
 
-    def use(self, model: Model) -> None:
+    def use(self, model: GlobalWeights) -> None:
         super().use(model)
         self._loaded = None  # The learners share one network.
 
@@ -167,7 +166,7 @@ class CachedLearner(Learner):
 
 @dataclass(frozen=True)
 class Federated:
-    state: State
+    state: StudyState
     shared: dict[str, np.ndarray]
     """Each site's test logits."""
     personalised: dict[str, np.ndarray]

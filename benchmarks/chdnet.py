@@ -14,22 +14,22 @@ import numpy as np
 import torch
 
 from benchmarks.recipe_task import difference, sites_in, study_in, trained
-from fedward_client.appendices.detection import box_rates
-from fedward_client.appendices.noise_sweep import noisy
-from fedward_client.gain import auc_of
+from fedward_client.evaluation.sections.noise_sweep import noisy
+from fedward_client.recipes.chdnet.report import box_rates
 from fedward_client.training.features import features_of
-from fedward_core.local import Flags, Material, Sample
+from fedward_core.arrays import Flags
 from fedward_core.progress import silent
-from fedward_core.splits import Split
-from fedward_strategies.metrics import evidence
+from fedward_core.study.splits import Split
+from fedward_core.training.data import Sample, SplitData
 from fedward_strategies.recipes.chdnet.model import Network
-from fedward_strategies.scores import probabilities
+from fedward_strategies.statistics.metrics import auc_of
+from fedward_strategies.statistics.task import SINGLE_LABEL
 
 SIGMAS = (0.01, 0.03, 0.05)
 Figures = dict[str, float]
 
 
-def gathered(sites: Sequence[Material], splits: Sequence[Split]) -> tuple[list[Sample], Flags]:
+def gathered(sites: Sequence[SplitData], splits: Sequence[Split]) -> tuple[list[Sample], Flags]:
     parts = [(site.samples[split], site.cases[split].truth) for site in sites for split in splits]
     return [each for part, _ in parts for each in part], np.concatenate([t for _, t in parts])
 
@@ -43,14 +43,14 @@ def diagnosis(network: Network, samples: list[Sample], truth: Flags, sigma: floa
     outputs = network.outputs(features, 1.0)
     said = outputs.logits.argmax(1)
     wrong, called, has = said != truth.argmax(1), said == truth.shape[1] - 1, truth[:, -1]
-    figures = {"AUC": auc_of(evidence(outputs.logits, False)[:, -1], has)}
+    figures = {"AUC": auc_of(SINGLE_LABEL.log_odds(outputs.logits)[:, -1], has)}
     if sigma:
         return figures
     with torch.no_grad():
         learned = network.sigma(torch.from_numpy(features[:, : network.head.in_features]))
     doubts = {
         "dropout variance": outputs.uncertainty,
-        "the softmax": -probabilities(outputs.logits, False).max(1),
+        "the softmax": -SINGLE_LABEL.probabilities(outputs.logits).max(1),
         "learned sigma": learned[:, 0].numpy(),
     }
     return figures | {
@@ -74,7 +74,9 @@ def one_run(task: Path, seed: int, feedback: int, arguments: argparse.Namespace)
         image_size=arguments.image_size,
         rounds=arguments.rounds,
     )
-    sites = {name: data.material() for name, data in sites_in(task, study, arguments.cache).items()}
+    sites = {
+        name: data.split_data() for name, data in sites_in(task, study, arguments.cache).items()
+    }
     left_out = sites.pop(list(sites)[seed % len(sites)])
     groups = {
         "Own": gathered([*sites.values()], [Split.TEST]),

@@ -18,10 +18,10 @@ from benchmarks.accuracy import over_sites, show, simulate
 from benchmarks.comparison import Comparison, Setup, Skipped
 from benchmarks.recipe_task import study_in
 from benchmarks.stopwatch import timed
-from fedward.simulation.layout import Output
-from fedward_core.splits import Split
+from fedward.simulation.output import Output
+from fedward_core.study.splits import Split
 from fedward_strategies.recipes import network_of
-from tests.command import read_rows
+from tests.support.command import read_rows
 
 QUICK = {"trainable": "head", "image_size": 112}
 """Chosen with `benchmarks.search`, which sees no test patient."""

@@ -10,10 +10,10 @@ import urllib3
 
 from benchmarks.comparison import Comparison, Setup
 from benchmarks.deployment import Deployment, deployment, resnet
-from fedward_core.weights import Role
-from tests.command import COMMAND
-from tests.in_process import LAYOUT, STUDY
-from tests.served import HOST, free_port
+from fedward_core.training.weights import Role
+from tests.support.command import COMMAND
+from tests.support.in_process import LAYOUT, STUDY
+from tests.support.served import HOST, free_port
 
 HISTORIES = (3, 30)
 ROUNDS = 8
@@ -33,7 +33,7 @@ def compare(setup: Setup) -> Iterator[Comparison]:
         }
         for studies in HISTORIES:
             waits = [
-                _one_study(ours, number) for number in range(len(ours.desk.studies()), studies)
+                _one_study(ours, number) for number in range(len(ours.store.studies()), studies)
             ]
             for name, call in calls.items():
                 work = f"{name}, after {studies} studies"

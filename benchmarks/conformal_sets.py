@@ -13,24 +13,29 @@ import numpy as np
 from crepes import ConformalClassifier
 
 from benchmarks.drift_images import Run, parser
-from fedward_client.site_results import cases_among
-from fedward_core.local import Cases, Flags, Floats
-from fedward_core.release import Thresholds
-from fedward_core.splits import Split
-from fedward_core.study import Study
-from fedward_strategies import conformal
-from fedward_strategies.baselines import distances
+from fedward_client.evaluation.results import cases_among
+from fedward_core.arrays import Flags, Floats
+from fedward_core.study.config import Study
+from fedward_core.study.release import Thresholds
+from fedward_core.study.splits import Split
+from fedward_core.training.data import Labels
 from fedward_strategies.drift.sample import one_image_a_patient
-from fedward_strategies.performance import REPORTED_CONFIDENCES, set_result_from, set_tallies
-from fedward_strategies.scores import probabilities
+from fedward_strategies.statistics import conformal
+from fedward_strategies.statistics.baselines import distances
+from fedward_strategies.statistics.performance import (
+    REPORTED_CONFIDENCES,
+    set_result_from,
+    set_tallies,
+)
+from fedward_strategies.statistics.task import SINGLE_LABEL
 
 SPLITS = 300
 
-Site = tuple[Floats, Flags, Cases]
+Site = tuple[Floats, Flags, Labels]
 """Logits, which are unfamiliar, and the truth."""
 
 
-def halved(cases: Cases, random: np.random.Generator) -> Flags:
+def halved(cases: Labels, random: np.random.Generator) -> Flags:
     return random.permutation(cases.patient_count)[cases.patients] % 2 == 0
 
 
@@ -47,17 +52,19 @@ def rules(own: Floats, summed: Floats, study: Study, level: float) -> dict[str, 
 def one_split(
     sites: dict[str, Site], study: Study, random: np.random.Generator
 ) -> Iterator[tuple[tuple[float, str, str], list[float]]]:
-    halves = {name: halved(cases, random) for name, (_, _, cases) in sites.items()}
+    split_vit = {name: halved(cases, random) for name, (_, _, cases) in sites.items()}
     own = {
         name: conformal.score_histograms(logits[rows], cases_among(cases, rows), study)
-        for (name, (logits, _, cases)), rows in zip(sites.items(), halves.values(), strict=True)
+        for (name, (logits, _, cases)), rows in zip(sites.items(), split_vit.values(), strict=True)
     }
     for level in REPORTED_CONFIDENCES:
         for name, (logits, unfamiliar, cases) in sites.items():
-            rows = ~halves[name]
+            rows = ~split_vit[name]
             for rule, limits in rules(own[name], sum(own.values()), study, level).items():
-                sets = conformal.prediction_sets(logits[rows], limits, False)
-                tallies = set_tallies(sets, unfamiliar[rows], cases_among(cases, rows), False)
+                sets = conformal.prediction_sets(logits[rows], limits, SINGLE_LABEL)
+                tallies = set_tallies(
+                    sets, unfamiliar[rows], cases_among(cases, rows), SINGLE_LABEL
+                )
                 found = set_result_from(tallies, study, level)
                 figures = (found.coverage, found.set_size, found.referral, *found.outcomes)
                 yield (level, rule, name), [each.value if each else np.nan for each in figures]
@@ -75,11 +82,11 @@ def agreement(sites: dict[str, Site], study: Study, random: np.random.Generator)
         truth.append(cases.truth[rows])
         is_calibration.append(halved(cases, random)[rows])
     summed = sum(
-        conformal.score_histograms(z[rows], Cases(np.flatnonzero(rows), y[rows]), study)
+        conformal.score_histograms(z[rows], Labels(np.flatnonzero(rows), y[rows]), study)
         for z, y, rows in zip(logits, truth, is_calibration, strict=True)
     )
     z, y, rows = map(np.concatenate, (logits, truth, is_calibration))
-    hinge = 1 - probabilities(z, False)
+    hinge = 1 - SINGLE_LABEL.probabilities(z)
     pooled = [ConformalClassifier().fit(hinge[rows & has, c]) for c, has in enumerate(y.T)]
     shares = []
     for level in REPORTED_CONFIDENCES:
@@ -90,7 +97,7 @@ def agreement(sites: dict[str, Site], study: Study, random: np.random.Generator)
             ]
         )
         thresholds = conformal.shared_thresholds(summed, study, level)
-        ours = conformal.prediction_sets(z[~rows], thresholds, False)
+        ours = conformal.prediction_sets(z[~rows], thresholds, SINGLE_LABEL)
         equal, holding = (each.all(axis=1).mean() for each in (ours == theirs, ours >= theirs))
         ranks = np.ceil(np.round([level * summed[:, -1] + extra for extra in (1, level)], 9))
         shares.append([equal, holding, np.array_equal(*ranks)])

@@ -18,7 +18,8 @@ from PIL import Image, ImageDraw
 from fedward_client.data import load_inputs
 from fedward_client.data.duplicates import near_copies
 from fedward_client.data.imaging.region import find_region
-from fedward_core.study import Modality, Preprocessing
+from fedward_core.study.config import Preprocessing
+from fedward_core.study.modality import Modality
 
 CORNER = (110, 70)
 ZOOM = 1.5

@@ -13,17 +13,17 @@ from benchmarks.parties import Parties, site_main
 from benchmarks.processes import Processes
 from benchmarks.timeline import Timeline
 from fedward_client.home import Policy
-from fedward_core.study import Study
-from fedward_core.weights import Layout, Weights
-from fedward_server.desk import Order, Phase
-from fedward_server.launch import initial_weights
-from fedward_server.submit import submit
+from fedward_core.training.weights import Layout, Weights
+from fedward_server.studies.charter import initial_weights
+from fedward_server.studies.store import Phase, StudyRequest
+from fedward_server.studies.submit import submit
 from fedward_strategies.audit.results import Check, Status
-from tests.command import COMMAND
-from tests.served import Homes
+from fedward_strategies.recipes.study_file import new_study
+from tests.support.command import COMMAND
+from tests.support.served import Homes
 
 COORDINATOR = "coordinator"
-RESNET = Study(
+RESNET = new_study(
     name="overhead",
     modality="ultrasound",
     classes=("normal", "benign", "malignant"),
@@ -48,7 +48,7 @@ class Deployment(Homes):
     def serve(self, status_port: int = 0) -> None:
         command = [*COMMAND, "serve", "--home", self.home.path, "--status-port", status_port]
         self.running.start(COORDINATOR, command)
-        self.running.wait_for(self.desk.serving)
+        self.running.wait_for(self.store.serving)
 
     def start_idle_sites(self, addresses: Sequence[str] = ()) -> None:
         """Each runs what `fedward site run` does, with IdleWork in place of its patients.
@@ -71,13 +71,13 @@ class Deployment(Homes):
     def wait_for_idle_sites(self) -> None:
         self.running.wait_for(lambda: all(self.presence(n) == "connected" for n in self.names))
 
-    def launch_resnet(self, rounds: int) -> Order:
+    def launch_resnet(self, rounds: int) -> StudyRequest:
         study = RESNET.model_copy(update={"rounds": rounds})
         order = submit(self.home, study, prepare=lambda study: resnet())
         self.approve(order, self.names)
         return order
 
-    def round_began(self, order: Order, number: int) -> float:
+    def round_began(self, order: StudyRequest, number: int) -> float:
         """Waits until every site holds that round's model, and gives the moment the last did.
 
         A site stores a request once it has verified the model, just before it works on it.
@@ -87,25 +87,25 @@ class Deployment(Homes):
         self.running.wait_for(lambda: all(map(Path.exists, stored)) or self._require_going(order))
         return max(path.stat().st_mtime for path in stored)
 
-    def timeline(self, rounds: int) -> tuple[Order, Timeline]:
+    def timeline(self, rounds: int) -> tuple[StudyRequest, Timeline]:
         """Launch ResNet-18 at idle sites, and follow it to the start of its last round."""
         launched, order = time.time(), self.launch_resnet(rounds)
         moments = [self.round_began(order, number) for number in range(1, rounds + 1)]
         return order, Timeline(launched, launched, moments, self.running.peak_mb(COORDINATOR))
 
-    def require_complete(self, order: Order) -> None:
+    def require_complete(self, order: StudyRequest) -> None:
         self.running.wait_for(lambda: self.view(order).phase.has_ended)
         if self.view(order).phase != Phase.COMPLETE:
             raise self.running.failure(self.view(order).summary)
 
-    def require_sound_end(self, order: Order) -> None:
+    def require_sound_end(self, order: StudyRequest) -> None:
         """The study must complete, and pass every check of the audit."""
         self.require_complete(order)
         result = self.audited(self.names[:3])
         if len(result.checks(Status.PASSED)) < len(Check):
             raise RuntimeError(result.headline)
 
-    def _require_going(self, order: Order) -> None:
+    def _require_going(self, order: StudyRequest) -> None:
         if (view := self.view(order)).phase == Phase.FAILED:
             raise self.running.failure(view.summary)
 

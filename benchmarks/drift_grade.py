@@ -9,9 +9,10 @@ import numpy as np
 
 from benchmarks.drift_images import DEGRADATIONS, POOL, Run, parser
 from fedward_client.data import load_inputs
-from fedward_client.study_data import StudyData
-from fedward_core.local import Integers, Outputs
-from fedward_core.splits import Split
+from fedward_client.data.study_data import StudyData
+from fedward_core.arrays import Integers
+from fedward_core.study.splits import Split
+from fedward_core.training.data import Outputs
 from fedward_strategies.drift.federation import (
     CUT_OFFS,
     FederationDistance,

@@ -8,16 +8,16 @@ from pathlib import Path
 import numpy as np
 from scipy.ndimage import gaussian_filter
 
-from fedward.simulation.layout import Output
+from fedward.simulation.output import Output
 from fedward_client.data import Dataset, load_site
+from fedward_client.data.study_data import StudyData, cases_of
 from fedward_client.drift.reference import Rows
-from fedward_client.predictor import Predictor
-from fedward_client.released import study_of
-from fedward_client.study_data import StudyData, cases_of
+from fedward_client.inference.predictor import Predictor
+from fedward_client.inference.releases import study_of
 from fedward_core.files import sha256
-from fedward_core.local import Cases, Outputs
-from fedward_core.release import read_release
-from fedward_core.splits import Split
+from fedward_core.study.release import read_release
+from fedward_core.study.splits import Split
+from fedward_core.training.data import Labels, Outputs
 from fedward_strategies.drift.sample import one_image_a_patient
 
 POOL = 120
@@ -97,7 +97,7 @@ class Run:
                 self._known[name] = tuple(row)
         return Outputs(*map(np.array, zip(*(self._known[name] for name in names), strict=True)))
 
-    def split(self, site: StudyData, *splits: Split) -> tuple[Outputs, Cases]:
+    def split(self, site: StudyData, *splits: Split) -> tuple[Outputs, Labels]:
         indices = [index for split in splits for index in site.indices[split]]
         examples = [site.dataset.examples[index] for index in indices]
         return self.scored(site.dataset, indices), cases_of(examples, self.study)

@@ -13,11 +13,12 @@ from sklearn.linear_model import LogisticRegression
 
 from benchmarks.drift_grade import row
 from benchmarks.drift_images import Run, parser
-from fedward_core.local import Outputs
-from fedward_core.release import Calibration
-from fedward_core.splits import Split
-from fedward_strategies import baselines
+from fedward_core.study.release import Calibration
+from fedward_core.study.splits import Split
+from fedward_core.training.data import Outputs
 from fedward_strategies.drift.federation import federation_distance
+from fedward_strategies.statistics import baselines
+from fedward_strategies.statistics.task import SINGLE_LABEL
 
 
 def without(run: Run, left_out: str) -> None:
@@ -36,7 +37,9 @@ def without(run: Run, left_out: str) -> None:
         return Outputs(logits, outputs.embeddings, np.zeros(len(logits)))
 
     histograms = sum(
-        baselines.measure_histograms(baselines.measures(seen(each), scaling, False), cases.patients)
+        baselines.measure_histograms(
+            baselines.measures(seen(each), scaling, SINGLE_LABEL), cases.patients
+        )
         for each, cases in (run.split(site, Split.CALIBRATION) for site in members)
     )
     calibration = Calibration(

@@ -11,14 +11,14 @@ import torch
 from alibi_detect.cd import MMDDrift
 
 from benchmarks.drift_images import DEGRADATIONS, Run, degraded, parser
-from fedward_client.drift.scans import qualities_of
-from fedward_client.study_data import StudyData
-from fedward_core.splits import Split
+from fedward_client.data.study_data import StudyData
+from fedward_client.drift.batch import qualities_of
+from fedward_core.study.splits import Split
 from fedward_strategies.drift.budget import ALPHA
 from fedward_strategies.drift.change import change_between
 from fedward_strategies.drift.sample import Sample
 from fedward_strategies.drift.whitening import Whitening
-from fedward_strategies.scores import probabilities
+from fedward_strategies.statistics.task import task_of
 
 REFERENCE, NEW = 60, 40
 MIXED_IN = (0.1, 0.2, 0.5)
@@ -33,7 +33,7 @@ def measured(run: Run, site: StudyData, pool: list[int], degradation: str = "non
     clips = (degraded(site.dataset, index, degradation) for index in pool)
     qualities = np.array([qualities_of(clip[len(clip) // 2]) for clip in clips])
     outputs = run.scored(site.dataset, pool, degradation)
-    return [outputs.embeddings, probabilities(outputs.logits, run.study.multi_label), qualities]
+    return [outputs.embeddings, task_of(run.study).probabilities(outputs.logits), qualities]
 
 
 def p_values(whitening: Whitening, old: Group, new: Group, seed: int) -> tuple[float, float]:

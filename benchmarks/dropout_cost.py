@@ -10,10 +10,10 @@ from pathlib import Path
 import numpy as np
 import torch
 
-from fedward.simulation.layout import Output
+from fedward.simulation.output import Output
 from fedward_client.training.features import features_of
 from fedward_core.progress import silent
-from fedward_core.release import read_release
+from fedward_core.study.release import read_release
 from fedward_strategies.recipes import network_of
 
 IMAGES = 25

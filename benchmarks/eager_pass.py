@@ -18,7 +18,7 @@ import torch
 
 from benchmarks.stopwatch import timed
 from fedward_client.data import load_inputs
-from fedward_core.release import MANIFEST_FILE, WEIGHTS_FILE, SignedManifest
+from fedward_core.study.release import MANIFEST_FILE, WEIGHTS_FILE, SignedManifest
 
 BATCH = 32
 

@@ -12,13 +12,13 @@ import numpy as np
 from safetensors.numpy import load_file
 
 from benchmarks.recipe_task import sites_in, study_in
-from fedward_client.data.reading import Box
-from fedward_client.explanations.evidence import explain
-from fedward_client.personalisation import Personalisation
+from fedward_client.data.decoded import Box
+from fedward_client.inference.explanations.maps import explain
 from fedward_client.training.features import logits_of
+from fedward_client.training.personalisation import Personalisation
 from fedward_core.progress import silent
-from fedward_core.release import WEIGHTS_FILE
-from fedward_core.splits import Split
+from fedward_core.study.release import WEIGHTS_FILE
+from fedward_core.study.splits import Split
 from fedward_strategies.recipes import network_of
 
 DRAWS = 200

@@ -23,28 +23,28 @@ from multiprocessing.connection import Connection
 from pathlib import Path
 
 from benchmarks.parties import FORKS, Parties, site_main
-from fedward_client import fleet
 from fedward_client.home import SiteHome
-from fedward_client.local_work import LocalWork
-from fedward_client.site import OpenWork
-from fedward_client.status import Status
+from fedward_client.runtime.router import OpenWork
+from fedward_client.runtime.status import Status
+from fedward_client.runtime.study_work import StudyWork
+from fedward_client.transport import supernode
 from fedward_core.files import Bytes
-from fedward_core.ledger import Ledger, read_ledger
-from fedward_core.messages import Body
-from fedward_core.packet import Packet
-from fedward_core.release import read_release
-from fedward_server import attendance
-from fedward_server.desk import Order
+from fedward_core.protocol.ledger import Ledger, read_ledger
+from fedward_core.protocol.messages import Body
+from fedward_core.study.release import read_release
+from fedward_core.transport.packet import Packet
 from fedward_server.home import CoordinatorHome
 from fedward_server.service import serve
-from fedward_server.submit import submit
+from fedward_server.studies import presence
+from fedward_server.studies.store import StudyRequest
+from fedward_server.studies.submit import submit
 from fedward_strategies.audit.results import Status as Check
 from fedward_strategies.audit.transcript import step_of
-from tests import in_process
-from tests.client.small_study import STUDY, write_pictures
-from tests.command import COMMAND
-from tests.flower.federation import Relay
-from tests.served import Homes, points, wait_for
+from tests.end_to_end.flower.federation import Relay
+from tests.support import in_process
+from tests.support.command import COMMAND
+from tests.support.served import Homes, points, wait_for
+from tests.support.small_study import STUDY, write_pictures
 
 COORDINATOR = "coordinator"
 FAULTS = ("coordinator killed", "site killed", "link cut")
@@ -58,7 +58,7 @@ def coordinator_main(home: CoordinatorHome, pipe: Connection, is_impatient: bool
     """Tells the benchmark of each message that it signs, and waits for its word to go on."""
     logging.basicConfig(filename=home.path.with_suffix(".log"))
     if is_impatient:
-        attendance.SILENT_SECONDS = 1.0
+        presence.SILENT_SECONDS = 1.0
     send = Ledger.send
 
     def announce(ledger: Ledger, body: Body, payload: Bytes = b"") -> Packet:
@@ -72,14 +72,16 @@ def coordinator_main(home: CoordinatorHome, pipe: Connection, is_impatient: bool
 
 
 def lively_site_main(home: SiteHome, address: str, open_work: OpenWork) -> None:
-    fleet.HEARTBEAT_SECONDS = 0.2
+    supernode.HEARTBEAT_SECONDS = 0.2
     site_main(home, address, open_work)
 
 
 class Run:
     """One study. With no `turn`, nothing disturbs it."""
 
-    def __init__(self, homes: Homes, order: Order, chance: random.Random, turn: int | None) -> None:
+    def __init__(
+        self, homes: Homes, order: StudyRequest, chance: random.Random, turn: int | None
+    ) -> None:
         self.homes, self.order, self.chance, self.turn = homes, order, chance, turn
         self.has_quorum = order.quorum < len(order.sites)
         self.faults: list[tuple[str, str]] = []
@@ -123,7 +125,7 @@ class Run:
             self._pipe, theirs = FORKS.Pipe()
             self._parties.start(name, coordinator_main, self.homes.home, theirs, self.has_quorum)
         else:
-            main, work = (lively_site_main, points) if self.has_quorum else (site_main, LocalWork)
+            main, work = (lively_site_main, points) if self.has_quorum else (site_main, StudyWork)
             self._parties.start(name, main, self.homes.site(name), self._relays[name].address, work)
 
     def _strike(self, moment: tuple[str, str]) -> None:

@@ -19,13 +19,13 @@ from sklearn.metrics import cohen_kappa_score, recall_score
 from sklearn.svm import LinearSVC
 
 from benchmarks.recipe_task import difference, disease_auc, learners_of, sites_in, study_in
-from fedward_client.appendices.fusion import NAMES, ways_to_answer
-from fedward_client.training.in_one_place import fit
+from fedward_client.recipes.fusion.report import NAMES, ways_to_answer
+from fedward_client.training.centralised import fit
 from fedward_client.training.learner import Learner
-from fedward_core.splits import Split
-from fedward_core.study import Study
-from fedward_strategies.driver import Model, State, Total, drive
-from fedward_strategies.recipes import network_of, vectors_of
+from fedward_core.study.config import Study
+from fedward_core.study.splits import Split
+from fedward_strategies.driver import GlobalWeights, StudyState, SumResult, drive
+from fedward_strategies.recipes import network_of, site_recipe_of
 from fedward_strategies.recipes.fusion.svm import MomentsStage, SvmStage, class_weights
 from fedward_strategies.secure_sum.fixed_point import encode
 
@@ -43,17 +43,17 @@ def svm_fitted(study: Study, sites, absent=lambda step: ()):
         SimpleNamespace(features=site.features, cases=site.cases, loaded_network=lambda: network)
         for site in sites
     )
-    vectors = [vectors_of(view, study, network.layout) for view in views]
+    vectors = [site_recipe_of(view, study, network.layout) for view in views]
 
     def source(request, state):
         if (away := absent(request.step)) is None:
             return None
         present = (each for number, each in enumerate(vectors) if number not in away)
         words = [encode(request.ring, each.vector(request)) for each in present]
-        return Total(request.ring, np.sum(words, axis=0), tuple(map(str, away)))
+        return SumResult(request.ring, np.sum(words, axis=0), tuple(map(str, away)))
 
     stages = [kind(study, network.layout) for kind in (MomentsStage, SvmStage)]
-    state = drive(stages, State(Model.of(network.read_weights())), source)
+    state = drive(stages, StudyState(GlobalWeights.of(network.read_weights())), source)
     network.write_weights(state.model.weights)
     return network.eval(), state
 
@@ -78,7 +78,7 @@ def agreement(network, learners: list[Learner]) -> float:
 
 def one_seed(study: Study, task: Path, cache: Path) -> tuple[dict[str, list[float]], float, int]:
     """Each way's `MEASURES`, the agreement with scikit-learn, and the linear SVM's steps."""
-    sites = {name: data.material() for name, data in sites_in(task, study, cache).items()}
+    sites = {name: data.split_data() for name, data in sites_in(task, study, cache).items()}
     with learners_of(study, sites) as by_name:
         learners = list(by_name.values())
         state = fit(learners, study, learners[0].model)

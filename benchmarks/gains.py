@@ -20,8 +20,8 @@ from scipy import stats
 
 from benchmarks.cached_task import Cached, Task, by_itself, federate
 from benchmarks.references import References
-from fedward_core.splits import Split, split_of
-from fedward_core.study import STRATEGIES, Study
+from fedward_core.study.config import STRATEGIES, Study
+from fedward_core.study.splits import Split, split_of
 
 Aucs = dict[str, list[float]]
 """Each model's AUC at each site."""

@@ -5,10 +5,11 @@ from dataclasses import replace
 import numpy as np
 
 from fedward_client.home import Approval, SiteHome
-from fedward_core.local import Outputs, Update
 from fedward_core.progress import Progress
-from fedward_core.weights import Role
-from tests.in_process import LAYOUT, PointsWork, patients
+from fedward_core.training.data import Outputs
+from fedward_core.training.site import Update
+from fedward_core.training.weights import Role
+from tests.support.in_process import LAYOUT, PointsWork, patients
 
 
 class IdleWork(PointsWork):

@@ -5,15 +5,16 @@ from pathlib import Path
 import numpy as np
 from PIL import Image
 
-from fedward.demo.hospitals import HOSPITALS
-from fedward.demo.phantom import CLASSES, picture
-from fedward_core.study import Study
+from fedward.demo.breast_images import CLASSES, picture
+from fedward.demo.breast_sites import HOSPITALS
+from fedward_core.study.config import Study
+from fedward_strategies.recipes.study_file import new_study
 
 SIZE = (576, 504)
 
 
 def breast_study(**settings: object) -> Study:
-    return Study(name="made-up", modality="breast-ultrasound", classes=CLASSES, **settings)
+    return new_study(name="made-up", modality="breast-ultrasound", classes=CLASSES, **settings)
 
 
 def write_scans(folder: Path, count: int, seed: int = 0) -> list[tuple[str, int]]:

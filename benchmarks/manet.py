@@ -13,9 +13,9 @@ import numpy as np
 from sklearn import metrics as sk
 
 from benchmarks.recipe_task import difference, disease_auc, sites_in, study_in, trained
-from fedward_client.study_data import StudyData
-from fedward_core.splits import Split, part_of
-from fedward_core.study import Study
+from fedward_client.data.study_data import StudyData
+from fedward_core.study.config import Study
+from fedward_core.study.splits import Split, part_of
 
 ARMS = {
     "Labels alone": {"unlabelled_weight": 0},
@@ -40,8 +40,8 @@ def thinned(data: StudyData, study: Study, percent: int) -> StudyData:
 
 def figures(study: Study, sites: dict[str, StudyData], percent: int) -> list[float]:
     """For the last class: the mean of the sites' AUCs, and the rest over all their test images."""
-    material = {name: thinned(each, study, percent).material() for name, each in sites.items()}
-    with trained(study, material) as learners:
+    split_data = {name: thinned(each, study, percent).split_data() for name, each in sites.items()}
+    with trained(study, split_data) as learners:
         every = list(learners.values())
         auc = np.nanmean([disease_auc(each) for each in every])
         logits = np.concatenate([each.outputs(Split.TEST).logits for each in every])

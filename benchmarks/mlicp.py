@@ -12,11 +12,12 @@ from pathlib import Path
 import numpy as np
 
 from benchmarks.cached_task import Cached, Task
-from fedward_client.training.in_one_place import fit
-from fedward_core.recipes.mlicp import CONFIDENCES
-from fedward_core.splits import Split, split_of
-from fedward_strategies import conformal
+from fedward_client.training.centralised import fit
+from fedward_core.study.splits import Split, split_of
+from fedward_strategies.recipes.mlicp.options import CONFIDENCES
 from fedward_strategies.recipes.mlicp.rates import Rates
+from fedward_strategies.statistics import conformal
+from fedward_strategies.statistics.task import MULTI_LABEL
 
 VARIANTS = {"Label-sensitive": "per-class", "Plain": "overall"}
 
@@ -51,9 +52,11 @@ def one_seed(cached: Cached, seed: int, figures: dict) -> None:
                 own, held_out[Split.TEST], strict=True
             ):
                 local = conformal.site_thresholds(histograms, members, study, confidence)
-                by_rule["Shared"].append((conformal.prediction_sets(logits, limits, True), cases))
+                by_rule["Shared"].append(
+                    (conformal.prediction_sets(logits, limits, MULTI_LABEL), cases)
+                )
                 by_rule["The site's"].append(
-                    (conformal.prediction_sets(own_logits, local, True), cases)
+                    (conformal.prediction_sets(own_logits, local, MULTI_LABEL), cases)
                 )
             for rule, results in by_rule.items():
                 rates = [list(dict(Rates.of(*each)).values()) for each in results]

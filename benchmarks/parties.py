@@ -9,12 +9,12 @@ from multiprocessing.process import BaseProcess
 import torch
 
 from fedward_client.home import SiteHome
-from fedward_client.service import run_site
-from fedward_client.site import OpenWork
+from fedward_client.runtime.router import OpenWork
+from fedward_client.runtime.service import run_site
 
 FORKS = multiprocessing.get_context("forkserver")
 FORKS.set_forkserver_preload(
-    [__name__, "fedward_client.local_work", "tests.served", "torch._dynamo"]
+    [__name__, "fedward_client.runtime.study_work", "tests.support.served", "torch._dynamo"]
 )
 
 

@@ -16,12 +16,13 @@ import numpy as np
 from benchmarks.comparison import Comparison, Setup, markdown
 from benchmarks.made_up import breast_study, write_scans
 from benchmarks.stopwatch import timed
-from fedward.simulation.layout import Output
+from fedward.simulation.output import Output
 from fedward_client.home import DataSource
-from fedward_core.release import read_release
-from fedward_strategies.conformal import prediction_sets
-from tests.client.small_study import run_in_process
-from tests.command import read_rows
+from fedward_core.study.release import read_release
+from fedward_strategies.statistics.conformal import prediction_sets
+from fedward_strategies.statistics.task import task_of
+from tests.support.command import read_rows
+from tests.support.small_study import run_in_process
 
 IMAGES = 1000
 NETWORKS = {"DINOv2-small": {}, "ResNet-18": {"model": "resnet18"}}
@@ -68,7 +69,7 @@ def _require_same_sets(table: Path, logits: np.ndarray, folder: Path) -> None:
     release = read_release(folder)
     study, calibration = release.study, release.manifest.calibration
     thresholds = calibration.thresholds(study.confidence)
-    flags = prediction_sets(logits / calibration.temperature, thresholds, study.multi_label)
+    flags = prediction_sets(logits / calibration.temperature, thresholds, task_of(study))
     sets = ["|".join(np.compress(row, study.classes)) for row in flags]
     if sets != [row["set"] for row in read_rows(table)]:
         raise RuntimeError("The sets are not the eager pass's.")

@@ -14,21 +14,24 @@ import yaml
 from scipy import stats
 
 from fedward_client.data import load_site
-from fedward_client.gain import class_aucs
-from fedward_client.study_data import StudyData
+from fedward_client.data.study_data import StudyData
+from fedward_client.training.centralised import fit
 from fedward_client.training.device import to_best_device
-from fedward_client.training.in_one_place import fit
 from fedward_client.training.learner import Learner
-from fedward_core.local import Flags, Floats, Material
+from fedward_core.arrays import Flags, Floats
 from fedward_core.progress import silent
-from fedward_core.splits import Split
-from fedward_core.study import Study
-from fedward_strategies.driver import Model
+from fedward_core.study.config import Study
+from fedward_core.study.splits import Split
+from fedward_core.training.data import SplitData
+from fedward_strategies.driver import GlobalWeights
 from fedward_strategies.recipes import network_of
+from fedward_strategies.recipes.study_file import new_study
+from fedward_strategies.statistics.metrics import class_aucs
+from tests.support.tasks import task_for
 
 
 def study_in(task: Path, **settings: object) -> Study:
-    return Study(**yaml.safe_load((task / "study.yaml").read_text()) | settings)
+    return new_study(**yaml.safe_load((task / "study.yaml").read_text()) | settings)
 
 
 def sites_in(task: Path, study: Study, cache: Path) -> dict[str, StudyData]:
@@ -41,23 +44,23 @@ def sites_in(task: Path, study: Study, cache: Path) -> dict[str, StudyData]:
 
 
 @contextmanager
-def learners_of(study: Study, sites: Mapping[str, Material]) -> Iterator[dict[str, Learner]]:
+def learners_of(study: Study, sites: Mapping[str, SplitData]) -> Iterator[dict[str, Learner]]:
     """Each on the study's initial model."""
     torch.manual_seed(study.seed)
     networks = [network_of(study, fetch_pretrained=study.pretrained is not False)]
-    initial = Model.of(networks[0].read_weights())
+    initial = GlobalWeights.of(networks[0].read_weights())
     networks += [network_of(study) for _ in range(len(sites) - 1)]
     with tempfile.TemporaryDirectory() as folder:
         learners = {}
-        for (name, material), network in zip(sites.items(), networks, strict=True):
+        for (name, split_data), network in zip(sites.items(), networks, strict=True):
             to_best_device(network)
-            learners[name] = Learner(study, network, material, Path(folder) / name, silent)
+            learners[name] = Learner(study, network, split_data, Path(folder) / name, silent)
             learners[name].use(initial)
         yield learners
 
 
 @contextmanager
-def trained(study: Study, sites: Mapping[str, Material]) -> Iterator[dict[str, Learner]]:
+def trained(study: Study, sites: Mapping[str, SplitData]) -> Iterator[dict[str, Learner]]:
     with learners_of(study, sites) as learners:
         every = list(learners.values())
         fit(every, study, every[0].model)
@@ -72,7 +75,7 @@ def disease_auc(learner: Learner, logits: Floats | None = None) -> float:
 
 def headline_auc(logits: Floats, truth: Flags, multi_label: bool) -> float:
     """For the last class, or the mean over a multi-label study's findings. NaN if too few."""
-    aucs = class_aucs(logits, truth, multi_label)
+    aucs = class_aucs(logits, truth, task_for(multi_label))
     known = [auc for auc in (aucs if multi_label else aucs[-1:]) if auc is not None]
     return float(np.mean(known)) if known else np.nan
 

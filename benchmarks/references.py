@@ -9,8 +9,8 @@ from sklearn.linear_model import LogisticRegression
 from sklearn.preprocessing import StandardScaler
 
 from benchmarks.cached_task import SplitOf, Task
-from fedward_core.recipes.standard import MODEL
-from fedward_core.splits import Split
+from fedward_core.study.splits import Split
+from fedward_strategies.recipes.standard.options import MODEL
 
 SIZE = 224
 

@@ -9,7 +9,7 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 
-from tests.served import HOST
+from tests.support.served import HOST
 
 
 class Direction:

@@ -10,13 +10,13 @@ from benchmarks import flare, peers
 from benchmarks.comparison import Comparison, Setup
 from benchmarks.deployment import COORDINATOR, RESNET, Deployment, deployment
 from benchmarks.timeline import Timeline
-from fedward_client.consent import approve
+from fedward_client.consent.approval import approve
+from fedward_client.data.study_data import read_study_data
 from fedward_client.home import DataSource
-from fedward_client.study_data import read_study_data
-from fedward_core.charter import Charter
 from fedward_core.progress import silent
-from tests.client.small_study import write_pictures
-from tests.command import COMMAND
+from fedward_core.study.charter import Charter
+from tests.support.command import COMMAND
+from tests.support.small_study import write_pictures
 
 ROUNDS = 6
 PICTURES = 40
@@ -62,18 +62,18 @@ def launches() -> list[Timeline]:
 
 
 def _launch(ours: Deployment, name: str, data: dict[str, tuple[DataSource, str]]) -> Timeline:
-    file, earlier = ours.output.path / f"{name}.yaml", len(ours.desk.studies())
+    file, earlier = ours.output.path / f"{name}.yaml", len(ours.store.studies())
     file.write_text(json.dumps(RESNET.model_dump(mode="json", exclude_none=True) | {"name": name}))
     launched = time.time()
     ours.running.start(name, [*COMMAND, "study", "launch", file, "--home", ours.home.path])
-    order = ours.running.wait_for(lambda: ours.desk.studies()[earlier:])[0].order
+    order = ours.running.wait_for(lambda: ours.store.studies()[earlier:])[0].order
     for site, (source, digest) in data.items():
         offer = ours.site(site).study(order.charter).offer
         ours.running.wait_for(offer.exists)
         approve(ours.site(site), Charter.load(offer), source, digest)
     began = ours.round_began(order, 1)
     submitted = ours.home.study(order.charter).initial_weights.stat().st_mtime
-    ours.desk.stop(ours.view(order))
+    ours.store.stop(ours.view(order))
     ours.running.wait_for(lambda: all(_has_answered(ours, site, order.charter) for site in data))
     ours.wait_for_idle_sites()
     return Timeline(launched, submitted, [began], ours.running.peak_mb(COORDINATOR))

@@ -11,7 +11,7 @@ import statistics
 import time
 
 from benchmarks.deployment import COORDINATOR, deployment
-from tests.in_process import LAYOUT, STUDY
+from tests.support.in_process import LAYOUT, STUDY
 
 WEIGHTS = 100_000
 ALLOWED_GROWTH_MB = 10

@@ -14,7 +14,7 @@ import torch
 import yaml
 
 from benchmarks.cached_task import Cached, SplitOf, Task, federate
-from fedward_core.splits import Split, part_of, split_of
+from fedward_core.study.splits import Split, part_of, split_of
 
 
 def fold_of(fold: int, folds: int) -> SplitOf:

@@ -13,12 +13,13 @@ from benchmarks.made_up import CLASSES, breast_study, write_scans
 from benchmarks.recipe_task import learners_of
 from benchmarks.stopwatch import timed
 from fedward_client.data import load_site
-from fedward_client.study_data import StudyData
+from fedward_client.data.study_data import StudyData
 from fedward_client.training.device import training_dtype
 from fedward_client.training.trainer import epochs_and_steps
-from fedward_core.local import Objective
-from fedward_core.splits import Split
-from fedward_strategies.recipes.standard.site import balanced_loss
+from fedward_core.study.splits import Split
+from fedward_core.training.site import Objective
+from fedward_strategies.recipes.base.site import balanced_loss
+from fedward_strategies.statistics.task import SINGLE_LABEL
 
 IMAGES = 6 * tutorial.BATCH
 PEER = "a tutorial PyTorch loop"
@@ -55,7 +56,7 @@ def _our_rate(folder: Path, cache: Path) -> float:
     study = breast_study(model=tutorial.MODEL, image_size=tutorial.SIZE, batch_size=tutorial.BATCH)
     data = StudyData(load_site(folder, study, cache), study, lambda _: Split.TRAIN)
     cases = data.cases[Split.TRAIN]
-    with learners_of(study, {"site": data.material()}) as learners, timed("Our round") as round_:
-        learners["site"].train(Objective(balanced_loss(cases.truth, False), 0), 1)
-    epochs, _ = epochs_and_steps(len(cases), study.regime_in(1))
+    with learners_of(study, {"site": data.split_data()}) as learners, timed("Our round") as round_:
+        learners["site"].train(Objective(balanced_loss(cases.truth, SINGLE_LABEL), 0), 1)
+    epochs, _ = epochs_and_steps(len(cases), study.optimiser_in(1))
     return epochs * len(cases) / round_.seconds

@@ -18,11 +18,12 @@ from pathlib import Path
 import numpy as np
 
 from benchmarks.recipe_task import difference, sites_in, study_in, trained
-from fedward_client.gain import auc_of
-from fedward_core.local import Cases, Flags, Material
-from fedward_core.splits import Split
-from fedward_core.study import Study
-from fedward_strategies.metrics import evidence
+from fedward_core.arrays import Flags
+from fedward_core.study.config import Study
+from fedward_core.study.splits import Split
+from fedward_core.training.data import Labels, SplitData
+from fedward_strategies.statistics.metrics import auc_of
+from fedward_strategies.statistics.task import SINGLE_LABEL
 
 NONE = {"pretrain_rounds": 0}
 ARMS = {
@@ -36,15 +37,15 @@ ARMS = {
 """Whether each starts from ImageNet weights, and its options."""
 
 
-def with_few_labels(material: Material, patients: int, choosing: bool) -> Material:
+def with_few_labels(split_data: SplitData, patients: int, choosing: bool) -> SplitData:
     """Its test split holds all who are to be scored."""
-    cases, samples = material.cases[Split.TRAIN], material.samples[Split.TRAIN]
+    cases, samples = split_data.cases[Split.TRAIN], split_data.samples[Split.TRAIN]
     random = np.random.default_rng(0)
     kept = [random.permutation(np.unique(cases.patients[has]))[:patients] for has in cases.truth.T]
     labelled = np.isin(cases.patients, np.concatenate(kept))
 
     def whole(split: Split) -> tuple[Split, Flags]:
-        return split, np.ones(len(material.cases[split]), bool)
+        return split, np.ones(len(split_data.cases[split]), bool)
 
     scored = [whole(Split.TEST), whole(Split.CALIBRATION)]
     if choosing:
@@ -53,21 +54,24 @@ def with_few_labels(material: Material, patients: int, choosing: bool) -> Materi
     parts[Split.VALIDATION] = [(Split.TRAIN, np.zeros_like(labelled))]
     new_cases, new_samples = {}, {}
     for split, sources in parts.items():
-        rows = [material.samples[s][row] for s, among in sources for row in np.flatnonzero(among)]
-        truth = np.concatenate([material.cases[s].truth[among] for s, among in sources])
+        rows = [split_data.samples[s][row] for s, among in sources for row in np.flatnonzero(among)]
+        truth = np.concatenate([split_data.cases[s].truth[among] for s, among in sources])
         owners = np.unique([each.patient for each in rows], return_inverse=True)[1]
-        new_cases[split], new_samples[split] = Cases(owners, truth), rows
+        new_cases[split], new_samples[split] = Labels(owners, truth), rows
     hidden = [samples[row] for row in np.flatnonzero(~labelled)]
     return replace(
-        material, cases=new_cases, samples=new_samples, unlabelled=[*material.unlabelled, *hidden]
+        split_data,
+        cases=new_cases,
+        samples=new_samples,
+        unlabelled=[*split_data.unlabelled, *hidden],
     )
 
 
-def auc(study: Study, sites: dict[str, Material]) -> float:
+def auc(study: Study, sites: dict[str, SplitData]) -> float:
     with trained(study, sites) as learners:
         logits = np.concatenate([each.outputs(Split.TEST).logits for each in learners.values()])
     truth = np.concatenate([each.cases[Split.TEST].truth for each in sites.values()])
-    return auc_of(evidence(logits, False)[:, -1], truth[:, -1]) or np.nan
+    return auc_of(SINGLE_LABEL.log_odds(logits)[:, -1], truth[:, -1]) or np.nan
 
 
 def main() -> None:
@@ -92,7 +96,7 @@ def main() -> None:
     for seed in given.seeds:
         study = study_in(given.task, seed=seed, **settings)
         sites = {
-            name: with_few_labels(data.material(), given.patients, given.choosing)
+            name: with_few_labels(data.split_data(), given.patients, given.choosing)
             for name, data in sites_in(given.task, study, given.cache).items()
         }
         for arm in given.arms:

@@ -13,9 +13,10 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
+    from fedward_client.calibration.newcomer import Calibrated
     from fedward_client.drift.findings import Findings
-    from fedward_client.newcomer import Calibrated
-    from fedward_client.predict import Model, Prediction, Predictions
+    from fedward_client.inference.model import Model
+    from fedward_client.inference.results import Prediction, Predictions
     from fedward_core.errors import FedwardError, InputError
 
 __all__ = [
@@ -34,8 +35,8 @@ __all__ = [
 _AnyPath = str | PathLike[str]
 _TYPES = {
     "fedward_client.drift.findings": ("Findings",),
-    "fedward_client.newcomer": ("Calibrated",),
-    "fedward_client.predict": ("Model", "Prediction", "Predictions"),
+    "fedward_client.calibration.newcomer": ("Calibrated",),
+    "fedward_client.inference.model": ("Model", "Prediction", "Predictions"),
     "fedward_core.errors": ("FedwardError", "InputError"),
 }
 
@@ -52,13 +53,13 @@ def load(
     With a site's `home`, its own thresholds and personalisation apply. `strict` then never rules
     out a class that the site has too few calibration patients of.
     """
-    from fedward_client.rule import rule_for
-    from fedward_core.release import read_release
+    from fedward_client.inference.decision_rule import rule_for
+    from fedward_core.study.release import read_release
 
     verified = read_release(Path(release))
     rule = rule_for(verified.manifest, _optional(home), confidence, strict)
     # Only now, so that a wrong path is refused without waiting for PyTorch.
-    from fedward_client.predict import Model
+    from fedward_client.inference.model import Model
 
     return Model(verified, rule)
 
@@ -86,7 +87,7 @@ def calibrate(
     replace: bool = False,
 ) -> "Calibrated":
     """What `fedward calibrate` does: fit a release to a hospital that took no part in it."""
-    from fedward_client import newcomer
+    from fedward_client.calibration import newcomer
 
     return newcomer.calibrate(
         Path(release), Path(folder), Path(home), _optional(site_file), replace

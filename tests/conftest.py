@@ -5,8 +5,8 @@ import torch
 from hypothesis import settings
 
 import fedward_core  # noqa: F401  (turns telemetry off before any test imports Flower)
-from tests.command import fedward
-from tests.in_process import Federation
+from tests.support.command import fedward
+from tests.support.in_process import Federation
 
 # The tests' networks are too small to gain from threads, which only wait for each other.
 torch.set_num_threads(1)

@@ -6,7 +6,7 @@ from inspect import signature
 import pytest
 
 from fedward.cli import COMMANDS
-from tests.command import fedward
+from tests.support.command import fedward
 
 
 @pytest.mark.parametrize("command", COMMANDS)

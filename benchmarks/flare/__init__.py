@@ -12,7 +12,7 @@ from pathlib import Path
 from benchmarks import peers
 from benchmarks.processes import Processes
 from benchmarks.timeline import Timeline
-from tests.served import free_port
+from tests.support.served import free_port
 
 SERVER = "localhost"  # With a loopback name, FLARE listens on loopback alone.
 ADMIN = "admin@example.org"

@@ -10,7 +10,7 @@ from benchmarks.comparison import Comparison, Setup
 from benchmarks.deployment import deployment, resnet
 from benchmarks.relay import Relay, relay
 from benchmarks.round_overhead import whole_study
-from benchmarks.stock_flower import stock_flower
+from tests.support.stock_flower import stock_flower
 
 SITES = 3
 ROUNDS = 2

@@ -4,15 +4,15 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
+from fedward_client.data.withdrawn import WITHDRAWN_FILE
 from fedward_client.policy import Policy as Policy
-from fedward_client.withdrawn import WITHDRAWN_FILE
-from fedward_core.charter import Charter, SiteName, study_id
 from fedward_core.errors import InputError
-from fedward_core.identity import Identity
-from fedward_core.ledger import LEDGER_FILE
-from fedward_core.recalibration import BASE_FILE, read_base
+from fedward_core.protocol.identity import Identity
+from fedward_core.protocol.ledger import LEDGER_FILE
 from fedward_core.records import Hex32, Record
-from fedward_core.release import MANIFEST_FILE, Manifest, SignedManifest
+from fedward_core.study.charter import Charter, SiteName, study_id
+from fedward_core.study.recalibration import BASE_FILE, read_base
+from fedward_core.study.release import MANIFEST_FILE, Manifest, SignedManifest
 from fedward_core.yaml_file import read_yaml
 
 

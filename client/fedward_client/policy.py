@@ -6,8 +6,8 @@ from typing import Any, Literal
 
 from pydantic import Field, field_validator
 
-from fedward_core.charter import MIN_COHORT, MIN_PATIENTS
 from fedward_core.records import Record
+from fedward_core.study.charter import MIN_COHORT, MIN_PATIENTS
 
 
 class Policy(Record):

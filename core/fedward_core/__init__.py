@@ -2,6 +2,8 @@
 
 import os
 
+VERSION = "0.2.0"
+
 # Every fedward package imports this one first, so these hold before a dependency reads them.
 os.environ.update(
     FLWR_TELEMETRY_ENABLED="0",

@@ -1,10 +1,21 @@
 """The typed, immutable record that every stored or signed thing is made of."""
 
 import json
+import re
+from collections.abc import Callable
 from pathlib import Path
-from typing import Annotated, Self
+from typing import Annotated, Any, ClassVar, Self
 
-from pydantic import BaseModel, ConfigDict, StringConstraints, ValidationError
+from pydantic import (
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    StringConstraints,
+    ValidationError,
+    ValidationInfo,
+    model_serializer,
+    model_validator,
+)
 
 from fedward_core.errors import FedwardError
 from fedward_core.files import sha256, write_atomic
@@ -39,3 +50,47 @@ class Record(BaseModel):
                 f"{path} is damaged or comes from a newer fedward ({place}: {first['msg']}).",
                 "Restore it from a backup, or upgrade fedward.",
             ) from error
+
+
+class StoredRecord(Record):
+    """A record whose hash or signature must hold for as long as anyone keeps it.
+
+    One that was read from JSON encodes as that JSON, whatever fields its class has gained since.
+    A field that is added later therefore needs only a default that means what its absence meant.
+    """
+
+    # A slot is neither compared nor copied, so a changed copy encodes as itself.
+    __slots__ = ("_stored",)
+
+    @model_validator(mode="wrap")
+    @classmethod
+    def _keep_stored(
+        cls, given: Any, validate: Callable[[Any], Self], info: ValidationInfo
+    ) -> Self:
+        record = validate(given)
+        if info.mode == "json" and isinstance(given, dict):
+            object.__setattr__(record, "_stored", given)
+        return record
+
+    @model_serializer(mode="wrap", when_used="json")
+    def _as_stored(self, encode: Callable[[Self], Any]) -> Any:
+        try:
+            return object.__getattribute__(self, "_stored")
+        except AttributeError:
+            return encode(self)
+
+
+class SignedRecord(StoredRecord):
+    """A record that a party signs."""
+
+    TAG: ClassVar[str]
+    """Signed with the record, so that a signature on one kind cannot serve for another. Stored
+    signatures depend on it: never change one."""
+
+
+def as_keyword(value: Any) -> Any:
+    return re.sub(r"[ _]", "-", value.strip().lower()) if isinstance(value, str) else value
+
+
+KEYWORD = BeforeValidator(as_keyword)
+"""For `Annotated`, so that `Per class` reads as `per-class`."""

@@ -5,15 +5,35 @@ and `HELP` says what they are for.
 """
 
 from importlib import import_module
+from typing import Annotated
 
 import typer
 
 from fedward.cli.console import reporting_errors
+from fedward_core import VERSION
 
 COMMANDS = (
     *("demo", "simulate", "check", "predict", "drift", "calibrate", "export"),
     *("federation", "serve", "study", "site", "audit", "prune"),
 )
+_MODULES = {"study": "study.commands"}
+
+
+def _print_version(wanted: bool) -> None:
+    if wanted:
+        typer.echo(f"fedward {VERSION}")
+        raise typer.Exit
+
+
+def _options(
+    version: Annotated[
+        bool,
+        typer.Option(
+            "--version", help="Print the version.", callback=_print_version, is_eager=True
+        ),
+    ] = False,
+) -> None:
+    pass
 
 
 def main() -> None:
@@ -23,8 +43,9 @@ def main() -> None:
         add_completion=False,
         pretty_exceptions_enable=False,
     )
+    app.callback()(_options)
     for name in COMMANDS:
-        module = import_module(f"{__name__}.{name}")
+        module = import_module(f"{__name__}.{_MODULES.get(name, name)}")
         if hasattr(module, "SUBCOMMANDS"):
             group = typer.Typer(help=module.HELP, no_args_is_help=True)
             for command in module.SUBCOMMANDS:

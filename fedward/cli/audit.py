@@ -7,8 +7,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from fedward.cli.console import Json, Verbose, out, print_json, progress_bar
-from fedward_core.errors import InputError
-from fedward_core.terminal import printable
+from fedward_core.errors import InputError, printable
 
 if TYPE_CHECKING:
     from fedward_strategies.audit.verify import Audit

@@ -7,7 +7,7 @@ import typer
 
 from fedward.cli.console import Json, SiteFile, Verbose, err, out, print_json, progress_bar
 from fedward.cli.predict import ReleaseFolder
-from fedward_core.machine import loading_for_good
+from fedward_core.process import gc_frozen_imports
 
 
 def calibrate(
@@ -26,8 +26,8 @@ def calibrate(
     It grades the distance from the federation, and sets the hospital's own thresholds from its
     labelled patients. Then `predict --home` and `drift --home` work. Nothing leaves the site.
     """
-    with loading_for_good():
-        from fedward_client import newcomer
+    with gc_frozen_imports():
+        from fedward_client.calibration import newcomer
     from fedward_core.report import interval
 
     with progress_bar() as progress:

@@ -13,7 +13,7 @@ from fedward_core.files import sha256
 
 if TYPE_CHECKING:
     from fedward_client.check import Checked
-    from fedward_core.study import Study
+    from fedward_core.study.config import Study
 
 _SHOWN = 10
 
@@ -77,8 +77,8 @@ def check(
 
 def _study(study: Path, home: Path | None) -> "Study":
     from fedward_client.home import SiteHome
-    from fedward_client.overview import find_study
-    from fedward_core.study_file import read_study
+    from fedward_client.runtime.overview import find_study
+    from fedward_strategies.recipes.study_file import read_study
 
     if home and not study.exists() and study.suffix not in (".yaml", ".yml"):
         charter = find_study(SiteHome(home), str(study)).charter

@@ -10,8 +10,8 @@ import typer
 from fedward.cli.console import Verbose, out, progress_bar
 
 if TYPE_CHECKING:
-    from fedward.demo.hospitals import Hospital
-    from fedward.demo.loops import Drawn
+    from fedward.demo.breast_sites import Hospital
+    from fedward.demo.echo_sites import Drawn
 
 DEFAULT_OUT = Path("demo-out")
 PATIENTS = 300
@@ -48,11 +48,11 @@ def demo(
 ) -> None:
     """Run the whole story on synthetic pictures from made-up hospitals, with no download."""
     from fedward.cli.simulate import print_summary, run_with_view
-    from fedward.demo.hospitals import HOSPITALS
-    from fedward.demo.nurseries import INFANTS, WITHOUT_LABELS
+    from fedward.demo.breast_sites import HOSPITALS
+    from fedward.demo.retina_sites import INFANTS, WITHOUT_LABELS
     from fedward_client.home import DataSource
     from fedward_core.files import write_atomic
-    from fedward_core.study_file import read_study
+    from fedward_strategies.recipes.study_file import read_study
 
     out.print(_OPENINGS[recipe])
     hospitals = HOSPITALS | (WITHOUT_LABELS if recipe is Story.MANET else {})
@@ -72,9 +72,9 @@ def demo(
 def _write(
     recipe: Story, folder: Path, hospital: "Hospital", count: int, labelled: bool
 ) -> "Drawn":
-    from fedward.demo.hospitals import write_patients
-    from fedward.demo.loops import write_loops
-    from fedward.demo.nurseries import write_infants
+    from fedward.demo.breast_sites import write_patients
+    from fedward.demo.echo_sites import write_loops
+    from fedward.demo.retina_sites import write_infants
 
     if recipe is Story.CHDNET:
         return write_loops(folder, hospital, count, labelled=labelled)
@@ -86,8 +86,8 @@ def _write(
 def _monitor(recipe: Story, data: Path, output: Path) -> None:
     """Two later months at one hospital: one as before, and one after its scanner is replaced."""
     from fedward.cli.drift import print_findings
-    from fedward.demo.hospitals import HOSPITALS, with_new_scanner
-    from fedward.simulation.layout import Output
+    from fedward.demo.breast_sites import HOSPITALS, with_new_scanner
+    from fedward.simulation.output import Output
     from fedward_client.drift.monitor import report_drift
 
     hospital, home = HOSPITALS[MONITORED], Output(output).site(MONITORED).path
@@ -107,11 +107,11 @@ def _monitor(recipe: Story, data: Path, output: Path) -> None:
 
 def _locate(folder: Path, drawn: "Drawn", home: Path, output: Path) -> None:
     """Predict the new loops, and compare with where their defects were drawn."""
-    from fedward.demo.loops import landing
-    from fedward.simulation.layout import Output
-    from fedward_client.predict import Model
-    from fedward_client.rule import rule_for
-    from fedward_core.release import read_release
+    from fedward.demo.echo_sites import landing
+    from fedward.simulation.output import Output
+    from fedward_client.inference.decision_rule import rule_for
+    from fedward_client.inference.model import Model
+    from fedward_core.study.release import read_release
 
     table, pictures = output / f"{folder.name}.csv", output / f"{folder.name}-pictures"
     release = read_release(Output(output).release)
@@ -132,7 +132,7 @@ def _locate(folder: Path, drawn: "Drawn", home: Path, output: Path) -> None:
 
 
 def _audit(output: Path, names: list[str]) -> None:
-    from fedward.simulation.layout import Output
+    from fedward.simulation.output import Output
     from fedward_core.files import write_atomic
     from fedward_strategies.audit import report, verify
 

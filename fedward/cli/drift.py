@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from fedward.cli.console import Json, SiteFile, Verbose, out, print_json, progress_bar
-from fedward_core.machine import loading_for_good
+from fedward_core.process import gc_frozen_imports
 
 if TYPE_CHECKING:
     from fedward_client.drift.findings import Findings
@@ -31,7 +31,7 @@ def drift(
 
     It also grades their distance from the federation. Nothing leaves the site.
     """
-    with loading_for_good():
+    with gc_frozen_imports():
         from fedward_client.drift.monitor import report_drift
 
     with progress_bar() as progress:
@@ -45,7 +45,7 @@ def drift(
 
 
 def print_findings(findings: "Findings") -> None:
-    from fedward_client.drift.advice import effect_in_words
+    from fedward_client.drift.findings import effect_in_words
 
     out.print(f"Verdict: {findings.verdict}. {findings.summary}", style="bold")
     figures = [f"study {findings.study}", f"new patients {findings.patients}"]

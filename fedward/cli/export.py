@@ -22,14 +22,14 @@ def export(
 
     It is first run in ONNX Runtime, and must give fedward's own answers.
     """
-    from fedward_client.rule import rule_for
-    from fedward_core.release import MODEL_CARD_FILE, read_release
+    from fedward_client.inference.decision_rule import rule_for
+    from fedward_core.study.release import MODEL_CARD_FILE, read_release
 
     verified = read_release(release)
     rule = rule_for(verified.manifest, home, confidence, strict)
     with console.progress_bar() as progress:
         progress("Tracing and checking the network", 0, 1)
-        from fedward_client import export as client
+        from fedward_client.inference import export as client
 
         description = client.export(verified, (release / MODEL_CARD_FILE).read_bytes(), rule, out)
     if as_json:

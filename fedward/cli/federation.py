@@ -7,7 +7,7 @@ import typer
 
 from fedward.cli import console
 from fedward.cli.console import Json, Verbose
-from fedward.cli.letters import Out, read_letter, send_letter
+from fedward.cli.enrolment_files import Out, read_letter, send_letter
 from fedward_core.errors import InputError
 
 if TYPE_CHECKING:
@@ -35,7 +35,7 @@ def create(
     verbose: Verbose = False,
 ) -> None:
     """Make the coordinator's keys and certificate. Run again, it changes nothing."""
-    from fedward_server import enrolment
+    from fedward_server.federation import enrolment
 
     enrolment.create(_opened(home), name, address, other_hosts or ())
     list_sites(home, as_json)
@@ -45,8 +45,8 @@ def invite(
     site: Site, home: Home, out: Out = None, as_json: Json = False, verbose: Verbose = False
 ) -> None:
     """Write an invitation for one site, by default to SITE.invitation.json."""
-    from fedward_core.identity import fingerprint
-    from fedward_server import enrolment
+    from fedward_core.protocol.identity import fingerprint
+    from fedward_server.federation import enrolment
 
     letter = enrolment.invite(_opened(home), site)
     advice = (
@@ -69,7 +69,7 @@ def admit(
 
 def revoke(site: Site, home: Home, as_json: Json = False, verbose: Verbose = False) -> None:
     """Bar a site's keys for good, or take back its invitation. No other site is touched."""
-    from fedward_server import enrolment
+    from fedward_server.federation import enrolment
 
     enrolment.revoke(_opened(home), site)
     if as_json:
@@ -88,7 +88,7 @@ def renew(
     verbose: Verbose = False,
 ) -> None:
     """With a request, replace that site's keys. Without one, reissue the TLS certificate."""
-    from fedward_server import enrolment
+    from fedward_server.federation import enrolment
 
     if request and fingerprint and not (address or other_hosts):
         _admit(home, request, fingerprint, as_json, renewing=True)
@@ -106,9 +106,9 @@ def renew(
 
 def list_sites(home: Home, as_json: Json = False, verbose: Verbose = False) -> None:
     """Show the federation, its certificate's end, and each site's standing and fingerprint."""
-    from fedward_core.identity import fingerprint
-    from fedward_server.certificates import certificate_end, expiry_warnings
-    from fedward_server.roster import read_roster
+    from fedward_core.protocol.identity import fingerprint
+    from fedward_server.federation.certificates import certificate_end, expiry_warnings
+    from fedward_server.federation.roster import read_roster
 
     coordinator = _opened(home)
     roster = read_roster(coordinator)
@@ -145,8 +145,8 @@ def list_sites(home: Home, as_json: Json = False, verbose: Verbose = False) -> N
 
 
 def _admit(home: Path, path: Path, fingerprint: str, as_json: bool, *, renewing: bool) -> None:
-    from fedward_core.enrolment import read_request
-    from fedward_server import enrolment
+    from fedward_core.protocol.enrolment import read_request
+    from fedward_server.federation import enrolment
 
     request = read_request(read_letter(path, "request"))
     changed = enrolment.admit(_opened(home), request, fingerprint, renewing=renewing)

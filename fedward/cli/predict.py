@@ -9,7 +9,7 @@ import typer
 
 import fedward
 from fedward.cli.console import Json, Verbose, err, out, print_json, progress_bar
-from fedward_core.machine import loading_for_good
+from fedward_core.process import gc_frozen_imports
 
 ReleaseFolder = Annotated[Path, typer.Argument(help="The release folder that a study wrote.")]
 Home = Annotated[
@@ -44,7 +44,7 @@ def predict(
 ) -> None:
     """Give each image a prediction set, or refer it to a clinician."""
     with progress_bar() as progress:
-        with loading_for_good():
+        with gc_frozen_imports():
             model = fedward.load(release, home=home, confidence=confidence, strict=strict)
         predictions = model.predict(*inputs, explain=explain, progress=progress)
     if csv:

@@ -18,8 +18,8 @@ def prune(
     verbose: Verbose = False,
 ) -> None:
     """Delete finished studies' uploads and seeds. Audit checks 4 and 5 can then never be made."""
-    from fedward_server import pruning
     from fedward_server.home import CoordinatorHome
+    from fedward_server.studies import pruning
 
     with progress_bar() as progress:
         freed = pruning.prune(CoordinatorHome(home), study, dry_run=not yes, progress=progress)

@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 from fedward.cli.console import Verbose, stop_on_signals
-from fedward.cli.study import Home
+from fedward.cli.study.commands import Home
 
 STATUS_PORT = 8380
 _LISTEN = "HOST or HOST:PORT. Default: every interface, on the port of the federation's address."
@@ -31,7 +31,7 @@ def serve(
 
 
 def _host_and_port(listen: str | None) -> tuple[str | None, int | None]:
-    from fedward_core.address import host_and_port
+    from fedward_core.protocol.enrolment import host_and_port
 
     if listen is None:
         return None, None

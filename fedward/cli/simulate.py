@@ -12,7 +12,7 @@ from fedward_core.errors import InputError
 if TYPE_CHECKING:
     from fedward.simulation.summary import Summary
     from fedward_client.home import DataSource
-    from fedward_core.study import Study
+    from fedward_core.study.config import Study
 
 PARTIAL_EXIT_CODE = 3
 
@@ -52,7 +52,7 @@ def simulate(
 
     It counts, trains, calibrates and evaluates. Run again with the same --out, it resumes.
     """
-    from fedward_core.study_file import read_study
+    from fedward_strategies.recipes.study_file import read_study
 
     study = read_study(study_file)
     if seed is not None:
@@ -70,9 +70,9 @@ def simulate(
 def run_with_view(
     study: "Study", sources: Mapping[str, "DataSource"], output: Path, **comparisons: bool
 ) -> "Summary":
-    from fedward.cli.live import LiveView
+    from fedward.cli.simulate_view import LiveView
     from fedward.simulation import run
-    from fedward.simulation.layout import Output
+    from fedward.simulation.output import Output
 
     with LiveView(study) as view:
         return run.simulate(study, sources, Output(output), view, **comparisons)
@@ -81,7 +81,7 @@ def run_with_view(
 def print_summary(summary: "Summary", output: Path) -> None:
     from rich.table import Table
 
-    from fedward.simulation.layout import Output
+    from fedward.simulation.output import Output
     from fedward_core.report import percent
 
     def number(value: float | None) -> str:

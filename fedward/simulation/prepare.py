@@ -5,17 +5,18 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from importlib import import_module
 
-from fedward.simulation.layout import Output
-from fedward_client.consent import approve, join
+from fedward.simulation.output import Output
+from fedward_client.consent.approval import approve
+from fedward_client.consent.enrolment import join
+from fedward_client.data.study_data import StudyData, read_study_data
 from fedward_client.home import DataSource
 from fedward_client.policy import Policy
-from fedward_client.study_data import StudyData, read_study_data
-from fedward_core.charter import MAX_SITES, MIN_COHORT, SITE_NAME, Charter
 from fedward_core.errors import InputError
-from fedward_core.machine import loading_for_good
+from fedward_core.process import gc_frozen_imports
 from fedward_core.progress import Progress
-from fedward_core.study import Study
-from fedward_server.launch import initial_weights, launch
+from fedward_core.study.charter import MAX_SITES, MIN_COHORT, SITE_NAME, Charter
+from fedward_core.study.config import Study
+from fedward_server.studies.charter import initial_weights, launch
 
 
 def prepare(
@@ -39,7 +40,7 @@ def prepare(
     _require_distinct(digests)
     progress("Preparing the initial weights", 0, 1)
     if not earlier:
-        with loading_for_good():
+        with gc_frozen_imports():
             import_module("timm")
     charter = earlier or launch(
         output.coordinator, study, keys, *initial_weights(study), min_cohort=min_cohort

@@ -7,16 +7,17 @@ from pathlib import Path
 import numpy as np
 
 from fedward.simulation.summary import Summary
-from fedward_client.rule import consequence
-from fedward_client.site_results import SiteResults
+from fedward_client.evaluation.results import SiteResults
+from fedward_client.inference.decision_rule import consequence
 from fedward_core.files import write_atomic
-from fedward_core.identity import fingerprint
+from fedward_core.protocol.identity import fingerprint
 from fedward_core.report import GREY, plot, render, svg
-from fedward_core.splits import Split
-from fedward_core.study import Study
-from fedward_server.study_run import Outcome
-from fedward_strategies.conformal import patients_needed
-from fedward_strategies.driver import State
+from fedward_core.study.config import Study
+from fedward_core.study.splits import Split
+from fedward_server.protocol.study_run import Outcome
+from fedward_strategies.driver import StudyState
+from fedward_strategies.statistics.conformal import patients_needed
+from fedward_strategies.statistics.task import task_of
 
 PANELS_IN_A_ROW = 4
 
@@ -34,6 +35,7 @@ def write_report(
         __package__,
         "report.html",
         study=study,
+        task=task_of(study),
         charter=outcome.charter,
         state=outcome.state,
         sums=outcome.sums,
@@ -44,8 +46,9 @@ def write_report(
         appendices=appendices,
         gains=render(
             "fedward_client",
-            "gains.html",
+            "evaluation/gains.html",
             study=study,
+            task=task_of(study),
             gains={name: summary.sites[name].gain for name in results},
         ),
         tested=[sets for each in results.values() if (sets := each.at(study.confidence))],
@@ -60,7 +63,7 @@ def write_report(
     write_atomic(path, page)
 
 
-def _learning_curve(state: State) -> str:
+def _learning_curve(state: StudyState) -> str:
     with plot(10, 2.8) as figure:
         axes = figure.subplots()
         rounds = range(1, len(state.training_losses) + 1)
@@ -78,9 +81,7 @@ def _learning_curve(state: State) -> str:
 
 
 def _roc_curves(study: Study, results: Mapping[str, SiteResults]) -> str:
-    # Of two exclusive classes, each one's curve only mirrors the other's.
-    first = 1 if len(study.classes) == 2 and not study.multi_label else 0
-    shown = range(first, len(study.classes))
+    shown = task_of(study).reported_classes(len(study.classes))
     columns = min(len(shown), PANELS_IN_A_ROW)
     rows = math.ceil(len(shown) / columns)
     side = min(4.0, 10 / columns)
@@ -111,7 +112,7 @@ def _set_intervals(study: Study, results: Mapping[str, SiteResults]) -> str:
         coverage.set_yticks(range(len(results)), list(results))
         coverage.set(title="Coverage (dotted: target)", ylim=(len(results) - 0.5, -0.5))
         coverage.set_xlim(right=1)
-        size.set(title="Mean set size", xlim=(0, 2 if study.multi_label else len(study.classes)))
+        size.set(title="Mean set size", xlim=(0, task_of(study).max_set_size(len(study.classes))))
         referral.set(title="Referred", xlim=(0, 1))
         for axes in (coverage, referral):
             axes.xaxis.set_major_formatter("{x:.0%}")

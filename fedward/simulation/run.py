@@ -3,24 +3,25 @@
 from collections.abc import Mapping
 from typing import Protocol
 
-from fedward.simulation.federation import log_of, run_federation
-from fedward.simulation.layout import Output
+from fedward.simulation.output import Output
 from fedward.simulation.prepare import named, prepare
+from fedward.simulation.processes import log_of, run_federation
 from fedward.simulation.report import write_report
 from fedward.simulation.summary import Summary, summarise
-from fedward_client.appendices import appendices_in
-from fedward_client.gain import GAIN_FILE, Gain
+from fedward_client.data.study_data import StudyData
+from fedward_client.evaluation.gain import GAIN_FILE, Gain
+from fedward_client.evaluation.results import SiteResults
+from fedward_client.evaluation.sections import sections_in
 from fedward_client.home import DataSource, SiteHome
-from fedward_client.site_results import SiteResults
-from fedward_client.status import Status
-from fedward_client.study_data import StudyData
-from fedward_core.charter import MIN_COHORT
+from fedward_client.runtime.status import Status
 from fedward_core.errors import FedwardError
-from fedward_core.messages import Request
-from fedward_core.study import Study
-from fedward_server.conversation import SiteRefused
-from fedward_server.study_run import Outcome, run_study
-from fedward_strategies.driver import State
+from fedward_core.protocol.messages import Request
+from fedward_core.study.charter import MIN_COHORT
+from fedward_core.study.config import Study
+from fedward_server.protocol.session import SiteRefused
+from fedward_server.protocol.study_run import Outcome, run_study
+from fedward_strategies.driver import StudyState, titles_of
+from fedward_strategies.recipes import stages_of
 
 
 class Watcher(Protocol):
@@ -30,7 +31,7 @@ class Watcher(Protocol):
     def follow(self, homes: Mapping[str, SiteHome]) -> None:
         """These sites are about to run."""
 
-    def step(self, request: Request, state: State) -> None:
+    def step(self, title: str, request: Request, state: StudyState) -> None:
         """A secure sum begins."""
 
 
@@ -46,7 +47,7 @@ def simulate(
     """Run again on the same output, it resumes, and adds the comparisons that it lacks."""
     outcome, data = _federate(study, sources, output, watcher)
     # Only now, so that bad input is refused without the wait for PyTorch.
-    from fedward.simulation import yardsticks
+    from fedward.simulation import comparisons
 
     # From the sites' homes: a site's own results never pass through the coordinator.
     folders = {name: output.site(name).study(outcome.charter.digest()) for name in sources}
@@ -55,17 +56,17 @@ def simulate(
     together, left_out = {}, {}
     if pooled:
         progress = named(watcher.progress, "Pooled")
-        together = yardsticks.pooled(outcome.charter, data, output, progress).sites
+        together = comparisons.pooled(outcome.charter, data, output, progress).sites
     for name in sources if leave_one_out else ():
         watcher.progress(f"A federation without {name}", 0, 1)
         others = {other: source for other, source in sources.items() if other != name}
         plain = study.model_copy(update={"compare_alone": False})
         labelled = sum(not data[other].is_pictures_only for other in others)
         _federate(plain, others, output.without(name), watcher, min(labelled, MIN_COHORT))
-        left_out[name] = yardsticks.left_out(data[name], output.without(name), watcher.progress)
+        left_out[name] = comparisons.left_out(data[name], output.without(name), watcher.progress)
     watcher.progress("Writing the report", 0, 1)
     summary = summarise(outcome, results, gains, together, left_out)
-    appendices = {name: appendices_in(each, each.manifest()) for name, each in folders.items()}
+    appendices = {name: sections_in(each, each.manifest()) for name, each in folders.items()}
     write_report(output.report, outcome, results, summary, appendices)
     summary.save(output.summary)
     return summary
@@ -79,6 +80,7 @@ def _federate(
     min_cohort: int = MIN_COHORT,
 ) -> tuple[Outcome, dict[str, StudyData]]:
     charter, data = prepare(study, sources, output, watcher.progress, min_cohort)
+    titles = titles_of(stages_of(charter))
     watcher.progress("Starting the coordinator and the sites", 0, 1)
     watcher.follow({name: output.site(name) for name in sources})
     try:
@@ -86,7 +88,11 @@ def _federate(
             output,
             sources,
             lambda exchange: run_study(
-                output.coordinator, charter, exchange, output.release, watcher.step
+                output.coordinator,
+                charter,
+                exchange,
+                output.release,
+                lambda request, state: watcher.step(titles[request.step.stage], request, state),
             ),
         )
     except SiteRefused as refusal:

@@ -7,17 +7,17 @@ import threading
 from pathlib import Path
 
 from fedward_client.home import SiteHome
-from fedward_client.service import run_site
-from fedward_core.machine import loading_for_good
+from fedward_client.runtime.service import run_site
+from fedward_core.process import gc_frozen_imports
 
 
 def main() -> None:
     address, home = sys.argv[1:]
     logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s")
     threading.Thread(target=_end_with_parent, daemon=True).start()
-    with loading_for_good():
-        from fedward_client.local_work import LocalWork
-    run_site(SiteHome(Path(home)), address, LocalWork, threading.Event())
+    with gc_frozen_imports():
+        from fedward_client.runtime.study_work import StudyWork
+    run_site(SiteHome(Path(home)), address, StudyWork, threading.Event())
 
 
 def _end_with_parent() -> None:

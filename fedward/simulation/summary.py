@@ -3,11 +3,11 @@
 from collections.abc import Mapping
 from typing import Literal
 
-from fedward_client.gain import Gain
-from fedward_client.site_results import SiteResults, Unlabelled
+from fedward_client.evaluation.gain import Gain
+from fedward_client.evaluation.results import SiteResults, Unlabelled
 from fedward_core.records import Record
-from fedward_core.release import Estimate, Evaluation
-from fedward_server.study_run import Outcome
+from fedward_core.study.release import Estimate, Evaluation
+from fedward_server.protocol.study_run import Outcome
 from fedward_strategies.stages.train import TrainStage
 
 Aucs = dict[str, float | None]

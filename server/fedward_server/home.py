@@ -3,8 +3,8 @@
 from dataclasses import dataclass
 from pathlib import Path
 
-from fedward_core.identity import Identity
-from fedward_core.ledger import LEDGER_FILE
+from fedward_core.protocol.identity import Identity
+from fedward_core.protocol.ledger import LEDGER_FILE
 from fedward_strategies.evidence import StudyFiles
 
 

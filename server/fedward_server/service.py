@@ -7,21 +7,22 @@ import time
 from contextlib import ExitStack, closing, suppress
 from functools import partial
 
-from fedward_core.address import host_and_port
 from fedward_core.errors import FedwardError
 from fedward_core.files import file_version
-from fedward_core.ledger import Ledger
-from fedward_server.app import Channel, server_app
-from fedward_server.attendance import Attendance
-from fedward_server.certificates import ensure_tls, expiry_warnings
-from fedward_server.desk import Desk, Presence, Serving, now
+from fedward_core.protocol.enrolment import host_and_port
+from fedward_core.protocol.ledger import Ledger
+from fedward_server.federation.certificates import ensure_tls, expiry_warnings
+from fedward_server.federation.roster import Roster, read_roster, roster_path
 from fedward_server.home import CoordinatorHome
-from fedward_server.link import Link, open_link
-from fedward_server.roster import Roster, read_roster, roster_path
-from fedward_server.status_page import LOOPBACK_NAMES, open_status_page
-from fedward_server.studies import Studies
-from fedward_server.verdicts import VerdictBook
-from fedward_server.worker import Turns, Worker
+from fedward_server.status.drift_verdicts import DriftVerdictLog
+from fedward_server.status.page import LOOPBACK_NAMES, open_status_page
+from fedward_server.studies.presence import PresenceTracker
+from fedward_server.studies.queue import TrainingQueue
+from fedward_server.studies.scheduler import Scheduler
+from fedward_server.studies.store import Presence, ServerStatus, StudyStore, now
+from fedward_server.studies.worker import Worker
+from fedward_server.transport.server_app import Channel, server_app
+from fedward_server.transport.superlink import EmbeddedSuperLink, open_link
 
 log = logging.getLogger(__name__)
 
@@ -48,7 +49,7 @@ def serve(
         page = None
         if status_port is not None:
             try:
-                page = stack.enter_context(open_status_page(Desk(home.path), status_port))
+                page = stack.enter_context(open_status_page(StudyStore(home.path), status_port))
                 log.info("The status page is at %s", page)
             except FedwardError as error:
                 log.warning("%s %s", error.cause, error.remedy)
@@ -73,7 +74,7 @@ class _Coordinator:
         home: CoordinatorHome,
         roster: Roster,
         ledger: Ledger,
-        link: Link,
+        link: EmbeddedSuperLink,
         channel: Channel,
         page: str | None,
     ) -> None:
@@ -81,11 +82,11 @@ class _Coordinator:
         self._roster = roster
         self._link = link
         self._page = page
-        self._desk = Desk(home.path)
-        self._attendance = Attendance(link, roster.signing_keys())
-        worker_for = partial(Worker, home, ledger, channel, self._attendance, Turns())
-        self._studies = Studies(self._desk, self._attendance, worker_for)
-        self._verdicts = VerdictBook(self._desk, ledger)
+        self._store = StudyStore(home.path)
+        self._tracker = PresenceTracker(link, roster.signing_keys())
+        worker_for = partial(Worker, home, ledger, channel, self._tracker, TrainingQueue())
+        self._studies = Scheduler(self._store, self._tracker, worker_for)
+        self._verdicts = DriftVerdictLog(self._store, ledger)
         self._roster_version: tuple[int, int] | None = None
         self._certificates_at = self._written_at = -math.inf
         self._expiring: list[str] = []
@@ -122,7 +123,7 @@ class _Coordinator:
         if version is None or version != self._roster_version:
             roster = read_roster(self._home)
             self._link.admit(roster.node_keys(), (each.node_key for each in roster.barred()))
-            self._attendance.signing_keys = roster.signing_keys()
+            self._tracker.signing_keys = roster.signing_keys()
             self._roster, self._roster_version = roster, version
             log.info("Admitted sites: %s.", ", ".join(roster.node_keys()) or "none")
 
@@ -143,19 +144,19 @@ class _Coordinator:
             self._expiring = warnings
 
     def _take_verdicts(self) -> None:
-        for site in self._attendance.signing_keys:
-            if verdict := self._attendance.pulse(site).shared:
+        for site in self._tracker.signing_keys:
+            if verdict := self._tracker.heartbeat(site).shared:
                 self._verdicts.take(site, verdict, self._studies.views)
 
     def _publish(self, has_ended: bool = False) -> None:
-        sites = {site: self._attendance.view(site) for site in sorted(self._roster.sites)}
+        sites = {site: self._tracker.view(site) for site in sorted(self._roster.sites)}
         for site in self._studies.slow_sites():
             sites[site] = sites[site].model_copy(update={"presence": Presence.SLOW})
         warnings = (*self._expiring, *self._troubles.values(), *self._studies.unreadable.values())
         shown = ({site: view.presence for site, view in sites.items()}, warnings, has_ended)
         if shown == self._shown and time.monotonic() - self._written_at < WRITE_SECONDS:
             return
-        Serving(
+        ServerStatus(
             federation=self._roster.name,
             address=self._roster.address,
             port=self._link.port,
@@ -164,5 +165,5 @@ class _Coordinator:
             has_ended=has_ended,
             sites=sites,
             warnings=warnings,
-        ).save(self._desk.serving_file)
+        ).save(self._store.serving_file)
         self._shown, self._written_at = shown, time.monotonic()

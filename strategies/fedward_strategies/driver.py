@@ -7,19 +7,19 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Protocol, runtime_checkable
 
+from fedward_core.arrays import Floats
 from fedward_core.errors import FedwardError
-from fedward_core.local import Floats
-from fedward_core.messages import Request, Step
+from fedward_core.protocol.messages import Request, Step
+from fedward_core.protocol.ring import Ring
 from fedward_core.records import Record
-from fedward_core.release import Calibration, Evaluation, Scaling
-from fedward_core.ring import Ring
-from fedward_core.splits import Split
-from fedward_core.weights import Weights, weights_digest
+from fedward_core.study.release import Calibration, Evaluation, Scaling
+from fedward_core.study.splits import Split
+from fedward_core.training.weights import Weights, weights_digest
 from fedward_strategies.secure_sum.fixed_point import Words, decode
 
 
 @dataclass(frozen=True)
-class Total:
+class SumResult:
     """The result of one secure sum."""
 
     ring: Ring
@@ -32,15 +32,15 @@ class Total:
 
 
 @dataclass(frozen=True)
-class Model:
+class GlobalWeights:
     weights: Weights
     digest: str
     base: str | None = None
-    update: Total | None = None
+    update: SumResult | None = None
     """With `averaging.updated`, turns the weights that hash to `base` into these."""
 
     @classmethod
-    def of(cls, weights: Weights) -> "Model":
+    def of(cls, weights: Weights) -> "GlobalWeights":
         return cls(weights, weights_digest(weights))
 
 
@@ -50,7 +50,7 @@ class Best:
 
     after_round: int
     loss: float
-    model: Model
+    model: GlobalWeights
 
 
 @dataclass(frozen=True)
@@ -67,10 +67,10 @@ class Absence:
 
 
 @dataclass(frozen=True)
-class State:
+class StudyState:
     """All that the coordinator knows, which is only ever what the sums so far say."""
 
-    model: Model
+    model: GlobalWeights
     counts: dict[Split, Count] = field(default_factory=dict)
     groups: dict[str, Count] = field(default_factory=dict)
     """Those of the plan's groups that are large enough to be summed."""
@@ -114,29 +114,37 @@ class Stage(Protocol):
     """The coordinator's half of a stage. It reads nothing but its arguments."""
 
     name: str
+    title: str
+    """What a status line calls it."""
+    discloses: str
+    """What leaves a site in it, as the site is told before it approves."""
     rounds: int
     """The most sums that it may ask for."""
     ring: Ring
 
-    def next(self, state: State) -> Request | None:
+    def next(self, state: StudyState) -> Request | None:
         """What to ask of the sites, or None once the stage is over."""
 
-    def fold(self, state: State, total: Total) -> State: ...
+    def fold(self, state: StudyState, total: SumResult) -> StudyState: ...
 
 
 @runtime_checkable
 class Skippable(Protocol):
     """A stage that can do without one of its sums."""
 
-    def skip(self, state: State) -> State: ...
+    def skip(self, state: StudyState) -> StudyState: ...
 
 
-Source = Callable[[Request, State], Total | None]
+Source = Callable[[Request, StudyState], SumResult | None]
 """None means that the step was abandoned."""
 
 
+def titles_of(stages: Sequence[Stage]) -> dict[str, str]:
+    return {stage.name: stage.title for stage in stages}
+
+
 def request_of(
-    stage: Stage, state: State, inputs: Record | None = None, round_number: int = 1
+    stage: Stage, state: StudyState, inputs: Record | None = None, round_number: int = 1
 ) -> Request:
     return Request(
         step=Step(stage=stage.name, round=round_number),
@@ -146,14 +154,14 @@ def request_of(
     )
 
 
-def drive(stages: Sequence[Stage], state: State, source: Source) -> State:
+def drive(stages: Sequence[Stage], state: StudyState, source: Source) -> StudyState:
     for stage in stages:
         while (request := stage.next(state)) is not None:
             state = _after(stage, state, request.step, source(request, state))
     return state
 
 
-def _after(stage: Stage, state: State, step: Step, total: Total | None) -> State:
+def _after(stage: Stage, state: StudyState, step: Step, total: SumResult | None) -> StudyState:
     if total is None:
         if not isinstance(stage, Skippable):
             raise FedwardError(

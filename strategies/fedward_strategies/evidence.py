@@ -6,10 +6,10 @@ from pathlib import Path
 
 import numpy as np
 
-from fedward_core.charter import Charter, study_id
+from fedward_core import VERSION
 from fedward_core.errors import FedwardError, InputError
 from fedward_core.files import sha256
-from fedward_core.messages import (
+from fedward_core.protocol.messages import (
     Abandoned,
     Close,
     Closed,
@@ -23,9 +23,10 @@ from fedward_core.messages import (
     Step,
     Summed,
 )
-from fedward_core.recalibration import BASE_FILE, departures, read_base
-from fedward_core.release import Manifest, SignedManifest
-from fedward_strategies.driver import Model, State, Total
+from fedward_core.study.charter import Charter, study_id
+from fedward_core.study.recalibration import BASE_FILE, departures, read_base
+from fedward_core.study.release import Manifest, SignedManifest
+from fedward_strategies.driver import GlobalWeights, StudyState, SumResult
 from fedward_strategies.secure_sum.cohort import absent_from
 from fedward_strategies.secure_sum.fixed_point import as_words
 from fedward_strategies.stages.calibrate import Calibrated, CalibrateStage
@@ -121,20 +122,20 @@ def read_evidence(path: Path, digest: str) -> bytes:
     return content
 
 
-def initial_state(charter: Charter, files: StudyFiles) -> State:
+def initial_state(charter: Charter, files: StudyFiles) -> StudyState:
     content = read_evidence(files.initial_weights, charter.initial_weights)
     return starting_state(charter, content, read_base(charter, files.path))
 
 
-def starting_state(charter: Charter, weights: bytes, base: SignedManifest | None) -> State:
-    model = Model(np.frombuffer(weights, "<f4"), charter.initial_weights)
+def starting_state(charter: Charter, weights: bytes, base: SignedManifest | None) -> StudyState:
+    model = GlobalWeights(np.frombuffer(weights, "<f4"), charter.initial_weights)
     if base is None:
-        return State(model)
+        return StudyState(model)
     kept = base.manifest.calibration
-    return State(model, temperature=kept.temperature, scaling=kept.scaling)
+    return StudyState(model, temperature=kept.temperature, scaling=kept.scaling)
 
 
-def stored_total(files: StudyFiles, history: History, request: Request) -> Total | None:
+def stored_total(files: StudyFiles, history: History, request: Request) -> SumResult | None:
     if request.step in history.abandoned:
         return None
     summed = history.sums.get(request.step)
@@ -146,10 +147,12 @@ def stored_total(files: StudyFiles, history: History, request: Request) -> Total
             "Use the version of fedward that began the study, or start the study anew elsewhere.",
         )
     content = read_evidence(files.total(request.step), summed.total)
-    return Total(request.ring, as_words(request.ring, content), summed.absent)
+    return SumResult(request.ring, as_words(request.ring, content), summed.absent)
 
 
-def manifest_of(charter: Charter, state: State, files: Mapping[str, str]) -> Manifest:
+def manifest_of(
+    charter: Charter, state: StudyState, files: Mapping[str, str], version: str = VERSION
+) -> Manifest:
     """What a finished study releases. `files` has each file's hash."""
     assert state.calibration is not None, "every plan calibrates"
     return Manifest(
@@ -159,6 +162,7 @@ def manifest_of(charter: Charter, state: State, files: Mapping[str, str]) -> Man
         evaluation=state.evaluation,
         weights=state.model.digest,
         files=dict(files),
+        version=version,
     )
 
 

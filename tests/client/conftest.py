@@ -2,7 +2,7 @@ import shutil
 
 import pytest
 
-from tests.client import small_study
+from tests.support import small_study
 
 
 @pytest.fixture(scope="session")

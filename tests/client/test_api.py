@@ -12,16 +12,16 @@ import pytest
 from PIL import Image
 
 import fedward
+from fedward_client.calibration.site import SiteCalibration
 from fedward_client.data import load_inputs
-from fedward_client.personalisation import Personalisation
-from fedward_client.predictor import Predictor
-from fedward_client.rule import rule_for
-from fedward_client.site_calibration import SiteCalibration
-from fedward_client.site_results import SiteResults
-from fedward_core.local import Cases
-from fedward_core.release import Level, read_release
-from tests.client.small_study import write_pictures
-from tests.command import read_rows
+from fedward_client.evaluation.results import SiteResults
+from fedward_client.inference.decision_rule import rule_for
+from fedward_client.inference.predictor import Predictor
+from fedward_client.training.personalisation import Personalisation
+from fedward_core.study.release import Level, read_release
+from fedward_core.training.data import Labels
+from tests.support.command import read_rows
+from tests.support.small_study import write_pictures
 
 
 @pytest.fixture(scope="module")
@@ -119,7 +119,7 @@ def test_ten_images_each_count_as_one_patient_and_the_need_is_said(
     calibration = manifest.calibration.model_copy(update={"levels": (level,)})
     manifest = manifest.model_copy(update={"calibration": calibration})
     truth = np.eye(3, dtype=bool)[np.repeat([0, 1, 2], [300, 300, 10 * patients])]
-    cases = Cases(np.arange(len(truth)) // 10, truth)
+    cases = Labels(np.arange(len(truth)) // 10, truth)
     SiteCalibration.fit(manifest, None, 2.0 * truth, cases).save(place.parent / "calibration.json")
     expected = (f"malignant: too few calibration patients here {note}",) if note else ()
     assert rule_for(manifest, tmp_path, strict=strict).notes == expected

@@ -1,6 +1,7 @@
 import pytest
 
-from fedward_client.consent import approve, join
+from fedward_client.consent.approval import approve
+from fedward_client.consent.enrolment import join
 from fedward_client.home import DataSource
 from fedward_core.errors import InputError
 

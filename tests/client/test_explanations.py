@@ -8,19 +8,19 @@ import torch
 from PIL import Image
 
 import fedward
-from fedward_client.data.reading import Box, Geometry
-from fedward_client.explanations.drawing import drawn
-from fedward_client.explanations.evidence import explain
-from fedward_client.explanations.folder import Pictures, words_for
-from fedward_client.personalisation import Personalisation
+from fedward_client.data.decoded import Box, Geometry
+from fedward_client.inference.explanations.drawing import drawn
+from fedward_client.inference.explanations.folder import Pictures, words_for
+from fedward_client.inference.explanations.maps import explain
+from fedward_client.training.personalisation import Personalisation
 from fedward_strategies import recipes
-from fedward_strategies.personal import OwnHead
+from fedward_strategies.nn import network as standard
 from fedward_strategies.recipes import network_of
-from fedward_strategies.recipes.standard import model as standard
+from fedward_strategies.statistics.personal_head import PersonalHead
 from tests.client.data import made
-from tests.command import fedward as command
-from tests.command import read_rows
-from tests.learners import tiny_study
+from tests.support.command import fedward as command
+from tests.support.command import read_rows
+from tests.support.learners import tiny_study
 
 KINDS = ("gradcam", "guided-gradcam", "saliency")
 PLAIN = Personalisation()
@@ -61,7 +61,7 @@ def test_each_class_gets_its_own_frame_and_a_box_in_the_originals_pixels(colours
 def test_a_sites_own_head_is_what_is_explained(colours, tmp_path):
     dataset = made.read(made.save(tmp_path / "a.png", squares()[0]))
     contrary = np.vstack([np.eye(3)[:, [2, 0]], np.zeros((3, 2))])
-    own = Personalisation(OwnHead(0.75, contrary, np.zeros(2)))
+    own = Personalisation(PersonalHead(0.75, contrary, np.zeros(2)))
     [found] = explain(colours, own, dataset.pixels(0), dataset.examples[0].picture, [0])
     assert found.box == pytest.approx((30, 70, 70, 110), abs=4)
 

@@ -7,16 +7,16 @@ import onnxruntime
 import pytest
 
 import fedward
-from fedward_client.export import export
-from fedward_client.export.check import largest_difference
-from fedward_client.personalisation import Personalisation
-from fedward_client.predict import Model
-from fedward_client.rule import rule_for
+from fedward_client.inference.decision_rule import rule_for
+from fedward_client.inference.export import export
+from fedward_client.inference.export.check import largest_difference
+from fedward_client.inference.model import Model
+from fedward_client.training.personalisation import Personalisation
 from fedward_core.files import sha256
-from fedward_core.release import read_release
-from fedward_strategies.personal import OwnHead
-from fedward_strategies.recipes.standard.model import Network
-from tests.command import fedward as command
+from fedward_core.study.release import read_release
+from fedward_strategies.nn.network import Network
+from fedward_strategies.statistics.personal_head import PersonalHead
+from tests.support.command import fedward as command
 
 
 def agreeing(folder, model, images):
@@ -54,7 +54,9 @@ def test_the_command_writes_a_model_that_gives_predicts_answers(lesions, tmp_pat
 
 def test_a_multi_label_model_is_exported_with_a_sites_head_and_layers(findings, tmp_path):
     release, random = read_release(findings.release), np.random.default_rng(0)
-    head = OwnHead(0.5, random.normal(size=(Network(release.study).feature_width, 2)), np.ones(2))
+    head = PersonalHead(
+        0.5, random.normal(size=(Network(release.study).feature_width, 2)), np.ones(2)
+    )
     places = np.arange(200)
     own = Personalisation(head, places, 1.5 * release.weights[places])
     shared = rule_for(release.manifest, None, 0.8)

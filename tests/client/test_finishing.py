@@ -2,15 +2,15 @@
 
 import pytest
 
-from fedward.simulation.layout import Output
-from fedward_client import local_work
+from fedward.simulation.output import Output
+from fedward_client.consent.withdrawal import withdraw
 from fedward_client.data import load_site
 from fedward_client.drift.reference import Rows
-from fedward_client.gain import GAIN_FILE, Gain
-from fedward_client.withdrawal import withdraw
-from fedward_core.messages import Code, Refusal
-from fedward_server.conversation import SiteRefused
-from tests.client.small_study import STUDY, finished
+from fedward_client.evaluation.gain import GAIN_FILE, Gain
+from fedward_client.runtime import study_work
+from fedward_core.protocol.messages import Code, Refusal
+from fedward_server.protocol.session import SiteRefused
+from tests.support.small_study import STUDY, finished
 
 
 @pytest.fixture(scope="module")
@@ -26,7 +26,7 @@ def output(tmp_path_factory):
         raise Refusal(Code.OUT_OF_RANGE, "A value is not finite.")
 
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(local_work, "alone_logits", diverge)
+        patch.setattr(study_work, "alone_logits", diverge)
         with pytest.raises(SiteRefused, match=r"third .*not-approved"):
             finished(root, STUDY.model_copy(update={"rounds": 1}))
     return output

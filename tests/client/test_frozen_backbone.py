@@ -6,13 +6,14 @@ import torch
 from sklearn.linear_model import LogisticRegression
 
 from fedward_core.errors import InputError
-from fedward_core.local import Objective
-from fedward_core.splits import Split
-from fedward_core.weights import Role
-from fedward_strategies.driver import Model
-from fedward_strategies.recipes.standard.model import Network
-from fedward_strategies.recipes.standard.site import balanced_loss
-from tests.learners import federate, learner_of, pictures, tiny_study
+from fedward_core.study.splits import Split
+from fedward_core.training.site import Objective
+from fedward_core.training.weights import Role
+from fedward_strategies.driver import GlobalWeights
+from fedward_strategies.nn.network import Network
+from fedward_strategies.recipes.base.site import balanced_loss
+from fedward_strategies.statistics.task import SINGLE_LABEL
+from tests.support.learners import federate, learner_of, pictures, tiny_study
 
 FROZEN = {"trainable": "head", "learning_rate": 1e-4, "pooling": ("mean", "spread")}
 
@@ -52,14 +53,14 @@ def test_the_backbone_runs_once_unless_the_coordinator_sends_another(tmp_path):
     state = federate(learners)
     before = learners[0].outputs(Split.TRAIN).embeddings
     assert sum(passes) == 20 + 20  # The training and the validation examples.
-    learners[0].use(Model.of(state.model.weights * np.float32(1.5)))
+    learners[0].use(GlobalWeights.of(state.model.weights * np.float32(1.5)))
     assert not np.array_equal(learners[0].outputs(Split.TRAIN).embeddings, before)
 
 
 def test_a_site_sends_its_feature_means_in_the_first_round_only(tmp_path):
     learners = sites(tiny_study(**FROZEN, rounds=1), tmp_path)
     federate(learners)
-    objective = Objective(balanced_loss(learners[0].cases(Split.TRAIN).truth, False), 0.01)
+    objective = Objective(balanced_loss(learners[0].cases(Split.TRAIN).truth, SINGLE_LABEL), 0.01)
     change = learners[0].train(objective, 1).change
     weights, statistics = np.split(change, [learners[0].network.layout.size(Role.TRAINED)])
     assert weights.any() and len(statistics) and not statistics.any()

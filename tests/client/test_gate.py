@@ -3,14 +3,14 @@
 import numpy as np
 import pytest
 
-from fedward_client.gate import _permitted
-from fedward_client.status import Status
+from fedward_client.protocol.gate import _permitted
+from fedward_client.runtime.status import Status
 from fedward_core.errors import FedwardError
-from fedward_core.ledger import read_ledger
-from fedward_core.local import Update
-from fedward_core.messages import Code, Step
-from fedward_server.conversation import SiteRefused
-from tests import in_process
+from fedward_core.protocol.ledger import read_ledger
+from fedward_core.protocol.messages import Code, Step
+from fedward_core.training.site import Update
+from fedward_server.protocol.session import SiteRefused
+from tests.support import in_process
 
 
 def everything_at_coordinator(federation):

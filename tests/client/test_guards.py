@@ -7,10 +7,10 @@ import numpy as np
 import pytest
 
 from fedward_client.home import Policy
-from fedward_core.identity import Identity
-from fedward_core.ledger import read_ledger
-from fedward_core.messages import Code, Ready, Refused, Seed, Upload
-from fedward_server import launch
+from fedward_core.protocol.identity import Identity
+from fedward_core.protocol.ledger import read_ledger
+from fedward_core.protocol.messages import Code, Ready, Refused, Seed, Upload
+from fedward_server.studies import charter as launching
 from fedward_strategies.audit.results import COORDINATOR
 from fedward_strategies.audit.verify import audit
 from tests.strategies.audit.rogue import FOUR_SITES, WEIGHTS, Rogue, found, only, signed
@@ -21,11 +21,13 @@ ALL = "abcd"
 @pytest.fixture
 def make_rogue(make_federation, monkeypatch):
     made = []
-    draw_up = launch.draw_up_charter
+    draw_up = launching.draw_up_charter
 
     def make(quorum=4):
         monkeypatch.setattr(
-            launch, "draw_up_charter", lambda *a: draw_up(*a).model_copy(update={"quorum": quorum})
+            launching,
+            "draw_up_charter",
+            lambda *a: draw_up(*a).model_copy(update={"quorum": quorum}),
         )
         policy = Policy(allow_absent_sites=quorum < 4)
         made.append(Rogue(make_federation(sites=FOUR_SITES, policy=policy)))

@@ -6,9 +6,9 @@ from pathlib import Path
 import pytest
 
 import fedward
-from fedward.demo.hospitals import with_new_scanner
-from tests.client.small_study import NORTH, write_pictures
-from tests.command import fedward as command
+from fedward.demo.breast_sites import with_new_scanner
+from tests.support.command import fedward as command
+from tests.support.small_study import NORTH, write_pictures
 
 ELSEWHERE = with_new_scanner(NORTH)
 

@@ -7,28 +7,28 @@ from contextlib import closing
 import numpy as np
 import pytest
 
-from fedward_client.consent import approve, decline
+from fedward_client.consent.approval import approve, decline
 from fedward_client.home import DataSource
-from fedward_client.released import released_study
-from fedward_client.site import Site
-from fedward_core.charter import Charter
+from fedward_client.inference.releases import released_study
+from fedward_client.runtime.router import MessageRouter
 from fedward_core.errors import InputError
-from fedward_core.ledger import Ledger, parse_message, read_ledger
-from fedward_core.messages import Code, Open
-from fedward_core.pulse import MAX_OFFERS, PULSE_HEADER, Pulse
-from fedward_core.release import MANIFEST_FILE, SignedManifest
-from fedward_core.splits import Split
-from fedward_server.conversation import SiteRefused
-from fedward_server.launch import launch
-from fedward_server.submit import as_trial
+from fedward_core.protocol.heartbeat import HEARTBEAT_HEADER, MAX_OFFERS, Heartbeat
+from fedward_core.protocol.ledger import Ledger, parse_message, read_ledger
+from fedward_core.protocol.messages import Code, Open
+from fedward_core.study.charter import Charter
+from fedward_core.study.release import MANIFEST_FILE, SignedManifest
+from fedward_core.study.splits import Split
+from fedward_server.protocol.session import SiteRefused
+from fedward_server.studies.charter import launch
+from fedward_server.studies.submit import as_trial
 from fedward_strategies.audit.verify import audit
-from tests.in_process import LAYOUT, STUDY, PointsWork, patients
+from tests.support.in_process import LAYOUT, STUDY, PointsWork, patients
 
 ONE_ROUND = STUDY.model_copy(update={"rounds": 1})
 
 
-def pulse(site):
-    return Pulse.model_validate_json(site.headers()[PULSE_HEADER])
+def heartbeat(site):
+    return Heartbeat.model_validate_json(site.headers()[HEARTBEAT_HEADER])
 
 
 def edited(charter, **changes):
@@ -37,7 +37,7 @@ def edited(charter, **changes):
 
 def reopen(federation, name, open_work):
     federation.sites[name].close()
-    federation.sites[name] = Site(federation.output.site(name), open_work)
+    federation.sites[name] = MessageRouter(federation.output.site(name), open_work)
 
 
 @pytest.fixture
@@ -60,13 +60,13 @@ def test_a_study_edited_after_approval_is_a_new_offer_refused_on_the_record(make
     assert (len(entries), replies) == (3, {said.canonical()})
     assert (heard.body.message.body.charter, said.body.code) == (charter, Code.NOT_APPROVED)
     assert Charter.load(home.study(id_).offer) == charter
-    assert (pulse(site).unapproved, pulse(site).declined) == ((id_,), ())
+    assert (heartbeat(site).unapproved, heartbeat(site).declined) == ((id_,), ())
 
     decline(home, home.study(id_), "No.")
     site.gate.answer(packet)
-    assert pulse(site).declined == (id_,)
+    assert heartbeat(site).declined == (id_,)
     approve(home, charter, DataSource(folder=home.path), "0" * 64)
-    assert pulse(site).unapproved == ()
+    assert heartbeat(site).unapproved == ()
     assert parse_message(site.gate.answer(packet).header).body.kind == "joined"
     assert audit(home.path).ok
 
@@ -79,7 +79,7 @@ def test_offers_are_bounded_and_never_displace_an_approval(make_federation, offe
     assert sum(folder.offer.exists() for folder in home.studies()) == MAX_OFFERS
     assert home.study(last.digest()).offer.exists()
     assert home.study(federation.charter.digest()).approval.exists()
-    assert len(pulse(federation.sites["a"]).unapproved) == MAX_OFFERS
+    assert len(heartbeat(federation.sites["a"]).unapproved) == MAX_OFFERS
 
 
 def test_a_repeated_message_changes_nothing(make_federation):

@@ -4,17 +4,17 @@ from datetime import datetime, timedelta
 
 import pytest
 
-from fedward_client.drift.looks import Budget, Look, Looks
+from fedward_client.drift.history import Budget, DriftCheck, DriftHistory
 from fedward_client.home import StudyFolder
-from fedward_client.scheduled_drift import _looks_per_year
+from fedward_client.runtime.scheduled_drift import _looks_per_year
 from fedward_core.errors import FedwardError
 
 
 def look(study, time, plan):
     fields = {"patients": 30, "verdict": "stable", "p_value": 0.5, "effect_size": 0, "grade": None}
     batch = f"{int(time.timestamp()):064x}"
-    Looks(study.drift).record(
-        Look(batch=batch, time=time, folder="", looks_per_year=plan, **fields)
+    DriftHistory(study.drift).record(
+        DriftCheck(batch=batch, time=time, folder="", looks_per_year=plan, **fields)
     )
 
 
@@ -27,7 +27,7 @@ def test_every_report_of_a_year_fits_beside_those_made_by_hand(tmp_path, days, b
     while now.year == 2028:
         look(study, now, _looks_per_year(study, now, every))
         now += every
-    budget = Budget.after(Looks(study.drift).all())
+    budget = Budget.after(DriftHistory(study.drift).all())
     assert not budget.exceeded
     assert budget.false_alarm_bound > 0.045
 

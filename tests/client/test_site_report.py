@@ -4,10 +4,10 @@ from types import SimpleNamespace
 import pytest
 
 import fedward
-from fedward_client.site_results import SiteResults
-from fedward_client.subgroups import MOST_COLUMNS, MOST_GROUPS, breakdowns
+from fedward_client.evaluation.results import SiteResults
+from fedward_client.evaluation.subgroups import MAX_COLUMNS, MAX_GROUPS, breakdowns
 from fedward_core.files import write_csv
-from tests.client.small_study import write_pictures
+from tests.support.small_study import write_pictures
 
 
 @pytest.mark.parametrize("study", ["findings", "lesions"])
@@ -76,10 +76,10 @@ def test_numbers_are_cut_into_ranges_and_identifiers_are_never_spelt_out():
     )
     assert found["age"] == {"up to 40": 10, "over 40, up to 50": 10, "over 50": 9, "(blank)": 1}
     assert found["name"] == found["accession"] == found["note"] == {}
-    assert (len(found["ward"]), found["ward"]["(all others)"]) == (MOST_GROUPS, 9)
+    assert (len(found["ward"]), found["ward"]["(all others)"]) == (MAX_GROUPS, 9)
     assert "same" not in found
 
 
 def test_the_number_of_columns_is_bounded():
     found = groups_of(**{f"column {n}": [*"aabb"] for n in range(50)})
-    assert sum(map(bool, found.values())) == MOST_COLUMNS
+    assert sum(map(bool, found.values())) == MAX_COLUMNS

@@ -7,24 +7,26 @@ import pytest
 import timm
 import torch
 
-from fedward_client.training import activations
+from fedward_client.training import feature_cache
 from fedward_client.training.cpu_kernels import CpuKernels
 from fedward_client.training.device import to_best_device
 from fedward_client.training.features import features_of
 from fedward_client.training.learner import Learner
 from fedward_client.training.threads import side_by_side
 from fedward_core.errors import InputError
-from fedward_core.local import Cases, Material, Objective
 from fedward_core.progress import silent
-from fedward_core.splits import Split
-from fedward_core.study import Modality
-from fedward_core.weights import Role
-from fedward_strategies.driver import Model
-from fedward_strategies.recipes.standard.augment import VARIATIONS, Variation, augment
-from fedward_strategies.recipes.standard.batches import as_batch
-from fedward_strategies.recipes.standard.model import Network
-from fedward_strategies.recipes.standard.site import balanced_loss
-from tests.learners import learner_of, pictures, samples_of, tiny_study
+from fedward_core.study.modality import Augmentation, Modality
+from fedward_core.study.splits import Split
+from fedward_core.training.data import Labels, SplitData
+from fedward_core.training.site import Objective
+from fedward_core.training.weights import Role
+from fedward_strategies.driver import GlobalWeights
+from fedward_strategies.nn.augment import as_batch, augment
+from fedward_strategies.nn.network import Network
+from fedward_strategies.recipes.base.site import balanced_loss
+from fedward_strategies.statistics.task import SINGLE_LABEL, task_of
+from tests.support.learners import learner_of, pictures, samples_of, tiny_study
+from tests.support.tasks import task_for
 
 
 def network_for(**changes):
@@ -36,11 +38,11 @@ def network_for(**changes):
 
 
 def train(network, study, pixels, truth, round_number=1):
-    cases = {Split.TRAIN: Cases(np.arange(len(truth)), truth)}
-    material = Material(cases, {Split.TRAIN: samples_of(pixels, "p")})
-    learner = Learner(study, network, material, Path("unused"), silent)
-    learner.use(Model.of(network.read_weights()))
-    return learner.train(Objective(balanced_loss(truth, study.multi_label), 0), round_number).loss
+    cases = {Split.TRAIN: Labels(np.arange(len(truth)), truth)}
+    split_data = SplitData(cases, {Split.TRAIN: samples_of(pixels, "p")})
+    learner = Learner(study, network, split_data, Path("unused"), silent)
+    learner.use(GlobalWeights.of(network.read_weights()))
+    return learner.train(Objective(balanced_loss(truth, task_of(study)), 0), round_number).loss
 
 
 @pytest.mark.parametrize(("multi_label", "frames"), [(False, 1), (True, 1), (False, 3)])
@@ -59,7 +61,9 @@ def test_a_rare_class_is_learnt(multi_label, frames):
 def test_a_sites_case_mix_alone_gives_the_network_nothing_to_learn(multi_label):
     truth = np.eye(2, dtype=bool)[(np.arange(1000) < 50).astype(int)]
     bias = torch.zeros(2, requires_grad=True)
-    balanced_loss(truth, multi_label)(bias.expand(1000, 2), torch.tensor(truth).float()).backward()
+    balanced_loss(truth, task_for(multi_label))(
+        bias.expand(1000, 2), torch.tensor(truth).float()
+    ).backward()
     assert bias.grad.abs().max() < 0.002
 
 
@@ -195,7 +199,7 @@ def test_an_unknown_model_is_refused_with_a_suggestion():
 
 def test_no_variation_changes_nothing():
     frames = torch.rand(3, 3, 16, 16)
-    still = Variation(mirror=False, degrees=0, zoom=0, shift=0, gain=0, gamma=0)
+    still = Augmentation(mirror=False, degrees=0, zoom=0, shift=0, gain=0, gamma=0)
     assert torch.allclose(augment(frames, still), frames, atol=1e-5)
 
 
@@ -204,7 +208,7 @@ def test_sides_and_colours_change_only_where_they_carry_no_finding(modality):
     torch.manual_seed(0)
     frames = torch.zeros(64, 3, 32, 32)
     frames[..., 10:22, 4:10] = 0.5
-    varied = augment(frames, VARIATIONS[modality])
+    varied = augment(frames, modality.traits.augmentation)
     crossed = (varied[..., 16:].sum((1, 2, 3)) > varied[..., :16].sum((1, 2, 3))).any()
     assert crossed == (modality not in (Modality.ECHO, Modality.CHEST_XRAY))
     assert torch.equal(varied[:, 0], varied[:, 1]) == (modality != Modality.FUNDUS)
@@ -216,7 +220,7 @@ def partly_frozen(folder, frames=1, **changes):
     bright = np.arange(12) % 2 == 0
     learner = learner_of(study, folder, bright, pictures(bright, frames))
     torch.nn.init.normal_(learner.network.head.weight)
-    learner.use(Model.of(learner.network.read_weights()))
+    learner.use(GlobalWeights.of(learner.network.read_weights()))
     seen = []
     first = learner.network.backbone.blocks[0]
     first.register_forward_pre_hook(lambda _, inputs: seen.extend(inputs[0].detach()))
@@ -224,7 +228,7 @@ def partly_frozen(folder, frames=1, **changes):
 
 
 def change_in(learner, round_number):
-    loss = balanced_loss(learner.cases(Split.TRAIN).truth, False)
+    loss = balanced_loss(learner.cases(Split.TRAIN).truth, SINGLE_LABEL)
     return learner.train(Objective(loss, 0), round_number).change
 
 
@@ -244,7 +248,7 @@ def test_kept_activations_give_the_networks_logits_and_follow_its_frozen_weights
     learner, _ = partly_frozen(tmp_path)
     weights, frozen = learner.weights.copy(), learner.network.layout.size(Role.FROZEN)
     weights[-frozen:] += np.random.default_rng(0).normal(0, 0.05, frozen)
-    for model in (learner.model, Model.of(weights)):
+    for model in (learner.model, GlobalWeights.of(weights)):
         learner.use(model)
         expected = learner.outputs(Split.VALIDATION).logits
         error = np.linalg.norm(learner.validation_logits() - expected)
@@ -257,7 +261,7 @@ def test_where_activations_cannot_be_kept_each_epoch_runs_the_whole_network(
 ):
     learner, seen = partly_frozen(tmp_path, frames=2 if reason == "clips" else 1)
     if reason == "too many":
-        monkeypatch.setattr(activations, "MOST_BYTES", 1000)
+        monkeypatch.setattr(feature_cache, "MAX_BYTES", 1000)
     if reason == "a pass of its own":
         own = {"forward": lambda self, *batch: Network.forward(self, *batch)}
         learner.network.__class__ = type("Own", (Network,), own)

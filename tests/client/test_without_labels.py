@@ -9,33 +9,35 @@ import pytest
 
 import fedward
 from fedward.simulation import run
-from fedward.simulation.layout import Output
+from fedward.simulation.output import Output
 from fedward.simulation.summary import Summary
+from fedward_client.calibration.recalibration import read_data_for
 from fedward_client.check import check_folder
-from fedward_client.disclosures import Disclosure
+from fedward_client.consent.overlap import Disclosure
+from fedward_client.consent.withdrawal import withdraw
+from fedward_client.data.patients import Patients
+from fedward_client.data.study_data import read_dataset, taking_part
 from fedward_client.drift.reference import Rows
+from fedward_client.evaluation.results import SiteResults
 from fedward_client.home import Approval, DataSource, SiteHome
-from fedward_client.local_work import LocalWork
-from fedward_client.offers import Offers
-from fedward_client.patients import Patients
-from fedward_client.recalibration import read_data_for
-from fedward_client.rule import rule_for
-from fedward_client.site import Site
-from fedward_client.site_results import SiteResults
-from fedward_client.study_data import read_dataset, taking_part
-from fedward_client.withdrawal import withdraw
+from fedward_client.inference.decision_rule import rule_for
+from fedward_client.runtime.offers import Offers
+from fedward_client.runtime.router import MessageRouter
+from fedward_client.runtime.study_work import StudyWork
 from fedward_core.errors import InputError
 from fedward_core.files import write_csv
 from fedward_core.progress import silent
-from fedward_core.release import MANIFEST_FILE, SignedManifest, read_release
-from fedward_core.splits import Split, split_of
-from fedward_core.study import Study
+from fedward_core.study.release import MANIFEST_FILE, SignedManifest, read_release
+from fedward_core.study.splits import Split, split_of
 from fedward_strategies.audit.verify import audit
-from tests.client.small_study import CLASSES, TINY, write_pictures
-from tests.command import read_rows
+from fedward_strategies.recipes.study_file import new_study
+from tests.support.command import read_rows
+from tests.support.small_study import CLASSES, TINY, write_pictures
 
 SETTINGS = TINY | {"name": "few", "classes": CLASSES, "rounds": 2, "compare_alone": False}
-STUDY = Study(recipe="manet", recipe_options={"threshold": 0.51}, learning_rate=0.01, **SETTINGS)
+STUDY = new_study(
+    recipe="manet", recipe_options={"threshold": 0.51}, learning_rate=0.01, **SETTINGS
+)
 
 
 def relabel(folder, labelled, sheet=None):
@@ -47,7 +49,9 @@ def relabel(folder, labelled, sheet=None):
 
 def in_this_process(output, names, work):
     with ExitStack() as stack:
-        sites = {n: stack.enter_context(closing(Site(output.site(n), LocalWork))) for n in names}
+        sites = {
+            n: stack.enter_context(closing(MessageRouter(output.site(n), StudyWork))) for n in names
+        }
         return work(lambda packets, _: ((n, sites[n].gate.answer(p)) for n, p in packets.items()))
 
 
@@ -136,7 +140,7 @@ def test_a_withdrawal_knows_who_was_summed_without_a_label(few):
 
 def test_a_patient_who_withdraws_during_the_study_stays_out_of_the_drift_reference(few):
     home, _, folder = few
-    work = LocalWork(home, Approval.load(folder.approval), silent)
+    work = StudyWork(home, Approval.load(folder.approval), silent)
     withdraw(home, OTHERS[0])
     work.finish(read_release(folder.release))
     assert {entry.patient for entry in Rows.load(folder.drift).entries} == {*TRAINING, *OTHERS[1:]}
@@ -191,7 +195,7 @@ def test_a_recalibration_takes_those_labelled_since_unless_they_were_summed(ran,
 )
 def test_the_check_says_how_a_site_would_take_part(few, tmp_path, recipe, needed, part, told):
     home, data, _ = few
-    study = Study(recipe=recipe, **SETTINGS)
+    study = new_study(recipe=recipe, **SETTINGS)
     checked = check_folder(data, study, cache=home.cache, out=tmp_path / "o", min_patients=needed)
     assert checked.takes_part == part
     assert any(told in f"{each.text} {each.remedy}" for each in checked.notices)

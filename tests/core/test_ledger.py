@@ -4,10 +4,10 @@ from contextlib import closing
 import pytest
 
 from fedward_core.errors import FedwardError
-from fedward_core.identity import Identity
-from fedward_core.ledger import Ledger, read_ledger
-from fedward_core.messages import Joined, Refusal
-from fedward_core.packet import Packet
+from fedward_core.protocol.identity import Identity
+from fedward_core.protocol.ledger import Ledger, read_ledger
+from fedward_core.protocol.messages import Joined, Refusal
+from fedward_core.transport.packet import Packet
 
 BODY = Joined(charter="0" * 64)
 

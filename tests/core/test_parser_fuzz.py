@@ -11,17 +11,10 @@ from hypothesis import strategies as st
 
 from fedward_core.errors import FedwardError, InputError
 from fedward_core.files import sha256
-from fedward_core.identity import Identity
-from fedward_core.ledger import (
-    MAX_DEPTH,
-    BrokenLedger,
-    Ledger,
-    parse_message,
-    read_ledger,
-)
-from fedward_core.messages import Code, Compute, Received, Refusal
-from fedward_core.packet import MAX_HEADER_BYTES, Packet
-from fedward_core.release import (
+from fedward_core.protocol.identity import Identity
+from fedward_core.protocol.ledger import MAX_DEPTH, BrokenLedger, Ledger, parse_message, read_ledger
+from fedward_core.protocol.messages import Code, Compute, Received, Refusal
+from fedward_core.study.release import (
     MANIFEST_FILE,
     MODEL_CARD_FILE,
     RELEASE_FILES,
@@ -30,10 +23,11 @@ from fedward_core.release import (
     read_release,
     verified_release,
 )
+from fedward_core.transport.packet import MAX_HEADER_BYTES, Packet
 from fedward_strategies.audit.report import as_json, html
 from fedward_strategies.audit.verify import audit
-from tests.in_process import Federation
 from tests.strategies.audit.rogue import SHORT_STUDY, rewrite
+from tests.support.in_process import Federation
 
 ODD_VALUES = [
     *(None, True, "", "\ud800", "\0", "../..", "0" * 64, "a" * 300, [], {}, [[]], {"kind": "open"}),

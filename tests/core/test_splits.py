@@ -2,7 +2,7 @@ from collections import Counter
 
 import pytest
 
-from fedward_core.splits import Split, split_of
+from fedward_core.study.splits import Split, split_of
 
 PATIENTS = [f"{number:07}" for number in range(20_000)]
 

@@ -1,9 +1,9 @@
 import pytest
 
 from fedward_core.errors import InputError
-from fedward_core.recipes.standard import MODEL
-from fedward_core.study import Study
-from fedward_core.study_file import read_study
+from fedward_core.study.config import Study
+from fedward_strategies.recipes.standard.options import MODEL
+from fedward_strategies.recipes.study_file import new_study, read_study
 
 CLEAN = "name: breast\nmodality: breast-ultrasound\nclasses: [normal, benign, malignant]\n"
 
@@ -101,7 +101,7 @@ def test_another_model_does_not_inherit_the_tuned_settings(read, line):
     ],
 )
 def test_each_modality_has_its_defaults_and_what_is_written_wins(fields, expected):
-    study = Study(name="s", classes=("a", "b"), **fields)
+    study = new_study(name="s", classes=("a", "b"), **fields)
     assert (study.trainable, study.image_size, study.pooling) == expected
 
 

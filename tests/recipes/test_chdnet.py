@@ -11,24 +11,23 @@ from pydicom import uid
 from scipy.special import expit, softmax
 from torch.nn import functional
 
-from fedward_client.details.chdnet import frames_to_search
+from fedward_client.recipes.chdnet.predict import frames_to_search
 from fedward_client.training.learner import Learner
 from fedward_core.errors import InputError
-from fedward_core.local import Cases, Material, Sample
-from fedward_core.marks import Mark
-from fedward_core.messages import Refusal
 from fedward_core.progress import silent
-from fedward_core.splits import Split
-from fedward_strategies.driver import Count, Model, State, Total, drive, request_of
-from fedward_strategies.recipes import network_of, vectors_of
-from fedward_strategies.recipes.chdnet.boxed import BoxedFrame, boxed_frames, hits, varied
+from fedward_core.protocol.messages import Refusal
+from fedward_core.study.modality import Augmentation
+from fedward_core.study.splits import Split
+from fedward_core.training.data import Annotation, Labels, Sample, SplitData
+from fedward_strategies.driver import Count, GlobalWeights, StudyState, SumResult, drive, request_of
+from fedward_strategies.recipes import network_of, site_recipe_of
+from fedward_strategies.recipes.chdnet.boxes import BoxedFrame, augmented, boxed_frames, hits
 from fedward_strategies.recipes.chdnet.detector import Found
 from fedward_strategies.recipes.chdnet.prototypes import PrototypeInputs, PrototypeStage
 from fedward_strategies.recipes.chdnet.uncertainty import dropout_masks, learned_variance_loss
-from fedward_strategies.recipes.standard.augment import Variation
 from fedward_strategies.secure_sum.fixed_point import encode
 from tests.client.data.made import dicom, jpeg, numbered, numbers_in, read
-from tests.learners import federate, learner_of, pictures, tiny_study
+from tests.support.learners import federate, learner_of, pictures, tiny_study
 
 THREE = ("vsd", "normal", "asd")
 
@@ -54,11 +53,11 @@ def learner_with(study, folder, samples, truth):
     torch.manual_seed(0)
     network = network_of(study)
     patients = np.unique([each.patient for each in samples], return_inverse=True)[1]
-    cases = dict.fromkeys(Split, Cases(patients, np.array(truth, bool)))
+    cases = dict.fromkeys(Split, Labels(patients, np.array(truth, bool)))
     learner = Learner(
-        study, network, Material(cases, dict.fromkeys(Split, samples)), folder, silent
+        study, network, SplitData(cases, dict.fromkeys(Split, samples)), folder, silent
     )
-    learner.use(Model.of(network.read_weights()))
+    learner.use(GlobalWeights.of(network.read_weights()))
     return learner
 
 
@@ -148,7 +147,7 @@ def test_a_prototype_is_the_mean_over_patients_and_needs_five_at_each_site(tmp_p
     for site, patients in enumerate((5, 6, 7, 4)):
         clips = pictures(np.arange(patients + 1) / 8, frames=3, seed=site)
         # The first patient has two clips. Of the key frames, the first shows another defect.
-        marks = [Mark(0, (1,)), Mark(1, (0,))]
+        marks = [Annotation(0, (1,)), Annotation(1, (0,))]
         samples = [
             Sample(f"p{n % patients}", lambda c=clip: c, lambda c=clip: c[1:], marks)
             for n, clip in enumerate(clips)
@@ -159,14 +158,17 @@ def test_a_prototype_is_the_mean_over_patients_and_needs_five_at_each_site(tmp_p
         top = learners[-1].network.frame_features(clips[:, 2]).numpy()
         means += [(top[0] + top[-1]) / 2, *top[1:-1]] if patients >= 5 else []
     layout, initial = learners[0].network.layout, learners[0].model
-    stage, sites = PrototypeStage(study, layout), [vectors_of(e, study, layout) for e in learners]
+    stage, sites = (
+        PrototypeStage(study, layout),
+        [site_recipe_of(e, study, layout) for e in learners],
+    )
 
     def source(request, state):
         vectors = [site.vector(request) for site in sites]
         assert [vector is None for vector in vectors] == [False, False, False, True]
-        return Total(stage.ring, sum(encode(stage.ring, vector) for vector in vectors[:3]))
+        return SumResult(stage.ring, sum(encode(stage.ring, vector) for vector in vectors[:3]))
 
-    state = State(initial, groups={"defect-0": Count(3, 18, 21)})
+    state = StudyState(initial, groups={"defect-0": Count(3, 18, 21)})
     found = layout.split(drive([stage], state, source).model.weights)["prototypes"]
     assert found[0] == pytest.approx(np.mean(means, axis=0), abs=1e-4)
     assert not found[1].any()
@@ -210,7 +212,7 @@ def test_boxes_follow_their_pixels_through_augmentation():
     frames = torch.zeros(20, 3, 64, 64)
     frames[:, :, 10:30, 36:60] = 1
     boxes = [torch.tensor([[36.0, 10, 60, 30]])] * 20
-    moved, followed = varied(frames, boxes, Variation(True, 30, zoom=0.3, shift=0.1, gain=0))
+    moved, followed = augmented(frames, boxes, Augmentation(True, 30, zoom=0.3, shift=0.1, gain=0))
     for frame, box in zip(moved, followed, strict=True):
         rows, columns = np.nonzero(frame[0].numpy() > 0.5)
         seen = [columns.min(), rows.min(), columns.max() + 1, rows.max() + 1]
@@ -227,7 +229,12 @@ def test_a_drawn_box_is_hit_once_and_only_by_its_own_defect():
 
 def test_a_box_that_could_be_either_defect_is_not_learnt_from():
     box = (0, 0, 9, 9)
-    marks = [Mark(0, (1,), box), Mark(1, (0, 1), box), Mark(1, (0,), box), Mark(2, (0,))]
+    marks = [
+        Annotation(0, (1,), box),
+        Annotation(1, (0, 1), box),
+        Annotation(1, (0,), box),
+        Annotation(2, (0,)),
+    ]
     (frame,) = boxed_frames(replace(Sample("p", None), marks=marks), chdnet(multi_label=True))
     assert (frame.frame, frame.kinds) == (0, [1])
 
@@ -276,7 +283,7 @@ def test_without_a_normal_class_each_has_a_prototype(tmp_path):
 def test_a_site_counts_only_whether_it_has_enough_of_a_defect(tmp_path):
     def counted(ill):
         learner = learner_of(chdnet(), tmp_path, np.arange(12) < ill)
-        return len(vectors_of(learner, learner.study, None).group("defect-1"))
+        return len(site_recipe_of(learner, learner.study, None).group("defect-1"))
 
     assert [counted(ill) for ill in (2, 4, 5, 9)] == [0, 0, 5, 5]
 

@@ -7,26 +7,26 @@ import pytest
 from PIL import Image
 
 from fedward import load
-from fedward.demo import heart
-from fedward.demo.hospitals import HOSPITALS
-from fedward.demo.loops import landing, write_loops
-from fedward.demo.phantom import COLUMNS
-from fedward.simulation.layout import Output
+from fedward.demo import echo_images
+from fedward.demo.breast_images import COLUMNS
+from fedward.demo.breast_sites import HOSPITALS
+from fedward.demo.echo_sites import landing, write_loops
+from fedward.simulation.output import Output
 from fedward_client.drift.monitor import report_drift
 from fedward_client.home import DataSource
-from fedward_client.predict import Model
-from fedward_client.rule import rule_for
-from fedward_core.release import read_release
+from fedward_client.inference.decision_rule import rule_for
+from fedward_client.inference.model import Model
 from fedward_core.report import PALETTE
-from fedward_core.study import Study
+from fedward_core.study.release import read_release
 from fedward_strategies.audit import verify
-from tests.client.small_study import run_in_process
-from tests.command import read_rows
+from fedward_strategies.recipes.study_file import new_study
+from tests.support.command import read_rows
+from tests.support.small_study import run_in_process
 
-STUDY = Study(
+STUDY = new_study(
     name="septal defects",
     modality="echo",
-    classes=heart.DEFECTS,
+    classes=echo_images.DEFECTS,
     multi_label=True,
     recipe="chdnet",
     recipe_options={"detector_rounds": 3, "detector_rate": 2e-4},
@@ -77,7 +77,7 @@ def test_the_table_has_frames_boxes_and_sizes_of_the_users_file(later, tmp_path)
     boxes = [box for row in rows for box in json.loads(row["boxes"])]
     assert len({box["frame"] for box in boxes}) > STUDY.clip_frames
     for box in boxes:
-        size = np.array([box["x1"] - box["x0"], box["y1"] - box["y0"]]) * heart.MM_PER_PIXEL
+        size = np.array([box["x1"] - box["x0"], box["y1"] - box["y0"]]) * echo_images.MM_PER_PIXEL
         assert [box["width_mm"], box["height_mm"]] == pytest.approx(size, abs=0.06)
         assert box["score"] >= 0.3
 

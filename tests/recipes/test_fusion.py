@@ -10,27 +10,27 @@ from sklearn.svm import LinearSVC
 
 import fedward
 from benchmarks.fusion import svm_fitted
-from fedward.simulation.layout import Output
-from fedward_client.appendices.fusion import Fusion, compared
-from fedward_client.export import export
+from fedward.simulation.output import Output
 from fedward_client.home import DataSource
-from fedward_client.rule import rule_for
+from fedward_client.inference.decision_rule import rule_for
+from fedward_client.inference.export import export
+from fedward_client.recipes.fusion.report import Fusion, compared
 from fedward_client.training.learner import Learner
-from fedward_core.local import Cases
-from fedward_core.recipes.fusion import IMAGE_SETS
-from fedward_core.release import read_release
-from fedward_core.splits import Split
-from fedward_core.study import Study
+from fedward_core.study.release import read_release
+from fedward_core.study.splits import Split
+from fedward_core.training.data import Labels
 from fedward_strategies.audit.verify import audit
-from fedward_strategies.driver import Model
-from fedward_strategies.explanation import log_odds, maps_of, scaled
-from fedward_strategies.recipes import network_of, plan_of, vectors_of
+from fedward_strategies.driver import GlobalWeights
+from fedward_strategies.nn.augment import as_batch
+from fedward_strategies.nn.gradcam import log_odds, maps_of, scaled
+from fedward_strategies.recipes import network_of, options_of, plan_of, site_recipe_of
 from fedward_strategies.recipes.fusion import image_sets
-from fedward_strategies.recipes.fusion.joining import averaged, voted
+from fedward_strategies.recipes.fusion.ensemble import averaged, voted
+from fedward_strategies.recipes.fusion.options import IMAGE_SETS
 from fedward_strategies.recipes.fusion.svm import class_weights
-from fedward_strategies.recipes.standard.batches import as_batch
-from tests.client import small_study
-from tests.learners import federate, learner_of, pictures, tiny_study
+from fedward_strategies.recipes.study_file import new_study
+from tests.support import small_study
+from tests.support.learners import federate, learner_of, pictures, tiny_study
 
 BRIGHT = np.arange(12) % 2 == 0
 
@@ -52,7 +52,7 @@ def made_up(study, sizes=(300, 150, 60)):
             truth = random.random((size, count)) < 0.4 / skew
         hidden = truth @ means + random.normal(size=(size, 12))
         rows = np.float32(3 + (hidden @ mixing + 2 * random.normal(size=(size, width))) * scales)
-        cases = Cases(np.arange(size), truth)
+        cases = Labels(np.arange(size), truth)
         return SimpleNamespace(
             rows=rows, truth=truth, features=lambda _: rows, cases=lambda _: cases
         )
@@ -61,7 +61,7 @@ def made_up(study, sizes=(300, 150, 60)):
 
 
 def pooled_margins(study, sites, new, lifted=lambda rows: rows, fitted_on=slice(None)):
-    options, every = study.options, np.concatenate([site.rows for site in sites]).astype(float)
+    options, every = options_of(study), np.concatenate([site.rows for site in sites]).astype(float)
 
     def inputs(rows):
         return lifted((rows - every.mean(0)) / (every.std(0) * np.sqrt(every.shape[1])))
@@ -95,7 +95,7 @@ def test_the_federated_svm_is_scikit_learns_pooled_one(options, changes):
     )
     agree = (ours > 0) == (theirs > 0) if study.multi_label else ours.argmax(1) == theirs.argmax(1)
     assert agree.mean() >= 0.995
-    assert len(state.part_losses["svm"]) < study.options.svm_steps and not state.memory
+    assert len(state.part_losses["svm"]) < options_of(study).svm_steps and not state.memory
 
 
 def test_the_svm_outlasts_abandoned_sums_and_a_site_that_leaves():
@@ -137,17 +137,17 @@ def test_no_label_reaches_the_explanation_images(tmp_path):
     study, pixels = fusion(image_size=32, augmentation="none"), pictures(BRIGHT)
     first = learner_of(study, tmp_path, BRIGHT, pixels)
     torch.nn.init.normal_(first.network.head.weight)
-    model = Model.of(first.network.read_weights())
+    model = GlobalWeights.of(first.network.read_weights())
 
     def shown(bright, name):
         """What the further network is given in training."""
         learner, seen = learner_of(study, tmp_path, bright, pixels), []
         learner.use(model)
-        lesson = vectors_of(learner, study, learner.network.layout).lesson(name, 1)
+        job = site_recipe_of(learner, study, learner.network.layout).job(name, 1)
         backbone = learner.network.branches[name].backbone
         backbone.register_forward_pre_hook(lambda _, inputs: seen.append(inputs[0]))
         torch.manual_seed(0)
-        lesson.loss(np.arange(len(bright)), np.random.default_rng(0))
+        job.loss(np.arange(len(bright)), np.random.default_rng(0))
         return seen[0]
 
     guided, saliency = (shown(BRIGHT, name) for name in IMAGE_SETS)
@@ -189,13 +189,17 @@ def test_each_way_of_joining_learns_from_clips_and_is_uncertain(tmp_path, option
 
 
 def test_the_papers_settings_take_a_step(tmp_path):
-    study = Study(name="s", modality="fundus", classes=("a", "b"), recipe="fusion", preset="paper")
+    study = new_study(
+        name="s", modality="fundus", classes=("a", "b"), recipe="fusion", preset="paper"
+    )
     rates = [study.rate_in(number) for number in (40, 41, 81, 160)]
     assert rates == pytest.approx([1e-3, 1e-4, 1e-5, 1e-6])
     pixels = np.random.default_rng(0).integers(256, size=(2, 1, 224, 224, 3), dtype=np.uint8)
     network = network_of(study).eval()
     assert network.joined_width == 6144
-    stages = [(stage.name, stage.rounds) for stage in plan_of(study, network.layout).fitting()]
+    stages = [
+        (stage.name, stage.rounds) for stage in plan_of(study, network.layout).training_stages()
+    ]
     assert stages[:4] == [("train", 160), ("guided", 160), ("saliency", 160), ("moments", 1)]
     frames, counts = as_batch(pixels, "cpu")
     torch.nn.functional.cross_entropy(network(frames, counts), torch.arange(2)).backward()
@@ -208,19 +212,19 @@ def test_what_cannot_work_is_refused():
         fusion(strategy="fedbn")
     study = fusion({"combine": "rbf", "fourier_features": 4096}, classes=tuple(map(str, range(99))))
     with pytest.raises(fedward.InputError, match="over the limit"):
-        plan_of(study, network_of(study).layout).fitting()
+        plan_of(study, network_of(study).layout).training_stages()
 
 
 def test_the_comparison_by_hand():
     truth = np.arange(12) < 6
     margins = np.array([6, 5, 4, 3, 1, -1, 2, -2, -3, -4, -5, -6.0])
     ways = {"base": np.c_[-margins, margins], "vote": np.c_[~truth, truth] * 1.0}
-    [found] = compared(ways, Cases(np.arange(12), np.c_[~truth, truth]), fusion())
+    [found] = compared(ways, Labels(np.arange(12), np.c_[~truth, truth]), fusion())
     base, vote = found.results.values()
     assert (base.auc, base.sensitivity.value, base.kappa) == pytest.approx((34 / 36, 5 / 6, 2 / 3))
     assert [base.precisions[n] for n in (66, 67, 100)] == [1, 0.833, 0.857]
     assert vote.auc_less_base.value == pytest.approx(2 / 36)
-    [few] = compared(ways, Cases(np.arange(12) // 2, np.c_[~truth, truth]), fusion())
+    [few] = compared(ways, Labels(np.arange(12) // 2, np.c_[~truth, truth]), fusion())
     assert (few.patients, few.results) == (3, {})
 
 
@@ -228,7 +232,9 @@ def test_a_whole_study(tmp_path, monkeypatch):
     extract, passes = Learner.extract, []
     monkeypatch.setattr(Learner, "extract", lambda *given: passes.append(given) or extract(*given))
     settings = {"recipe": "fusion", "recipe_options": {"svm_steps": 5}, "compare_alone": False}
-    study = Study(**small_study.TINY | settings, name="s", classes=small_study.CLASSES, rounds=1)
+    study = new_study(
+        **small_study.TINY | settings, name="s", classes=small_study.CLASSES, rounds=1
+    )
     sources = {
         name: DataSource(folder=small_study.write_pictures(tmp_path / name, seed, count, words={}))
         for seed, (name, count) in enumerate({"a": 110, "b": 20, "c": 20}.items())
@@ -276,7 +282,7 @@ def test_maps_beyond_the_memory_limit_are_made_again(tmp_path, monkeypatch):
     torch.nn.init.normal_(learner.network.head.weight)
     samples = learner.samples(Split.TRAIN)
     kept = image_sets.ImageSets(learner.network, samples, learner.progress)
-    monkeypatch.setattr(image_sets, "MOST_BYTES", 1)
+    monkeypatch.setattr(image_sets, "MAX_BYTES", 1)
     capped = image_sets.ImageSets(learner.network.train(), samples, learner.progress)
     assert len(capped._maps) == 1
     assert np.array_equal(capped.pixels("guided", 2), kept.pixels("guided", 2))

@@ -10,19 +10,22 @@ from scipy.special import expit, log_softmax, softmax
 from torch import nn
 
 from fedward_core.errors import InputError
-from fedward_core.local import Cases, Material, Objective
-from fedward_core.recipes.manet import Options
-from fedward_core.splits import Split
-from fedward_core.study import Study
-from fedward_core.weights import Role
-from fedward_strategies.driver import State, request_of
-from fedward_strategies.recipes import network_of, vectors_of
-from fedward_strategies.recipes.manet import attention, lesson
+from fedward_core.study.splits import Split
+from fedward_core.training.data import Labels, SplitData
+from fedward_core.training.site import Objective
+from fedward_core.training.weights import Role
+from fedward_strategies.driver import StudyState, request_of
+from fedward_strategies.recipes import network_of, site_recipe_of
+from fedward_strategies.recipes.manet import attention, semi_supervised
 from fedward_strategies.recipes.manet.attention import ChannelThenSpatial, SelfAttention
 from fedward_strategies.recipes.manet.enhance import enhanced
+from fedward_strategies.recipes.manet.options import Options
 from fedward_strategies.recipes.manet.plan import MixedInputs, MixedTrainStage
 from fedward_strategies.recipes.manet.targets import Targets
-from tests.learners import federate, learner_of, pictures, tiny_study
+from fedward_strategies.recipes.study_file import new_study
+from fedward_strategies.statistics.task import MULTI_LABEL, SINGLE_LABEL
+from tests.support.learners import federate, learner_of, pictures, tiny_study
+from tests.support.tasks import task_for
 
 BRIGHT = np.arange(8) % 2 == 0
 
@@ -46,9 +49,9 @@ def site_of(study, folder, labelled, unlabelled=()):
     """With `labelled` None, it has no label in any split."""
     learner = learner_of(study, folder, BRIGHT if labelled is None else labelled, None, unlabelled)
     if labelled is None:
-        nobody = Cases(np.zeros(0, np.int64), np.zeros((0, 2), bool))
+        nobody = Labels(np.zeros(0, np.int64), np.zeros((0, 2), bool))
         empty = dict.fromkeys(Split, nobody), dict.fromkeys(Split, ())
-        learner._material = Material(*empty, learner.unlabelled())
+        learner._split_data = SplitData(*empty, learner.unlabelled())
     return learner
 
 
@@ -141,7 +144,7 @@ def test_a_steps_loss_agrees_with_a_plain_computation(tmp_path, monkeypatch):
         [pictures(BRIGHT[:1], offset=n, contrast=0) for n in range(0, 160, 20)]
     )
     site = site_of(study, tmp_path, labels, unlabelled)
-    monkeypatch.setattr(lesson, "strongly_varied", lambda frames, _: frames / 2)
+    monkeypatch.setattr(semi_supervised, "strongly_varied", lambda frames, _: frames / 2)
 
     def logits_for(brightness):
         return np.column_stack([0 * brightness, 12 * (brightness - 0.36)])
@@ -149,7 +152,7 @@ def test_a_steps_loss_agrees_with_a_plain_computation(tmp_path, monkeypatch):
     site.network.forward = lambda frames, _: torch.tensor(
         logits_for(frames.mean((1, 2, 3)).numpy())
     )
-    taught = lesson.Round(site, study, 2).lesson()
+    taught = semi_supervised.Round(site, study, 2).job()
     ours = taught.loss(np.arange(taught.rows), np.random.default_rng(0))
 
     def entropies(brightness, classes):
@@ -170,14 +173,14 @@ def test_each_finding_is_guessed_and_adjusted_by_itself():
     strong = np.random.default_rng(0).normal(size=weak.shape)
     present = expit(strong + np.log([3 / 1, 1 / 3]))
     losses = -np.log(np.where(weak > 0, present, 1 - present)) * (np.abs(weak) == 3)
-    ours = Targets.guessed(weak, 0.9, True).summed_loss(torch.tensor(strong), np.arange(5))
+    ours = Targets.guessed(weak, 0.9, MULTI_LABEL).summed_loss(torch.tensor(strong), np.arange(5))
     assert float(ours) == pytest.approx(losses.sum() / 2)
 
 
 @pytest.mark.parametrize("multi_label", [False, True])
 def test_guesses_of_one_class_pull_the_model_nowhere(multi_label):
     logits = torch.randn(3, 2, generator=torch.manual_seed(0), requires_grad=True)
-    guesses = Targets.guessed(np.array([[9.0, -9.0]] * 3), 0.9, multi_label)
+    guesses = Targets.guessed(np.array([[9.0, -9.0]] * 3), 0.9, task_for(multi_label))
     guesses.summed_loss(logits, np.arange(3)).backward()
     assert logits.grad.abs().max() < 1e-20
 
@@ -211,15 +214,15 @@ def test_a_site_without_labels_teaches_only_what_the_model_is_sure_of(tmp_path):
     trained = slice(alone.network.layout.size(Role.TRAINED))
 
     def change():
-        taught = lesson.Round(alone, study, 2)
-        objective = Objective(None, 0, lesson=taught.lesson())
+        taught = semi_supervised.Round(alone, study, 2)
+        objective = Objective(None, 0, job=taught.job())
         return taught.guesses, alone.train(objective, 2).change[trained]
 
     def joins(site):
         inputs = MixedInputs(training_examples=16, labelled_examples=8, validation_patients=0)
         stage = MixedTrainStage(study, site.network.layout)
-        request = request_of(stage, State(site.model), inputs, 2)
-        return vectors_of(site, study, site.network.layout).vector(request) is not None
+        request = request_of(stage, StudyState(site.model), inputs, 2)
+        return site_recipe_of(site, study, site.network.layout).vector(request) is not None
 
     assert not joins(alone), "its zeros would count towards the cohort"
     guesses, nothing = change()
@@ -248,7 +251,7 @@ def test_it_trains_beside_other_settings_on_clips_and_on_one_picture(tmp_path, c
 
 
 def test_the_papers_network_takes_a_step():
-    study = Study(
+    study = new_study(
         name="rop", modality="fundus", classes=("a", "b", "c"), recipe="manet", preset="paper"
     )
     network = network_of(study)
@@ -257,7 +260,7 @@ def test_the_papers_network_takes_a_step():
     nn.init.normal_(network.head.weight, std=0.01)
     block = network.backbone.layer4[0]
     nn.init.ones_(block.bn3.weight)
-    targets = Targets.labelled(np.eye(3, dtype=bool)[:2], False)
+    targets = Targets.labelled(np.eye(3, dtype=bool)[:2], SINGLE_LABEL)
     targets.summed_loss(network(torch.rand(2, 3, 224, 224), [1, 1]), np.arange(2)).backward()
     assert all(each.grad.isfinite().all() for each in network.parameters())
     assert block.conv2.query.weight.grad.any() and block.conv2.rows.grad.any()

@@ -5,33 +5,35 @@ import numpy as np
 import pytest
 
 import fedward
-from fedward.simulation.layout import Output
-from fedward_client.appendices.label_sets import LabelSets
-from fedward_client.appendices.noise_sweep import NoiseSweep, noisy
-from fedward_client.appendices.tsne import Tsne
+from fedward.simulation.output import Output
+from fedward_client.evaluation.sections.noise_sweep import NoiseSweep, noisy
+from fedward_client.evaluation.sections.tsne import Tsne
 from fedward_client.home import DataSource
-from fedward_core.local import Cases
-from fedward_core.release import Level
-from fedward_core.study import Study
-from fedward_strategies import conformal, performance
+from fedward_client.recipes.mlicp.report import LabelSets
+from fedward_core.study.release import Level
+from fedward_core.training.data import Labels
 from fedward_strategies.audit.verify import audit
 from fedward_strategies.recipes.mlicp.p_values import shared_p_values, site_p_values
 from fedward_strategies.recipes.mlicp.rates import Rates
-from fedward_strategies.scores import scores
+from fedward_strategies.recipes.study_file import new_study
 from fedward_strategies.stages.calibrate import CONFIDENCES
-from tests.client import small_study
-from tests.learners import federate, learner_of
+from fedward_strategies.statistics import conformal, performance
+from fedward_strategies.statistics.task import MULTI_LABEL
+from tests.support import small_study
+from tests.support.learners import federate, learner_of
 
 PREVALENCE = np.array([0.4, 0.1, 0.02])
 
 
 def study_with(**changes):
-    return Study(name="s", modality="chest-xray", classes=tuple("abc"), recipe="mlicp", **changes)
+    return new_study(
+        name="s", modality="chest-xray", classes=tuple("abc"), recipe="mlicp", **changes
+    )
 
 
 def patients(count, random):
     truth = random.random((count, 3)) < PREVALENCE
-    return random.normal(size=truth.shape) + 1.5 * truth - 2, Cases(np.arange(count), truth)
+    return random.normal(size=truth.shape) + 1.5 * truth - 2, Labels(np.arange(count), truth)
 
 
 def released(histograms, study):
@@ -48,7 +50,7 @@ def test_a_sites_p_value_is_the_share_of_its_patients_who_are_as_strange(guarant
     (logits, cases), (new, _) = patients(80, random), patients(20, random)
     logits, new = (2 * each.round(1) for each in (logits, new))  # One score a bin.
     found = site_p_values(
-        scores(new, True), conformal.score_histograms(logits, cases, study), study
+        MULTI_LABEL.scores(new), conformal.score_histograms(logits, cases, study), study
     )
     for row, label, value in np.ndindex(20, 3, 2):
         own = np.where(cases.truth[:, label], -logits[:, label], logits[:, label])
@@ -67,7 +69,7 @@ def test_every_rules_sets_are_the_values_whose_p_exceeds_the_risk(seed, guarante
         for count in ((19, 49, 150)[seed % 3], 900)
     )
     calibration, new = released(own + others, study), 1.5 * patients(400, random)[0]
-    every_score = scores(new, True)
+    every_score = MULTI_LABEL.scores(new)
     fallback = [(level.confidence, level.members) for level in calibration.levels]
     for confidence, shared in fallback:
         for p_values, thresholds in (
@@ -81,7 +83,7 @@ def test_every_rules_sets_are_the_values_whose_p_exceeds_the_risk(seed, guarante
                 conformal.site_thresholds(own, shared, study, confidence, strict=True),
             ),
         ):
-            sets = conformal.prediction_sets(new, thresholds, True)
+            sets = conformal.prediction_sets(new, thresholds, MULTI_LABEL)
             assert np.array_equal(p_values > round(1 - confidence, 9), sets)
 
 
@@ -92,7 +94,7 @@ def test_only_the_label_sensitive_variant_covers_a_rare_finding():
     for guarantee in ("per-class", "overall"):
         study = study_with(guarantee=guarantee)
         calibration = released(conformal.score_histograms(logits, cases, study), study)
-        p_values = shared_p_values(scores(new, True), calibration)
+        p_values = shared_p_values(MULTI_LABEL.scores(new), calibration)
         for risk in (0.02, 0.05, 0.3):
             assert Rates.of(p_values > risk, tested).accuracy > 1 - risk - 0.01
         present[guarantee] = (p_values[tested.truth[:, 2], 5] > 0.05).mean()
@@ -102,10 +104,10 @@ def test_only_the_label_sensitive_variant_covers_a_rare_finding():
 def test_the_four_rates_by_hand_and_from_the_federations_tallies():
     # One label: both values, the true one, the false one, none, and the true one again.
     sets = np.array([[1, 1], [0, 1], [1, 0], [0, 0], [1, 0]], bool)
-    cases = Cases(np.array([0, 1, 2, 3, 3]), np.array([[1], [1], [1], [0], [0]], bool))
+    cases = Labels(np.array([0, 1, 2, 3, 3]), np.array([[1], [1], [1], [0], [0]], bool))
     expected = {"accuracy": 0.625, "certain": 0.625, "empty": 0.125, "favourite": 0.375}
     assert dict(Rates.of(sets, cases)) == expected
-    tallies = performance.set_tallies(sets, np.zeros(5, bool), cases, True)
+    tallies = performance.set_tallies(sets, np.zeros(5, bool), cases, MULTI_LABEL)
     summed = performance.set_result_from(tallies, study_with(), 0.95)
     assert dict(Rates.within(summed)) == expected
 
@@ -137,7 +139,7 @@ def test_noise_has_the_stated_spread():
 
 def test_a_whole_study_gives_p_values_and_its_appendices(tmp_path):
     settings = {"recipe": "mlicp", "noise_sweep": True, "tsne": True, "compare_alone": False}
-    study = Study(**small_study.STUDY.model_dump() | settings)
+    study = new_study(**small_study.STUDY.model_dump() | settings)
     sources = {
         name: DataSource(folder=small_study.write_pictures(tmp_path / name, seed, count))
         for seed, (name, count) in enumerate({"a": 90, "b": 30, "c": 30}.items())

@@ -11,17 +11,17 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from torch.nn import functional
 
-from fedward_core.footage import Footage, strided
-from fedward_core.local import Sample
-from fedward_core.study import Modality, Study
-from fedward_core.weights import Role
-from fedward_strategies.recipes import network_of, vectors_of
+from fedward_core.study.modality import Modality
+from fedward_core.training.data import Sample, StridedClip, strided
+from fedward_core.training.weights import Role
+from fedward_strategies.recipes import network_of, options_of, site_recipe_of
+from fedward_strategies.recipes.study_file import new_study
 from fedward_strategies.recipes.triplet.anchors import clip_of, ssim, usable
 from fedward_strategies.recipes.triplet.channels import otsu_threshold, three_channels
 from fedward_strategies.recipes.triplet.losses import hard_triplet, info_nce
 from fedward_strategies.recipes.triplet.views import VIEWS, step_of, views_of
 from tests.client.data.made import speckle
-from tests.learners import federate, learner_of, tiny_study
+from tests.support.learners import federate, learner_of, tiny_study
 
 CPU = torch.device("cpu")
 BRIGHT = np.array([True, False])
@@ -34,7 +34,7 @@ def study_with(options=None, **changes):
     )
 
 
-OPTIONS = study_with().options
+OPTIONS = options_of(study_with())
 
 
 def as_rgb(greys):
@@ -44,7 +44,7 @@ def as_rgb(greys):
 def filmed(patient, frames, numbers=None, shows_lesion=None):
     numbers = numbers or list(range(0, 5 * len(frames), 5))
     judged = shows_lesion and (lambda: np.array(shows_lesion, bool))
-    return Sample(patient, lambda: frames, footage=Footage(numbers, lambda: frames, "", judged))
+    return Sample(patient, lambda: frames, footage=StridedClip(numbers, lambda: frames, "", judged))
 
 
 def clip(patient, frames, options=OPTIONS, **how):
@@ -60,7 +60,7 @@ def breathing(seed, count=8, size=32):
 def site_with_clips(study, folder):
     learner = learner_of(study, folder, BRIGHT, breathing(0, 2, study.image_size)[:, None])
     clips = [filmed(f"u{seed}", breathing(seed, size=study.image_size)) for seed in range(5)]
-    learner._material = replace(learner._material, unlabelled=clips)
+    learner._split_data = replace(learner._split_data, unlabelled=clips)
     return learner
 
 
@@ -160,7 +160,7 @@ def test_a_frame_is_compared_with_the_last_one_kept_and_a_dropped_one_is_no_posi
     frames[2:4] = breathing(2, 2)
     found = clip("p", frames)
     assert (found.unlike, np.unique(found.anchors).tolist()) == (2, [0, 1, 4, 5])
-    assert clip("p", frames, study_with({"least_ssim": -1}).options).unlike == 0
+    assert clip("p", frames, options_of(study_with({"least_ssim": -1}))).unlike == 0
     in_two_runs = clip("p", frames[:4], numbers=[0, 5, 500, 505])
     assert [set(row) for row in in_two_runs.anchors.tolist()] == [{0, 1}] * 2 + [{2, 3}] * 2
 
@@ -210,7 +210,7 @@ def test_taking_the_hardest_frames_alone_gives_the_whole_gradient(tmp_path, monk
     monkeypatch.setattr("fedward_client.training.device.training_dtype", lambda _: torch.float32)
     study = study_with(pretrained=True, trainable="all")
     learner = site_with_clips(study, tmp_path)
-    network, vectors = learner.loaded_network().eval(), vectors_of(learner, study, None)
+    network, vectors = learner.loaded_network().eval(), site_recipe_of(learner, study, None)
     anchors = [(each, 3) for each in vectors.clips]
     step = step_of(anchors, vectors.clips, 40, study.modality, np.random.default_rng(0), CPU)
     weights = list(network.backbone.parameters())
@@ -248,8 +248,8 @@ def test_other_keys_work_and_only_what_is_summed_changes(tmp_path, monkeypatch, 
     monkeypatch.setattr("fedward_client.training.trainer.MIN_STEPS", 1)
     study = study_with(**changes)
     learner = site_with_clips(study, tmp_path)
-    layout, vectors = learner.network.layout, vectors_of(learner, study, None)
-    learner.train_part("pretrain", vectors.lesson(1), 1)
+    layout, vectors = learner.network.layout, site_recipe_of(learner, study, None)
+    learner.train_part("pretrain", vectors.job(1), 1)
     before, after = layout.split(learner.weights), layout.split(learner.network.read_weights())
     moved = {name for name in before if (before[name] != after[name]).any()}
     assert moved <= {each.name for each in layout.of_stage("pretrain").summed()}
@@ -266,7 +266,7 @@ def test_without_clips_pre_training_is_passed_over(tmp_path):
 
 def test_defaults_follow_the_studys_other_keys():
     def options(**keys):
-        return Study(name="s", classes=("a", "b"), recipe="triplet", **keys).options
+        return options_of(new_study(name="s", classes=("a", "b"), recipe="triplet", **keys))
 
     assert options(modality="ultrasound", preset="paper", rounds="2").pretrain_rounds == 2
     assert options(modality="ultrasound").three_channels
@@ -293,15 +293,15 @@ def test_a_densenet_fine_tunes_its_last_block_and_half_of_the_one_before(model, 
 def test_the_papers_settings_take_a_step_of_each_stage(tmp_path, monkeypatch):
     monkeypatch.setattr("fedward_client.training.trainer.MIN_STEPS", 1)
     keys = {"name": "s", "modality": "breast-ultrasound", "classes": ("a", "b"), "preset": "paper"}
-    paper = Study(recipe="triplet", **keys)
-    assert (paper.model, paper.image_size, paper.options.negatives) == ("densenet169", 224, 111)
-    assert paper.options.pretrain_rounds * paper.local_epochs == 200
-    first, last = (vectors_of(None, paper, None).regime(number) for number in (1, paper.rounds))
+    paper = new_study(recipe="triplet", **keys)
+    assert (paper.model, paper.image_size, options_of(paper).negatives) == ("densenet169", 224, 111)
+    assert options_of(paper).pretrain_rounds * paper.local_epochs == 200
+    first, last = (site_recipe_of(None, paper, None).config(number) for number in (1, paper.rounds))
     assert (first.rate, last.rate, last.optimiser, last.weight_decay) == (1e-3, 5e-4, "sgd", 5e-4)
 
     # Two anchors with their 111 negatives are 128 pictures, so these are small.
     small = {"rounds": 1, "local_epochs": 1, "image_size": 32}
-    study = Study(recipe="triplet", recipe_options={"anchors_a_clip": 1}, **keys | small)
+    study = new_study(recipe="triplet", recipe_options={"anchors_a_clip": 1}, **keys | small)
     learner = site_with_clips(study, tmp_path)
     state = federate([learner])
     assert state.part_losses["pretrain"][0] > 0 and learner.loaded_network().was_pretrained

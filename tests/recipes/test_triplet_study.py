@@ -7,34 +7,34 @@ import numpy as np
 import pytest
 
 import fedward
-from fedward.simulation.layout import Output
+from fedward.simulation.output import Output
 from fedward.simulation.prepare import prepare
-from fedward_client.appendices.pretraining import Pretraining
 from fedward_client.data import load_batch, load_site
 from fedward_client.data.cache import open_cache
+from fedward_client.data.decoded import DecodeFailure
 from fedward_client.data.reader import Reader
-from fedward_client.data.reading import Refusal
-from fedward_client.data.survey import survey
+from fedward_client.data.scan_folder import survey
+from fedward_client.data.study_data import StudyData
 from fedward_client.home import DataSource
-from fedward_client.participant import Participant
-from fedward_client.study_data import StudyData
-from fedward_core import messages
+from fedward_client.protocol.participant import Participant
+from fedward_client.recipes.triplet.report import Pretraining
 from fedward_core.errors import InputError
 from fedward_core.files import write_csv
-from fedward_core.messages import Compute, Context, Request, Step
 from fedward_core.progress import silent
-from fedward_core.splits import Split, split_of
-from fedward_core.study import Study
-from fedward_core.weights import weights_digest
+from fedward_core.protocol import messages
+from fedward_core.protocol.messages import Compute, Context, Request, Step
+from fedward_core.study.splits import Split, split_of
+from fedward_core.training.weights import weights_digest
 from fedward_strategies.audit.verify import audit
-from fedward_strategies.averaging import training_ring
+from fedward_strategies.recipes.study_file import new_study
+from fedward_strategies.secure_sum.averaging import training_ring
 from tests.client.data.made import dicom, numbered, numbers_in, save, speckle, video
-from tests.client.small_study import TINY, run_in_process
+from tests.support.small_study import TINY, run_in_process
 
 KEYS = TINY | {"name": "clips", "recipe": "triplet", "classes": ("normal", "mass"), "rounds": 3}
 KEYS |= {"learning_rate": 0.01, "compare_alone": False, "personalise": False}
 KEYS |= {"recipe_options": {"pretrain_rounds": 1, "anchors_a_step": 2, "negatives": 8}}
-STUDY = Study(**KEYS)
+STUDY = new_study(**KEYS)
 
 
 def patients(site, split, count):
@@ -111,7 +111,7 @@ def name_lesion_model(site, release, classes="[Mass]", more=""):
 
 
 def data_of(site, **changes):
-    study = Study(**KEYS | changes)
+    study = new_study(**KEYS | changes)
     return StudyData(load_site(site, study, site.parent / "cache"), study)
 
 
@@ -121,7 +121,7 @@ def test_footage_is_every_fifth_frame_of_training_patients_clips_alone(tmp_path)
     for n, (file, _, _) in enumerate(rows):
         video(folder / file, numbered(100 * n + 23)[100 * n :])
     write_csv(folder / "labels.csv", ("file", "label", "patient"), rows)
-    study = Study(**KEYS | {"modality": "chest-xray", "image_size": 80})
+    study = new_study(**KEYS | {"modality": "chest-xray", "image_size": 80})
     found = survey(folder, study, cache, silent)
     # Bars are near copies of each other, which can join patients: ask who trains now.
     trains = [split_of(e.patient, study.seed) == Split.TRAIN for e in found.dataset.examples]
@@ -137,7 +137,7 @@ def test_footage_is_every_fifth_frame_of_training_patients_clips_alone(tmp_path)
 
 
 def test_a_clip_whose_footage_is_damaged_is_noted_and_a_passing_fault_stops(site, monkeypatch):
-    read, refusal = Reader.read, Refusal(reason="damaged: frame 5")
+    read, refusal = Reader.read, DecodeFailure(reason="damaged: frame 5")
     monkeypatch.setattr(
         Reader, "read", lambda self, paths, frames=None: [refusal] if frames else read(self, paths)
     )
@@ -156,7 +156,7 @@ def test_an_earlier_release_picks_the_frames_and_is_bound_to_the_approval(ran, s
         data = data_of(site, image_size=48)
         digests.add(data.digest())
     assert len(digests) == 3
-    [sample] = data.material().unlabelled
+    [sample] = data.split_data().unlabelled
     assert sample.footage.shows_lesion().tolist() == [False] * 4 + [True] * 4
 
 

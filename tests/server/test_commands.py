@@ -6,18 +6,18 @@ import subprocess
 
 import pytest
 
-from fedward_client import service
 from fedward_client.home import Policy
-from fedward_client.local_work import LocalWork
+from fedward_client.runtime import service
+from fedward_client.runtime.study_work import StudyWork
 from fedward_core.errors import InputError
-from fedward_core.ledger import read_ledger
-from fedward_core.release import read_release
-from fedward_core.study_file import read_study
-from fedward_server.desk import Phase, Report
+from fedward_core.protocol.ledger import read_ledger
+from fedward_core.study.release import read_release
+from fedward_server.studies.store import Phase, StudyStatus
 from fedward_strategies.audit.report import html
-from tests.client.small_study import write_pictures
-from tests.command import COMMAND, fedward
-from tests.served import HOST, PATIENCE, Homes, connections, wait_for
+from fedward_strategies.recipes.study_file import read_study
+from tests.support.command import COMMAND, fedward
+from tests.support.served import HOST, PATIENCE, Homes, connections, wait_for
+from tests.support.small_study import write_pictures
 
 STUDY_FILE = """
 name: findings
@@ -49,10 +49,10 @@ def test_a_trial_from_launch_to_release_and_a_shared_drift_verdict(
     command = [*COMMAND, "serve", "--home", served.home.path, "--status-port", "0"]
     with subprocess.Popen(command) as server, connections() as seen:
         try:
-            served.start("abc", LocalWork)
+            served.start("abc", StudyWork)
             launched = study(served, "launch", tmp_path / "study.yaml", "--trial", "--json")
             assert json.loads(launched.stdout)["name"] == "findings-trial"
-            order = served.desk.find(None).order
+            order = served.store.find(None).order
             wait_for(lambda: all(served.site(n).study(order.id).offer.exists() for n in "abc"))
             served.approve_pictures(order, {"a": folders["a"]})
             wait_for(lambda: served.view(order).report.approved)
@@ -64,7 +64,7 @@ def test_a_trial_from_launch_to_release_and_a_shared_drift_verdict(
             served.approve_pictures(order, {name: folders[name] for name in "bc"})
             watched = study(served, "watch")
             assert (watched.returncode, watched.stdout.count("Rounds: 1 of 1")) == (0, 1)
-            wait_for(lambda: served.desk.verdicts().sites)
+            wait_for(lambda: served.store.verdicts().sites)
             wait_for((served.site("b").path / "drift-schedule.json").exists)
         finally:
             server.terminate()
@@ -75,7 +75,7 @@ def test_a_trial_from_launch_to_release_and_a_shared_drift_verdict(
     assert read_release(tmp_path / "release").study.name == "findings-trial"
     stored = (path.read_bytes() for path in served.home.path.rglob("*") if path.is_file())
     assert b"Synthetic_Name" not in b"".join(stored)
-    assert list(served.desk.verdicts().sites) == ["a"]
+    assert list(served.store.verdicts().sites) == ["a"]
     for name, verdicts in (("a", 1), ("b", 0)):
         site = served.site(name)
         assert len(list(site.study(order.id).drift.glob("reports/*.html"))) == 1
@@ -87,8 +87,8 @@ def test_a_trial_from_launch_to_release_and_a_shared_drift_verdict(
 def test_the_exit_code_says_how_a_study_ended(tmp_path, phase, code):
     homes = Homes(tmp_path)
     order = homes.launch()
-    report = Report(phase=phase, missed={"c": 2}, cause="Why.", remedy="What to do.")
-    report.save(homes.desk.report_file(order.id))
+    report = StudyStatus(phase=phase, missed={"c": 2}, cause="Why.", remedy="What to do.")
+    report.save(homes.store.report_file(order.id))
     watched = study(homes, "watch", order.id[:6])
     assert watched.returncode == code
     assert "c was absent from 2 of the sums" in watched.stdout
@@ -121,7 +121,7 @@ def test_a_launch_that_cannot_be_is_explained(tmp_path, options, message):
     homes.launch()
     with pytest.raises(InputError, match=message):
         homes.launch(**options)
-    assert len(homes.desk.studies()) == 1
+    assert len(homes.store.studies()) == 1
 
 
 def test_the_starter_file_states_the_defaults_and_overwrites_nothing(tmp_path):

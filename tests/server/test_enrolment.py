@@ -5,17 +5,17 @@ from datetime import timedelta
 
 import pytest
 
-from fedward_client import enrolment as at_site
+from fedward_client.consent import enrolment as at_site
+from fedward_client.data.withdrawn import Withdrawn, read_withdrawn
 from fedward_client.home import SiteHome
 from fedward_client.policy import Policy
-from fedward_client.withdrawn import Withdrawn, read_withdrawn
-from fedward_core.enrolment import Letter, read_invitation, read_request
 from fedward_core.errors import InputError
-from fedward_core.identity import fingerprint
-from fedward_server import certificates, enrolment
+from fedward_core.protocol.enrolment import SignedEnrolment, read_invitation, read_request
+from fedward_core.protocol.identity import fingerprint
+from fedward_server.federation import certificates, enrolment
+from fedward_server.federation.roster import read_roster
 from fedward_server.home import CoordinatorHome
-from fedward_server.roster import read_roster
-from tests.enrolled import enrol, request_from, snapshot
+from tests.support.enrolled import enrol, request_from, snapshot
 
 ADDRESS = "coordinator.test:443"
 
@@ -111,7 +111,7 @@ def test_one_key_cannot_be_two_sites(home):
     enrolment.invite(home, "b")
     twin = at_site.request_of(site).content.model_copy(update={"site": "b"})
     with pytest.raises(InputError, match="key of another site"):
-        admit(home, read_request(Letter.of(twin, site.identity()).text().encode()))
+        admit(home, read_request(SignedEnrolment.of(twin, site.identity()).text().encode()))
 
 
 def test_a_renewed_key_replaces_the_old_one_for_good(home):

@@ -5,12 +5,12 @@ import numpy as np
 import pytest
 from markdown_it import MarkdownIt
 
-from fedward_core.messages import Step
-from fedward_core.splits import Split
-from fedward_server.model_card import model_card
+from fedward_core.protocol.messages import Step
+from fedward_core.study.splits import Split
+from fedward_server.protocol.model_card import model_card
 from fedward_strategies.driver import Absence, Best
-from tests.in_process import STUDY
-from tests.replay import replay
+from tests.support.in_process import STUDY
+from tests.support.replay import replay
 
 ONE_ROUND = STUDY.model_copy(update={"rounds": 1})
 

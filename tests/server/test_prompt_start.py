@@ -5,14 +5,15 @@ import threading
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 
-from fedward_client import fleet, service
-from fedward_client.site import Site
-from fedward_client.status import Status
-from fedward_core.charter import Charter
-from fedward_core.ledger import Ledger
-from fedward_core.messages import Open
-from fedward_server.link.fleet_api import FleetApi
-from tests.served import Homes, points, wait_for
+from fedward_client.runtime import service
+from fedward_client.runtime.router import MessageRouter
+from fedward_client.runtime.status import Status
+from fedward_client.transport import supernode
+from fedward_core.protocol.ledger import Ledger
+from fedward_core.protocol.messages import Open
+from fedward_core.study.charter import Charter
+from fedward_server.transport.superlink.fleet_api import FleetApi
+from tests.support.served import Homes, points, wait_for
 
 
 def test_an_approval_and_a_pause_are_news_until_told_and_progress_is_none(tmp_path):
@@ -20,7 +21,7 @@ def test_an_approval_and_a_pause_are_news_until_told_and_progress_is_none(tmp_pa
     order = homes.launch(approved=False)
     with closing(Ledger(homes.home.ledger, homes.home.identity())) as ledger:
         offer = ledger.send(Open(charter=Charter.load(homes.home.study(order.charter).charter)))
-    with closing(Site(homes.site("a"), points)) as site:
+    with closing(MessageRouter(homes.site("a"), points)) as site:
         for event in (
             lambda: site.gate.answer(offer),
             lambda: homes.approve(order, "a"),
@@ -31,15 +32,15 @@ def test_an_approval_and_a_pause_are_news_until_told_and_progress_is_none(tmp_pa
             assert site.has_news()
             site.headers()
             assert not site.has_news()
-        with site.bench.task():
-            site.bench.progress("Training", 1, 2)
+        with site.executor.task():
+            site.executor.progress("Training", 1, 2)
             assert not site.has_news()
 
 
 def test_news_does_not_wait_for_the_next_heartbeat(make_served, monkeypatch):
     heard = threading.Event()
-    monkeypatch.setattr(fleet, "HEARTBEAT_SECONDS", math.inf)
-    monkeypatch.setattr(Site, "has_news", lambda site: True)
+    monkeypatch.setattr(supernode, "HEARTBEAT_SECONDS", math.inf)
+    monkeypatch.setattr(MessageRouter, "has_news", lambda site: True)
     beat = FleetApi._heartbeat
     monkeypatch.setattr(FleetApi, "_heartbeat", lambda *given: heard.set() or beat(*given))
     served = make_served("a")

@@ -6,18 +6,18 @@ import numpy as np
 import pytest
 
 from fedward_core.errors import FedwardError
-from fedward_core.ledger import parse_message
-from fedward_core.messages import Abandoned, Ready, Step, Summed
-from fedward_core.packet import Packet
-from fedward_server.conversation import BadReply
+from fedward_core.protocol.ledger import parse_message
+from fedward_core.protocol.messages import Abandoned, Ready, Step, Summed
+from fedward_core.transport.packet import Packet
+from fedward_server.protocol.session import BadReply
 from fedward_strategies.audit.overview import overviews
 from fedward_strategies.audit.report import html
 from fedward_strategies.audit.results import COORDINATOR, Status
 from fedward_strategies.audit.transcript import step_of
 from fedward_strategies.audit.verify import audit
-from tests.in_process import FEATURES, STUDY, patients
-from tests.replay import replay
 from tests.strategies.audit.rogue import FOUR_SITES, SHORT_STUDY, found, rewrite, signed
+from tests.support.in_process import FEATURES, STUDY, patients
+from tests.support.replay import replay
 
 ONE_ROUND = STUDY.model_copy(update={"rounds": 1})
 

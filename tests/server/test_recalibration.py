@@ -6,26 +6,27 @@ from dataclasses import replace
 
 import pytest
 
-from fedward.simulation.layout import Output
-from fedward_client.consent import approve, join
+from fedward.simulation.output import Output
+from fedward_client.consent.approval import approve
+from fedward_client.consent.enrolment import join
 from fedward_client.home import DataSource
 from fedward_core.errors import InputError
-from fedward_core.identity import Identity
-from fedward_core.ledger import Ledger
-from fedward_core.messages import Code, Open
-from fedward_core.release import MANIFEST_FILE, SignedManifest, read_release
-from fedward_core.splits import Split
-from fedward_server import study_run
-from fedward_server.conversation import SiteRefused
-from fedward_server.launch import launch
+from fedward_core.protocol.identity import Identity
+from fedward_core.protocol.ledger import Ledger
+from fedward_core.protocol.messages import Code, Open
+from fedward_core.study.release import MANIFEST_FILE, SignedManifest, read_release
+from fedward_core.study.splits import Split
+from fedward_server.protocol import study_run
+from fedward_server.protocol.session import SiteRefused
+from fedward_server.studies.charter import launch
 from fedward_strategies import evidence
 from fedward_strategies.audit.bundle import export
 from fedward_strategies.audit.report import html
 from fedward_strategies.audit.results import Check, Status
 from fedward_strategies.audit.verify import audit
-from fedward_strategies.driver import Model
-from tests.in_process import LAYOUT, STUDY, Federation, PointsWork, patients
+from fedward_strategies.driver import GlobalWeights
 from tests.strategies.audit.rogue import rewrite
+from tests.support.in_process import LAYOUT, STUDY, Federation, PointsWork, patients
 
 AGAIN = STUDY.model_copy(update={"name": "again", "confidence": 0.85})
 
@@ -157,7 +158,7 @@ def test_a_site_refuses_a_request_that_leaves_the_base(federation, monkeypatch, 
     federation.approve()
     scaling = federation.base.manifest.calibration.scaling
     change = {
-        "weights": {"model": Model.of(federation.trained.weights + 1)},
+        "weights": {"model": GlobalWeights.of(federation.trained.weights + 1)},
         "temperature": {"temperature": 9.0},
         "scaling": {"scaling": scaling.model_copy(update={"mean": scaling.variance})},
     }[part]

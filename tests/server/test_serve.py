@@ -9,21 +9,24 @@ from datetime import timedelta
 
 import pytest
 
-from fedward_client import fleet, service
-from fedward_client.status import Status
+from fedward_client.runtime import service
+from fedward_client.runtime.status import Status
+from fedward_client.transport import supernode
 from fedward_core.errors import FedwardError
-from fedward_core.ledger import read_ledger
-from fedward_core.release import read_release
-from fedward_server import attendance, certificates, collector
-from fedward_server.certificates import ensure_tls
-from fedward_server.desk import Phase, Presence
-from fedward_server.roster import Standing, read_roster
+from fedward_core.protocol.ledger import read_ledger
+from fedward_core.study.release import read_release
+from fedward_server.federation import certificates
+from fedward_server.federation.certificates import ensure_tls
+from fedward_server.federation.roster import Standing, read_roster
+from fedward_server.protocol import secure_sum
 from fedward_server.service import serve
+from fedward_server.studies import presence
+from fedward_server.studies.store import Phase, Presence
 from fedward_strategies.audit.results import Status as Check
-from tests.command import COMMAND
-from tests.flower.federation import Relay
-from tests.in_process import STUDY
-from tests.served import HOST, connections, points, wait_for
+from tests.end_to_end.flower.federation import Relay
+from tests.support.command import COMMAND
+from tests.support.in_process import STUDY
+from tests.support.served import HOST, connections, points, wait_for
 
 SHORT = STUDY.model_copy(update={"rounds": 1})
 
@@ -84,7 +87,7 @@ def test_a_study_that_awaits_approval_holds_up_no_other_and_goes_on_by_itself(ma
 
 
 def test_a_slow_site_a_paused_one_and_a_dead_one_look_different(make_served, monkeypatch):
-    monkeypatch.setattr(attendance, "SLOW_SECONDS", 0.2)
+    monkeypatch.setattr(presence, "SLOW_SECONDS", 0.2)
     served, held = make_served(), Held()
     served.serve()
     served.start("ab")
@@ -92,7 +95,7 @@ def test_a_slow_site_a_paused_one_and_a_dead_one_look_different(make_served, mon
     order = served.launch(SHORT)
     wait_for(lambda: served.presence("c") == Presence.SLOW)
     assert served.view(order).phase == Phase.RUNNING
-    wait_for(lambda: served.desk.serving().sites["c"].quarters == 2)
+    wait_for(lambda: served.store.serving().sites["c"].quarters == 2)
     contact = Status.load(served.site("c").status).last_contact
     wait_for(lambda: Status.load(served.site("c").status).last_contact > contact)
 
@@ -153,12 +156,12 @@ def test_a_stop_a_resume_and_a_restart_cost_no_training(make_served):
     served.start("c", held)
     order = served.launch(SHORT)
     wait_for(lambda: held.entered.is_set() and served.view(order).report.waiting_for)
-    served.desk.stop(served.view(order))
+    served.store.stop(served.view(order))
     wait_for(lambda: not served.view(order).report.waiting_for)
     assert served.view(order).phase == Phase.STOPPED
     served.end("coordinator")
-    assert served.desk.serving() is None
-    served.desk.resume(served.view(order))
+    assert served.store.serving() is None
+    served.store.resume(served.view(order))
     served.serve()
     held.go.set()
     assert served.ended(order).phase == Phase.COMPLETE
@@ -214,7 +217,7 @@ def test_a_certificate_near_its_end_is_a_warning(make_served, monkeypatch):
     monkeypatch.setattr(certificates, "AUTHORITY_LIFE", timedelta(days=30))
     served = make_served()
     served.serve()
-    assert "authority is valid only until" in " ".join(served.desk.serving().warnings)
+    assert "authority is valid only until" in " ".join(served.store.serving().warnings)
 
 
 def test_a_crash_at_launch_and_a_full_disk_fail_the_study_and_lose_nothing(
@@ -223,22 +226,22 @@ def test_a_crash_at_launch_and_a_full_disk_fail_the_study_and_lose_nothing(
     served = make_served()
     broken, order = served.launch(named("broken")), served.launch()
     served.home.study(broken.charter).initial_weights.write_bytes(b"damaged")
-    write = collector.write_atomic
+    write = secure_sum.write_atomic
 
     def full(path, content, **options):
         if path.match("train-0003/sum"):
             raise OSError(errno.ENOSPC, "No space left on device")
         write(path, content, **options)
 
-    monkeypatch.setattr(collector, "write_atomic", full)
+    monkeypatch.setattr(secure_sum, "write_atomic", full)
     served.serve()
     served.start("abc")
     assert "initial-weights.f32 is missing, or" in served.ended(broken).summary
     view = served.ended(order)
     assert (view.phase, view.rounds_done) == (Phase.FAILED, 2)
     assert "No space left" in view.report.cause
-    monkeypatch.setattr(collector, "write_atomic", write)
-    served.desk.resume(view)
+    monkeypatch.setattr(secure_sum, "write_atomic", write)
+    served.store.resume(view)
     assert served.ended(order).phase == Phase.COMPLETE
 
 
@@ -280,7 +283,7 @@ def test_the_roster_and_the_certificate_are_followed_live(make_served, monkeypat
 def test_another_protocol_version_is_refused_before_training(
     make_served, monkeypatch, version, who
 ):
-    monkeypatch.setattr(fleet, "PROTOCOL", version)
+    monkeypatch.setattr(supernode, "PROTOCOL", version)
     served = make_served()
     served.serve()
     order = served.launch()
@@ -296,15 +299,17 @@ def test_another_protocol_version_is_refused_before_training(
 
 def test_a_pulse_holds_fixed_codes_and_no_count(make_served):
     served, held = make_served(), Held()
-    pulses, parse = set(), attendance._parsed
+    pulses, parse = set(), presence._parsed
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(attendance, "_parsed", lambda text: pulses.add(text) or parse(text))
+        patch.setattr(presence, "_parsed", lambda text: pulses.add(text) or parse(text))
         served.serve()
         served.start("ab")
         served.start("c", held)
         served.launch(SHORT)
-        wait_for(lambda: any('"quarters":2' in pulse for pulse in set(pulses)))
-    working = next(json.loads(pulse) for pulse in set(pulses) if '"quarters":2' in pulse)
+        wait_for(lambda: any('"quarters":2' in heartbeat for heartbeat in set(pulses)))
+    working = next(
+        json.loads(heartbeat) for heartbeat in set(pulses) if '"quarters":2' in heartbeat
+    )
     assert working == {
         "activity": "working",
         "quarters": 2,

@@ -1,10 +1,10 @@
 import pytest
 
-from fedward.cli.study_text import headline
-from fedward_server.desk import Phase, Report, now
-from fedward_server.status_page import page
-from tests.in_process import STUDY
-from tests.served import Homes
+from fedward.cli.study.formatting import headline
+from fedward_server.status.page import page
+from fedward_server.studies.store import Phase, StudyStatus, now
+from tests.support.in_process import STUDY
+from tests.support.served import Homes
 
 
 @pytest.mark.parametrize(
@@ -19,11 +19,13 @@ from tests.served import Homes
 def test_a_study_says_how_far_it_is_through_its_stages(tmp_path, phase, step, stage):
     homes = Homes(tmp_path, ("north", "east", "south"))
     order = homes.launch(STUDY.model_copy(update={"rounds": 8}))
-    Report(phase=phase, step=step, ended=now()).save(homes.desk.report_file(order.id))
-    said = headline(homes.desk, homes.desk.study(order.id))
+    StudyStatus(
+        phase=phase, step=step, stage_title=stage and stage.split(" (")[0], ended=now()
+    ).save(homes.store.report_file(order.id))
+    said = headline(homes.store, homes.store.study(order.id))
     if stage:
         assert said == f"{phase} at {step}. {stage}"
-        assert stage in page(homes.desk)
+        assert stage in page(homes.store)
     else:
         assert said == phase
-        assert "(stage " not in page(homes.desk)
+        assert "(stage " not in page(homes.store)

@@ -9,19 +9,19 @@ from urllib.parse import urlsplit
 import pytest
 from bs4 import BeautifulSoup
 
-from fedward_server.desk import (
+from fedward_server.status.page import open_status_page
+from fedward_server.studies.store import (
     Phase,
     Presence,
-    Report,
-    Serving,
+    ServerStatus,
     SharedVerdict,
     SiteView,
+    StudyStatus,
     Verdicts,
     now,
 )
-from fedward_server.status_page import open_status_page
-from tests.in_process import STUDY
-from tests.served import HOST, Homes
+from tests.support.in_process import STUDY
+from tests.support.served import HOST, Homes
 
 MARKUP = "<img src=x onerror=alert(1)>"
 SITES = {"north": "working", "south": "slow", "east": "paused", "west": "offline"}
@@ -30,29 +30,31 @@ SITES = {"north": "working", "south": "slow", "east": "paused", "west": "offline
 def fill(homes):
     """A desk with a little of everything on it."""
     reports = {
-        "breast": Report(
+        "breast": StudyStatus(
             phase=Phase.PARTIAL,
             ended=now(),
             training_losses=(1.1, 0.8, None, 0.6, 0.52, 0.47, 0.45, 0.44),
             validation_losses=(1.2, 0.9, 0.8, None, 0.66, 0.63, 0.62, 0.62, 0.63),
             missed={"west": 1},
         ),
-        "fundus": Report(
+        "fundus": StudyStatus(
             phase=Phase.RUNNING,
             step="train-0003",
             training_losses=(1.0, 0.9),
             waiting_for={"north": Presence.WORKING, "south": Presence.SLOW},
         ),
-        MARKUP: Report(phase=Phase.AWAITING_APPROVAL, waiting_for={"east": Presence.UNAPPROVED}),
+        MARKUP: StudyStatus(
+            phase=Phase.AWAITING_APPROVAL, waiting_for={"east": Presence.UNAPPROVED}
+        ),
     }
     for name, report in reports.items():
         order = homes.launch(STUDY.model_copy(update={"name": name, "rounds": 8}), quorum=3)
-        report.save(homes.desk.report_file(order.id))
+        report.save(homes.store.report_file(order.id))
     verdict = SharedVerdict(
         study="breast", verdict="drift", received=now(), author="0" * 64, number=1
     )
-    Verdicts(sites={"north": verdict}).save(homes.desk.verdicts_file)
-    Serving(
+    Verdicts(sites={"north": verdict}).save(homes.store.verdicts_file)
+    ServerStatus(
         federation="Coast",
         address="coordinator.example.org:443",
         port=443,
@@ -60,14 +62,14 @@ def fill(homes):
         written=now().replace(year=now().year + 1, day=1),
         sites={s: SiteView(presence=word, last_contact=now()) for s, word in SITES.items()},
         warnings=("The certificate expires soon.",),
-    ).save(homes.desk.serving_file)
+    ).save(homes.store.serving_file)
 
 
 @pytest.fixture(scope="module")
 def address(tmp_path_factory):
     homes = Homes(tmp_path_factory.mktemp("page"), SITES)
     fill(homes)
-    with open_status_page(homes.desk, 0) as address:
+    with open_status_page(homes.store, 0) as address:
         yield address
 
 

@@ -6,12 +6,12 @@ import numpy as np
 import pytest
 
 from fedward_core.errors import FedwardError, InputError
-from fedward_core.ledger import read_ledger
-from fedward_core.messages import Compute, Step
-from fedward_core.release import read_release
-from fedward_core.splits import Split
-from tests.in_process import FEATURES, STUDY, patients
-from tests.replay import replay
+from fedward_core.protocol.ledger import read_ledger
+from fedward_core.protocol.messages import Compute, Step
+from fedward_core.study.release import read_release
+from fedward_core.study.splits import Split
+from tests.support.in_process import FEATURES, STUDY, patients
+from tests.support.replay import replay
 
 ONE_ROUND = STUDY.model_copy(update={"rounds": 1})
 

@@ -4,18 +4,19 @@ import numpy as np
 import pytest
 from scipy.special import logsumexp, softmax
 
-from fedward_core.local import Cases
-from fedward_core.study import Study
-from fedward_strategies import conformal
-from fedward_strategies.scores import scores, true_outcomes
+from fedward_core.training.data import Labels
+from fedward_strategies.recipes.study_file import new_study
+from fedward_strategies.statistics import conformal
+from fedward_strategies.statistics.task import MULTI_LABEL, SINGLE_LABEL, task_of
+from tests.support.tasks import task_for
 
-STUDY = Study(name="s", modality="echo", classes=("a", "b", "c"))
-MULTI_LABEL = STUDY.model_copy(update={"multi_label": True})
+STUDY = new_study(name="s", modality="echo", classes=("a", "b", "c"))
+FINDINGS = STUDY.model_copy(update={"multi_label": True})
 
 
 def draw(random, patients, strength=2.0):
     truth = np.eye(3, dtype=bool)[np.arange(patients) % 3]
-    return strength * truth + random.normal(size=truth.shape), Cases(np.arange(patients), truth)
+    return strength * truth + random.normal(size=truth.shape), Labels(np.arange(patients), truth)
 
 
 def shared(sites, study=STUDY, confidence=0.95):
@@ -24,15 +25,15 @@ def shared(sites, study=STUDY, confidence=0.95):
 
 
 def coverage(thresholds, logits, cases, study=STUDY):
-    sets = conformal.prediction_sets(logits, thresholds, study.multi_label)
-    true = true_outcomes(cases.truth, study.multi_label)
+    sets = conformal.prediction_sets(logits, thresholds, task_of(study))
+    true = task_of(study).true_outcomes(cases.truth)
     return (sets & true).sum(axis=0) / true.sum(axis=0)
 
 
 def test_a_score_is_the_log_odds_against_a_class_even_when_softmax_saturates():
     logits = np.array([[900.0, 0, -3], [1, 2, 3]])
     expected = [[logsumexp(np.delete(row, c)) - row[c] for c in range(3)] for row in logits]
-    assert scores(logits, False) == pytest.approx(np.array(expected))
+    assert SINGLE_LABEL.scores(logits) == pytest.approx(np.array(expected))
 
 
 def test_a_summed_threshold_is_the_pooled_order_statistic_rounded_up_to_the_grid():
@@ -40,7 +41,9 @@ def test_a_summed_threshold_is_the_pooled_order_statistic_rounded_up_to_the_grid
     sites = [draw(random, patients) for patients in (60, 240, 900)]
     for index, threshold in enumerate(shared(sites)):
         pooled = np.sort(
-            np.concatenate([scores(z, False)[cases.truth[:, index], index] for z, cases in sites])
+            np.concatenate(
+                [SINGLE_LABEL.scores(z)[cases.truth[:, index], index] for z, cases in sites]
+            )
         )
         exact = pooled[math.ceil(0.95 * len(pooled) + 1) - 1]
         assert threshold == conformal.SCORE_EDGES[exact <= conformal.SCORE_EDGES][0]
@@ -51,16 +54,16 @@ def test_a_summed_threshold_is_the_pooled_order_statistic_rounded_up_to_the_grid
 def test_patients_are_counted_however_many_images_each_has(patients, images):
     truth = np.tile([True, False, False], (patients * images, 1))
     logits = np.random.default_rng(0).normal(size=truth.shape)
-    cases = Cases(np.repeat(np.arange(patients), images), truth)
+    cases = Labels(np.repeat(np.arange(patients), images), truth)
     threshold = shared([(logits, cases)])[0]
     if patients < 20:
         assert threshold is None
     else:
-        assert 0 <= threshold - scores(logits, False)[:, 0].max() < 0.1
+        assert 0 <= threshold - SINGLE_LABEL.scores(logits)[:, 0].max() < 0.1
     own = conformal.site_thresholds(
         conformal.score_histograms(logits, cases, STUDY), (-9.0,) * 3, STUDY, 0.95
     )
-    assert own[0] == pytest.approx(scores(logits, False)[:, 0].max(initial=-9), abs=0.1)
+    assert own[0] == pytest.approx(SINGLE_LABEL.scores(logits)[:, 0].max(initial=-9), abs=0.1)
 
 
 def test_shared_thresholds_cover_the_mixture_and_the_sites_rule_covers_the_hard_site():
@@ -89,7 +92,7 @@ def test_many_images_of_easy_patients_do_not_erode_coverage():
         who = np.repeat(np.arange(patients), np.where(easy, frames_if_easy, 1))
         truth = np.eye(3, dtype=bool)[who % 3]
         logits = np.where(easy[who], 5, 1)[:, None] * truth + random.normal(size=truth.shape)
-        return logits, Cases(who, truth)
+        return logits, Labels(who, truth)
 
     fresh = sample(9000, 1)
     assert 0.95 <= np.mean([coverage(shared([sample(300, 20)]), *fresh) for _ in range(100)]) < 0.98
@@ -100,7 +103,7 @@ def test_multi_label_sets_cover_a_rare_finding_as_well_as_its_absence():
 
     def sample(patients):
         truth = random.random((patients, 3)) < [0.1, 0.3, 0.5]
-        return 1.5 * truth - 2 + random.normal(size=truth.shape), Cases(np.arange(patients), truth)
+        return 1.5 * truth - 2 + random.normal(size=truth.shape), Labels(np.arange(patients), truth)
 
     fresh = sample(30_000)
     runs = [coverage(shared([sample(1000)], MULTI_LABEL), *fresh, MULTI_LABEL) for _ in range(60)]
@@ -132,7 +135,7 @@ def test_a_site_goes_by_its_own_scores_once_they_give_the_guarantee(patients, fa
     logits, cases = draw(np.random.default_rng(5), 3 * patients)
     histograms = conformal.score_histograms(logits, cases, STUDY)
     found = conformal.site_thresholds(histograms, (fallback,) * 3, STUDY, 0.95)[0]
-    ordered = np.sort(scores(logits, False)[cases.truth[:, 0], 0])
+    ordered = np.sort(SINGLE_LABEL.scores(logits)[cases.truth[:, 0], 0])
     if isinstance(expected, str):
         assert 0 <= found - ordered[-1 if expected == "largest" else 95] < 0.05
     else:
@@ -169,7 +172,7 @@ def test_every_site_is_covered_with_sets_no_larger_than_by_calibrating_alone(con
             own = conformal.site_thresholds(histograms, fallback, STUDY, confidence)
             covered.append(coverage(own, *new).mean())
             # Plain split conformal prediction: past the last score, the class is always in.
-            ordered = np.append(np.sort(scores(logits, False)[::3, 0]), np.inf)
+            ordered = np.append(np.sort(SINGLE_LABEL.scores(logits)[::3, 0]), np.inf)
             alone = ordered[math.ceil(round(confidence * len(ordered), 9)) - 1]
             assert np.searchsorted(conformal.SCORE_EDGES, alone) >= np.searchsorted(
                 conformal.SCORE_EDGES, np.inf if own[0] is None else own[0]
@@ -192,29 +195,32 @@ def test_shared_sets_agree_with_pooled_crepes():
             for index in range(3)
         ]
     ).astype(bool)
-    ours = conformal.prediction_sets(logits, shared(sites), False)
+    ours = conformal.prediction_sets(logits, shared(sites), SINGLE_LABEL)
     assert (ours == theirs).all(axis=1).mean() >= 0.995
     assert (ours >= theirs).all()
 
 
-@pytest.mark.parametrize("study", [STUDY, MULTI_LABEL])
+@pytest.mark.parametrize("study", [STUDY, FINDINGS])
 def test_credibility_from_released_quantiles_is_near_the_exact_p_value(study):
     random, multi_label = np.random.default_rng(9), study.multi_label
     (logits, cases), new = draw(random, 3000), draw(random, 500)[0]
     quantiles = conformal.score_quantiles(conformal.score_histograms(logits, cases, study), study)
-    true = true_outcomes(cases.truth, multi_label)
+    true = task_for(multi_label).true_outcomes(cases.truth)
     exact = np.column_stack(
         [
             (1 + (old[is_true] >= each[:, None]).sum(axis=1)) / (is_true.sum() + 1)
             for old, is_true, each in zip(
-                scores(logits, multi_label).T, true.T, scores(new, multi_label).T, strict=True
+                task_for(multi_label).scores(logits).T,
+                true.T,
+                task_for(multi_label).scores(new).T,
+                strict=True,
             )
         ]
     )
     expected = (
         exact.reshape(500, 3, 2).max(axis=2).mean(axis=1) if multi_label else exact.max(axis=1)
     )
-    excess = conformal.credibility(new, quantiles, multi_label) - expected
+    excess = conformal.credibility(new, quantiles, task_for(multi_label)) - expected
     assert -0.005 <= excess.min() <= excess.max() <= 0.07
 
 

@@ -5,9 +5,9 @@ from captum.attr import GuidedBackprop, LayerGradCam, Saliency
 from torch import nn
 from torch.nn import functional
 
-from fedward_strategies.explanation import largest_region, log_odds, maps_of, scaled
+from fedward_strategies.nn.gradcam import largest_region, log_odds, maps_of, scaled
 from fedward_strategies.recipes import network_of
-from tests.learners import tiny_study
+from tests.support.learners import tiny_study
 
 VIT = {"model": "test_vit", "image_size": 96}
 

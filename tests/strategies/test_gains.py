@@ -5,13 +5,13 @@ import pytest
 from scipy.stats import norm
 from sklearn.metrics import roc_auc_score
 
-from fedward_client.personalisation import Personalisation
+from fedward_client.training.personalisation import Personalisation
 from fedward_core.errors import InputError
-from fedward_core.local import Cases
-from fedward_core.splits import Split
-from fedward_strategies.comparison import auc_difference
-from fedward_strategies.personal import OwnHead, Seen, choose_head
-from tests.learners import learner_of, tiny_study
+from fedward_core.study.splits import Split
+from fedward_core.training.data import Labels
+from fedward_strategies.statistics.metrics import auc_difference
+from fedward_strategies.statistics.personal_head import PersonalHead, ScoredExamples, choose_head
+from tests.support.learners import learner_of, tiny_study
 
 
 def seen(random, patients, own_signal):
@@ -20,7 +20,9 @@ def seen(random, patients, own_signal):
     features = random.normal(size=(patients, 8)).astype(np.float32)
     features[:, :2] += np.outer(ill - 0.5, [1, own_signal])
     logits = np.column_stack([np.zeros(patients), features[:, 0]])
-    return Seen(Cases(np.arange(patients), np.column_stack([~ill, ill])), features, logits)
+    return ScoredExamples(
+        Labels(np.arange(patients), np.column_stack([~ill, ill])), features, logits
+    )
 
 
 def chosen(random, own_signal, validation=60):
@@ -54,7 +56,7 @@ def test_personalisation_sees_no_calibration_or_test_patient(tmp_path):
 
 
 def test_a_personalisation_is_stored_whole_for_its_model_and_damage_is_refused(tmp_path):
-    head = OwnHead(0.25, np.ones((3, 2)), np.ones(2))
+    head = PersonalHead(0.25, np.ones((3, 2)), np.ones(2))
     own = Personalisation(head, np.array([1]), np.array([7], np.float32))
     own.save(tmp_path, "a" * 64)
     assert Personalisation.load(tmp_path, "a" * 64).digest() == own.digest()

@@ -5,14 +5,15 @@ import pytest
 from scipy.special import expit, softmax
 from sklearn import metrics as oracle
 
-from fedward_core.local import Cases
-from fedward_core.release import Estimate
-from fedward_core.study import Study
-from fedward_strategies import performance
+from fedward_core.study.release import Estimate
+from fedward_core.training.data import Labels
+from fedward_strategies.recipes.study_file import new_study
 from fedward_strategies.stages.evaluate import evaluation_from, evaluation_vector
+from fedward_strategies.statistics import performance
+from fedward_strategies.statistics.task import task_of
 
-STUDY = Study(name="s", modality="echo", classes=("a", "b", "c"))
-MULTI_LABEL = STUDY.model_copy(update={"multi_label": True})
+STUDY = new_study(name="s", modality="echo", classes=("a", "b", "c"))
+FINDINGS = STUDY.model_copy(update={"multi_label": True})
 
 
 def draw(random, patients, study=STUDY, images=1):
@@ -23,11 +24,11 @@ def draw(random, patients, study=STUDY, images=1):
     else:
         truth = np.eye(3, dtype=bool)[(logits + random.gumbel(size=logits.shape)).argmax(axis=1)]
     rows = np.repeat(np.arange(patients), images)
-    return logits[rows], Cases(rows, truth[rows])
+    return logits[rows], Labels(rows, truth[rows])
 
 
 def local(logits, cases, study=STUDY):
-    tallies = performance.answer_tallies(logits, cases, study.multi_label)
+    tallies = performance.answer_tallies(logits, cases, task_of(study))
     return performance.performance_from(tallies, [None] * 3, study, 10)
 
 
@@ -46,7 +47,7 @@ def predicted(logits, study):
     return logits > 0 if study.multi_label else logits == logits.max(axis=1, keepdims=True)
 
 
-@pytest.mark.parametrize("study", [STUDY, MULTI_LABEL])
+@pytest.mark.parametrize("study", [STUDY, FINDINGS])
 def test_a_sites_figures_are_scikit_learns(study):
     logits, cases = draw(np.random.default_rng(0), 400, study)
     found, said = local(logits, cases, study), predicted(logits, study)
@@ -66,7 +67,7 @@ def test_a_sites_figures_are_scikit_learns(study):
         assert confusion.kappa.value == pytest.approx(oracle.cohen_kappa_score(*pair))
 
 
-@pytest.mark.parametrize("study", [STUDY, MULTI_LABEL])
+@pytest.mark.parametrize("study", [STUDY, FINDINGS])
 def test_the_summed_evaluation_is_the_pooled_one_rounded(study):
     random = np.random.default_rng(1)
     sites = [draw(random, patients, study) for patients in (50, 300, 900)]
@@ -76,7 +77,7 @@ def test_the_summed_evaluation_is_the_pooled_one_rounded(study):
     chances = expit(logits) if study.multi_label else softmax(logits, axis=1)
     assert found.patients == 1250
     assert found.auc == pytest.approx(oracle.roc_auc_score(truth, chances, average=None), abs=5e-4)
-    pooled = local(logits, Cases(np.arange(1250), truth), study)
+    pooled = local(logits, Labels(np.arange(1250), truth), study)
     for ours, exact in zip(found.performance.classes, pooled.classes, strict=True):
         assert (ours.f1.value, ours.f1.low) == pytest.approx(
             (exact.f1.value, exact.f1.low), abs=0.005
@@ -112,7 +113,7 @@ def estimates(value):
             yield from estimates(each)
 
 
-@pytest.mark.parametrize("study", [STUDY, MULTI_LABEL])
+@pytest.mark.parametrize("study", [STUDY, FINDINGS])
 def test_the_intervals_hold_the_true_values(study):
     random = np.random.default_rng(3)
 
@@ -142,13 +143,13 @@ def test_reliability_shows_overconfidence(sharpness, excess):
     assert excess[0] < gap < excess[1]
 
 
-@pytest.mark.parametrize("study", [STUDY, MULTI_LABEL])
+@pytest.mark.parametrize("study", [STUDY, FINDINGS])
 @pytest.mark.parametrize("rare", [0, 3, 9])
 def test_a_release_withholds_a_small_count_and_it_cannot_be_had_by_subtraction(study, rare):
     labels = np.repeat([0, 1, 2], [83, 64 - rare, rare])
     truth = np.eye(3, dtype=bool)[labels]
     logits = 4 * truth - 2 + np.random.default_rng(5).normal(size=truth.shape)
-    found = summed([(logits, Cases(np.arange(147), truth))], study)
+    found = summed([(logits, Labels(np.arange(147), truth))], study)
     classes, last = found.performance.classes, found.performance.confusions[-1]
     assert found.auc[2] is None
     assert not list(estimates(classes[2]))
@@ -166,7 +167,7 @@ def test_neither_a_rate_nor_its_interval_tells_the_count_behind_it():
         truth = np.eye(3, dtype=bool)[np.repeat([0, 1, 2], [first, 45, 14 - first])]
         logits = 9.0 * truth - 4
         logits[0] = logits[0, [1, 0, 2]]
-        found = summed([(logits, Cases(np.arange(59), truth))])
+        found = summed([(logits, Labels(np.arange(59), truth))])
         figures = found.performance.classes[0]
         return figures.sensitivity, figures.f1, found.levels[0].outcomes[0]
 

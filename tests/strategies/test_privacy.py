@@ -5,11 +5,18 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy import stats
 
-from fedward_core.local import Cases
-from fedward_core.splits import Split
-from fedward_strategies.privacy import CLIP, clipped_gradient, noise_multiplier, with_noise
+from fedward_core.study.splits import Split
+from fedward_core.training.data import Labels
 from fedward_strategies.stages import private_train
-from tests.learners import federate, learner_of, pictures, tiny_study
+from fedward_strategies.statistics.differential_privacy import (
+    CLIP,
+    clipped_gradient,
+    noise_multiplier,
+    with_noise,
+)
+from fedward_strategies.statistics.task import SINGLE_LABEL
+from tests.support.learners import federate, learner_of, pictures, tiny_study
+from tests.support.tasks import task_for
 
 PRIVATE = {"epsilon": 3, "learning_rate": 1e-4, "rounds": 5}
 
@@ -18,7 +25,7 @@ def examples(seed, count=30, width=6):
     random = np.random.default_rng(seed)
     inputs = random.normal(size=(count, width)).astype(np.float32) * random.uniform(0.1, 3)
     truth = np.eye(3, dtype=bool)[random.integers(3, size=count)]
-    return inputs, random.normal(size=(count, 3)), Cases(random.integers(6, size=count), truth)
+    return inputs, random.normal(size=(count, 3)), Labels(random.integers(6, size=count), truth)
 
 
 @pytest.mark.parametrize("epsilon", [1, 3, 8])
@@ -38,10 +45,10 @@ def test_no_patient_moves_the_gradient_by_more_than_one(seed, multi_label, scale
     inputs, logits, cases = examples(seed)
     others = cases.patients != cases.patients[0]
     inputs[~others] *= scale
-    without = Cases(cases.patients[others], cases.truth[others])
+    without = Labels(cases.patients[others], cases.truth[others])
     with np.errstate(invalid="ignore"):
-        whole = clipped_gradient(inputs, logits, cases, multi_label)
-    rest = clipped_gradient(inputs[others], logits[others], without, multi_label)
+        whole = clipped_gradient(inputs, logits, cases, task_for(multi_label))
+    rest = clipped_gradient(inputs[others], logits[others], without, task_for(multi_label))
     assert np.linalg.norm(whole - rest) <= 1 + 1e-9
 
 
@@ -55,7 +62,7 @@ def test_the_gradient_is_pytorchs_clipped_by_patient():
         loss = torch.nn.functional.cross_entropy(logits, torch.tensor(cases.truth[rows]).float())
         (gradient,) = torch.autograd.grad(loss / np.sqrt(6), weight)
         expected += gradient / max(gradient.norm(), CLIP)
-    found = clipped_gradient(inputs, inputs @ weight.detach().numpy().T, cases, False)
+    found = clipped_gradient(inputs, inputs @ weight.detach().numpy().T, cases, SINGLE_LABEL)
     assert found == pytest.approx(expected.numpy(), abs=1e-5)
 
 

@@ -10,12 +10,12 @@ from hypothesis import strategies as st
 from pydantic import ValidationError
 from scipy.stats import chisquare
 
-from fedward_core.charter import MAX_SITES
-from fedward_core.messages import Context, Refusal, Step
-from fedward_core.ring import Ring, Segment
-from fedward_core.weights import Layout, Role, Tensor
-from fedward_strategies.averaging import difference_parts, training_ring, updated
-from fedward_strategies.driver import Model, Total
+from fedward_core.protocol.messages import Context, Refusal, Step
+from fedward_core.protocol.ring import Ring, Segment
+from fedward_core.study.charter import MAX_SITES
+from fedward_core.training.weights import Layout, Role, TensorSpec
+from fedward_strategies.driver import GlobalWeights, SumResult
+from fedward_strategies.secure_sum.averaging import difference_parts, training_ring, updated
 from fedward_strategies.secure_sum.cohort import Cohort
 from fedward_strategies.secure_sum.fixed_point import BLOCK, Part, encode, statistics_ring, zeros
 from fedward_strategies.secure_sum.masks import add_masks, remove_self_masks
@@ -25,9 +25,9 @@ CONTEXT = Context(charter="0" * 64, step=Step(stage="train"), attempt=1, input="
 
 def layout_of(trained, variances=0):
     tensors = (
-        Tensor(name="weight", shape=(trained,), role=Role.TRAINED),
-        Tensor(name="variance", shape=(variances,), role=Role.RUNNING_VARIANCE),
-        Tensor(name="frozen", shape=(2,), role=Role.FROZEN),
+        TensorSpec(name="weight", shape=(trained,), role=Role.TRAINED),
+        TensorSpec(name="variance", shape=(variances,), role=Role.RUNNING_VARIANCE),
+        TensorSpec(name="frozen", shape=(2,), role=Role.FROZEN),
     )
     return Layout(tensors=tensors, embedding_width=1)
 
@@ -51,7 +51,7 @@ def secure_sum(ring, vectors):
     uploads, cohort, seeds = mask_all(ring, vectors)
     words = sum(uploads, zeros(ring))
     remove_self_masks(words, cohort, seeds)
-    return Total(ring, words)
+    return SumResult(ring, words)
 
 
 @pytest.mark.parametrize("sites", range(2, 13))
@@ -85,7 +85,7 @@ def test_large_weights_and_very_unequal_sites_stay_within_the_bound():
     changes = np.random.default_rng(0).uniform(-1, 1, (12, 3)).astype(np.float32)
     shares = counts / counts.sum()
     vectors = [training_vector(row, layout, s) for row, s in zip(changes, shares, strict=True)]
-    after = updated(Model.of(before), secure_sum(ring, vectors), layout).weights[:3]
+    after = updated(GlobalWeights.of(before), secure_sum(ring, vectors), layout).weights[:3]
     error = abs(after - (before[:3] + shares @ changes))
     assert (error <= ring.segments[0].error_bound(12) + np.spacing(after)).all()
 
@@ -94,7 +94,7 @@ def test_the_largest_roster_sums_whole_numbers_exactly():
     ring = statistics_ring(3)
     limit = 2.0 ** ring.segments[0].whole_bits
     words = sum([encode(ring, [Part(np.array([limit, -limit, limit - 1]))])] * MAX_SITES)
-    assert Total(ring, words).decoded().tolist() == [2**53, -(2**53), 2**53 - MAX_SITES]
+    assert SumResult(ring, words).decoded().tolist() == [2**53, -(2**53), 2**53 - MAX_SITES]
 
 
 @pytest.mark.parametrize("bits", [32, 64])
@@ -145,7 +145,7 @@ def test_a_ring_that_could_wrap_cannot_be_made():
 def test_an_update_moves_summed_weights_only_and_keeps_variances_positive():
     layout = layout_of(2, variances=2)
     ring = training_ring(layout)
-    model = Model.of(np.array([1, 2, 1e-5, 3, 7, 8], np.float32))
+    model = GlobalWeights.of(np.array([1, 2, 1e-5, 3, 7, 8], np.float32))
     difference = np.array([0.5, -4, -1e-5, 1], np.float32)
-    total = Total(ring, encode(ring, training_vector(difference, layout, 1)))
+    total = SumResult(ring, encode(ring, training_vector(difference, layout, 1)))
     assert updated(model, total, layout).weights.tolist() == [1.5, -2, 0, 4, 7, 8]

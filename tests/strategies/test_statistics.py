@@ -4,17 +4,17 @@ from scipy.special import softmax
 from scipy.stats import binomtest, norm
 from sklearn.metrics import log_loss, roc_auc_score
 
-from fedward_core.local import Cases
-from fedward_strategies import baselines, metrics
-from fedward_strategies.balance import summed_loss
+from fedward_core.training.data import Labels
 from fedward_strategies.stages.scale import TEMPERATURES, best_temperature
+from fedward_strategies.statistics import baselines, metrics
+from fedward_strategies.statistics.task import SINGLE_LABEL
 
 
 def draw(random, patients):
     """Labels drawn from the logits' own probabilities, so a temperature of one is right."""
     logits = 2 * random.normal(size=(patients, 3))
     labels = (logits + random.gumbel(size=logits.shape)).argmax(axis=1)
-    return logits, Cases(np.arange(patients), np.eye(3, dtype=bool)[labels])
+    return logits, Labels(np.arange(patients), np.eye(3, dtype=bool)[labels])
 
 
 def test_a_sites_auc_is_exact_with_ties_and_absent_without_both_sides():
@@ -49,19 +49,19 @@ def test_a_rate_weighs_patients_equally_and_has_wilsons_interval():
 def test_the_loss_is_cross_entropy():
     logits, cases = draw(np.random.default_rng(3), 100)
     expected = log_loss(cases.truth, softmax(logits, axis=1), normalize=False)
-    assert summed_loss(logits, cases, False) == pytest.approx(expected)
+    assert SINGLE_LABEL.summed_loss(logits, cases) == pytest.approx(expected)
 
 
 @pytest.mark.parametrize("overconfidence", [0.4, 1, 3])
 def test_the_temperature_undoes_overconfidence(overconfidence):
     logits, cases = draw(np.random.default_rng(4), 8000)
-    losses = [summed_loss(overconfidence * logits / t, cases, False) for t in TEMPERATURES]
+    losses = [SINGLE_LABEL.summed_loss(overconfidence * logits / t, cases) for t in TEMPERATURES]
     assert best_temperature(np.array(losses) / 8000) == pytest.approx(overconfidence, rel=0.04)
 
 
 def test_faint_logits_are_not_flattened_further():
     logits, cases = draw(np.random.default_rng(4), 50)
-    losses = np.array([summed_loss(-0.003 * logits / t, cases, False) for t in TEMPERATURES])
+    losses = np.array([SINGLE_LABEL.summed_loss(-0.003 * logits / t, cases) for t in TEMPERATURES])
     assert losses.argmin() == len(losses) - 1
     assert best_temperature(losses / 50) == 1
 

@@ -5,21 +5,22 @@ import pytest
 from flwr.app import Array, ArrayRecord, MetricRecord, RecordDict
 from flwr.serverapp import strategy as flower
 
-from fedward_client.training.memory import RoundMemory
+from fedward_client.training.strategy_state import StrategyState
 from fedward_core.errors import InputError
-from fedward_core.local import Objective, Update
-from fedward_core.messages import Code, Refusal
-from fedward_core.splits import Split
-from fedward_core.study import STRATEGIES
-from fedward_core.weights import Role
+from fedward_core.protocol.messages import Code, Refusal
+from fedward_core.study.config import STRATEGIES
+from fedward_core.study.splits import Split
+from fedward_core.training.site import Objective, Update
+from fedward_core.training.weights import Role
 from fedward_strategies.audit.verify import audit
-from fedward_strategies.driver import Count, Model, State, Total
-from fedward_strategies.recipes.standard.site import balanced_loss
+from fedward_strategies.driver import Count, GlobalWeights, StudyState, SumResult
+from fedward_strategies.recipes.base.site import balanced_loss
 from fedward_strategies.secure_sum.fixed_point import Part, encode
 from fedward_strategies.stages.train import TrainStage
+from fedward_strategies.statistics.task import SINGLE_LABEL
 from fedward_strategies.strategy import BUILT_IN, strategy_of
-from tests.in_process import LAYOUT, STUDY
-from tests.learners import federate, learner_of, pictures, tiny_study
+from tests.support.in_process import LAYOUT, STUDY
+from tests.support.learners import federate, learner_of, pictures, tiny_study
 
 SIZE = LAYOUT.size()
 WHOLE = Objective(None, 0.0)
@@ -42,11 +43,13 @@ def total_of(stage, changes, shares, validation=0.0, absent=()):
         for change, share in zip(changes, shares, strict=True)
     )
     words = np.sum([encode(stage.ring, vector) for vector in vectors], axis=0, dtype=np.uint32)
-    return Total(stage.ring, words, absent)
+    return SumResult(stage.ring, words, absent)
 
 
 def fresh_state():
-    return State(Model.of(np.zeros(SIZE, np.float32)), dict.fromkeys(Split, Count(3, 100, 100)))
+    return StudyState(
+        GlobalWeights.of(np.zeros(SIZE, np.float32)), dict.fromkeys(Split, Count(3, 100, 100))
+    )
 
 
 def test_the_study_file_offers_exactly_the_built_in_strategies():
@@ -92,7 +95,7 @@ def test_the_coordinators_step_is_flowers(name, options, oracle):
     assert np.abs(expected).max() > 0.05
 
 
-class Bowl(RoundMemory):
+class Bowl(StrategyState):
     """A site whose loss is a quadratic, trained by plain gradient descent."""
 
     STEPS = 5
@@ -155,7 +158,7 @@ def test_scaffold_recovers_from_a_round_that_lacked_a_site(tmp_path):
 
 def one_round(tmp_path, settings, **options):
     learner = learner_of(tiny_study(**settings), tmp_path, BRIGHT)
-    loss = balanced_loss(learner.cases(Split.TRAIN).truth, False)
+    loss = balanced_loss(learner.cases(Split.TRAIN).truth, SINGLE_LABEL)
     size = learner.network.layout.size(Role.TRAINED)
     if options.get("push"):
         options["push"] = np.full(size, options["push"], np.float32)

@@ -10,12 +10,12 @@ from fedward_client.check.fix_list import write_exclusions, write_fix_list
 from fedward_client.check.previews import write_previews
 from fedward_client.check.report import write_report
 from fedward_client.data.dataset import Notice, Skipped
-from fedward_client.data.survey import survey
-from fedward_client.study_data import StudyData, taking_part
-from fedward_core.charter import MIN_PATIENTS
+from fedward_client.data.scan_folder import survey
+from fedward_client.data.study_data import StudyData, taking_part
 from fedward_core.errors import InputError
 from fedward_core.progress import Progress, silent
-from fedward_core.study import Study
+from fedward_core.study.charter import MIN_PATIENTS
+from fedward_core.study.config import Study
 
 
 @dataclass(frozen=True)

@@ -5,11 +5,12 @@ from collections.abc import Iterator
 
 from fedward_client.check.counts import Counts
 from fedward_client.data.dataset import Notice
-from fedward_client.data.labels.words import fold
-from fedward_client.data.survey import Survey
-from fedward_client.study_data import StudyData, other_recipes
+from fedward_client.data.labels.vocabulary import fold
+from fedward_client.data.scan_folder import Survey
+from fedward_client.data.study_data import StudyData, other_recipes
 from fedward_core.errors import InputError
-from fedward_core.study import Study
+from fedward_core.study.config import Study
+from fedward_strategies.recipes import options_of
 
 WHOLE_FOLDER = ""
 
@@ -42,7 +43,7 @@ def _about_the_folder(
         yield (
             f"Unlabelled: {counts.unlabelled} of {counts.used} used files.",
             "Those of training patients are learnt from. Add any labels that exist."
-            if study.options.learns_unlabelled
+            if options_of(study).learns_unlabelled
             else f"This study leaves them out. Add any labels that exist. {other_recipes()}",
         )
     if counts.without_patient_id:

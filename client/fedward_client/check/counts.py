@@ -5,10 +5,10 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 from fedward_client.data import Example
-from fedward_client.data.survey import Survey
-from fedward_core.splits import Split, split_of
-from fedward_core.study import Study
-from fedward_strategies.conformal import patients_needed
+from fedward_client.data.scan_folder import Survey
+from fedward_core.study.config import Study
+from fedward_core.study.splits import Split, split_of
+from fedward_strategies.statistics.conformal import patients_needed
 
 UNKNOWN_SCANNER = "not recorded"
 

@@ -11,14 +11,14 @@ from fedward_client.check.fix_list import MUST_FIX, fixes
 from fedward_client.check.previews import thumbnail
 from fedward_client.data import Example
 from fedward_client.data.dataset import Notice
-from fedward_client.data.labels.words import Vocabulary
-from fedward_client.data.survey import Survey
+from fedward_client.data.labels.vocabulary import Vocabulary
+from fedward_client.data.scan_folder import Survey
 from fedward_core.files import write_atomic
 from fedward_core.report import render
-from fedward_core.study import Study
+from fedward_core.study.config import Study
 
 _PICTURES = 84
-_MOST_CROPPED = 12
+_MAX_CROPPED = 12
 _LINES = 100
 
 
@@ -59,7 +59,7 @@ def write_report(
         copies=found.copies,
         label_name=vocabulary.name,
         tiles=[tile(index) for index in chosen],
-        most_cropped=[tile(index) for index in cropped[:_MOST_CROPPED]],
+        most_cropped=[tile(index) for index in cropped[:_MAX_CROPPED]],
         lines=_LINES,
     )
     write_atomic(path, page.encode(errors="backslashreplace"), private=True)

@@ -15,7 +15,7 @@ from pathlib import Path
 import numpy as np
 from pydantic import TypeAdapter
 
-from fedward_client.data.reading import Picture, Reading
+from fedward_client.data.decoded import DecodedImage, Reading
 from fedward_core.errors import FedwardError
 from fedward_core.files import make_private, sha256
 
@@ -49,7 +49,7 @@ class Cache:
     def reading(self, key: str) -> Reading | None:
         stored = self._get("readings", key)
         reading = READING.validate_json(stored) if stored else None
-        if isinstance(reading, Picture) and not _pixel_file(self._folder, key).exists():
+        if isinstance(reading, DecodedImage) and not _pixel_file(self._folder, key).exists():
             return None
         return reading
 
@@ -72,7 +72,7 @@ class Cache:
         return {name.split()[0] for (name,) in named} | {
             reading.source
             for _, reading in self._readings()
-            if isinstance(reading, Picture) and reading.header.patient == patient
+            if isinstance(reading, DecodedImage) and reading.header.patient == patient
         }
 
     def forget(self, patients: Collection[str], sources: Collection[str]) -> int:
@@ -81,13 +81,13 @@ class Cache:
             key: reading
             for key, reading in self._readings()
             if reading.header.patient in patients
-            or (isinstance(reading, Picture) and reading.source in sources)
+            or (isinstance(reading, DecodedImage) and reading.source in sources)
         }
         with self._index:
             for key in gone:
                 _pixel_file(self._folder, key).unlink(missing_ok=True)
                 self._index.execute("DELETE FROM readings WHERE name = ?", (key,))
-        return sum(isinstance(reading, Picture) for reading in gone.values())
+        return sum(isinstance(reading, DecodedImage) for reading in gone.values())
 
     def save(self) -> None:
         with self._index:
@@ -159,7 +159,7 @@ def write_pixels(folder: Path, key: str, pixels: np.ndarray) -> None:
         Path(draft).unlink(missing_ok=True)
 
 
-def read_pixels(folder: Path, picture: Picture) -> np.ndarray:
+def read_pixels(folder: Path, picture: DecodedImage) -> np.ndarray:
     """RGB, uint8, of shape (frames, rows, columns, 3)."""
     path = _pixel_file(folder, picture.key)
     stored = np.fromfile(path, np.uint8) if path.exists() else np.empty(0, np.uint8)

@@ -7,9 +7,8 @@ from pathlib import Path
 import numpy as np
 
 from fedward_client.data.cache import read_pixels
-from fedward_client.data.reading import Box, Picture
-from fedward_core.footage import Footage
-from fedward_core.marks import Mark
+from fedward_client.data.decoded import Box, DecodedImage
+from fedward_core.training.data import Annotation, StridedClip
 
 
 @dataclass(frozen=True)
@@ -29,15 +28,15 @@ class Example:
     device: str
     software: str
     columns: Mapping[str, str]
-    picture: Picture = field(repr=False)
+    picture: DecodedImage = field(repr=False)
     boxes: tuple[Box, ...] = ()
     """In prepared pixels, on the frame that `Dataset.key_pixels` gives."""
-    key_picture: Picture | None = field(default=None, repr=False)
+    key_picture: DecodedImage | None = field(default=None, repr=False)
     """The clip's key frames, where the sheet names some."""
-    marks: tuple[Mark, ...] = ()
+    marks: tuple[Annotation, ...] = ()
     former_id: str = ""
     """The patient's own id, where a shared picture has put them under another's."""
-    footage: Footage | None = field(default=None, repr=False)
+    footage: StridedClip | None = field(default=None, repr=False)
     """Of a training patient's clip, where the study pre-trains."""
 
     @property
@@ -47,7 +46,7 @@ class Example:
         return {named, self.former_id, self.picture.header.patient} - {""}
 
     @classmethod
-    def unlabelled(cls, file: str, picture: Picture) -> "Example":
+    def unlabelled(cls, file: str, picture: DecodedImage) -> "Example":
         """All that the file says about itself."""
         header = picture.header
         return cls(

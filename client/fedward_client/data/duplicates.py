@@ -10,7 +10,7 @@ from fedward_client.data.dataset import Example
 from fedward_client.data.imaging.fingerprint import OUTLINE_BYTES
 
 _NEIGHBOURS = 8
-_MOST_OUTLINE_FLIPS = 24
+_MAX_OUTLINE_FLIPS = 24
 _LEAST_TEXTURE = 200
 _LEAST_AGREEMENT = 0.8
 """Different real pictures, even of one examination, agreed on 0.72 of their texture at most."""
@@ -37,7 +37,7 @@ def near_copies(examples: Sequence[Example]) -> list[tuple[Example, Example]]:
     peaks, pits = np.hsplit(textures, 2)
     pairs: set[tuple[int, int]] = set()
     for one, other in _sharing_a_band(outlines):
-        close = _bits(outlines[one] ^ outlines[other]) <= _MOST_OUTLINE_FLIPS
+        close = _bits(outlines[one] ^ outlines[other]) <= _MAX_OUTLINE_FLIPS
         one, other = one[close], other[close]
         agreeing = _bits(peaks[one] & peaks[other] | pits[one] & pits[other])
         textured = _bits(peaks[one] | peaks[other] | pits[one] | pits[other])

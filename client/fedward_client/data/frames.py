@@ -6,12 +6,12 @@ from tempfile import TemporaryDirectory
 
 from fedward_client.data.cache import read_pixels
 from fedward_client.data.dataset import Dataset
+from fedward_client.data.decoded import DecodeFailure
 from fedward_client.data.reader import Reader
-from fedward_client.data.reading import Refusal
+from fedward_core.arrays import Pixels
 from fedward_core.errors import InputError
-from fedward_core.local import Pixels
 from fedward_core.progress import silent
-from fedward_core.study import Preprocessing
+from fedward_core.study.config import Preprocessing
 
 
 def original_frames(
@@ -43,7 +43,7 @@ def _read(
     path = dataset.folder / example.file
     with TemporaryDirectory(prefix="fedward-") as cache:
         (reading,) = Reader(preprocessing, Path(cache), silent).read([path], [sorted(set(numbers))])
-        if isinstance(reading, Refusal):
+        if isinstance(reading, DecodeFailure):
             raise InputError(f"{path} cannot be read in full: {reading.reason}.", reading.remedy)
         if reading.source != example.picture.source:
             raise InputError(

@@ -4,13 +4,13 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from fedward_client.data.dataset import Dataset, Example, Skipped
+from fedward_client.data.decoded import DecodedImage
 from fedward_client.data.reader import Reader
-from fedward_client.data.reading import Picture
-from fedward_client.data.survey import survey
+from fedward_client.data.scan_folder import survey
 from fedward_client.data.walk import walk
 from fedward_core.errors import InputError
 from fedward_core.progress import Progress, silent
-from fedward_core.study import Preprocessing, Study
+from fedward_core.study.config import Preprocessing, Study
 
 _SHOWN = 10
 
@@ -68,7 +68,7 @@ def load_inputs(
     examples = []
     readings = Reader(preprocessing, cache, progress).read(files)
     for file, reading in zip(files, readings, strict=True):
-        if isinstance(reading, Picture):
+        if isinstance(reading, DecodedImage):
             examples.append(Example.unlabelled(file.as_posix(), reading))
         else:
             skipped.append(Skipped(file.as_posix(), reading.reason))

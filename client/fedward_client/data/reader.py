@@ -11,21 +11,21 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from fedward_client.data.cache import Cache, open_cache
-from fedward_client.data.decoders import Job, decode
-from fedward_client.data.imaging.formats import recognise
-from fedward_client.data.reading import (
+from fedward_client.data.decoded import (
     CHECK_ACCESS,
     FORMAT,
     WITHDRAWN,
-    Picture,
+    DecodedImage,
+    DecodeFailure,
     Reading,
-    Refusal,
     Unusable,
 )
+from fedward_client.data.decoder_pool import Job, decode
+from fedward_client.data.imaging.formats import recognise
 from fedward_core.files import sha256
-from fedward_core.machine import usable_cores
+from fedward_core.process import usable_cores
 from fedward_core.progress import Progress
-from fedward_core.study import Preprocessing
+from fedward_core.study.config import Preprocessing
 
 MAX_FILE_BYTES = 4 * 2**30
 MAX_WORKERS = 8
@@ -84,10 +84,13 @@ class Reader:
             try:
                 stamp, kind, content_hash = _identify(path, cache)
             except Unusable as error:
-                yield position, Refusal(reason=str(error), harmless=error.harmless)
+                yield position, DecodeFailure(reason=str(error), harmless=error.harmless)
                 continue
             except OSError as error:
-                yield position, Refusal(reason=f"unreadable: {error.strerror}", remedy=CHECK_ACCESS)
+                yield (
+                    position,
+                    DecodeFailure(reason=f"unreadable: {error.strerror}", remedy=CHECK_ACCESS),
+                )
                 continue
             if content_hash in self.withdrawn:
                 yield position, WITHDRAWN
@@ -107,13 +110,15 @@ class Reader:
 
 def _finish(decoding: _Decoding, cache: Cache) -> tuple[int, Reading]:
     reading, path = decoding.reading.result(), decoding.path
-    if isinstance(reading, Picture):
+    if isinstance(reading, DecodedImage):
         reading = reading.model_copy(update={"source": decoding.source})
     # The new content's pixels must not be remembered under the old content's hash.
     if not path.exists() or _stamp(path, path.stat()) != decoding.stamp:
         remedy = "Let the export finish, and run again."
-        reading = Refusal(reason="changed while it was being read", remedy=remedy, lasting=False)
-    if not isinstance(reading, Refusal) or reading.lasting:
+        reading = DecodeFailure(
+            reason="changed while it was being read", remedy=remedy, lasting=False
+        )
+    if not isinstance(reading, DecodeFailure) or reading.lasting:
         cache.keep_reading(decoding.key, reading)
     return decoding.position, reading
 

@@ -8,15 +8,17 @@ from pathlib import Path
 from typing import Self
 
 import numpy as np
+from numpy.typing import NDArray
 
 from fedward_client.data import Dataset, Example, listed, load_batch
 from fedward_client.drift.known import Known
 from fedward_client.home import SiteHome
+from fedward_core.arrays import Floats, Integers
 from fedward_core.errors import InputError
 from fedward_core.files import sha256
-from fedward_core.local import Integers
 from fedward_core.progress import Progress
-from fedward_core.study import Study
+from fedward_core.study.config import Study
+from fedward_core.training.data import Outputs
 
 
 def read_folder(
@@ -76,3 +78,66 @@ class Batch:
         """Of the pictures and which share a patient. Renaming or labelling them leaves it alone."""
         pictures = [example.digest for example in self.examples]
         return sha256(json.dumps([pictures, self.patients.tolist()]).encode())
+
+
+QUALITIES = ("brightness", "sharpness")
+
+
+@dataclass(frozen=True)
+class ScoredBatch:
+    """One row an image or clip."""
+
+    outputs: Outputs
+    patients: Integers
+    qualities: Floats
+    """(n, QUALITIES)"""
+    scanners: Sequence[str]
+
+    @classmethod
+    def of(
+        cls, dataset: Dataset, indices: Sequence[int], patients: Integers, outputs: Outputs
+    ) -> Self:
+        examples = [dataset.examples[index] for index in indices]
+        qualities = [qualities_of(dataset.key_pixels(index)) for index in indices]
+        return cls(
+            outputs,
+            patients,
+            np.reshape(qualities, (-1, len(QUALITIES))),
+            [scanner_of(example) for example in examples],
+        )
+
+    @property
+    def patient_count(self) -> int:
+        return len(np.unique(self.patients))
+
+    def take(self, rows: Integers) -> "ScoredBatch":
+        outputs = self.outputs
+        return ScoredBatch(
+            Outputs(outputs.logits[rows], outputs.embeddings[rows], outputs.uncertainty[rows]),
+            self.patients[rows],
+            self.qualities[rows],
+            [self.scanners[row] for row in rows],
+        )
+
+
+def scanner_of(example: Example) -> str:
+    """The model and its software version. Empty where the files name neither."""
+    software = example.software and f"software {example.software}"
+    return ", ".join(part for part in (example.device, software) if part)
+
+
+def qualities_of(pixels: NDArray[np.uint8]) -> tuple[float, float]:
+    """Brightness in grey levels, and sharpness, of one prepared frame.
+
+    Sharpness is the mean step between neighbouring pixels as a percentage of the brightness, so
+    gain leaves it alone, blur lowers it and noise raises it.
+    """
+    grey = pixels.sum(axis=2, dtype=np.float32) / pixels.shape[2]
+    # Padding and the masked surround are exactly black, and say nothing about the scan.
+    lit = grey > 0
+    inside = lit[1:, 1:] & lit[:-1, 1:] & lit[1:, :-1]
+    if not inside.any():
+        return 0.0, 0.0
+    steps = np.abs(np.diff(grey, axis=0))[:, 1:] + np.abs(np.diff(grey, axis=1))[1:]
+    brightness = float(grey[lit].mean())
+    return brightness, 100 * float(steps[inside].mean()) / 2 / brightness

@@ -7,17 +7,19 @@ from typing import Literal
 import numpy as np
 from scipy.stats import fisher_exact, mannwhitneyu
 
-from fedward_client.drift.scans import QUALITIES, Scans
-from fedward_core.local import Floats
+from fedward_client.drift.batch import QUALITIES, ScoredBatch
+from fedward_client.drift.reference import Reference
+from fedward_core.arrays import Floats
 from fedward_core.records import Record
 from fedward_core.report import percent
 from fedward_strategies.drift.budget import ALPHA
 from fedward_strategies.drift.change import Change
+from fedward_strategies.statistics.histograms import patient_weights
 
 LEAST_SHARE_GAINED = 0.1
 LEAST_SEPARATION = 0.64
 """The chance that a new image lies on one side of an old one: half a standard deviation."""
-MOST_SCANNERS_NAMED = 3
+MAX_SCANNERS_NAMED = 3
 
 _DIRECTIONS = {
     "brightness": ("darker", "brighter"),
@@ -48,7 +50,7 @@ class Cause(Record):
     text: str
 
 
-def scanner_shares(before: Scans, now: Scans, known: Set[str]) -> list[ScannerShare]:
+def scanner_shares(before: ScoredBatch, now: ScoredBatch, known: Set[str]) -> list[ScannerShare]:
     """Of one image a patient. The scanner that gained most comes first."""
     old, new = Counter(before.scanners), Counter(now.scanners)
     names = sorted({*old, *new})
@@ -73,7 +75,7 @@ def scanner_shares(before: Scans, now: Scans, known: Set[str]) -> list[ScannerSh
     return sorted(shares, key=lambda share: share.before - share.now)
 
 
-def quality_changes(before: Scans, now: Scans) -> list[Quality]:
+def quality_changes(before: ScoredBatch, now: ScoredBatch) -> list[Quality]:
     """Of one image a patient."""
     columns = zip(QUALITIES, before.qualities.T, now.qualities.T, strict=True)
     return [
@@ -108,7 +110,7 @@ def _differ(old: Floats, new: Floats) -> bool:
 
 
 def _scanner_causes(scanners: Sequence[ScannerShare]) -> Iterator[Cause]:
-    for each in [each for each in scanners if each.new or each.gained][:MOST_SCANNERS_NAMED]:
+    for each in [each for each in scanners if each.new or each.gained][:MAX_SCANNERS_NAMED]:
         if each.new:
             text = (
                 f"A scanner or software version that is new here took {percent(each.now)} of the "
@@ -128,3 +130,24 @@ def _quality_causes(qualities: Sequence[Quality]) -> Iterator[Cause]:
             direction = _DIRECTIONS[each.name][each.now > each.before]
             figures = f"{each.name} {each.now:.1f}, against {each.before:.1f} at calibration"
             yield Cause(kind="quality", text=f"The images are {direction} ({figures}).")
+
+
+SHOWN = 6
+
+
+def most_unusual(reference: Reference, scans: ScoredBatch) -> dict[int, float | None]:
+    """Rows of `scans`, one a patient and most unusual first.
+
+    Each comes with the share of calibration patients that are less unusual, if there are any.
+    """
+    old, new = (
+        np.linalg.norm(reference.whitening(each.outputs.embeddings), axis=1)
+        for each in (reference.scans, scans)
+    )
+    falling = np.argsort(-new, kind="stable")
+    firsts = np.unique(scans.patients[falling], return_index=True)[1]
+    weights = patient_weights(reference.scans.patients)
+    return {
+        int(row): float(np.average(old < new[row], weights=weights)) if len(old) else None
+        for row in falling[np.sort(firsts)[:SHOWN]]
+    }

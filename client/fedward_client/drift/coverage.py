@@ -6,13 +6,13 @@ Nothing here is estimated without labels: such estimates stay high while accurac
 from collections.abc import Sequence
 
 from fedward_client.data import Example
-from fedward_client.study_data import cases_of
-from fedward_core.local import Flags, Floats
+from fedward_client.data.study_data import cases_of
+from fedward_core.arrays import Flags, Floats
 from fedward_core.records import Record
-from fedward_core.release import Estimate, Manifest, Thresholds
-from fedward_strategies import conformal
-from fedward_strategies.metrics import covered, patient_rate
-from fedward_strategies.scores import true_outcomes
+from fedward_core.study.release import Estimate, Manifest, Thresholds
+from fedward_strategies.statistics import conformal
+from fedward_strategies.statistics.metrics import covered, patient_rate
+from fedward_strategies.statistics.task import task_of
 
 
 class Coverage(Record):
@@ -42,7 +42,7 @@ def coverage_of(
         return None
     cases = cases_of([examples[row] for row in labelled], study)
     own_sets, shared_sets = (
-        conformal.prediction_sets(logits[labelled], thresholds, study.multi_label)
+        conformal.prediction_sets(logits[labelled], thresholds, task_of(study))
         for logits, thresholds in (
             (own_logits, own),
             (shared_logits, manifest.calibration.thresholds(study.confidence)),
@@ -50,9 +50,9 @@ def coverage_of(
     )
 
     def overall(sets: Flags) -> Estimate | None:
-        return patient_rate(covered(sets, cases.truth, study.multi_label), cases.patients)
+        return patient_rate(covered(sets, cases.truth, task_of(study)), cases.patients)
 
-    true = true_outcomes(cases.truth, study.multi_label)
+    true = task_of(study).true_outcomes(cases.truth)
     by_outcome = zip(conformal.outcome_names(study), own_sets.T, true.T, strict=True)
     return Coverage(
         target=study.confidence,

@@ -1,20 +1,21 @@
 """All that one drift report says. As JSON, it is the output of `fedward drift --json`."""
 
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from pydantic import computed_field
 
 from fedward_client.data import Dataset
-from fedward_client.drift import advice
-from fedward_client.drift.causes import Cause
+from fedward_client.drift.causes import MAX_SCANNERS_NAMED, Cause
 from fedward_client.drift.coverage import Coverage
-from fedward_client.drift.looks import Budget
+from fedward_client.drift.history import Budget
 from fedward_client.drift.since_calibration import SinceCalibration
 from fedward_core.files import encodable
 from fedward_core.records import Record
-from fedward_core.release import Estimate
-from fedward_strategies.drift.budget import Verdict
-from fedward_strategies.drift.federation import FederationDistance
+from fedward_core.report import percent
+from fedward_core.study.release import Estimate
+from fedward_strategies.drift.budget import ALPHA, PATIENTS_NEEDED, Verdict
+from fedward_strategies.drift.federation import FederationDistance, Grade
 
 
 class UnusualImage(Record):
@@ -75,9 +76,119 @@ class Findings(Record):
     @computed_field  # type: ignore[prop-decorator]
     @property
     def summary(self) -> str:
-        return advice.summary(self.verdict, self.reference_patients, self.patients)
+        return summary(self.verdict, self.reference_patients, self.patients)
 
     @computed_field  # type: ignore[prop-decorator]
     @property
     def next_steps(self) -> list[str]:
-        return advice.next_steps(self)
+        return next_steps(self)
+
+
+if TYPE_CHECKING:
+    pass
+
+_SENTENCES = {
+    Verdict.STABLE: "No change was found in this hospital's images since the model was calibrated.",
+    Verdict.WATCH: (
+        "This hospital's images may have changed since the model was calibrated, but the sign is "
+        "too weak for an alarm."
+    ),
+    Verdict.DRIFT: (
+        "This hospital's images have changed since the model was calibrated, so its promised "
+        "coverage may no longer hold."
+    ),
+}
+_FOR_CAUSE = {
+    "scanner": "Ask the imaging department when the scanner or its software changed.",
+    "quality": "Ask the imaging department whether gain, presets or export settings changed.",
+    "prevalence": "Ask whether referrals or screening have changed who is being scanned.",
+    "unknown": "Look at the most unusual images for a new view, probe or kind of patient.",
+}
+_EFFECT_WORDS = ((0.8, "large"), (0.5, "medium"), (0.2, "small"), (0, "negligible"))
+"""Cohen's conventions."""
+
+
+def effect_in_words(effect_size: float) -> str:
+    return next(word for least, word in _EFFECT_WORDS if effect_size >= least)
+
+
+def summary(verdict: Verdict, reference: int, new: int) -> str:
+    if verdict != Verdict.TOO_FEW:
+        return _SENTENCES[verdict]
+    side, have = ("calibration", reference) if reference < PATIENTS_NEEDED else ("new", new)
+    return (
+        f"There are too few {side} patients to say that nothing has changed: "
+        f"have {have}, need {PATIENTS_NEEDED}."
+    )
+
+
+def next_steps(findings: "Findings") -> list[str]:
+    """Most urgent first."""
+    steps = []
+    coverage, budget = findings.coverage, findings.budget
+    if coverage and coverage.short:
+        steps.append(
+            f"The labels show coverage below the {percent(coverage.target)} target for "
+            f"{', '.join(coverage.short)}. Have a clinician read every image. "
+            f"Then {_recalibrate(findings)}."
+        )
+    elif findings.verdict == Verdict.DRIFT:
+        steps.append("Have a clinician read every image until the change is understood.")
+    elif findings.verdict == Verdict.STABLE:
+        steps.append("Carry on, and run the next report as planned.")
+    # A new scanner accounts for its own brightness, so the first cause is the one to follow up.
+    steps += [_FOR_CAUSE[cause.kind] for cause in findings.causes[:1]]
+    steps += _for_evidence(findings)
+    if findings.change and not any(cause.kind == "scanner" for cause in findings.causes):
+        new = [each.name for each in findings.change.scanners if each.new]
+        steps += [
+            f"A scanner or software version is new here: {name}. The model was not calibrated "
+            "on it, so have some of its images checked."
+            for name in new[:MAX_SCANNERS_NAMED]
+        ]
+    if findings.federation and findings.federation.grade == Grade.FAR:
+        steps.append(
+            "These images are far from those that the model learnt from. Check that the folder "
+            "holds the right kind of examination."
+        )
+    if budget.exceeded:
+        steps.append(
+            f"The year's plan is exceeded: this is look {budget.looks} of {budget.planned}, so the "
+            f"chance of a false alarm in {budget.year} may be {budget.false_alarm_bound:.1%} "
+            f"instead of {percent(ALPHA)}. Look less often, or plan more with --looks-per-year."
+        )
+    return steps
+
+
+def _recalibrate(findings: "Findings") -> str:
+    if findings.is_member:
+        return (
+            "undo the change, or ask the coordinator to recalibrate on recent labelled patients "
+            "('fedward study recalibrate')"
+        )
+    return "undo the change, or run 'fedward calibrate --replace' on recent labelled patients"
+
+
+def _for_evidence(findings: "Findings") -> list[str]:
+    coverage = findings.coverage
+    if findings.verdict == Verdict.WATCH:
+        return [
+            "Carry on, and run the next report on fresh patients, more of them if you can. "
+            "Chance alone gives this verdict about once in twenty reports."
+        ]
+    if findings.verdict == Verdict.DRIFT and not (coverage and coverage.short):
+        sample = "more of these patients" if coverage else "a sample of these patients"
+        return [
+            f"Label {sample}, chosen at random, and run the report again: only labels show "
+            f"whether the answers have suffered. If coverage has fallen, {_recalibrate(findings)}."
+        ]
+    if findings.verdict != Verdict.TOO_FEW:
+        return []
+    if findings.reference_patients < PATIENTS_NEEDED:
+        remedy = (
+            "Label more recent patients, and ask the coordinator to recalibrate on them."
+            if findings.is_member
+            else "Run 'fedward calibrate --replace' on more patients."
+        )
+        return [f"{remedy} Until then, only a large change can raise an alarm here."]
+    return [f"Add at least {PATIENTS_NEEDED - findings.patients} more, and run the report again."]

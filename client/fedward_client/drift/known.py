@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 
 from fedward_client.data import Example
+from fedward_client.data.decoded import DecodedImage
 from fedward_client.data.duplicates import near_copies
-from fedward_client.data.reading import Picture
 from fedward_core.records import Record
 
 
@@ -12,7 +12,7 @@ class Known(Record):
     """File names play no part: a new export may reuse them, and a copy may have another."""
 
     patient_ids: frozenset[str]
-    pictures: tuple[Picture, ...]
+    pictures: tuple[DecodedImage, ...]
     """What identifies each picture, without its pixels."""
 
     def new_among(self, examples: Sequence[Example]) -> list[int]:

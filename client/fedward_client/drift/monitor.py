@@ -5,28 +5,28 @@ from pathlib import Path
 
 import numpy as np
 
-from fedward_client.decisions import decide
-from fedward_client.drift.batch import Batch, read_folder
+from fedward_client.calibration.site import SiteCalibration
+from fedward_client.drift.batch import Batch, ScoredBatch, read_folder
+from fedward_client.drift.causes import most_unusual
 from fedward_client.drift.coverage import coverage_of
 from fedward_client.drift.findings import Findings, UnusualImage, skipped_files
-from fedward_client.drift.forget import REPORTS_FOLDER, marks_of
-from fedward_client.drift.looks import Budget, Look, Looks
+from fedward_client.drift.history import Budget, DriftCheck, DriftHistory
 from fedward_client.drift.reference import load_reference
 from fedward_client.drift.report import Page, write_report
-from fedward_client.drift.scans import Scans
 from fedward_client.drift.since_calibration import SinceCalibration, since_calibration
-from fedward_client.drift.unusual import most_unusual
+from fedward_client.drift.withdrawal import REPORTS_FOLDER, marks_of
 from fedward_client.home import SiteHome
-from fedward_client.predictor import Predictor
-from fedward_client.released import released_study, site_name
-from fedward_client.site_calibration import SiteCalibration
+from fedward_client.inference.decisions import decide
+from fedward_client.inference.predictor import Predictor
+from fedward_client.inference.releases import released_study, site_name
 from fedward_core.errors import InputError
 from fedward_core.files import encodable, sha256
 from fedward_core.progress import Progress, silent
-from fedward_core.release import read_release
+from fedward_core.study.release import read_release
 from fedward_strategies.drift.budget import MAX_LOOKS_PER_YEAR, Verdict
 from fedward_strategies.drift.federation import FederationDistance, federation_distance
-from fedward_strategies.metrics import patient_rate
+from fedward_strategies.statistics.metrics import patient_rate
+from fedward_strategies.statistics.task import task_of
 
 
 def report_drift(
@@ -54,16 +54,16 @@ def report_drift(
     batch = Batch.of(read_folder(folder, site, release.study, site_file, progress), reference.known)
     outputs, own = predictor.shared_and_own(batch.dataset, batch.indices, progress)
     progress("Comparing", 0, 1)
-    scans = Scans.of(batch.dataset, batch.indices, batch.patients, outputs)
+    scans = ScoredBatch.of(batch.dataset, batch.indices, batch.patients, outputs)
 
-    looks = Looks(study_folder.drift)
+    looks = DriftHistory(study_folder.drift)
     # Against other calibration patients, the same batch is another test.
     comparison = sha256(f"{batch.digest} {reference.digest}".encode())
     earlier = looks.at(comparison)
     # The batch seeds the test and keeps its first plan, so asking again cannot change the answer.
     plan = earlier.looks_per_year if earlier else looks_per_year or looks.standing_plan()
     random = np.random.default_rng(int(batch.digest, 16))
-    change = since_calibration(reference, scans, release.study.multi_label, plan, random)
+    change = since_calibration(reference, scans, task_of(release.study), plan, random)
     federation = None
     if batch.indices:
         # Being like its own training images excuses only a site that had a part in the thresholds.
@@ -120,8 +120,8 @@ def _new_look(
     plan: int,
     change: SinceCalibration | None,
     federation: FederationDistance | None,
-) -> Look:
-    return Look(
+) -> DriftCheck:
+    return DriftCheck(
         batch=comparison,
         time=datetime.now().astimezone(),
         folder=encodable(str(folder.absolute())),

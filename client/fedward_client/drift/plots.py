@@ -4,17 +4,17 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from fedward_client.drift.looks import Look
-from fedward_client.drift.scans import Scans
-from fedward_core.release import Baselines, Scaling
+from fedward_client.drift.batch import ScoredBatch
+from fedward_client.drift.history import DriftCheck
 from fedward_core.report import GREY, PALETTE, plot, svg
-from fedward_strategies.baselines import standardised
+from fedward_core.study.release import Baselines, Scaling
 from fedward_strategies.drift.budget import ALPHA, alarm_level
 from fedward_strategies.drift.federation import FederationDistance
 from fedward_strategies.drift.sample import one_image_a_patient
+from fedward_strategies.statistics.baselines import standardised
 
-MOST_POINTS = 400
-MOST_LOOKS = 24
+MAX_POINTS = 400
+MAX_LOOKS = 24
 
 _BLUE, _RED, _GREEN, _AMBER = (PALETTE[index] for index in (0, 1, 2, 4))
 _VERDICT_COLOURS = {"stable": _GREEN, "watch": _AMBER, "drift": _RED, "too_few": GREY}
@@ -48,12 +48,12 @@ def distributions(federation: FederationDistance, baselines: Baselines) -> str:
         return svg(figure)
 
 
-def embedding(reference: Scans, new: Scans, scaling: Scaling) -> str:
+def embedding(reference: ScoredBatch, new: ScoredBatch, scaling: Scaling) -> str:
     """The two leading principal components, found without knowing who is new."""
     random = np.random.default_rng(0)
     groups = []
     for scans in (reference, new):
-        rows = random.permutation(one_image_a_patient(scans.patients, random))[:MOST_POINTS]
+        rows = random.permutation(one_image_a_patient(scans.patients, random))[:MAX_POINTS]
         groups.append(standardised(scans.outputs.embeddings[rows], scaling))
     together = np.concatenate(groups)
     directions = np.linalg.svd(together - together.mean(axis=0), full_matrices=False)[2][:2]
@@ -68,9 +68,9 @@ def embedding(reference: Scans, new: Scans, scaling: Scaling) -> str:
         return svg(figure)
 
 
-def trend(history: Sequence[Look]) -> str | None:
+def trend(history: Sequence[DriftCheck]) -> str | None:
     """None until there are two tests to compare."""
-    looks = [look for look in history if look.p_value is not None][-MOST_LOOKS:]
+    looks = [look for look in history if look.p_value is not None][-MAX_LOOKS:]
     if len(looks) < 2:
         return None
     places = np.arange(len(looks))

@@ -10,15 +10,16 @@ import safetensors.numpy
 from numpy.typing import NDArray
 
 from fedward_client.data import Dataset, Example
-from fedward_client.data.reading import Picture
+from fedward_client.data.decoded import DecodedImage
+from fedward_client.drift.batch import QUALITIES, ScoredBatch, qualities_of, scanner_of
 from fedward_client.drift.known import Known
-from fedward_client.drift.scans import QUALITIES, Scans, qualities_of, scanner_of
+from fedward_core.arrays import Flags, Integers
 from fedward_core.errors import InputError
 from fedward_core.files import encodable, sha256, write_atomic
-from fedward_core.local import Flags, Integers, Outputs
 from fedward_core.records import Hex32, Record
-from fedward_core.release import Manifest
-from fedward_core.splits import Split
+from fedward_core.study.release import Manifest
+from fedward_core.study.splits import Split
+from fedward_core.training.data import Outputs
 from fedward_strategies.drift.whitening import Embeddings, Whitening
 
 INDEX_FILE = "reference.json"
@@ -27,7 +28,7 @@ SEEN_BY_THE_MODEL = (Split.TRAIN, Split.VALIDATION, Split.CALIBRATION)
 
 @dataclass(frozen=True)
 class Reference:
-    scans: Scans
+    scans: ScoredBatch
     """The calibration patients'. A site without labels has others that the model never saw."""
     training: tuple[Embeddings, Integers]
     """The training patients' embeddings, and whose each is. A newcomer has none."""
@@ -47,7 +48,7 @@ class Entry(Record):
     ids: tuple[str, ...]
     """A sheet may have renamed a DICOM patient, whose next visit comes without a sheet."""
     scanner: str
-    picture: Picture
+    picture: DecodedImage
 
     @classmethod
     def of(cls, example: Example, split: Split) -> Self:
@@ -106,9 +107,9 @@ class Rows:
     def of_split(self, split: Split) -> "Rows":
         return self.keeping([entry.split == split for entry in self.entries])
 
-    def scans(self) -> Scans:
+    def scans(self) -> ScoredBatch:
         arrays = self.arrays
-        return Scans(
+        return ScoredBatch(
             Outputs(arrays["logits"], arrays["embeddings"], arrays["uncertainty"]),
             np.unique([entry.patient for entry in self.entries], return_inverse=True)[1],
             arrays["qualities"],

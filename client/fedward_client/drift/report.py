@@ -9,14 +9,14 @@ from numpy.typing import NDArray
 from PIL import Image
 
 from fedward_client.drift import plots
-from fedward_client.drift.advice import effect_in_words
-from fedward_client.drift.findings import Findings
-from fedward_client.drift.looks import Look
-from fedward_client.drift.scans import Scans
+from fedward_client.drift.batch import ScoredBatch
+from fedward_client.drift.findings import Findings, effect_in_words
+from fedward_client.drift.history import DriftCheck
 from fedward_core.files import write_atomic
-from fedward_core.release import Manifest
 from fedward_core.report import data_uri, render
+from fedward_core.study.release import Manifest
 from fedward_strategies.drift.budget import ALPHA, PATIENTS_NEEDED, alarm_level
+from fedward_strategies.statistics.task import task_of
 
 THUMBNAIL_SIDE = 256
 
@@ -27,11 +27,11 @@ class Page:
 
     site: str
     manifest: Manifest
-    reference: Scans
-    new: Scans
+    reference: ScoredBatch
+    new: ScoredBatch
     unusual: Sequence[tuple[NDArray[np.uint8], str]]
     """Each picture, and the marks by which it is taken off the page if its patient withdraws."""
-    history: Sequence[Look]
+    history: Sequence[DriftCheck]
     """Oldest first, ending with this look."""
 
 
@@ -41,6 +41,7 @@ def write_report(findings: Findings, page: Page) -> None:
     html = render(
         "fedward_client",
         "drift/report.html",
+        task=task_of(page.manifest.charter.study),
         found=findings,
         site=page.site,
         study=page.manifest.charter.study,

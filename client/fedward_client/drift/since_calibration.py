@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from fedward_client.drift.batch import ScoredBatch
 from fedward_client.drift.causes import (
     Cause,
     Quality,
@@ -11,13 +12,12 @@ from fedward_client.drift.causes import (
     scanner_shares,
 )
 from fedward_client.drift.reference import Reference
-from fedward_client.drift.scans import Scans
 from fedward_core.records import Record
 from fedward_strategies.drift.budget import Verdict, permutations_for, verdict_of
 from fedward_strategies.drift.change import Change, change_between
 from fedward_strategies.drift.prevalence import prevalence_fit
 from fedward_strategies.drift.sample import Sample, one_image_a_patient
-from fedward_strategies.scores import probabilities
+from fedward_strategies.statistics.task import Task
 
 
 class SinceCalibration(Record):
@@ -31,8 +31,8 @@ class SinceCalibration(Record):
 
 def since_calibration(
     reference: Reference,
-    scans: Scans,
-    multi_label: bool,
+    scans: ScoredBatch,
+    task: Task,
     looks_per_year: int,
     random: np.random.Generator,
 ) -> SinceCalibration | None:
@@ -45,7 +45,7 @@ def since_calibration(
     old, new = (
         Sample(
             reference.whitening(each.outputs.embeddings),
-            probabilities(each.outputs.logits, multi_label),
+            task.probabilities(each.outputs.logits),
             each.qualities,
         )
         for each in (before, now)
@@ -56,7 +56,7 @@ def since_calibration(
     qualities = quality_changes(before, now)
     causes = []
     if verdict.suspects_change:
-        fit = prevalence_fit(old, reference.truth[rows], new, multi_label, random)
+        fit = prevalence_fit(old, reference.truth[rows], new, task, random)
         causes = likely_causes(change, scanners, qualities, fit)
     return SinceCalibration(
         verdict=verdict, test=change, causes=causes, scanners=scanners, qualities=qualities

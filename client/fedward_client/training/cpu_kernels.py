@@ -10,7 +10,7 @@ from torch.overrides import TorchFunctionMode
 
 _ONEDNN = torch.ops.mkldnn
 
-MOST_TOKENS = 512
+MAX_TOKENS = 512
 """Plain attention holds a square of this side for each head and image."""
 
 
@@ -84,5 +84,5 @@ def _suits_plain_attention(args: Sequence[Any], options: Mapping[str, Any] | Non
     query = args[0]
     is_set = (isinstance(value, Tensor) or value for value in (options or {}).values())
     is_plain = len(args) == 3 and not any(is_set)
-    is_small = query.shape[-2] <= MOST_TOKENS and args[1].shape == query.shape
+    is_small = query.shape[-2] <= MAX_TOKENS and args[1].shape == query.shape
     return bool(is_plain and is_small and query.is_cpu and query.dtype is torch.bfloat16)

@@ -8,19 +8,19 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from fedward_client.training.cpu_kernels import CpuKernels, Packed
-from fedward_core.local import Pixels
+from fedward_core.arrays import Pixels
 from fedward_core.progress import Progress
-from fedward_strategies.recipes.standard.batches import as_batch
-from fedward_strategies.recipes.standard.model import Network
+from fedward_strategies.nn.augment import as_batch
+from fedward_strategies.nn.network import Network
 
-MOST_FRAMES = {"cpu": 16, "cuda": 128}
-MOST_CPU_PIXELS = 4 * 224**2
+MAX_FRAMES = {"cpu": 16, "cuda": 128}
+MAX_CPU_PIXELS = 4 * 224**2
 """A larger batch leaves the processor's cache, and is slower for each frame."""
 
 
 def frames_per_batch(network: Network) -> int:
-    most = MOST_FRAMES[network.device.type]
-    fitting = max(1, MOST_CPU_PIXELS // network.study.image_size**2)
+    most = MAX_FRAMES[network.device.type]
+    fitting = max(1, MAX_CPU_PIXELS // network.study.image_size**2)
     return min(most, fitting) if network.device.type == "cpu" else most
 
 

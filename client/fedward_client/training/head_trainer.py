@@ -4,10 +4,11 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from fedward_client.training.steering import Steering
-from fedward_core.local import Objective
-from fedward_core.study import Study
-from fedward_strategies.recipes.standard.head import Head
+from fedward_client.training.corrections import GradientCorrections
+from fedward_core.study.config import Study
+from fedward_core.training.site import Objective
+from fedward_strategies.nn.head import Head
+from fedward_strategies.statistics.task import task_of
 
 STEPS_PER_EPOCH = 30
 RATE_SCALE = 2.5e4
@@ -24,7 +25,7 @@ def train_head(
     objective: Objective,
     study: Study,
     round_number: int,
-    steering: Steering,
+    corrections: GradientCorrections,
 ) -> float:
     """Full-batch Nesterov descent, in place. Returns the mean loss."""
     if not head.weight.any():
@@ -33,10 +34,10 @@ def train_head(
     inputs = head.standardised(features)
     width = head.in_features
     # Each finding is a regression of its own, and the loss is their mean.
-    problems = head.out_features if study.multi_label else 1
+    problems = task_of(study).questions(head.out_features)
     # The loss bends by at most half the inputs' largest variance, so this cannot diverge.
     curvature = (_largest_variance(inputs) / width + BIAS_SHARE) / 2 + objective.penalty
-    curvature += steering.pull * max(1 / width, BIAS_SHARE)
+    curvature += corrections.pull * max(1 / width, BIAS_SHARE)
     rate = study.rate_in(round_number) * min(RATE_SCALE, 1 / (curvature * study.learning_rate))
     optimiser = torch.optim.SGD(
         [
@@ -50,9 +51,9 @@ def train_head(
     for _ in range(steps):
         loss = objective.loss(functional.linear(inputs, head.weight, head.bias), targets)
         (problems * loss).backward()
-        steering.add_pull()
+        corrections.add_pull()
         optimiser.step()
-        steering.add_push(1 / steps)
+        corrections.add_push(1 / steps)
         optimiser.zero_grad()
         total += loss.item()
     return total / steps

@@ -10,36 +10,26 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from fedward_client.personalisation import Personalisation
-from fedward_client.training.activations import Activations
+from fedward_client.training.corrections import GradientCorrections
 from fedward_client.training.device import training_precision
+from fedward_client.training.feature_cache import ActivationCache
 from fedward_client.training.features import features_of, logits_of
 from fedward_client.training.head_trainer import train_head
-from fedward_client.training.memory import FOLDER, RoundMemory
-from fedward_client.training.steering import Steering
+from fedward_client.training.personalisation import Personalisation
+from fedward_client.training.strategy_state import FOLDER, StrategyState
 from fedward_client.training.trainer import epochs_and_steps, train_round
-from fedward_core.local import (
-    Cases,
-    Floats,
-    Integers,
-    Lesson,
-    Loss,
-    Material,
-    Objective,
-    Outputs,
-    Sample,
-    Update,
-)
+from fedward_core.arrays import Floats, Integers
 from fedward_core.progress import Progress
-from fedward_core.splits import Split
-from fedward_core.study import Study
-from fedward_core.weights import Role, Weights
-from fedward_strategies.driver import Model
-from fedward_strategies.personal import Seen, choose_head
-from fedward_strategies.recipes.standard.augment import variation_of
-from fedward_strategies.recipes.standard.batches import varied_batch
-from fedward_strategies.recipes.standard.model import Network
+from fedward_core.study.config import Study
+from fedward_core.study.splits import Split
+from fedward_core.training.data import Labels, Outputs, Sample, SplitData
+from fedward_core.training.site import Loss, Objective, TrainingJob, Update
+from fedward_core.training.weights import Role, Weights
+from fedward_strategies.driver import GlobalWeights
+from fedward_strategies.nn.augment import augmentation_of, augmented_batch
+from fedward_strategies.nn.network import Network
 from fedward_strategies.stages.train import TrainStage
+from fedward_strategies.statistics.personal_head import ScoredExamples, choose_head
 from fedward_strategies.strategy import strategy_of
 
 
@@ -50,29 +40,29 @@ class Learner:
         self,
         study: Study,
         network: Network,
-        material: Material,
+        split_data: SplitData,
         folder: Path,
         progress: Progress,
     ) -> None:
         self.study = study
         self.network = network
         self.progress = progress
-        self._material = material
+        self._split_data = split_data
         self._folder = folder
-        self._memory = RoundMemory(folder / FOLDER)
-        self._model: Model | None = None
+        self._memory = StrategyState(folder / FOLDER)
+        self._model: GlobalWeights | None = None
         self._loaded: str | None = None
         """The hash of the weights that the network holds, if it is known."""
         self._features: dict[tuple[str, Split], NDArray[np.float32]] = {}
         self._feature_names = _Names(network.behind_features)
-        self._activations: dict[str, Activations | None] = {}
+        self._activations: dict[str, ActivationCache | None] = {}
         self._frozen_names = _Names(network.frozen_among)
 
-    def use(self, model: Model) -> None:
+    def use(self, model: GlobalWeights) -> None:
         self._model = model
 
     @property
-    def model(self) -> Model:
+    def model(self) -> GlobalWeights:
         assert self._model is not None, "a request comes first"
         return self._model
 
@@ -80,14 +70,14 @@ class Learner:
     def weights(self) -> Weights:
         return self.model.weights
 
-    def cases(self, split: Split) -> Cases:
-        return self._material.cases[split]
+    def cases(self, split: Split) -> Labels:
+        return self._split_data.cases[split]
 
     def samples(self, split: Split) -> Sequence[Sample]:
-        return self._material.samples[split]
+        return self._split_data.samples[split]
 
     def unlabelled(self) -> Sequence[Sample]:
-        return self._material.unlabelled
+        return self._split_data.unlabelled
 
     def loaded_network(self) -> Network:
         self._load(self.model)
@@ -148,30 +138,34 @@ class Learner:
         push: Weights | None = None,
     ) -> Update:
         network, study = self.network, self.study
-        model = self.model if start is None else Model.of(start)
+        model = self.model if start is None else GlobalWeights.of(start)
         self._load(model)
         targets = torch.from_numpy(self.cases(Split.TRAIN).truth).float().to(network.device)
-        steering = Steering(network, pull, push)
+        corrections = GradientCorrections(network, pull, push)
         try:
-            if study.is_frozen and not objective.lesson:
+            if study.is_frozen and not objective.job:
                 inputs, head = self._top(model, Split.TRAIN), network.head
-                loss = train_head(head, inputs, targets, objective, study, round_number, steering)
+                loss = train_head(
+                    head, inputs, targets, objective, study, round_number, corrections
+                )
             else:
-                lesson = objective.lesson or self._lesson(objective.loss, targets, round_number)
+                job = objective.job or self._job(objective.loss, targets, round_number)
                 seed = (study.seed, round_number)
-                loss = train_round(network, lesson, seed, steering, self.progress)
+                loss = train_round(network, job, seed, corrections, self.progress)
         finally:
             self._loaded = None
         trained = network.read_summed_weights(TrainStage.name)
         return Update(trained - model.weights[: len(trained)], loss)
 
-    def train_part(self, stage: str, lesson: Lesson, round_number: int) -> Update:
+    def train_part(self, stage: str, job: TrainingJob, round_number: int) -> Update:
         network = self.loaded_network()
         before = network.read_summed_weights(stage)
         seed = (self.study.seed, round_number, *stage.encode())
         try:
             self._train_only(stage)
-            loss = train_round(network, lesson, seed, Steering(network, 0, None), self.progress)
+            loss = train_round(
+                network, job, seed, GradientCorrections(network, 0, None), self.progress
+            )
         finally:
             self._loaded = None
             self._train_only(TrainStage.name)
@@ -180,7 +174,7 @@ class Learner:
     def training_logits(self, rows: Integers, random: np.random.Generator) -> Tensor:
         """For these training examples, each varied at random."""
         clips = [self.samples(Split.TRAIN)[row].frames() for row in rows]
-        batch = varied_batch(clips, variation_of(self.study), random, self.network.device)
+        batch = augmented_batch(clips, augmentation_of(self.study), random, self.network.device)
         with self.precision():
             logits: Tensor = self.network(*batch)
         return logits
@@ -196,9 +190,9 @@ class Learner:
     def recall(self, before_round: int) -> Mapping[str, Weights] | None:
         return self._memory.recall(before_round)
 
-    def _lesson(self, loss: Loss, targets: Tensor, round_number: int) -> Lesson:
-        regime, kept = self.study.regime_in(round_number), self._kept_activations()
-        epochs, steps = epochs_and_steps(len(targets), regime)
+    def _job(self, loss: Loss, targets: Tensor, round_number: int) -> TrainingJob:
+        config, kept = self.study.optimiser_in(round_number), self._kept_activations()
+        epochs, steps = epochs_and_steps(len(targets), config)
         steps_so_far = count((round_number - 1) * epochs * steps)
 
         def batch_loss(rows: Integers, random: np.random.Generator) -> Tensor:
@@ -208,28 +202,34 @@ class Learner:
                 logits = self.training_logits(rows, random)
             return loss(logits.float(), targets[rows])
 
-        return Lesson(len(targets), batch_loss, regime)
+        return TrainingJob(len(targets), batch_loss, config)
 
-    def _kept_activations(self) -> Activations | None:
+    def _kept_activations(self) -> ActivationCache | None:
         if (frozen := self._frozen_names.of(self.model)) not in self._activations:
-            self._activations = {frozen: Activations.where_possible(self.network, self._material)}
+            self._activations = {
+                frozen: ActivationCache.where_possible(self.network, self._split_data)
+            }
         return self._activations[frozen]
 
-    def _seen(self, own: Personalisation, split: Split) -> Seen:
+    def _seen(self, own: Personalisation, split: Split) -> ScoredExamples:
         weights = own.own_weights(self.weights)
-        features = self._features_under(self.model if weights is None else Model.of(weights), split)
-        return Seen(self.cases(split), features, self.network.outputs(features, 1.0).logits)
+        features = self._features_under(
+            self.model if weights is None else GlobalWeights.of(weights), split
+        )
+        return ScoredExamples(
+            self.cases(split), features, self.network.outputs(features, 1.0).logits
+        )
 
     def _train_only(self, stage: str) -> None:
         roles = {each.name: each.role for each in self.network.layout.of_stage(stage).tensors}
         for name, parameter in self.network.named_parameters():
             parameter.requires_grad_(roles[name] == Role.TRAINED)
 
-    def _top(self, model: Model, split: Split) -> Tensor:
+    def _top(self, model: GlobalWeights, split: Split) -> Tensor:
         features = self._features_under(model, split)[:, : self.network.head.in_features]
         return torch.from_numpy(features).to(self.network.device)
 
-    def _features_under(self, model: Model, split: Split) -> NDArray[np.float32]:
+    def _features_under(self, model: GlobalWeights, split: Split) -> NDArray[np.float32]:
         self._load(model)
         # With a frozen backbone, one pass serves every round, and the calibration too.
         key = (self._feature_names.of(model), split)
@@ -237,7 +237,7 @@ class Learner:
             self._features[key] = self.extract(split)
         return self._features[key]
 
-    def _load(self, model: Model) -> None:
+    def _load(self, model: GlobalWeights) -> None:
         if self._loaded != model.digest:
             self.network.write_weights(model.weights)
             self._loaded = model.digest
@@ -250,7 +250,7 @@ class _Names:
         self._part_of = part_of
         self._latest: tuple[Weights, str] | None = None
 
-    def of(self, model: Model) -> str:
+    def of(self, model: GlobalWeights) -> str:
         part = self._part_of(model.weights)
         # Comparing is several times as fast as hashing.
         if self._latest is None or not np.array_equal(self._latest[0], part):

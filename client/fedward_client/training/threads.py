@@ -7,7 +7,7 @@ from threading import Thread
 
 import torch
 
-MOST_WORKERS = 8
+MAX_WORKERS = 8
 """More would queue for Python's lock."""
 
 
@@ -15,7 +15,7 @@ MOST_WORKERS = 8
 def side_by_side() -> Iterator[Executor]:
     """One image is too little work to divide well, above all on a machine that is busy."""
     cores = torch.get_num_threads()
-    workers = min(cores, MOST_WORKERS)
+    workers = min(cores, MAX_WORKERS)
     pool = ThreadPoolExecutor(workers, initializer=_limit, initargs=(cores // workers, cores))
     try:
         yield pool

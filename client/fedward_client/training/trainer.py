@@ -7,13 +7,13 @@ from typing import Any
 import numpy as np
 import torch
 
+from fedward_client.training.corrections import GradientCorrections
 from fedward_client.training.device import training_dtype
-from fedward_client.training.steering import Steering
-from fedward_core.local import Lesson
-from fedward_core.machine import freed_memory_kept
+from fedward_core.process import retain_heap
 from fedward_core.progress import Progress
-from fedward_core.study import Regime
-from fedward_strategies.recipes.standard.model import Network
+from fedward_core.study.config import OptimiserConfig
+from fedward_core.training.site import TrainingJob
+from fedward_strategies.nn.network import Network
 
 HEAD_RATE = 10
 """Under AdamW, what starts from nothing learns this much faster than a pretrained backbone."""
@@ -24,29 +24,33 @@ MIN_STEPS = 6
 """A small site takes more epochs, or its round would be over before the warm-up."""
 
 
-def epochs_and_steps(rows: int, regime: Regime) -> tuple[int, int]:
+def epochs_and_steps(rows: int, config: OptimiserConfig) -> tuple[int, int]:
     """How many epochs a round has, and how many steps an epoch."""
     # Even batches: a last one of a single example would break batch normalisation.
-    steps = max(1, round(rows / regime.batch_size))
-    return max(regime.epochs, math.ceil(MIN_STEPS / steps)), steps
+    steps = max(1, round(rows / config.batch_size))
+    return max(config.epochs, math.ceil(MIN_STEPS / steps)), steps
 
 
-@freed_memory_kept()
+@retain_heap()
 def train_round(
-    network: Network, lesson: Lesson, seed: Sequence[int], steering: Steering, progress: Progress
+    network: Network,
+    job: TrainingJob,
+    seed: Sequence[int],
+    corrections: GradientCorrections,
+    progress: Progress,
 ) -> float:
     """Train in place all that requires a gradient, and return the mean loss."""
-    device, regime = network.device, lesson.regime
+    device, config = network.device, job.config
     # Seeded by the round alone, so that a round done again after a restart comes out the same.
     random = np.random.default_rng(seed)
     torch.manual_seed(int(random.integers(2**62)))
-    epochs, steps = epochs_and_steps(lesson.rows, regime)
+    epochs, steps = epochs_and_steps(job.rows, config)
     batches = [
         batch
         for _ in range(epochs)
-        for batch in np.array_split(random.permutation(lesson.rows), steps)
+        for batch in np.array_split(random.permutation(job.rows), steps)
     ]
-    optimiser = _optimiser(network, regime)
+    optimiser = _optimiser(network, config)
     warm_up = torch.optim.lr_scheduler.LambdaLR(
         optimiser, lambda step: min(1, (step + 1) / WARM_UP_STEPS)
     )
@@ -56,12 +60,12 @@ def train_round(
     network.train()
     for step, batch in enumerate(batches):
         progress("Training", step, len(batches))
-        loss = lesson.loss(batch, random)
+        loss = job.loss(batch, random)
         scaler.scale(loss).backward()
         scaler.unscale_(optimiser)
-        steering.add_pull()
+        corrections.add_pull()
         scaler.step(optimiser)
-        steering.add_push(1 / len(batches))
+        corrections.add_push(1 / len(batches))
         scaler.update()
         optimiser.zero_grad()
         warm_up.step()
@@ -69,18 +73,18 @@ def train_round(
     return total.item() / len(batches)
 
 
-def _optimiser(network: Network, regime: Regime) -> torch.optim.Optimizer:
+def _optimiser(network: Network, config: OptimiserConfig) -> torch.optim.Optimizer:
     trained = [parameter for parameter in network.parameters() if parameter.requires_grad]
-    fresh = set(network.fresh_parameters()) if regime.optimiser == "adamw" else set()
+    fresh = set(network.fresh_parameters()) if config.optimiser == "adamw" else set()
     groups: list[dict[str, Any]] = [
         {"params": [each for each in trained if each not in fresh]},
-        {"params": [each for each in trained if each in fresh], "lr": regime.rate * HEAD_RATE},
+        {"params": [each for each in trained if each in fresh], "lr": config.rate * HEAD_RATE},
     ]
-    options: dict[str, Any] = {"lr": regime.rate, "fused": True}
-    if regime.weight_decay is not None:
-        options["weight_decay"] = regime.weight_decay
-    if regime.optimiser == "sgd":
+    options: dict[str, Any] = {"lr": config.rate, "fused": True}
+    if config.weight_decay is not None:
+        options["weight_decay"] = config.weight_decay
+    if config.optimiser == "sgd":
         return torch.optim.SGD(groups, momentum=MOMENTUM, **options)
-    return (torch.optim.AdamW if regime.optimiser == "adamw" else torch.optim.Adam)(
+    return (torch.optim.AdamW if config.optimiser == "adamw" else torch.optim.Adam)(
         groups, **options
     )

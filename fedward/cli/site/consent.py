@@ -14,9 +14,9 @@ from fedward.cli.site.options import Home, joined
 from fedward_core.errors import InputError
 
 if TYPE_CHECKING:
+    from fedward_client.consent.terms import Terms
     from fedward_client.home import DataSource, SiteHome
-    from fedward_client.overview import Listed
-    from fedward_client.terms import Terms
+    from fedward_client.runtime.overview import StudyListing
 
 SHORTEST_CONFIRMATION = 32
 """With fewer digits, a coordinator could craft two charters whose hashes begin alike."""
@@ -59,11 +59,11 @@ def approve(
     verbose: Verbose = False,
 ) -> None:
     """Read what a study does, who is in it and what will leave, then approve or decline it."""
-    from fedward_client import consent
+    from fedward_client.consent import approval
+    from fedward_client.consent.privacy_budget import spent_elsewhere
+    from fedward_client.consent.terms import terms_of
     from fedward_client.home import DataSource
-    from fedward_client.overview import Consent, find_study
-    from fedward_client.privacy_budget import spent_elsewhere
-    from fedward_client.terms import terms_of
+    from fedward_client.runtime.overview import ApprovalState, find_study
 
     site = joined(home)
     charter_hash = charter_hash and charter_hash.strip().lower()
@@ -76,18 +76,18 @@ def approve(
             "That is not the whole hash of this study.",
             "Read the study with --show, which ends with its hash.",
         )
-    if offered.state is Consent.FINISHED and not show:
+    if offered.state is ApprovalState.FINISHED and not show:
         raise InputError(f"The study is over: {offered}", "Name another, or read it with --show.")
     terms: Terms = {}
     if decline and not show:
-        consent.decline(site, offered.folder, "This site's staff declined the study.")
+        approval.decline(site, offered.folder, "This site's staff declined the study.")
     else:
         spent = spent_elsewhere(site, charter)
         terms = terms_of(charter, site.member().name, site.policy(), spent, site.base(charter))
         if not as_json:
             _print(terms | {"The hash of all this": [digest]})
     if not (show or decline):
-        consent.require_acceptable(site, charter)
+        approval.require_acceptable(site, charter)
         if data is None:
             raise InputError("No data is named for the study.", "Give its folder as --data FOLDER.")
         source = DataSource(folder=data, site_file=site_file)
@@ -103,16 +103,16 @@ def approve(
 
 def _agree(
     site: "SiteHome",
-    offered: "Listed",
+    offered: "StudyListing",
     source: "DataSource",
     ask: bool,
     accept_repeat: bool,
     as_json: bool,
 ) -> "Terms":
     """Read the data, ask if need be, and approve. Returns what the data adds to the terms."""
-    from fedward_client import consent
-    from fedward_client.disclosures import Disclosure
-    from fedward_client.recalibration import read_data_for
+    from fedward_client.calibration.recalibration import read_data_for
+    from fedward_client.consent import approval
+    from fedward_client.consent.overlap import Disclosure
 
     charter = offered.charter
     if ask and (as_json or not sys.stdin.isatty()):
@@ -139,7 +139,7 @@ def _agree(
             accept_repeat = typer.confirm("Accept the risk of repeating?", abort=True)
         typer.confirm("Do the fingerprints agree, and do you approve this study?", abort=True)
     accepted = risks if accept_repeat else ()
-    consent.approve(site, charter, source, held.digest(), disclosure, accepted)
+    approval.approve(site, charter, source, held.digest(), disclosure, accepted)
     held.record_in(site, offered.folder)
     return added
 
@@ -169,9 +169,9 @@ def withdraw(
 
     An unfinished study that holds the patient stops at this site. This cannot be undone.
     """
-    from fedward_client import withdrawal
+    from fedward_client.consent import withdrawal
     from fedward_client.home import SiteHome
-    from fedward_core.charter import study_id
+    from fedward_core.study.charter import study_id
 
     done = withdrawal.withdraw(SiteHome(home), patient, unseen=unseen)
     if as_json:

@@ -8,7 +8,7 @@ import typer
 
 from fedward.cli import console
 from fedward.cli.console import Json, Verbose
-from fedward.cli.letters import STREAM, Out, read_letter, send_letter
+from fedward.cli.enrolment_files import STREAM, Out, read_letter, send_letter
 from fedward.cli.site.options import Home, joined
 
 
@@ -35,10 +35,10 @@ def join(
 
     The request goes to SITE.request.json, or to standard output if the invitation is read from -.
     """
-    from fedward_client.enrolment import accept
+    from fedward_client.consent.enrolment import accept
     from fedward_client.home import SiteHome
-    from fedward_core import identity
-    from fedward_core.enrolment import read_invitation, require_fingerprint
+    from fedward_core.protocol import identity
+    from fedward_core.protocol.enrolment import read_invitation, require_fingerprint
 
     invited = read_invitation(read_letter(invitation, "invitation"))
     if fingerprint is not None:
@@ -56,8 +56,8 @@ def join(
 
 def renew(home: Home, out: Out = None, as_json: Json = False, verbose: Verbose = False) -> None:
     """Replace the key that this site connects with, and write a request for the coordinator."""
-    from fedward_client.enrolment import renew_node_key
-    from fedward_core.identity import fingerprint
+    from fedward_client.consent.enrolment import renew_node_key
+    from fedward_core.protocol.identity import fingerprint
 
     request = renew_node_key(joined(home))
     advice = (
@@ -84,7 +84,7 @@ def doctor(
 
     It is safe beside a running site.
     """
-    from fedward_client.doctor import examine
+    from fedward_client.runtime.doctor import examine
 
     findings = examine(joined(home), [data] if data else [])
     ok = all(finding.result != "failed" for finding in findings)

@@ -12,10 +12,10 @@ import typer
 
 from fedward.cli import console
 from fedward.cli.console import Json, Verbose, stop_on_signals
-from fedward.cli.letters import STREAM
+from fedward.cli.enrolment_files import STREAM
 from fedward.cli.site.options import Home, joined
 from fedward_core.files import write_atomic
-from fedward_core.machine import loading_for_good
+from fedward_core.process import gc_frozen_imports
 
 
 def run(home: Home, verbose: Verbose = False) -> None:
@@ -29,19 +29,19 @@ def run(home: Home, verbose: Verbose = False) -> None:
     log.setLevel(logging.INFO)
     stop = stop_on_signals()
 
-    from fedward_client.service import run_site
+    from fedward_client.runtime.service import run_site
 
     def warm_up() -> None:
-        with loading_for_good():
-            import_module("fedward_client.local_work")
-            import_module("fedward_strategies.recipes.standard.model")
+        with gc_frozen_imports():
+            import_module("fedward_client.runtime.study_work")
+            import_module("fedward_strategies.nn.network")
         log.info("PyTorch is loaded, so a study can begin at once.")
 
     def open_work(*arguments: Any) -> Any:
         # PyTorch takes seconds to load, which the first contact must not wait for.
-        from fedward_client.local_work import LocalWork
+        from fedward_client.runtime.study_work import StudyWork
 
-        return LocalWork(*arguments)
+        return StudyWork(*arguments)
 
     log.info("The site %s is connecting to %s.", site.member().name, address)
     run_site(site, address, open_work, stop, warm_up)
@@ -50,8 +50,8 @@ def run(home: Home, verbose: Verbose = False) -> None:
 
 def status(home: Home, as_json: Json = False, verbose: Verbose = False) -> None:
     """Show the contact with the coordinator, what the site is doing, and its studies."""
-    from fedward_client.overview import Consent, ill_health, read_status, studies_of
-    from fedward_core.identity import fingerprint
+    from fedward_client.runtime.overview import ApprovalState, ill_health, read_status, studies_of
+    from fedward_core.protocol.identity import fingerprint
 
     site = joined(home)
     member, now, studies = site.member(), read_status(site), studies_of(site)
@@ -98,7 +98,7 @@ def status(home: Home, as_json: Json = False, verbose: Verbose = False) -> None:
         lines.append(f"Study        {each}")
         if each.reason:
             lines.append(f"             {each.reason}")
-        if each.state is Consent.OFFERED:
+        if each.state is ApprovalState.OFFERED:
             lines.append(
                 f"             Read it: fedward site approve {each.folder.path.name} --show"
             )
@@ -109,7 +109,7 @@ def status(home: Home, as_json: Json = False, verbose: Verbose = False) -> None:
 
 def health(home: Home, as_json: Json = False, verbose: Verbose = False) -> None:
     """Exit with 0 if the coordinator accepted this site's key within the last minute, else 1."""
-    from fedward_client.overview import ill_health, read_status
+    from fedward_client.runtime.overview import ill_health, read_status
 
     ill = ill_health(read_status(joined(home)))
     if as_json:

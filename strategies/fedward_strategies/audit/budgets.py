@@ -4,8 +4,8 @@ import math
 from collections import defaultdict
 from dataclasses import dataclass
 
-from fedward_core.messages import Upload
-from fedward_core.study import Study
+from fedward_core.protocol.messages import Upload
+from fedward_core.study.config import Study
 from fedward_strategies.audit.record import PartyRecord
 from fedward_strategies.stages.train import TrainStage
 

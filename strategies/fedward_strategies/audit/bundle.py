@@ -7,13 +7,13 @@ from pathlib import Path
 from typing import Literal
 
 from fedward_core.errors import InputError
-from fedward_core.ledger import head_file
-from fedward_core.messages import Reveal
+from fedward_core.protocol.ledger import head_file
+from fedward_core.protocol.messages import Reveal
 from fedward_core.records import Record
-from fedward_core.release import RELEASE_FILES
+from fedward_core.study.release import RELEASE_FILES
 from fedward_strategies.audit.record import PartyRecord
 from fedward_strategies.audit.results import Log
-from fedward_strategies.audit.stored import load_small
+from fedward_strategies.audit.safe_read import load_small
 from fedward_strategies.audit.transcript import Transcript
 from fedward_strategies.evidence import StudyFiles
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Iterator
 
-from fedward_core.messages import (
+from fedward_core.protocol.messages import (
     Abandoned,
     Compute,
     Context,

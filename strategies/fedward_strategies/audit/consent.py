@@ -1,7 +1,7 @@
 """Check 2: every contributor approved this study and was on its roster."""
 
-from fedward_core.identity import fingerprint
-from fedward_core.messages import Approved, Declined, Joined, Ready, Seed, Upload
+from fedward_core.protocol.identity import fingerprint
+from fedward_core.protocol.messages import Approved, Declined, Joined, Ready, Seed, Upload
 from fedward_strategies.audit.record import PartyRecord
 from fedward_strategies.audit.results import COORDINATOR, Check
 from fedward_strategies.audit.transcript import Transcript

@@ -3,8 +3,8 @@
 from collections import defaultdict
 from dataclasses import dataclass
 
-from fedward_core.identity import fingerprint
-from fedward_core.messages import (
+from fedward_core.protocol.identity import fingerprint
+from fedward_core.protocol.messages import (
     Abandoned,
     Approved,
     Close,

@@ -6,8 +6,8 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from fedward_core.errors import InputError
-from fedward_core.identity import fingerprint
-from fedward_core.ledger import (
+from fedward_core.protocol.identity import fingerprint
+from fedward_core.protocol.ledger import (
     LEDGER_FILE,
     MAX_LINE_BYTES,
     BrokenLedger,
@@ -15,8 +15,8 @@ from fedward_core.ledger import (
     is_milestone,
     read_ledger,
 )
-from fedward_core.messages import Close, Mask, Message, Open, Received, Reveal
-from fedward_core.release import MANIFEST_FILE
+from fedward_core.protocol.messages import Close, Mask, Message, Open, Received, Reveal
+from fedward_core.study.release import MANIFEST_FILE
 from fedward_strategies.audit.results import Check, Log
 from fedward_strategies.audit.transcript import Transcript, charter_of, step_of
 from fedward_strategies.evidence import StudyFiles

@@ -3,13 +3,13 @@
 from collections.abc import Iterator
 from pathlib import Path
 
-from fedward_core.charter import Charter
 from fedward_core.errors import FedwardError
 from fedward_core.files import sha256
-from fedward_core.identity import is_signed_by
-from fedward_core.messages import Close, Closed, Compute, Message, Open
-from fedward_core.recalibration import base_faults, departures
-from fedward_core.release import (
+from fedward_core.protocol.identity import is_signed_by
+from fedward_core.protocol.messages import Close, Closed, Compute, Message, Open
+from fedward_core.study.charter import Charter
+from fedward_core.study.recalibration import base_faults, departures
+from fedward_core.study.release import (
     MANIFEST_FILE,
     MODEL_CARD_FILE,
     WEIGHTS_FILE,
@@ -18,7 +18,7 @@ from fedward_core.release import (
 )
 from fedward_strategies.audit.record import PartyRecord
 from fedward_strategies.audit.results import COORDINATOR, Check, Log
-from fedward_strategies.audit.stored import fault_of, load_small
+from fedward_strategies.audit.safe_read import fault_of, load_small
 from fedward_strategies.audit.transcript import Transcript
 from fedward_strategies.evidence import contradictions
 

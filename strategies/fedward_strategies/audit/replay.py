@@ -1,14 +1,14 @@
 """Check 6: every request and the release, worked out again from the sums by the study's plan."""
 
 from fedward_core.errors import FedwardError
-from fedward_core.messages import Abandoned, Close, Compute, Request, Step, Summed
 from fedward_core.progress import Progress
-from fedward_core.release import Manifest
+from fedward_core.protocol.messages import Abandoned, Close, Compute, Request, Step, Summed
+from fedward_core.study.release import Manifest
 from fedward_strategies.audit.results import COORDINATOR, Check
-from fedward_strategies.audit.stored import fault_of, read_signed
+from fedward_strategies.audit.safe_read import fault_of, read_signed
 from fedward_strategies.audit.sums import Sums
 from fedward_strategies.audit.transcript import Transcript
-from fedward_strategies.driver import State, Total, drive
+from fedward_strategies.driver import StudyState, SumResult, drive
 from fedward_strategies.evidence import StudyFiles, manifest_of, starting_state
 from fedward_strategies.recipes import stages_of
 
@@ -43,7 +43,7 @@ class Replay:
             self._compare_releases(state)
         self._sums.check_the_rest()
 
-    def _initial_state(self) -> State:
+    def _initial_state(self) -> StudyState:
         charter, path = self._study.charter, self._files.initial_weights
         content = read_signed(path, charter.initial_weights, 4 * charter.layout.size())
         if content is None:
@@ -51,7 +51,7 @@ class Replay:
             raise _Stop
         return starting_state(charter, content, self._study.base)
 
-    def _total(self, request: Request, state: State) -> Total | None:
+    def _total(self, request: Request, state: StudyState) -> SumResult | None:
         study, step = self._study, request.step
         self._progress(f"Replaying {step}", len(self._reached), len(study.steps))
         self._reached.append(step)
@@ -84,14 +84,14 @@ class Replay:
             if step not in self._reached:
                 self._fail("It ran a step that the plan does not lead to.", step)
 
-    def _compare_releases(self, state: State) -> None:
+    def _compare_releases(self, state: StudyState) -> None:
         study = self._study
         if not study.bodies(Close):
             self._skip("It has no release yet.")
         for close in study.bodies(Close):
             study.log.examined(Check.REPLAY)
             released = close.release.manifest
-            expected = manifest_of(study.charter, state, released.files)
+            expected = manifest_of(study.charter, state, released.files, released.version)
             if parts := _differences(_parts(released), _parts(expected)):
                 self._fail(f"Its release is not what the sums give: {parts}.", self._reached[-1])
 
@@ -104,7 +104,7 @@ class Replay:
 
 def _parts(record: Request | Manifest) -> dict[str, object]:
     """The fields, with the nested ones that a reader would ask about brought to the top."""
-    fields = record.model_dump(mode="json")
+    fields = record.model_dump()
     nested: dict[str, object] = fields.pop(
         "inputs" if isinstance(record, Request) else "calibration"
     )

@@ -4,7 +4,7 @@ from collections import Counter
 from dataclasses import dataclass
 from enum import IntEnum, StrEnum
 
-from fedward_core.messages import Step
+from fedward_core.protocol.messages import Step
 
 COORDINATOR = "the coordinator"
 """As a party. No site's name holds a space."""

@@ -5,7 +5,7 @@ from pathlib import Path
 import numpy as np
 
 from fedward_core.files import sha256
-from fedward_core.messages import (
+from fedward_core.protocol.messages import (
     Abandoned,
     Compute,
     Message,
@@ -17,11 +17,11 @@ from fedward_core.messages import (
     Summed,
     Upload,
 )
-from fedward_core.ring import Ring
+from fedward_core.protocol.ring import Ring
 from fedward_strategies.audit.results import COORDINATOR, Check
-from fedward_strategies.audit.stored import fault_of, read_signed
+from fedward_strategies.audit.safe_read import fault_of, read_signed
 from fedward_strategies.audit.transcript import Transcript
-from fedward_strategies.driver import Total
+from fedward_strategies.driver import SumResult
 from fedward_strategies.evidence import StudyFiles
 from fedward_strategies.secure_sum.fixed_point import CHECK_WORDS, Words, as_bytes, as_words
 from fedward_strategies.secure_sum.masks import SEED_BYTES, remove_self_masks
@@ -48,7 +48,7 @@ class Sums:
         self._is_pruned = bool(study.bodies(Pruned))
         self._unchecked = dict.fromkeys(study.steps)
 
-    def total(self, step: Step) -> Total | None:
+    def total(self, step: Step) -> SumResult | None:
         """The step's sum: from the uploads if they allow, and else as it was stored."""
         study = self._study
         self._unchecked.pop(step, None)
@@ -81,7 +81,7 @@ class Sums:
         elif words is None:
             study.log.note(Check.REPLAY, "Sums that check 5 lacks were taken as stored.")
             words = as_words(ring, stored)
-        return None if words is None else Total(ring, words, summed.absent)
+        return None if words is None else SumResult(ring, words, summed.absent)
 
     def check_the_rest(self) -> None:
         """The steps that a replay did not reach."""

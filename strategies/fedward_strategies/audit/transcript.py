@@ -4,8 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from typing import TypeVar
 
-from fedward_core.charter import Charter
-from fedward_core.messages import (
+from fedward_core.protocol.messages import (
     Abandoned,
     Approved,
     Body,
@@ -22,7 +21,8 @@ from fedward_core.messages import (
     Step,
     Summed,
 )
-from fedward_core.release import SignedManifest
+from fedward_core.study.charter import Charter
+from fedward_core.study.release import SignedManifest
 from fedward_strategies.audit.results import COORDINATOR, Check, Log
 
 B = TypeVar("B", bound=Body)

@@ -14,17 +14,17 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from fedward_core.messages import Close
 from fedward_core.progress import Progress, silent
+from fedward_core.protocol.messages import Close
 from fedward_strategies.audit.bundle import leaves_out_bulk
 from fedward_strategies.audit.cohorts import check_cohorts
 from fedward_strategies.audit.consent import check_consent
+from fedward_strategies.audit.cross_check import check_against
 from fedward_strategies.audit.record import PartyRecord
 from fedward_strategies.audit.releases import check_release, check_release_folder
 from fedward_strategies.audit.replay import Replay
 from fedward_strategies.audit.results import Check, Finding, Log, Status, Verdict
 from fedward_strategies.audit.sums import check_commitments
-from fedward_strategies.audit.witnesses import check_against
 
 
 @dataclass(frozen=True)

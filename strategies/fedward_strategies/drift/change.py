@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from fedward_core.local import Floats
+from fedward_core.arrays import Floats
 from fedward_core.records import Record
 from fedward_strategies.drift.sample import Sample, Views, views_of
 from fedward_strategies.drift.whitening import Embeddings

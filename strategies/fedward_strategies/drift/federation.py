@@ -11,16 +11,18 @@ from enum import StrEnum
 import numpy as np
 from scipy.special import stdtrit
 
-from fedward_core.charter import MIN_PATIENTS
-from fedward_core.local import Floats, Integers, Outputs
+from fedward_core.arrays import Floats, Integers
 from fedward_core.records import Record
-from fedward_core.release import Baseline, Calibration, Estimate
-from fedward_core.study import Study
-from fedward_strategies.baselines import conformal_measures, measures, standardised
+from fedward_core.study.charter import MIN_PATIENTS
+from fedward_core.study.config import Study
+from fedward_core.study.release import Baseline, Calibration, Estimate
+from fedward_core.training.data import Outputs
 from fedward_strategies.drift.budget import ALPHA
 from fedward_strategies.drift.whitening import Embeddings
-from fedward_strategies.histograms import patient_weights
-from fedward_strategies.metrics import Z95, wilson
+from fedward_strategies.statistics.baselines import conformal_measures, measures, standardised
+from fedward_strategies.statistics.histograms import patient_weights
+from fedward_strategies.statistics.metrics import Z95, wilson
+from fedward_strategies.statistics.task import task_of
 
 
 class Grade(StrEnum):
@@ -85,13 +87,13 @@ def federation_distance(
     `training` has the embeddings and patients that the site itself gave to the study.
     """
     baselines = calibration.baselines
-    measured = measures(outputs, calibration.scaling, study.multi_label)
+    measured = measures(outputs, calibration.scaling, task_of(study))
     if baselines.set_size:
         thresholds, quantiles = (
             calibration.thresholds(study.confidence),
             calibration.score_quantiles,
         )
-        measured |= conformal_measures(outputs.logits, thresholds, quantiles, study.multi_label)
+        measured |= conformal_measures(outputs.logits, thresholds, quantiles, task_of(study))
     weights = patient_weights(patients)
     count = round(weights.sum())
     comparisons = {

@@ -8,9 +8,10 @@ The mix itself is not reported: a scanner that mimics disease would put it far o
 import numpy as np
 from scipy.optimize import lsq_linear
 
-from fedward_core.local import Flags, Floats
+from fedward_core.arrays import Flags, Floats
 from fedward_strategies.drift.change import PERMUTATIONS, ranked, squared_norms
 from fedward_strategies.drift.sample import Sample, views_of
+from fedward_strategies.statistics.task import Task
 
 CLASS_PATIENTS_NEEDED = 5
 _EXACTLY = 1e3
@@ -18,18 +19,18 @@ _EXACTLY = 1e3
 
 
 def prevalence_fit(
-    reference: Sample, truth: Flags, new: Sample, multi_label: bool, random: np.random.Generator
+    reference: Sample, truth: Flags, new: Sample, task: Task, random: np.random.Generator
 ) -> float | None:
     """A p-value: a small one rules out a change of prevalence alone.
 
     `truth` is the reference's, (patients, classes). None if too few classes are common enough.
     """
     common = truth.sum(axis=0) >= CLASS_PATIENTS_NEEDED
-    if multi_label:
+    if not task.exclusive:
         common &= (~truth).sum(axis=0) >= CLASS_PATIENTS_NEEDED
-    if common.sum() < (1 if multi_label else 2):
+    if common.sum() < (2 if task.exclusive else 1):
         return None
-    kept = np.ones(len(truth), bool) if multi_label else truth[:, common].any(axis=1)
+    kept = truth[:, common].any(axis=1) if task.exclusive else np.ones(len(truth), bool)
     reference = Sample(
         reference.whitened[kept], reference.probabilities[kept], reference.qualities[kept]
     )
@@ -37,7 +38,7 @@ def prevalence_fit(
 
     # A mean is linear in `design`: the classes, and in a multi-label study an intercept.
     design = truth[kept][:, common].astype(float)
-    if multi_label:
+    if not task.exclusive:
         design = _with_ones(design)
     class_means = np.linalg.pinv(design)
     chances = _with_ones(np.concatenate([reference.probabilities, new.probabilities])[:, common])

@@ -7,7 +7,7 @@ import numpy as np
 from scipy.special import ndtri
 from scipy.stats import rankdata
 
-from fedward_core.local import Floats, Integers
+from fedward_core.arrays import Floats, Integers
 from fedward_strategies.drift.whitening import Embeddings
 
 

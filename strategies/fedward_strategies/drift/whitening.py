@@ -6,11 +6,11 @@ from typing import Self
 import numpy as np
 from numpy.typing import NDArray
 
-from fedward_core.charter import MIN_PATIENTS
-from fedward_core.local import Integers
-from fedward_core.release import Scaling
-from fedward_strategies.baselines import SHRINKAGE
-from fedward_strategies.histograms import patient_weights
+from fedward_core.arrays import Integers
+from fedward_core.study.charter import MIN_PATIENTS
+from fedward_core.study.release import Scaling
+from fedward_strategies.statistics.baselines import SHRINKAGE
+from fedward_strategies.statistics.histograms import patient_weights
 
 Embeddings = NDArray[np.float32]
 

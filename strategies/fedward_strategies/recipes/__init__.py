@@ -1,73 +1,89 @@
-"""One folder a recipe: `plan` has its stages, `model` its networks, `site` its vectors.
+"""The table of recipes. A part is imported when it is asked for, so a plan needs no PyTorch."""
 
-Each is imported only when it is asked for, so that a plan needs no PyTorch.
-"""
-
-from collections.abc import Mapping
-from importlib import import_module
-from importlib.util import find_spec
+from dataclasses import dataclass
+from pkgutil import resolve_name
 from typing import TYPE_CHECKING, Any
 
-from fedward_core.charter import MIN_COHORT, Charter
-from fedward_core.local import LocalSite
-from fedward_core.study import Study
-from fedward_core.weights import Layout, Weights
-from fedward_strategies.driver import Stage
-from fedward_strategies.recipes.standard.plan import Plan
+from pydantic import ValidationError
+
+from fedward_core.errors import InputError
+from fedward_core.study.charter import Charter
+from fedward_core.study.config import Study
+from fedward_core.training.weights import Layout, Weights
+from fedward_strategies.recipes.base.options import RecipeOptions
 
 if TYPE_CHECKING:
-    from fedward_strategies.recipes.standard.model import Network
-    from fedward_strategies.recipes.standard.site import Vectors
+    from fedward_core.training.site import LocalSite
+    from fedward_strategies.driver import Stage
+    from fedward_strategies.nn.network import Network
+    from fedward_strategies.recipes.base.plan import Plan
+    from fedward_strategies.recipes.base.site import SiteRecipe
 
 
-def plan_of(study: Study, layout: Layout) -> Plan:
-    plan: Plan = _module(study, "plan").Plan(study, layout)
+@dataclass(frozen=True)
+class RecipeParts:
+    """Where a recipe's classes are, within `fedward_strategies`."""
+
+    options: str
+    plan: str = "recipes.base.plan:Plan"
+    network: str = "nn.network:Network"
+    site: str = "recipes.base.site:SiteRecipe"
+
+
+def _whole(folder: str) -> RecipeParts:
+    parts = ("options:Options", "plan:Plan", "model:Network", "site:SiteRecipe")
+    return RecipeParts(*(f"recipes.{folder}.{part}" for part in parts))
+
+
+RECIPES = {
+    "standard": RecipeParts("recipes.standard.options:Options"),
+    "chdnet": _whole("chdnet"),
+    "triplet": _whole("triplet"),
+    "manet": _whole("manet"),
+    "fusion": _whole("fusion"),
+    "mlicp": RecipeParts("recipes.mlicp.options:Options"),
+}
+
+
+def options_class(recipe: str) -> type[RecipeOptions]:
+    kind: type[RecipeOptions] = _part(recipe, "options")
+    return kind
+
+
+def options_of(study: Study) -> RecipeOptions:
+    try:
+        return options_class(study.recipe).of(study)
+    except ValidationError as error:
+        raise InputError(
+            f"The study has options that the recipe {study.recipe} does not take here.",
+            "Install the same version of fedward as the coordinator.",
+        ) from error
+
+
+def plan_of(study: Study, layout: Layout) -> "Plan":
+    plan: Plan = _part(study.recipe, "plan")(study, layout, options_of(study))
     return plan
+
+
+def stages_of(charter: Charter) -> list["Stage"]:
+    return plan_of(charter.study, charter.layout).stages(charter.min_cohort, charter.base is None)
 
 
 def network_of(
     study: Study, weights: Weights | None = None, *, fetch_pretrained: bool = False
 ) -> "Network":
-    network: Network = _module(study, "model").Network(study, fetch_pretrained=fetch_pretrained)
+    network: Network = _part(study.recipe, "network")(study, fetch_pretrained=fetch_pretrained)
     if weights is not None:
         network.write_weights(weights)
     return network
 
 
-def vectors_of(site: LocalSite, study: Study, layout: Layout) -> "Vectors":
-    vectors: Vectors = _module(study, "site").Vectors(site, study, layout)
-    return vectors
+def site_recipe_of(site: "LocalSite", study: Study, layout: Layout) -> "SiteRecipe[Any]":
+    recipe: SiteRecipe[Any] = _part(study.recipe, "site")(site, study, layout, options_of(study))
+    return recipe
 
 
-def stages_of(charter: Charter) -> list[Stage]:
-    return plan_of(charter.study, charter.layout).stages(charter.min_cohort, charter.base is None)
-
-
-def draw_up_charter(
-    study: Study,
-    coordinator: str,
-    sites: Mapping[str, str],
-    layout: Layout,
-    initial_weights: str,
-    min_cohort: int = MIN_COHORT,
-    quorum: int | None = None,
-    base: str | None = None,
-) -> Charter:
-    stages = plan_of(study, layout).stages(min_cohort, base is None)
-    return Charter(
-        study=study.shared(),
-        coordinator=coordinator,
-        sites=dict(sites),
-        quorum=len(sites) if quorum is None else quorum,
-        min_cohort=min_cohort,
-        plan=tuple((stage.name, stage.rounds) for stage in stages),
-        layout=layout,
-        initial_weights=initial_weights,
-        base=base,
-    )
-
-
-def _module(study: Study, name: str) -> Any:
-    """What a recipe leaves out is the standard one's."""
-    own = f"{__name__}.{study.recipe}.{name}"
-    return import_module(own if find_spec(own) else f"{__name__}.standard.{name}")
+def _part(recipe: str, name: str) -> Any:
+    if recipe not in RECIPES:
+        raise InputError(f"This version of fedward has no recipe '{recipe}'.", "Upgrade fedward.")
+    return resolve_name(f"fedward_strategies.{getattr(RECIPES[recipe], name)}")

@@ -2,9 +2,18 @@
 
 from collections.abc import Mapping
 
-from fedward_core.charter import Charter
-from fedward_core.messages import Code, Context, Declined, Message, Ready, Refusal, Step, Upload
+from fedward_core.protocol.messages import (
+    Code,
+    Context,
+    Declined,
+    Message,
+    Ready,
+    Refusal,
+    Step,
+    Upload,
+)
 from fedward_core.records import Hex32, Record
+from fedward_core.study.charter import Charter
 
 
 class Cohort(Record):

@@ -7,10 +7,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from fedward_core.arrays import Floats
 from fedward_core.files import Bytes
-from fedward_core.local import Floats
-from fedward_core.messages import Code, Refusal
-from fedward_core.ring import Ring, Segment
+from fedward_core.protocol.messages import Code, Refusal
+from fedward_core.protocol.ring import Ring, Segment
 
 Words = NDArray[np.unsignedinteger[Any]]
 

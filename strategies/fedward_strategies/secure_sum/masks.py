@@ -8,7 +8,7 @@ from cryptography.hazmat.primitives.ciphers import Cipher, algorithms, modes
 from cryptography.hazmat.primitives.hashes import SHA256
 from cryptography.hazmat.primitives.kdf.hkdf import HKDF
 
-from fedward_core.messages import Code, Refusal
+from fedward_core.protocol.messages import Code, Refusal
 from fedward_strategies.secure_sum.cohort import Cohort
 from fedward_strategies.secure_sum.fixed_point import BLOCK, CHECK_WORDS, Words
 

@@ -9,16 +9,18 @@ from typing import Self
 import numpy as np
 from pydantic import Field
 
-from fedward_core.local import Floats, LocalSite
-from fedward_core.messages import Request
+from fedward_core.arrays import Floats
+from fedward_core.protocol.messages import Request
 from fedward_core.records import Record
-from fedward_core.release import Calibration, Level, Scaling, Thresholds
-from fedward_core.splits import Split
-from fedward_core.study import Study
-from fedward_strategies import baselines, conformal
-from fedward_strategies.driver import State, Total, request_of
-from fedward_strategies.histograms import BINS
+from fedward_core.study.config import Study
+from fedward_core.study.release import Calibration, Level, Scaling, Thresholds
+from fedward_core.study.splits import Split
+from fedward_core.training.site import SiteScorer
+from fedward_strategies.driver import StudyState, SumResult, request_of
 from fedward_strategies.secure_sum.fixed_point import Part, Vector, statistics_ring
+from fedward_strategies.statistics import baselines, conformal
+from fedward_strategies.statistics.histograms import BINS
+from fedward_strategies.statistics.task import task_of
 
 CONFIDENCES = (0.8, 0.9, 0.95, 0.98, 0.99)
 """Released beside the study's own, since a release holds thresholds and not the histograms."""
@@ -52,6 +54,8 @@ class Calibrated(CalibrateInputs):
 
 class CalibrateStage:
     name = "calibrate"
+    title = "Calibration round"
+    discloses = "histograms of the calibration patients' scores, and baselines for drift"
     rounds = 2
 
     def __init__(self, study: Study) -> None:
@@ -59,14 +63,14 @@ class CalibrateStage:
         self._groups = conformal.group_count(study)
         self.ring = statistics_ring((2 * self._groups + len(baselines.EDGES)) * (BINS + 1))
 
-    def next(self, state: State) -> Request | None:
+    def next(self, state: StudyState) -> Request | None:
         if state.calibration is None:
             return request_of(self, state, self._inputs(state))
         if state.calibration.baselines.set_size is None:
             return request_of(self, state, Calibrated.of(state.calibration, self._study), 2)
         return None
 
-    def fold(self, state: State, total: Total) -> State:
+    def fold(self, state: StudyState, total: SumResult) -> StudyState:
         histograms = total.decoded().reshape(-1, BINS + 1)
         if first := state.calibration:
             used = histograms[: len(baselines.CONFORMAL_EDGES)]
@@ -89,12 +93,12 @@ class CalibrateStage:
         )
         return replace(state, calibration=calibration)
 
-    def _inputs(self, state: State) -> CalibrateInputs:
+    def _inputs(self, state: StudyState) -> CalibrateInputs:
         assert state.scaling is not None, "the scale stage comes first"
         return CalibrateInputs(temperature=state.temperature, scaling=state.scaling)
 
 
-def calibrate_vector(site: LocalSite, request: Request, study: Study) -> Vector | None:
+def calibrate_vector(site: SiteScorer, request: Request, study: Study) -> Vector | None:
     if not len(site.cases(Split.CALIBRATION)):
         return None
     if request.step.round == 1:
@@ -106,10 +110,10 @@ def calibrate_vector(site: LocalSite, request: Request, study: Study) -> Vector 
     return [Part(np.pad(used, (0, request.ring.length - len(used))))]
 
 
-def _first_histograms(site: LocalSite, inputs: CalibrateInputs, study: Study) -> Floats:
+def _first_histograms(site: SiteScorer, inputs: CalibrateInputs, study: Study) -> Floats:
     cases = site.cases(Split.CALIBRATION)
     outputs = site.outputs(Split.CALIBRATION, inputs.temperature)
-    measured = baselines.measures(outputs, inputs.scaling, study.multi_label)
+    measured = baselines.measures(outputs, inputs.scaling, task_of(study))
     own_logits = site.own_logits(Split.CALIBRATION, inputs.temperature)
     of_scores = [
         conformal.score_histograms(logits, cases, study) for logits in (outputs.logits, own_logits)
@@ -117,9 +121,9 @@ def _first_histograms(site: LocalSite, inputs: CalibrateInputs, study: Study) ->
     return np.concatenate([*of_scores, baselines.measure_histograms(measured, cases.patients)])
 
 
-def _second_histograms(site: LocalSite, inputs: Calibrated, study: Study) -> Floats:
+def _second_histograms(site: SiteScorer, inputs: Calibrated, study: Study) -> Floats:
     logits = site.outputs(Split.CALIBRATION, inputs.temperature).logits
     measured = baselines.conformal_measures(
-        logits, inputs.thresholds, inputs.score_quantiles, study.multi_label
+        logits, inputs.thresholds, inputs.score_quantiles, task_of(study)
     )
     return baselines.measure_histograms(measured, site.cases(Split.CALIBRATION).patients)

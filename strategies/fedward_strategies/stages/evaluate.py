@@ -1,45 +1,55 @@
 """The whole federation's test figures, from which no single site's can be read."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 import numpy as np
 
-from fedward_core.charter import MIN_PATIENTS
-from fedward_core.local import Cases, Flags, Floats, LocalSite
-from fedward_core.messages import Request
-from fedward_core.release import Estimate, Evaluation, Thresholds
-from fedward_core.splits import Split
-from fedward_core.study import Study
-from fedward_strategies import metrics, performance
-from fedward_strategies.baselines import distances
-from fedward_strategies.conformal import SCORE_EDGES, outcome_names, prediction_sets
-from fedward_strategies.disclosure import shown_performance, shown_sets
-from fedward_strategies.driver import State, Total, request_of
-from fedward_strategies.histograms import histogram
+from fedward_core.arrays import Flags, Floats
+from fedward_core.protocol.messages import Request
+from fedward_core.study.charter import MIN_PATIENTS
+from fedward_core.study.config import Study
+from fedward_core.study.release import Estimate, Evaluation, Thresholds
+from fedward_core.study.splits import Split
+from fedward_core.training.data import Labels
+from fedward_core.training.site import SiteScorer
+from fedward_strategies.driver import StudyState, SumResult, request_of
 from fedward_strategies.secure_sum.fixed_point import Part, Vector, statistics_ring
 from fedward_strategies.stages.calibrate import Calibrated
+from fedward_strategies.statistics import metrics, performance
+from fedward_strategies.statistics.baselines import distances
+from fedward_strategies.statistics.conformal import SCORE_EDGES, outcome_names, prediction_sets
+from fedward_strategies.statistics.histograms import histogram
+from fedward_strategies.statistics.small_counts import shown_performance, shown_sets
+from fedward_strategies.statistics.task import task_of
 
 
 class EvaluateStage:
     name = "evaluate"
+    title = "Evaluating"
+    discloses = "histograms and tallies of the model's results on the test patients"
     rounds = 1
 
-    def __init__(self, study: Study) -> None:
-        self.ring = statistics_ring(sum(part.size for part in _no_tallies(study)))
+    def __init__(self, study: Study, confidences: Sequence[float]) -> None:
+        self._confidences = confidences
+        self.ring = statistics_ring(sum(part.size for part in _no_tallies(study, confidences)))
         self._study = study
 
-    def next(self, state: State) -> Request | None:
+    def next(self, state: StudyState) -> Request | None:
         if state.evaluation or Split.TEST not in state.counts:
             return None
         assert state.calibration is not None, "the calibration round comes first"
         return request_of(self, state, Calibrated.of(state.calibration, self._study))
 
-    def fold(self, state: State, total: Total) -> State:
-        return replace(state, evaluation=evaluation_from(total.decoded(), self._study))
+    def fold(self, state: StudyState, total: SumResult) -> StudyState:
+        return replace(
+            state, evaluation=evaluation_from(total.decoded(), self._study, self._confidences)
+        )
 
 
-def evaluate_vector(site: LocalSite, request: Request, study: Study) -> Vector | None:
+def evaluate_vector(
+    site: SiteScorer, request: Request, study: Study, confidences: Sequence[float]
+) -> Vector | None:
     inputs = Calibrated.model_validate(request.inputs)
     cases = site.cases(Split.TEST)
     if not len(cases):
@@ -47,21 +57,22 @@ def evaluate_vector(site: LocalSite, request: Request, study: Study) -> Vector |
     outputs = site.outputs(Split.TEST, inputs.temperature)
     unfamiliar = distances(outputs.embeddings, inputs.scaling) > inputs.unfamiliar_beyond
     levels = {level.confidence: level.thresholds for level in inputs.levels}
+    levels = {confidence: levels[confidence] for confidence in confidences}
     return [Part(evaluation_vector(outputs.logits, unfamiliar, cases, levels, study))]
 
 
 def evaluation_vector(
     logits: Floats,
     unfamiliar: Flags,
-    cases: Cases,
+    cases: Labels,
     levels: Mapping[float, Thresholds],
     study: Study,
 ) -> Floats:
     return np.concatenate(_tallies(logits, unfamiliar, cases, levels, study), axis=None)
 
 
-def evaluation_from(total: Floats, study: Study) -> Evaluation:
-    like = _no_tallies(study)
+def evaluation_from(total: Floats, study: Study, confidences: Sequence[float]) -> Evaluation:
+    like = _no_tallies(study, confidences)
     pieces = np.split(total, np.cumsum([part.size for part in like])[:-1])
     of_sets, histograms, *of_answers = (
         piece.reshape(part.shape) for piece, part in zip(pieces, like, strict=True)
@@ -69,7 +80,6 @@ def evaluation_from(total: Floats, study: Study) -> Evaluation:
     aucs = [_auc(*sides) for sides in histograms]
     answers = performance.AnswerTallies(*of_answers)
     shown = shown_performance(performance.performance_from(answers, aucs, study, MIN_PATIENTS))
-    confidences = performance.reported_confidences(study)
     exact = [
         performance.set_result_from(tallies, study, confidence)
         for tallies, confidence in zip(of_sets, confidences, strict=True)
@@ -90,33 +100,33 @@ def evaluation_from(total: Floats, study: Study) -> Evaluation:
 def _tallies(
     logits: Floats,
     unfamiliar: Flags,
-    cases: Cases,
+    cases: Labels,
     levels: Mapping[float, Thresholds],
     study: Study,
 ) -> list[Floats]:
     """Of the sets at each reported confidence; two histograms a class; and of the answers."""
-    multi_label = study.multi_label
+    task = task_of(study)
     of_sets = [
         performance.set_tallies(
-            prediction_sets(logits, levels[confidence], multi_label), unfamiliar, cases, multi_label
+            prediction_sets(logits, levels[confidence], task), unfamiliar, cases, task
         )
-        for confidence in performance.reported_confidences(study)
+        for confidence in levels
     ]
-    by_class = zip(metrics.evidence(logits, multi_label).T, cases.truth.T, strict=True)
+    by_class = zip(task.log_odds(logits).T, cases.truth.T, strict=True)
     histograms = [
         [histogram(values[side], cases.patients[side], SCORE_EDGES) for side in (truth, ~truth)]
         for values, truth in by_class
     ]
-    of_answers = performance.answer_tallies(logits, cases, multi_label)
+    of_answers = performance.answer_tallies(logits, cases, task)
     return [np.array(of_sets), np.array(histograms), *of_answers]
 
 
-def _no_tallies(study: Study) -> list[Floats]:
+def _no_tallies(study: Study, confidences: Sequence[float]) -> list[Floats]:
     """Of nobody. Their shapes are the vector's layout."""
     logits = np.zeros((0, len(study.classes)))
-    nobody = Cases(np.zeros(0, np.int64), logits.astype(bool))
+    nobody = Labels(np.zeros(0, np.int64), logits.astype(bool))
     always_in = (None,) * len(outcome_names(study))
-    levels = dict.fromkeys(performance.reported_confidences(study), always_in)
+    levels = dict.fromkeys(confidences, always_in)
     return _tallies(logits, np.zeros(0, bool), nobody, levels, study)
 
 

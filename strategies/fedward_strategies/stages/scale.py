@@ -9,17 +9,18 @@ from dataclasses import replace
 import numpy as np
 from pydantic import Field
 
-from fedward_core.local import Floats, LocalSite
-from fedward_core.messages import Request
+from fedward_core.arrays import Floats
+from fedward_core.protocol.messages import Request
 from fedward_core.records import Record
-from fedward_core.splits import Split
-from fedward_core.study import Study
-from fedward_core.weights import Layout
-from fedward_strategies.balance import adjustment, summed_loss
-from fedward_strategies.baselines import moments, scaling_from
-from fedward_strategies.driver import State, Total, request_of
+from fedward_core.study.config import Study
+from fedward_core.study.splits import Split
+from fedward_core.training.site import SiteScorer
+from fedward_core.training.weights import Layout
+from fedward_strategies.driver import StudyState, SumResult, request_of
 from fedward_strategies.secure_sum.fixed_point import Part, Vector, statistics_ring
 from fedward_strategies.stages.train import validation_patients
+from fedward_strategies.statistics.baselines import moments, scaling_from
+from fedward_strategies.statistics.task import adjustment, task_of
 
 TEMPERATURES = np.geomspace(0.1, 20, 64)
 WORTHWHILE_GAIN = 0.01
@@ -33,17 +34,19 @@ class ScaleInputs(Record):
 
 class ScaleStage:
     name = "scale"
+    title = "Fitting the temperature and feature scales"
+    discloses = "validation losses, and the mean and spread of the network's features"
     rounds = 1
 
     def __init__(self, layout: Layout) -> None:
         length = 1 + len(TEMPERATURES) + 1 + 2 * layout.embedding_width
         self.ring = statistics_ring(length, fraction_bits=16)
 
-    def next(self, state: State) -> Request | None:
+    def next(self, state: StudyState) -> Request | None:
         inputs = ScaleInputs(validation_patients=validation_patients(state))
         return None if state.scaling else request_of(self, state, inputs)
 
-    def fold(self, state: State, total: Total) -> State:
+    def fold(self, state: StudyState, total: SumResult) -> StudyState:
         (loss,), losses, summed_moments = np.split(total.decoded(), [1, 1 + len(TEMPERATURES)])
         state = replace(state, scaling=scaling_from(summed_moments))
         if patients := validation_patients(state):
@@ -67,7 +70,7 @@ def best_temperature(losses: Floats) -> float:
     return float(f"{temperature:.4g}")
 
 
-def scale_vector(site: LocalSite, request: Request, study: Study) -> Vector | None:
+def scale_vector(site: SiteScorer, request: Request, study: Study) -> Vector | None:
     patients = ScaleInputs.model_validate(request.inputs).validation_patients
     training, validation = site.cases(Split.TRAIN), site.cases(Split.VALIDATION)
     if not len(training):
@@ -78,8 +81,8 @@ def scale_vector(site: LocalSite, request: Request, study: Study) -> Vector | No
         priors = adjustment(training.truth, study)
         # As in Platt scaling: a few patients, all rightly classed, are no ground for certainty.
         smoothing = 1 / (patients + 2)
-        losses = [summed_loss(logits + priors, validation, study.multi_label)] + [
-            summed_loss(logits / temperature + priors, validation, study.multi_label, smoothing)
+        losses = [task_of(study).summed_loss(logits + priors, validation)] + [
+            task_of(study).summed_loss(logits / temperature + priors, validation, smoothing)
             for temperature in TEMPERATURES
         ]
     embeddings = site.outputs(Split.TRAIN).embeddings

@@ -1,17 +1,19 @@
 """Rounds of local training, averaged by each site's share of the training examples."""
 
 from dataclasses import replace
+from functools import cached_property
 
 import numpy as np
 from pydantic import Field
 
-from fedward_core.local import Lesson, LocalSite, Loss, Objective
-from fedward_core.messages import Request
+from fedward_core.protocol.messages import Request
 from fedward_core.records import Record
-from fedward_core.splits import Split
-from fedward_core.study import Study
-from fedward_core.weights import Layout
-from fedward_strategies.averaging import (
+from fedward_core.study.config import Study
+from fedward_core.study.splits import Split
+from fedward_core.training.site import LocalSite, Loss, Objective, TrainingJob
+from fedward_core.training.weights import Layout
+from fedward_strategies.driver import Best, StudyState, SumResult, request_of
+from fedward_strategies.secure_sum.averaging import (
     LOSSES,
     difference_parts,
     mean_change,
@@ -19,10 +21,9 @@ from fedward_strategies.averaging import (
     updated,
     with_step,
 )
-from fedward_strategies.balance import log_priors, summed_loss
-from fedward_strategies.driver import Best, State, Total, request_of
 from fedward_strategies.secure_sum.fixed_point import Part, Vector
-from fedward_strategies.strategy import strategy_of
+from fedward_strategies.statistics.task import task_of
+from fedward_strategies.strategy import Strategy, strategy_of
 
 
 class TrainInputs(Record):
@@ -34,6 +35,8 @@ class TrainInputs(Record):
 
 class TrainStage:
     name = "train"
+    title = "Training"
+    discloses = "the change that this site's patients make to the weights, and the losses"
 
     def __init__(self, study: Study, layout: Layout, group: str | None = None) -> None:
         """Sites weigh by their examples in `group`, which must hold all the labelled ones."""
@@ -42,9 +45,14 @@ class TrainStage:
         self.ring = training_ring(layout)
         self._layout = layout
         self._patience = study.patience
-        self._strategy = strategy_of(study, layout)
+        self._study = study
 
-    def next(self, state: State) -> Request | None:
+    @cached_property
+    def _strategy(self) -> Strategy:
+        """Found late, so that a site can read the terms before it installs a plug-in."""
+        return strategy_of(self._study, self._layout)
+
+    def next(self, state: StudyState) -> Request | None:
         done = len(state.training_losses)
         if done == self.rounds or state.stopped_early:
             return None
@@ -57,7 +65,7 @@ class TrainStage:
         )
         return request_of(self, state, inputs, done + 1)
 
-    def fold(self, state: State, total: Total) -> State:
+    def fold(self, state: StudyState, total: SumResult) -> StudyState:
         training, validation = (total.decoded(LOSSES + each).item() for each in (0, 1))
         # An absent site adds nothing, which would pass for a fall in the loss.
         whole = not total.absent
@@ -70,11 +78,13 @@ class TrainStage:
             state, total = replace(state, memory=memory), with_step(total, step)
         return replace(state, model=updated(state.model, total, self._layout))
 
-    def skip(self, state: State) -> State:
+    def skip(self, state: StudyState) -> StudyState:
         """The round was abandoned: it counts, and the model stays as it is."""
         return self._noted(state, None, None)
 
-    def _noted(self, state: State, training: float | None, validation: float | None) -> State:
+    def _noted(
+        self, state: StudyState, training: float | None, validation: float | None
+    ) -> StudyState:
         """`validation` is the loss of the model that the round began with."""
         best, after_round = state.best, len(state.training_losses)
         state = replace(state, training_losses=(*state.training_losses, training))
@@ -86,12 +96,12 @@ class TrainStage:
             best = Best(after_round, validation, replace(state.model, base=None, update=None))
         return replace(state, validation_losses=(*state.validation_losses, validation), best=best)
 
-    def _has_stalled(self, state: State, best: Best) -> bool:
+    def _has_stalled(self, state: StudyState, best: Best) -> bool:
         since = state.validation_losses[best.after_round + 1 :]
         return sum(loss is not None for loss in since) >= self._patience
 
 
-def validation_patients(state: State) -> int:
+def validation_patients(state: StudyState) -> int:
     return state.counts[Split.VALIDATION].patients if Split.VALIDATION in state.counts else 0
 
 
@@ -101,12 +111,12 @@ def train_vector(
     study: Study,
     layout: Layout,
     loss: Loss,
-    lesson: Lesson | None = None,
+    job: TrainingJob | None = None,
     examples: float | None = None,
 ) -> Vector | None:
     """The validation loss of the incoming model rides along, to save a sum each round.
 
-    A `lesson` takes the place of `loss`. `examples` is what the site counted in the stage's group.
+    A `job` takes the place of `loss`. `examples` is what the site counted in the stage's group.
     """
     inputs = TrainInputs.model_validate(request.inputs)
     training, validation = site.cases(Split.TRAIN), site.cases(Split.VALIDATION)
@@ -116,13 +126,13 @@ def train_vector(
     validation_part = Part(np.zeros(1))
     if inputs.validation_patients and len(validation):
         logits = site.validation_logits()
-        adjusted = logits + log_priors(training.truth, study.multi_label)
-        mean = summed_loss(adjusted, validation, study.multi_label) / validation.patient_count
+        adjusted = logits + task_of(study).log_priors(training.truth)
+        mean = task_of(study).summed_loss(adjusted, validation) / validation.patient_count
         validation_part = Part(
             np.array([mean]), validation.patient_count / inputs.validation_patients
         )
     penalty = study.penalty / inputs.training_examples
-    objective = Objective(loss, penalty, inputs.after_whole_round, lesson)
+    objective = Objective(loss, penalty, inputs.after_whole_round, job)
     update = strategy_of(study, layout).train(site, objective, request.step.round)
     share = examples / inputs.training_examples
     return [

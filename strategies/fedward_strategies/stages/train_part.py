@@ -5,13 +5,13 @@ from dataclasses import replace
 import numpy as np
 from pydantic import Field
 
-from fedward_core.local import Lesson, LocalSite
-from fedward_core.messages import Request
+from fedward_core.protocol.messages import Request
 from fedward_core.records import Record
-from fedward_core.study import Study
-from fedward_core.weights import Layout
-from fedward_strategies.averaging import LOSSES, difference_parts, training_ring, updated
-from fedward_strategies.driver import State, Total, request_of
+from fedward_core.study.config import Study
+from fedward_core.training.site import SiteTrainer, TrainingJob
+from fedward_core.training.weights import Layout
+from fedward_strategies.driver import StudyState, SumResult, request_of
+from fedward_strategies.secure_sum.averaging import LOSSES, difference_parts, training_ring, updated
 from fedward_strategies.secure_sum.fixed_point import Part, Vector
 
 
@@ -27,40 +27,49 @@ class TrainPartStage:
     """
 
     def __init__(
-        self, name: str, rounds: int, study: Study, layout: Layout, group: str | None = None
+        self,
+        name: str,
+        rounds: int,
+        study: Study,
+        layout: Layout,
+        group: str | None = None,
+        *,
+        title: str,
+        discloses: str,
     ) -> None:
+        self.title, self.discloses = title, discloses
         self.name = name
         self.rounds = min(rounds, 1) if study.is_trial else rounds
         self._layout = layout.of_stage(name)
         self._group = group
         self.ring = training_ring(self._layout)
 
-    def next(self, state: State) -> Request | None:
+    def next(self, state: StudyState) -> Request | None:
         done, count = len(state.part_losses.get(self.name, ())), state.trained_on(self._group)
         if done == self.rounds or count is None:
             return None
         return request_of(self, state, PartInputs(examples=count.examples), done + 1)
 
-    def fold(self, state: State, total: Total) -> State:
+    def fold(self, state: StudyState, total: SumResult) -> StudyState:
         state = self._noted(state, None if total.absent else total.decoded(LOSSES).item())
         return replace(state, model=updated(state.model, total, self._layout))
 
-    def skip(self, state: State) -> State:
+    def skip(self, state: StudyState) -> StudyState:
         return self._noted(state, None)
 
-    def _noted(self, state: State, loss: float | None) -> State:
+    def _noted(self, state: StudyState, loss: float | None) -> StudyState:
         losses = (*state.part_losses.get(self.name, ()), loss)
         return replace(state, part_losses=state.part_losses | {self.name: losses})
 
 
 def part_vector(
-    site: LocalSite, request: Request, layout: Layout, lesson: Lesson, examples: int
+    site: SiteTrainer, request: Request, layout: Layout, job: TrainingJob, examples: int
 ) -> Vector | None:
     """`examples` is what the site counted in the stage's group."""
     if not examples:
         return None
     share = examples / PartInputs.model_validate(request.inputs).examples
-    update = site.train_part(request.step.stage, lesson, request.step.round)
+    update = site.train_part(request.step.stage, job, request.step.round)
     return [
         *difference_parts(update.change, layout.of_stage(request.step.stage), share),
         Part(np.array([update.loss]), share),

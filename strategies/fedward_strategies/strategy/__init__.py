@@ -4,11 +4,11 @@ from pydantic import ValidationError
 
 from fedward_core import plugins
 from fedward_core.errors import InputError, did_you_mean
-from fedward_core.study import Study
-from fedward_core.weights import Layout
-from fedward_strategies.strategy.at_coordinator import FedAdam, FedAvgM, FedYogi
-from fedward_strategies.strategy.at_sites import FedBN, FedProx, Scaffold
-from fedward_strategies.strategy.fedavg import Memory, Strategy
+from fedward_core.study.config import Study
+from fedward_core.training.weights import Layout
+from fedward_strategies.strategy.base import Memory, Strategy
+from fedward_strategies.strategy.client_side import FedBN, FedProx, Scaffold
+from fedward_strategies.strategy.server_side import FedAdam, FedAvgM, FedYogi
 
 __all__ = ["Memory", "Strategy", "strategy_of"]
 

@@ -11,9 +11,10 @@ from pydicom.encaps import encapsulate
 from scipy import ndimage
 
 from fedward_client.data import load_inputs
-from fedward_core.study import Preprocessing, Study
+from fedward_core.study.config import Preprocessing
+from fedward_strategies.recipes.study_file import new_study
 
-STUDY = Study(
+STUDY = new_study(
     name="breast",
     modality="breast-ultrasound",
     classes=("normal", "benign", "malignant"),

@@ -10,7 +10,7 @@ from contextlib import closing
 import numpy as np
 import pytest
 
-from fedward_client.data import decoders, reader
+from fedward_client.data import decoder_pool, reader
 from fedward_core.errors import FedwardError
 from tests.client.data.made import STUDY, save, site, speckle
 
@@ -22,7 +22,7 @@ def decoded(monkeypatch):
 
     def decode(job):
         names.append(job.path.rpartition("/")[2])
-        return decoders.decode(job)
+        return decoder_pool.decode(job)
 
     monkeypatch.setattr(reader, "decode", decode)
     monkeypatch.setattr(reader, "_SETTLED_SECONDS", -1)
@@ -59,7 +59,7 @@ def test_a_change_is_noticed_though_size_and_date_are_the_same(folder, load, dec
 def test_a_file_replaced_while_it_waits_is_not_remembered_as_the_old_one(folder, load, monkeypatch):
     def replace_then_decode(job):
         save(folder / "a.png", speckle(1))
-        return decoders.decode(job)
+        return decoder_pool.decode(job)
 
     site(folder, None, ["a.png"])
     with monkeypatch.context() as patch, pytest.raises(FedwardError, match="changed while"):
@@ -109,10 +109,10 @@ def test_pixels_of_a_removed_file_leave_the_cache_in_time(folder, cache, load):
 
 def test_a_worker_that_has_died_costs_no_file(folder, load):
     load(site(folder, None, ["a.png"]))
-    for _ in range(decoders._idle.qsize()):
-        worker = decoders._idle.get()
+    for _ in range(decoder_pool._idle.qsize()):
+        worker = decoder_pool._idle.get()
         worker.process.send_signal(signal.SIGSEGV)
-        decoders._idle.put(worker)
+        decoder_pool._idle.put(worker)
     assert len(load(site(folder, None)).examples) == 3
 
 

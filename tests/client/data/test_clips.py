@@ -2,7 +2,8 @@ import pytest
 from pydicom import uid
 
 from fedward_core.errors import InputError
-from fedward_core.study import Modality, Study
+from fedward_core.study.modality import Modality
+from fedward_strategies.recipes.study_file import new_study
 from tests.client.data.made import (
     STUDY,
     colours,
@@ -115,7 +116,7 @@ def test_a_key_frame_past_the_end_is_refused(folder, load):
     ],
 )
 def test_a_box_without_a_frame_is_not_put_on_a_guessed_one(folder, load, others, fault):
-    study = Study(name="s", modality="echo", classes=("vsd", "asd"), multi_label=True)
+    study = new_study(name="s", modality="echo", classes=("vsd", "asd"), multi_label=True)
     dicom(folder / "0.dcm", [speckle(seed, 64, 64) for seed in range(9)])
     sheet = "file,label,frame,x0,y0,x1,y1\n0.dcm,vsd,,10,12,30,34\n"
     (folder / "labels.csv").write_text(sheet + others)

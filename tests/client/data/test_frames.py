@@ -3,10 +3,10 @@
 import numpy as np
 import pytest
 
+from fedward_client.data.decoded import Box
 from fedward_client.data.frames import original_frames, prepared_frames
-from fedward_client.data.reading import Box
 from fedward_core.errors import InputError
-from fedward_core.study import Study
+from fedward_strategies.recipes.study_file import new_study
 from tests.client.data.made import (
     dicom,
     item,
@@ -20,7 +20,7 @@ from tests.client.data.made import (
 )
 
 PLAIN = {"name": "s", "modality": "chest-xray", "classes": ("vsd", "asd"), "multi_label": True}
-DEFECTS = Study(**PLAIN, image_size=40)
+DEFECTS = new_study(**PLAIN, image_size=40)
 TITLES = "file,label,frame,x0,y0,x1,y1\n"
 
 
@@ -107,6 +107,6 @@ def test_marks_that_contradict_or_say_too_little_are_refused(folder, load, rows,
 )
 def test_a_box_that_teaches_the_detector_nothing_is_pointed_out(folder, surveyed, row, told):
     video(folder / "a.mp4", numbered(10))
-    study = Study(**PLAIN, recipe="chdnet")
+    study = new_study(**PLAIN, recipe="chdnet")
     (notice,) = surveyed(site(folder, f"{TITLES}a.mp4,{row}", files=()), study).notices
     assert told in notice.text

@@ -5,8 +5,7 @@ import pytest
 
 from fedward_client.data import load_batch, load_inputs
 from fedward_core.errors import InputError
-from fedward_core.study import Study
-from fedward_core.study_file import read_study
+from fedward_strategies.recipes.study_file import new_study, read_study
 from tests.client.data.made import STUDY, dicom, save, site, speckle
 
 
@@ -136,7 +135,7 @@ def test_a_wrong_site_file_is_refused(folder, load, site_file, message):
 
 
 def test_multi_label_tells_all_absent_from_unlabelled(folder, load):
-    study = Study(name="x", modality="chest-xray", classes=("Mass", "Edema"), multi_label=True)
+    study = new_study(name="x", modality="chest-xray", classes=("Mass", "Edema"), multi_label=True)
     sheet = "file,label\na.png,Edema | mass\nb.png,No Finding\nc.png,"
     assert list(labels(load(site(folder, sheet), study)).values()) == [(0, 1), (), None]
     with pytest.raises(InputError, match="contradicts itself"):

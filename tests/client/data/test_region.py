@@ -9,7 +9,7 @@ from scipy import ndimage
 
 from fedward_client.data.imaging.morphology import grown, opened
 from fedward_client.data.imaging.region import find_region
-from fedward_core.study import Modality
+from fedward_core.study.modality import Modality
 from tests.client.data.made import dicom, item, pixels_of, read, save, screen, site, speckle, video
 
 

@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from fedward_client.data.labels import table
 from fedward_client.data.labels.sheet import read_sheet
 from fedward_client.data.labels.site_file import SiteFile
-from fedward_client.data.labels.words import Vocabulary
+from fedward_client.data.labels.vocabulary import Vocabulary
 from fedward_core.errors import InputError
 from tests.client.data.made import STUDY
 

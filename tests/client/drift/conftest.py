@@ -2,9 +2,9 @@ import shutil
 
 import pytest
 
-from fedward.demo.hospitals import HOSPITALS, write_patients
+from fedward.demo.breast_sites import HOSPITALS, write_patients
 from fedward_client.home import SiteHome
-from fedward_client.released import released_study
+from fedward_client.inference.releases import released_study
 
 
 @pytest.fixture

@@ -2,15 +2,15 @@ import numpy as np
 import pytest
 from scipy.ndimage import gaussian_filter
 
+from fedward_client.drift.batch import ScoredBatch, qualities_of
 from fedward_client.drift.causes import likely_causes, quality_changes, scanner_shares
-from fedward_client.drift.scans import Scans, qualities_of
 from fedward_strategies.drift.change import Change, Statistic
 
 
 def scans(scanners, brightness=100):
     count = len(scanners)
     qualities = np.random.default_rng(count).normal([brightness, 8], [10, 1], (count, 2))
-    return Scans(None, np.arange(count), qualities, scanners)
+    return ScoredBatch(None, np.arange(count), qualities, scanners)
 
 
 def causes(before, now, predictions_p=0.001, prevalence_fit=None):

@@ -1,12 +1,12 @@
 import numpy as np
 import pytest
 
-from fedward_client.drift.forget import Forgotten, forget_patient
 from fedward_client.drift.monitor import report_drift
 from fedward_client.drift.reference import Rows, load_reference
-from fedward_core.release import read_release
-from tests.client.small_study import write_pictures
-from tests.command import read_rows
+from fedward_client.drift.withdrawal import Forgotten, forget_patient
+from fedward_core.study.release import read_release
+from tests.support.command import read_rows
+from tests.support.small_study import write_pictures
 
 
 @pytest.mark.parametrize("split", ["train", "calibration"])

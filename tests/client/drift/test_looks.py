@@ -2,11 +2,11 @@ from datetime import UTC, datetime
 
 import pytest
 
-from fedward_client.drift.looks import Budget, Look
+from fedward_client.drift.history import Budget, DriftCheck
 
 
 def look(year, looks_per_year=12):
-    return Look(
+    return DriftCheck(
         batch="0" * 64,
         time=datetime(year, 6, 1, tzinfo=UTC),
         folder="inbox",

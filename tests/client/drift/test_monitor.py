@@ -10,13 +10,13 @@ import pydicom
 import pytest
 from PIL import Image
 
-from fedward.demo.hospitals import HOSPITALS, with_new_scanner
-from fedward_client.drift.looks import Looks
+from fedward.demo.breast_sites import HOSPITALS, with_new_scanner
+from fedward_client.drift.history import DriftHistory
 from fedward_client.drift.monitor import report_drift
 from fedward_client.drift.reference import INDEX_FILE
 from fedward_core.errors import InputError
 from fedward_core.files import write_csv
-from tests.command import fedward, read_rows
+from tests.support.command import fedward, read_rows
 
 NORTH = HOSPITALS["north"]
 
@@ -110,7 +110,7 @@ def test_the_same_pictures_renamed_and_labelled_are_no_new_look(home, drift_fold
         first.report,
     )
     assert second.coverage.own.patients == 1
-    assert len(Looks(drift_folder).all()) == 1
+    assert len(DriftHistory(drift_folder).all()) == 1
 
 
 def test_the_plan_is_remembered_and_exceeding_it_is_said(home, make_batch):
@@ -172,7 +172,7 @@ def test_bad_input_names_its_cause_and_records_no_look(home, drift_folder, make_
     ):
         with pytest.raises(InputError, match=cause):
             report_drift(*arguments)
-    assert not Looks(drift_folder).all()
+    assert not DriftHistory(drift_folder).all()
 
 
 @pytest.mark.parametrize("fault", ["is missing", "is damaged", "another release"])

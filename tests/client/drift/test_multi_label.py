@@ -1,8 +1,8 @@
 """A real multi-label study of plain pictures, with no DICOM and at first no patient ids."""
 
-from fedward.demo.hospitals import with_new_scanner
+from fedward.demo.breast_sites import with_new_scanner
 from fedward_client.drift.monitor import report_drift
-from tests.client.small_study import NORTH, write_pictures
+from tests.support.small_study import NORTH, write_pictures
 
 
 def test_new_pictures_under_old_file_names_are_new_patients(findings, tmp_path):

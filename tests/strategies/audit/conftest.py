@@ -3,9 +3,9 @@ from contextlib import closing
 
 import pytest
 
-from fedward.simulation.layout import Output
-from tests.in_process import Federation
+from fedward.simulation.output import Output
 from tests.strategies.audit.rogue import SHORT_STUDY
+from tests.support.in_process import Federation
 
 
 @pytest.fixture(scope="session")

@@ -2,11 +2,11 @@
 
 import numpy as np
 
-from fedward_core.ledger import Ledger, head_file, parse_message, read_ledger
-from fedward_core.messages import Compute, Context, Mask, Open, Request, Reveal, Step
-from fedward_core.weights import weights_digest
-from fedward_strategies.averaging import training_ring
-from tests.in_process import LAYOUT, STUDY, patients
+from fedward_core.protocol.ledger import Ledger, head_file, parse_message, read_ledger
+from fedward_core.protocol.messages import Compute, Context, Mask, Open, Request, Reveal, Step
+from fedward_core.training.weights import weights_digest
+from fedward_strategies.secure_sum.averaging import training_ring
+from tests.support.in_process import LAYOUT, STUDY, patients
 
 SHORT_STUDY = STUDY.model_copy(update={"rounds": 2})
 FOUR_SITES = {name: patients() for name in "abcd"}

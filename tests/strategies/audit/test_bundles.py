@@ -4,9 +4,9 @@ import pytest
 
 from fedward.cli import prune as command
 from fedward_core.errors import FedwardError, InputError
-from fedward_core.messages import Pruned
+from fedward_core.protocol.messages import Pruned
 from fedward_server.home import CoordinatorHome
-from fedward_server.pruning import prune
+from fedward_server.studies.pruning import prune
 from fedward_strategies.audit.bundle import export
 from fedward_strategies.audit.results import Status
 from fedward_strategies.audit.verify import audit

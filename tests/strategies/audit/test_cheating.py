@@ -5,17 +5,17 @@ from dataclasses import replace
 import pytest
 
 from fedward_core.errors import FedwardError
-from fedward_core.ledger import parse_message
-from fedward_core.messages import Approved, Close, Ready, Received, Summed
-from fedward_core.release import Level
-from fedward_server import collector, study_run
-from fedward_server.conversation import SiteRefused
-from fedward_strategies import conformal
+from fedward_core.protocol.ledger import parse_message
+from fedward_core.protocol.messages import Approved, Close, Ready, Received, Summed
+from fedward_core.study.release import Level
+from fedward_server.protocol import secure_sum, study_run
+from fedward_server.protocol.session import SiteRefused
 from fedward_strategies.audit.results import COORDINATOR
 from fedward_strategies.audit.verify import audit
-from fedward_strategies.driver import Model
+from fedward_strategies.driver import GlobalWeights
 from fedward_strategies.secure_sum.fixed_point import as_words
 from fedward_strategies.stages.train import TrainStage
+from fedward_strategies.statistics import conformal
 from tests.strategies.audit.rogue import SHORT_STUDY, Rogue, found, rewrite
 
 
@@ -43,7 +43,7 @@ def test_a_sum_that_is_wrong_in_its_last_bit(federation):
         if is_round(federation, 1):
             words[0] ^= 1
 
-    result = run_with(federation, collector, "remove_self_masks", nudge)
+    result = run_with(federation, secure_sum, "remove_self_masks", nudge)
     assert (5, COORDINATOR, "train-0001") in found(result)
     assert result.findings[0].study.startswith("points")
 
@@ -61,7 +61,7 @@ def test_a_contribution_left_out_of_a_revealed_cohort(federation):
             words -= as_words(federation.work["c"].requests[-1].ring, vectors[0])
 
     federation.intercept = collude
-    result = run_with(federation, collector, "remove_self_masks", leave_out)
+    result = run_with(federation, secure_sum, "remove_self_masks", leave_out)
     assert found(result) == {(5, COORDINATOR, "train-0002"), (6, COORDINATOR, "scale-0001")}
 
 
@@ -76,7 +76,7 @@ def test_a_sum_recorded_over_fewer_sites_than_were_revealed(copy):
 
 def test_a_model_swapped_between_rounds(federation):
     def swap(state, *_):
-        swapped = Model.of(state.model.weights * 2)
+        swapped = GlobalWeights.of(state.model.weights * 2)
         return replace(state, model=swapped) if is_round(federation, 1) else state
 
     result = run_with(federation, TrainStage, "fold", swap)
@@ -118,7 +118,7 @@ def test_a_released_baseline_that_no_site_could_check(federation):
 @pytest.mark.parametrize("part", ["model", "thresholds"])
 def test_a_swapped_release_is_refused_and_the_sites_own_record_proves_it(federation, part):
     def swap_model(state, *_):
-        return replace(state, model=Model.of(state.model.weights * 2))
+        return replace(state, model=GlobalWeights.of(state.model.weights * 2))
 
     swap = ("drive", swap_model) if part == "model" else ("manifest_of", with_level(0.8))
     with pytest.raises(SiteRefused, match="bad-release"):

@@ -7,12 +7,12 @@ from contextlib import closing
 
 import pytest
 
-from fedward_core.identity import fingerprint
-from fedward_core.ledger import Ledger
+from fedward_core.protocol.identity import fingerprint
+from fedward_core.protocol.ledger import Ledger
 from fedward_strategies.audit.report import html
 from fedward_strategies.audit.verify import audit
-from tests.command import fedward
 from tests.strategies.audit.rogue import SHORT_STUDY, Rogue
+from tests.support.command import fedward
 
 
 def contents(folder):

@@ -6,13 +6,13 @@ import random
 import pytest
 
 from fedward_core.errors import InputError
-from fedward_core.ledger import parse_message
+from fedward_core.protocol.ledger import parse_message
 from fedward_strategies.audit.overview import overviews
 from fedward_strategies.audit.report import html
 from fedward_strategies.audit.results import Status
 from fedward_strategies.audit.verify import audit
-from tests.in_process import patients
 from tests.strategies.audit.rogue import SHORT_STUDY
+from tests.support.in_process import patients
 
 
 class PowerCut(Exception):

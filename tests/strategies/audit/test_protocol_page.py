@@ -12,10 +12,10 @@ from cryptography.hazmat.primitives.ciphers import Cipher, algorithms, modes
 from cryptography.hazmat.primitives.hashes import SHA256
 from cryptography.hazmat.primitives.kdf.hkdf import HKDF
 
-from fedward_core.identity import Identity, fingerprint
-from fedward_core.ledger import parse_message
-from fedward_core.messages import Code, Context, Entry
-from fedward_core.ring import Ring
+from fedward_core.protocol.identity import Identity, fingerprint
+from fedward_core.protocol.ledger import parse_message
+from fedward_core.protocol.messages import Code, Context, Entry
+from fedward_core.protocol.ring import Ring
 from fedward_strategies.secure_sum.cohort import Cohort
 from fedward_strategies.secure_sum.fixed_point import Part, decode, encode
 from fedward_strategies.secure_sum.masks import add_masks, remove_self_masks

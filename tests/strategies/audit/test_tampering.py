@@ -8,8 +8,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from fedward_core.ledger import head_file
-from fedward_core.messages import Received, Summed
+from fedward_core.protocol.ledger import head_file
+from fedward_core.protocol.messages import Received, Summed
 from fedward_strategies.audit.results import COORDINATOR, Status
 from fedward_strategies.audit.verify import audit
 from tests.strategies.audit.rogue import SHORT_STUDY, found, rewrite

@@ -4,27 +4,31 @@ import numpy as np
 import pytest
 from scipy.stats import ks_2samp
 
-from fedward_core.local import Outputs
-from fedward_core.release import Calibration, Level
-from fedward_core.study import Study
-from fedward_strategies import baselines, conformal
+from fedward_core.study.release import Calibration, Level
+from fedward_core.training.data import Outputs
 from fedward_strategies.drift.federation import Grade, federation_distance
+from fedward_strategies.recipes.study_file import new_study
+from fedward_strategies.statistics import baselines, conformal
+from fedward_strategies.statistics.task import SINGLE_LABEL
 from tests.strategies.drift.world import World
+from tests.support.tasks import task_for
 
 
 class Federation(World):
     def __init__(self, seed, patients=300, multi_label=False):
         super().__init__(seed, multi_label)
         outputs, cases = self.patients(patients)
-        self.measured = baselines.measures(outputs, self.scaling, multi_label)
+        self.measured = baselines.measures(outputs, self.scaling, task_for(multi_label))
         shared = baselines.baselines_from(
             baselines.measure_histograms(self.measured, cases.patients)
         )
-        self.study = Study(name="s", modality="echo", classes=[*"abc"], multi_label=multi_label)
+        self.study = new_study(name="s", modality="echo", classes=[*"abc"], multi_label=multi_label)
         histograms = conformal.score_histograms(outputs.logits, cases, self.study)
         thresholds = conformal.shared_thresholds(histograms, self.study, 0.95)
         quantiles = conformal.score_quantiles(histograms, self.study)
-        second = baselines.conformal_measures(outputs.logits, thresholds, quantiles, multi_label)
+        second = baselines.conformal_measures(
+            outputs.logits, thresholds, quantiles, task_for(multi_label)
+        )
         self.calibration = Calibration(
             temperature=1,
             scaling=self.scaling,
@@ -67,7 +71,7 @@ def test_the_gap_from_released_bins_is_close_to_that_from_raw_values():
     federation = Federation(4, patients=1000)
     outputs, cases = federation.patients(400, spread=1.2)
     found = federation.distance(outputs, cases.patients)
-    for name, values in baselines.measures(outputs, federation.scaling, False).items():
+    for name, values in baselines.measures(outputs, federation.scaling, SINGLE_LABEL).items():
         exact = ks_2samp(values, federation.measured[name]).statistic
         assert exact - 0.04 <= found.measures[name].gap.value <= exact + 1e-9
 

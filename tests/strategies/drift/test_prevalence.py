@@ -4,6 +4,7 @@ import pytest
 from fedward_strategies.drift.budget import ALPHA
 from fedward_strategies.drift.prevalence import prevalence_fit
 from tests.strategies.drift.world import USUAL_MIX, World
+from tests.support.tasks import task_for
 
 SICKER = (0.2, 0.2, 0.6)
 
@@ -11,7 +12,7 @@ SICKER = (0.2, 0.2, 0.6)
 def fit(world, reference_mix=USUAL_MIX, **shift):
     reference, truth = world.labelled_sample(100, mix=reference_mix)
     new = world.sample(100, **shift)
-    return prevalence_fit(reference, truth, new, world.multi_label, world.random)
+    return prevalence_fit(reference, truth, new, task_for(world.multi_label), world.random)
 
 
 @pytest.mark.parametrize("multi_label", [False, True])

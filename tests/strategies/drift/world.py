@@ -2,11 +2,11 @@
 
 import numpy as np
 
-from fedward_core.local import Cases, Outputs
-from fedward_strategies import baselines
+from fedward_core.training.data import Labels, Outputs
 from fedward_strategies.drift.sample import Sample, one_image_a_patient
 from fedward_strategies.drift.whitening import Whitening
-from fedward_strategies.scores import probabilities
+from fedward_strategies.statistics import baselines
+from tests.support.tasks import task_for
 
 WIDTH = 24
 USUAL_MIX = (0.5, 0.3, 0.2)
@@ -36,14 +36,14 @@ class World:
         latent = truth[patients] @ SIGNAL + spread * noise
         latent[:, 3:] += offset
         logits = latent @ SIGNAL.T - 2.5**2 / 2
-        uncertainty = 0.01 * probabilities(logits, self.multi_label).min(axis=1)
+        uncertainty = 0.01 * task_for(self.multi_label).probabilities(logits).min(axis=1)
         outputs = Outputs(logits, (latent @ MIXING).astype(np.float32), uncertainty)
-        return outputs, Cases(patients, truth[patients])
+        return outputs, Labels(patients, truth[patients])
 
     def labelled_sample(self, count, gain=0, **how):
         outputs, cases = self.patients(count, **how)
         rows = one_image_a_patient(cases.patients, self.random)
-        chances = probabilities(outputs.logits[rows], self.multi_label)
+        chances = task_for(self.multi_label).probabilities(outputs.logits[rows])
         truth = cases.truth[rows]
         # The last class darkens an image, and the model is blind to gain.
         brightness = self.random.normal(100 + gain - 10 * truth[:, 2:], 10)

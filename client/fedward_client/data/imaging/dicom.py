@@ -16,17 +16,17 @@ from pydicom.multival import MultiValue
 from pydicom.pixels.decoders.base import get_decoder
 from pydicom.pixels.utils import as_pixel_options, get_expected_length
 
+from fedward_client.data.decoded import Box, Header, Unusable
 from fedward_client.data.imaging.dicom_codecs import decode_jpeg, decode_rle
 from fedward_client.data.imaging.dicom_display import displayed, frame_settings
 from fedward_client.data.imaging.source import Source, check_size
-from fedward_client.data.reading import Box, Header, Unusable
 
 _PIXEL_DATA = (0x7FE0, 0x0010)
 _TWO_DIMENSIONAL = 1
 """The Region Spatial Format of a scan, as against M-mode or a spectrum (PS3.3 C.8.5.5.1.1)."""
 _CENTIMETRES = 3
 """A region's Physical Units (PS3.3 C.8.5.5.1.15)."""
-_MOST_SKEWED_PIXEL = 10
+_MAX_SKEWED_PIXEL = 10
 _PLAUSIBLE_MM = (0.001, 5.0)
 _JPEG = (uid.JPEGBaseline8Bit, uid.JPEGExtended12Bit)
 _PLACEHOLDER_IDS = ("anon", "anonymous", "anonymized", "anonymised", "unknown", "none", "0")
@@ -170,7 +170,7 @@ def _pixel_aspect(dataset: pydicom.Dataset) -> float | None:
     for pair in (dataset.get("PixelAspectRatio"), *spacings):
         if isinstance(pair, MultiValue) and len(pair) == 2 and all(pair):
             aspect = float(pair[0]) / float(pair[1])
-            if not 1 / _MOST_SKEWED_PIXEL <= aspect <= _MOST_SKEWED_PIXEL:
+            if not 1 / _MAX_SKEWED_PIXEL <= aspect <= _MAX_SKEWED_PIXEL:
                 raise Unusable(f"damaged: its pixels claim a shape of {pair[0]} to {pair[1]}")
             return aspect
     return None

@@ -15,7 +15,7 @@ from PIL import Image
 from PIL.JpegImagePlugin import JpegImageFile
 from pydicom import Dataset
 
-from fedward_client.data.reading import Unusable
+from fedward_client.data.decoded import Unusable
 
 
 def decode_rle(frame: bytes, dataset: Dataset) -> tuple[np.ndarray, str]:

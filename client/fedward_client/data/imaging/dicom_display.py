@@ -6,8 +6,8 @@ from pydicom import Dataset
 from pydicom.multival import MultiValue
 from pydicom.pixels.processing import apply_color_lut
 
+from fedward_client.data.decoded import Unusable
 from fedward_client.data.imaging.source import to_bytes, white_level
-from fedward_client.data.reading import Unusable
 
 _GROUPS = ("PixelMeasuresSequence", "PixelValueTransformationSequence", "FrameVOILUTSequence")
 

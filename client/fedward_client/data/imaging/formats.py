@@ -2,7 +2,7 @@
 
 import re
 
-from fedward_client.data.reading import Unusable
+from fedward_client.data.decoded import Unusable
 
 DICOM, STILL, VIDEO = "dicom", "still", "video"
 

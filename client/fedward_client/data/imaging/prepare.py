@@ -6,10 +6,10 @@ from dataclasses import dataclass
 import numpy as np
 from PIL import Image
 
+from fedward_client.data.decoded import Box, Geometry, Unusable
 from fedward_client.data.imaging.region import find_region
 from fedward_client.data.imaging.source import Source, sample
-from fedward_client.data.reading import Box, Geometry, Unusable
-from fedward_core.study import Modality, Preprocessing
+from fedward_core.study.config import Preprocessing
 
 MIN_SIDE = 8
 _WORKING_SIDE = 1024
@@ -33,7 +33,7 @@ def prepare(
     size, frames = _shrunk(source.frames(indices), settings)
     scale = np.divide(size * 2, frames[0].size * 2)
     window = (0, 0, *frames[0].size)
-    if source.region and settings.modality not in (Modality.FUNDUS, Modality.CHEST_XRAY):
+    if source.region and settings.modality.traits.crop == "scan":
         window = tuple(np.rint(source.region / scale).astype(int).tolist())
         frames = [picture.crop(window) for picture in frames]
     _refuse_blank(frames)

@@ -12,8 +12,8 @@ from PIL import Image, ImageChops, ImageDraw
 from scipy import ndimage
 
 from fedward_client.data.imaging.morphology import opened
-from fedward_client.data.imaging.scan import find_scan
-from fedward_core.study import Modality
+from fedward_client.data.imaging.ultrasound_region import find_scan
+from fedward_core.study.modality import Modality
 
 _SEARCH_SIDE = 256
 _SMALLEST_SEARCHED = 64
@@ -24,13 +24,13 @@ _LEAST_RETINA_SHARE = 0.1
 
 def find_region(frames: Sequence[Image.Image], modality: Modality) -> Image.Image | None:
     """A mask of the frames' size, or None to keep the whole picture."""
-    if modality is Modality.CHEST_XRAY or min(frames[0].size) < _SMALLEST_SEARCHED:
+    if modality.traits.crop == "none" or min(frames[0].size) < _SMALLEST_SEARCHED:
         return None
     factor = max(1, max(frames[0].size) // _SEARCH_SIDE)
     # The brightest channel keeps blue Doppler; the brightest frame fills a moving heart's fan.
     channels = (channel for frame in frames for channel in frame.reduce(factor).split())
     brightness = np.asarray(reduce(ImageChops.lighter, channels), np.int16)
-    found = _find_retina(brightness) if modality is Modality.FUNDUS else find_scan(brightness)
+    found = _find_retina(brightness) if modality.traits.crop == "disc" else find_scan(brightness)
     return None if found is None else _hull(found, factor, frames[0].size)
 
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 from PIL import Image
 
-from fedward_client.data.reading import Box, Unusable
+from fedward_client.data.decoded import Box, Unusable
 
 MAX_PIXELS = 64_000_000
 MAX_FRAMES = 50_000

@@ -6,8 +6,8 @@ from typing import BinaryIO
 import numpy as np
 from PIL import Image, ImageOps, UnidentifiedImageError
 
+from fedward_client.data.decoded import Unusable
 from fedward_client.data.imaging.source import Source, check_size, to_bytes, white_level
-from fedward_client.data.reading import Unusable
 
 _FORMATS = ("PNG", "JPEG", "TIFF", "BMP", "GIF", "WEBP")
 _TIFF_PHOTOMETRIC, _WHITE_IS_ZERO = 262, 0

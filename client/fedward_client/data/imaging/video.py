@@ -9,8 +9,8 @@ import av
 from av.container import InputContainer
 from PIL import Image
 
+from fedward_client.data.decoded import Unusable
 from fedward_client.data.imaging.source import Source, check_size
-from fedward_client.data.reading import Unusable
 
 # FFmpeg also knows playlist formats, which would open other files and addresses.
 _OPTIONS = {"format_whitelist": "mov,avi,mpegts,mpeg,mpegvideo,h264,hevc"}

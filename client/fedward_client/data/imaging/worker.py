@@ -7,16 +7,16 @@ import signal
 import sys
 from pathlib import Path
 
-from fedward_client.data import decoders
+from fedward_client.data import decoder_pool
 from fedward_client.data.cache import write_pixels
-from fedward_client.data.decoders import Job
+from fedward_client.data.decoded import DecodedImage, DecodeFailure, Header, Reading, Unusable
+from fedward_client.data.decoder_pool import Job
 from fedward_client.data.imaging import formats
 from fedward_client.data.imaging.fingerprint import fingerprint
 from fedward_client.data.imaging.prepare import prepare, unprepared
 from fedward_client.data.imaging.stills import open_still
-from fedward_client.data.reading import Header, Picture, Reading, Refusal, Unusable
 from fedward_core.files import sha256
-from fedward_core.study import Preprocessing
+from fedward_core.study.config import Preprocessing
 
 
 def read(job: Job) -> Reading:
@@ -42,17 +42,17 @@ def read(job: Job) -> Reading:
             else:
                 prepared = unprepared(source, job.frames or [0])
     except Unusable as error:
-        return Refusal(reason=str(error), header=header, harmless=error.harmless)
+        return DecodeFailure(reason=str(error), header=header, harmless=error.harmless)
     except MemoryError:
-        reason = f"too large: decoding it needs over {decoders.MEMORY_CAP // 2**20} MiB"
-        return Refusal(reason=reason, header=header, lasting=False)
+        reason = f"too large: decoding it needs over {decoder_pool.MEMORY_CAP // 2**20} MiB"
+        return DecodeFailure(reason=reason, header=header, lasting=False)
     except Exception as error:  # Decoders raise every kind of error on a damaged file.
         said = " ".join(str(error).split())[:200].encode(errors="replace").decode()
         of_the_machine = isinstance(error, ImportError) or bool(getattr(error, "errno", None))
         reason = f"{'unreadable' if of_the_machine else 'damaged'}: {said or type(error).__name__}"
-        return Refusal(reason=reason, header=header, lasting=not of_the_machine)
+        return DecodeFailure(reason=reason, header=header, lasting=not of_the_machine)
     write_pixels(Path(job.cache), job.key, prepared.pixels)
-    return Picture(
+    return DecodedImage(
         key=job.key,
         header=header,
         geometry=prepared.geometry,
@@ -75,19 +75,19 @@ def main() -> None:
     nowhere = os.open(os.devnull, os.O_WRONLY)
     os.dup2(nowhere, 1)
     os.dup2(nowhere, 2)
-    _lower_limit(resource.RLIMIT_DATA, decoders.MEMORY_CAP)
+    _lower_limit(resource.RLIMIT_DATA, decoder_pool.MEMORY_CAP)
     _lower_limit(resource.RLIMIT_CORE, 0)
-    answers.write(decoders.READY)
+    answers.write(decoder_pool.READY)
     # Left unhandled, either timer's signal ends the process, even inside a decoder's C code.
     for line in sys.stdin:
         signal.alarm(0)
-        signal.setitimer(signal.ITIMER_PROF, decoders.TIME_CAP_SECONDS)
+        signal.setitimer(signal.ITIMER_PROF, decoder_pool.TIME_CAP_SECONDS)
         try:
             answer = read(Job(**json.loads(line))).model_dump_json(ensure_ascii=True)
         except OSError as error:
-            answer = f"{decoders.FAULT}{error.strerror}"
+            answer = f"{decoder_pool.FAULT}{error.strerror}"
         answers.write(f"{answer}\n")
-        signal.alarm(decoders.IDLE_SECONDS)
+        signal.alarm(decoder_pool.IDLE_SECONDS)
 
 
 if __name__ == "__main__":

@@ -2,9 +2,9 @@
 
 from collections.abc import Mapping
 
+from fedward_client.data.decoded import DecodedImage, Reading
 from fedward_client.data.labels.sheet import Row
-from fedward_client.data.labels.words import BadRow, Vocabulary
-from fedward_client.data.reading import Picture, Reading
+from fedward_client.data.labels.vocabulary import BadRow, Vocabulary
 
 
 def class_folders(readings: Mapping[str, Reading], vocabulary: Vocabulary) -> list[Row]:
@@ -16,7 +16,7 @@ def class_folders(readings: Mapping[str, Reading], vocabulary: Vocabulary) -> li
         {
             file.partition("/")[0]
             for file, reading in readings.items()
-            if "/" in file and (isinstance(reading, Picture) or not reading.harmless)
+            if "/" in file and (isinstance(reading, DecodedImage) or not reading.harmless)
         }
     )
     rows = []

@@ -7,9 +7,9 @@ from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path, PureWindowsPath
 
+from fedward_client.data.decoded import Reading
 from fedward_client.data.labels.sheet import NAMING, Row
-from fedward_client.data.labels.words import BadRow, encoding_hint
-from fedward_client.data.reading import Reading
+from fedward_client.data.labels.vocabulary import BadRow, encoding_hint
 
 _WORDS = {"study_uid": "study UID", "accession": "accession number", "patient": "patient id"}
 

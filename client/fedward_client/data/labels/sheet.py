@@ -6,10 +6,10 @@ from dataclasses import dataclass, field
 from itertools import islice
 from pathlib import Path
 
+from fedward_client.data.decoded import Box
 from fedward_client.data.labels.site_file import Column, SiteFile
 from fedward_client.data.labels.table import Table, read_tables
-from fedward_client.data.labels.words import BadRow, Labels, Vocabulary, encoding_hint, fold
-from fedward_client.data.reading import Box
+from fedward_client.data.labels.vocabulary import BadRow, Labels, Vocabulary, encoding_hint, fold
 from fedward_core.errors import InputError
 
 SHEET_NAMES = ("labels.csv", "labels.xlsx", "labels.tsv", "labels.xls")

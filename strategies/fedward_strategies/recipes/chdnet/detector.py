@@ -13,16 +13,17 @@ from torchvision.ops import FeaturePyramidNetwork, MultiScaleRoIAlign
 from torchvision.ops.feature_pyramid_network import LastLevelMaxPool
 
 from fedward_core.errors import InputError
-from fedward_core.recipes.chdnet import SHARED, Options
-from fedward_core.study import Study
+from fedward_core.study.config import Study
+from fedward_strategies.nn.backbone import Backbone, backbone_of
 from fedward_strategies.recipes.chdnet.maps import maps_of, trial_maps
-from fedward_strategies.recipes.standard.backbone import Backbone, backbone_of
+from fedward_strategies.recipes.chdnet.options import SHARED, Options
+from fedward_strategies.statistics.task import task_of
 
 ANCHOR_SIDES = (16, 32, 64, 128, 256)
 ANCHOR_RATIOS = (0.5, 1.0, 2.0)
 SUPPRESSED_OVERLAP = 0.3
 """Two boxes of one defect do not overlap, so suppression is stricter than for street scenes."""
-MOST_BOXES = 10
+MAX_BOXES = 10
 _LEVELS = ("0", "1", "2", "3")
 _POOLED_SIDE = 7
 
@@ -51,7 +52,7 @@ def kind_of(labels: Sequence[int], study: Study) -> int | None:
 
     Where classes exclude each other the classifier names the finding, so all boxes are one kind.
     """
-    if not study.multi_label:
+    if task_of(study).exclusive:
         return 0
     return labels[0] if len(labels) == 1 else None
 
@@ -87,7 +88,7 @@ class Detector(nn.Module):
                 "Under 'recipe_options', write 'detector: resnet18' or 'detector: none'.",
             )
         size = FULL if is_own else SMALL
-        kinds = len(study.classes) if study.multi_label else 1
+        kinds = task_of(study).questions(len(study.classes))
         predictor = FastRCNNPredictor(size.hidden, 1 + kinds)
         for parameter in predictor.parameters():
             nn.init.zeros_(parameter)
@@ -108,7 +109,7 @@ class Detector(nn.Module):
             box_batch_size_per_image=size.sampled_regions,
             box_score_thresh=options.box_threshold,
             box_nms_thresh=SUPPRESSED_OVERLAP,
-            box_detections_per_img=MOST_BOXES,
+            box_detections_per_img=MAX_BOXES,
         )
         self._backbone = backbone
         self._learns_statistics = is_own and study.pretrained is False

@@ -9,9 +9,9 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from fedward_core.errors import InputError
-from fedward_core.study import Study
+from fedward_core.study.config import Study
+from fedward_strategies.nn.backbone import Backbone
 from fedward_strategies.recipes.chdnet.maps import maps_of, trial_maps
-from fedward_strategies.recipes.standard.backbone import Backbone
 
 
 class FeedbackCell(nn.Module):

@@ -8,7 +8,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from fedward_strategies.recipes.standard.backbone import Backbone, Layer
+from fedward_strategies.nn.backbone import Backbone, Layer
 
 
 def maps_of(backbone: Backbone, layers: Sequence[Layer], normalised: Tensor) -> list[Tensor]:

@@ -7,11 +7,16 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor, nn
 
-from fedward_core.local import Outputs, Pixels
-from fedward_core.recipes.chdnet import NO_DETECTOR, Options
-from fedward_core.study import Study
+from fedward_core.arrays import Pixels
+from fedward_core.study.config import Study
+from fedward_core.training.data import Outputs
+from fedward_strategies.nn import network as standard
+from fedward_strategies.nn.augment import as_batch
+from fedward_strategies.nn.backbone import Backbone
+from fedward_strategies.nn.head import Head
 from fedward_strategies.recipes.chdnet.detector import Detector
 from fedward_strategies.recipes.chdnet.feedback import FeedbackCell
+from fedward_strategies.recipes.chdnet.options import NO_DETECTOR, Options
 from fedward_strategies.recipes.chdnet.plan import DETECT
 from fedward_strategies.recipes.chdnet.prototypes import PROTOTYPES
 from fedward_strategies.recipes.chdnet.uncertainty import (
@@ -19,10 +24,6 @@ from fedward_strategies.recipes.chdnet.uncertainty import (
     dropout_masks,
     mean_and_variance,
 )
-from fedward_strategies.recipes.standard import model as standard
-from fedward_strategies.recipes.standard.backbone import Backbone
-from fedward_strategies.recipes.standard.batches import as_batch
-from fedward_strategies.recipes.standard.head import Head
 
 _FRAMES_AT_ONCE = 32
 
@@ -36,7 +37,7 @@ class Network(standard.Network):
         super().__init__(study, fetch_pretrained=fetch_pretrained)
         self.options = options = Options.of(study)
         self.defects = options.defects(study)
-        self._decisions = len(study.classes) if study.multi_label else 1
+        self._decisions = self.task.questions(len(study.classes))
         width, parts = self.head.in_features, self._parts
         self.sigma = Head(width, self._decisions).requires_grad_(options.learned_variance)
         self.register_buffer(PROTOTYPES, torch.zeros(len(study.classes), width))
@@ -69,7 +70,7 @@ class Network(standard.Network):
     def abnormality(self, top: Tensor) -> Tensor:
         """(n, decisions) The log odds of a defect."""
         logits: Tensor = self.head(top).float()
-        if self.study.multi_label:
+        if not self.task.exclusive:
             return logits
         if self.options.normal is None:
             # Every class is a defect, so what counts is how clearly any one shows.
@@ -120,7 +121,7 @@ class Network(standard.Network):
         weight, bias = (each.detach().cpu().double().numpy() for each in self.head.parameters())
         thinned = weight[:, :, None] * dropout_masks(self.options.passes, width).T
         passes = (pooled @ thinned).transpose(1, 2, 0) + bias
-        logits, uncertainty = mean_and_variance(passes, temperature, self.study.multi_label)
+        logits, uncertainty = mean_and_variance(passes, temperature, self.task)
         return Outputs(logits, embeddings, uncertainty)
 
     @torch.no_grad()
@@ -142,8 +143,7 @@ class Network(standard.Network):
         if (prototype := self.prototypes[defect]).any():
             distances = (top - prototype).norm(dim=1)
         else:
-            logits = self.head(top)
-            distances = -(logits if self.study.multi_label else logits.log_softmax(1))[:, defect]
+            distances = -self.tensor_task.log_odds(self.head(top))[:, defect]
         nearest: list[int] = distances.argsort(stable=True)[: self.options.key_frames].tolist()
         return nearest
 

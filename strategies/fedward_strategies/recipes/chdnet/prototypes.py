@@ -5,15 +5,16 @@ from dataclasses import replace
 import numpy as np
 from pydantic import Field
 
-from fedward_core.local import Floats, Integers
-from fedward_core.messages import Request
-from fedward_core.recipes.chdnet import Options
+from fedward_core.arrays import Floats, Integers
+from fedward_core.protocol.messages import Request
 from fedward_core.records import Record
-from fedward_core.study import Study
-from fedward_core.weights import Layout, Weights
-from fedward_strategies.driver import Model, State, Total, request_of
-from fedward_strategies.histograms import patient_weights
+from fedward_core.study.charter import MIN_SITE_PATIENTS
+from fedward_core.study.config import Study
+from fedward_core.training.weights import Layout, Weights
+from fedward_strategies.driver import GlobalWeights, StudyState, SumResult, request_of
+from fedward_strategies.recipes.chdnet.options import Options
 from fedward_strategies.secure_sum.fixed_point import Part, Vector, statistics_ring
+from fedward_strategies.statistics.histograms import patient_weights
 
 PROTOTYPES = "prototypes"
 """The model's tensor, (classes, width). A class without a prototype has zeros."""
@@ -32,6 +33,11 @@ class PrototypeStage:
     """A round a defect. In one sum for all, a defect that only one site has would be laid bare."""
 
     name = PROTOTYPES
+    title = "Averaging each defect's features"
+    discloses = (
+        "for each defect, the sum of its training patients' features. A site with under "
+        f"{MIN_SITE_PATIENTS} of them declines, and the coordinator sees that it does"
+    )
 
     def __init__(self, study: Study, layout: Layout) -> None:
         self._groups = groups_of(study)
@@ -40,23 +46,23 @@ class PrototypeStage:
         self.rounds = len(self._groups)
         self.ring = statistics_ring(1 + self._width, fraction_bits=16)
 
-    def next(self, state: State) -> Request | None:
+    def next(self, state: StudyState) -> Request | None:
         done, defects = len(state.part_losses.get(self.name, ())), self._summable(state)
         if done == len(defects):
             return None
         return request_of(self, state, PrototypeInputs(defect=defects[done]), done + 1)
 
-    def fold(self, state: State, total: Total) -> State:
+    def fold(self, state: StudyState, total: SumResult) -> StudyState:
         patients, summed = np.split(total.decoded(), [1])
         return self._noted(state, (summed / np.maximum(patients, 1)).astype(np.float32))
 
-    def skip(self, state: State) -> State:
+    def skip(self, state: StudyState) -> StudyState:
         return self._noted(state, np.zeros(self._width, np.float32))
 
-    def _summable(self, state: State) -> list[int]:
+    def _summable(self, state: StudyState) -> list[int]:
         return [defect for group, defect in self._groups.items() if group in state.groups]
 
-    def _noted(self, state: State, prototype: Weights) -> State:
+    def _noted(self, state: StudyState, prototype: Weights) -> StudyState:
         """The model changes only after the last, since each change sends it whole."""
         before, defects = state.part_losses.get(self.name, ()), self._summable(state)
         found = (*(state.memory if before else ()), prototype)
@@ -65,7 +71,7 @@ class PrototypeStage:
             return replace(state, memory=found)
         weights = state.model.weights.copy()
         self._layout.split(weights)[PROTOTYPES][defects] = found
-        return replace(state, model=Model.of(weights), memory=())
+        return replace(state, model=GlobalWeights.of(weights), memory=())
 
 
 def prototype_vector(features: Floats, patients: Integers) -> Vector:

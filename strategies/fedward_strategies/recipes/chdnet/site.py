@@ -3,35 +3,37 @@
 from collections.abc import Sequence
 from dataclasses import replace
 from itertools import compress
-from typing import cast
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from fedward_core.charter import MIN_SITE_PATIENTS
-from fedward_core.local import Flags, Integers, Lesson, Pixels, Sample
-from fedward_core.messages import Code, Refusal, Request
-from fedward_core.recipes.chdnet import Options
-from fedward_core.splits import Split
-from fedward_strategies.balance import log_priors
+from fedward_core.arrays import Flags, Integers, Pixels
+from fedward_core.protocol.messages import Code, Refusal, Request
+from fedward_core.study.charter import MIN_SITE_PATIENTS
+from fedward_core.study.splits import Split
+from fedward_core.training.data import Sample
+from fedward_core.training.site import TrainingJob
+from fedward_strategies.nn.augment import FRAMES_PER_STEP, as_batch, augment, augmentation_of
+from fedward_strategies.recipes.base import site as standard
 from fedward_strategies.recipes.chdnet import prototypes
-from fedward_strategies.recipes.chdnet.boxed import boxed_frames, varied
+from fedward_strategies.recipes.chdnet.boxes import augmented, boxed_frames
 from fedward_strategies.recipes.chdnet.model import Network
+from fedward_strategies.recipes.chdnet.options import Options
 from fedward_strategies.recipes.chdnet.plan import BOXED, DETECT
 from fedward_strategies.recipes.chdnet.uncertainty import learned_variance_loss
-from fedward_strategies.recipes.standard import site as standard
-from fedward_strategies.recipes.standard.augment import augment, variation_of
-from fedward_strategies.recipes.standard.batches import FRAMES_PER_STEP, as_batch
 from fedward_strategies.secure_sum.fixed_point import Vector
 from fedward_strategies.stages.train import train_vector
 from fedward_strategies.stages.train_part import part_vector
+from fedward_strategies.statistics.task import task_of
 
 FRAMES_AFTER_SEARCH = 4
 DETECTOR_BATCH = 8
 
 
-class Vectors(standard.Vectors):
+class SiteRecipe(standard.SiteRecipe[Network]):
+    """Works out a site's vector for each stage of `chdnet`."""
+
     def vector(self, request: Request) -> Vector | None:
         if request.step.stage == prototypes.PrototypeStage.name:
             return self._prototype_vector(request)
@@ -55,10 +57,10 @@ class Vectors(standard.Vectors):
         return _if_enough(list(compress(self.site.samples(Split.TRAIN), has_it)))
 
     def training_vector(self, request: Request) -> Vector | None:
-        site, study, network = self.site, self.study, self._network()
+        site, study, network = self.site, self.study, self.network()
         samples, truth = site.samples(Split.TRAIN), site.cases(Split.TRAIN).truth
         targets = torch.from_numpy(truth).float().to(network.device)
-        priors = targets.new_tensor(log_priors(truth, study.multi_label))
+        priors = targets.new_tensor(task_of(study).log_priors(truth))
         keys = [_key_rows(*each, network.defects) for each in zip(samples, truth, strict=True)]
         # Normal clips are then searched too, or being searched would itself look abnormal.
         searches = any(not rows for each in keys for rows in each)
@@ -66,14 +68,14 @@ class Vectors(standard.Vectors):
         def loss(rows: Integers, random: np.random.Generator) -> Tensor:
             drawn = [self._drawn(network, samples[n], keys[n], searches, random) for n in rows]
             frames, counts = as_batch(drawn, network.device)
-            frames = augment(frames, variation_of(study))
+            frames = augment(frames, augmentation_of(study))
             with site.precision():
                 logits, log_sigma = network.logits_and_log_sigma(frames, counts)
             adjusted = logits + priors
-            return learned_variance_loss(adjusted, log_sigma, targets[rows], study.multi_label)
+            return learned_variance_loss(adjusted, log_sigma, targets[rows], network.tensor_task)
 
-        lesson = Lesson(len(samples), loss, study.regime_in(request.step.round))
-        return train_vector(site, request, study, self.layout, self.loss(), lesson)
+        job = TrainingJob(len(samples), loss, study.optimiser_in(request.step.round))
+        return train_vector(site, request, study, self.layout, self.loss(), job)
 
     def _drawn(
         self,
@@ -108,20 +110,20 @@ class Vectors(standard.Vectors):
             raise Refusal(Code.OUTSIDE_PLAN, "A prototype is asked for what is no defect.")
         if not (samples := self._with_defect(defect)):
             return None
-        network, features = self._network(), []
+        network, features = self.network(), []
         for done, sample in enumerate(samples):
             self.site.progress("Averaging key frames", done, len(samples))
             if sample.key_frames and (rows := _showing(sample, defect)):
                 features.append(network.frame_features(sample.key_frames()[rows]).mean(0))
             else:
                 top = network.frame_features(sample.frames())
-                decision = defect if self.study.multi_label else 0
+                decision = network.task.question_of(defect, len(self.study.classes))
                 features.append(network.pool(top, [len(top)])[0, decision])
         patients = np.unique([each.patient for each in samples], return_inverse=True)[1]
         return prototypes.prototype_vector(torch.stack(features).cpu().double().numpy(), patients)
 
     def _detector_vector(self, request: Request) -> Vector | None:
-        site, study, network = self.site, self.study, self._network()
+        site, study, network = self.site, self.study, self.network()
         samples, options, detector = self.group(BOXED), Options.of(study), network.detector
         assert detector is not None, "the plan has this stage"
         boxed = [frame for sample in samples for frame in boxed_frames(sample, study)]
@@ -130,19 +132,18 @@ class Vectors(standard.Vectors):
             frames, _ = as_batch([boxed[row].pixels() for row in rows], network.device)
             drawn = [frames.new_tensor(boxed[row].boxes) for row in rows]
             kinds = [torch.tensor(boxed[row].kinds, device=network.device) for row in rows]
-            return detector.loss(*varied(frames, drawn, variation_of(study)), kinds, site.precision)
+            return detector.loss(
+                *augmented(frames, drawn, augmentation_of(study)), kinds, site.precision
+            )
 
         schedule = study.model_copy(update={"learning_rate": options.detector_rate})
-        regime = schedule.regime_in(request.step.round, options.detector_rounds)
-        regime = replace(
-            regime, batch_size=min(study.batch_size, DETECTOR_BATCH), optimiser="adamw"
+        config = schedule.optimiser_in(request.step.round, options.detector_rounds)
+        config = replace(
+            config, batch_size=min(study.batch_size, DETECTOR_BATCH), optimiser="adamw"
         )
         return part_vector(
-            site, request, self.layout, Lesson(len(boxed), loss, regime), len(samples)
+            site, request, self.layout, TrainingJob(len(boxed), loss, config), len(samples)
         )
-
-    def _network(self) -> Network:
-        return cast(Network, self.site.loaded_network())
 
 
 def _if_enough(samples: list[Sample]) -> list[Sample]:

@@ -3,11 +3,11 @@
 import numpy as np
 import torch
 from torch import Tensor
-from torch.nn import functional
 
-from fedward_core.local import Floats
-from fedward_strategies.recipes.standard.head import DROPOUT
-from fedward_strategies.scores import log_probabilities, probabilities
+from fedward_core.arrays import Floats
+from fedward_strategies.nn.head import DROPOUT
+from fedward_strategies.nn.task import TensorTask
+from fedward_strategies.statistics.task import Task
 
 LOG_SIGMA_LIMIT = 1.0
 """The loss is least at z = log(2 CE) / 2. Unbounded, it would fall without end on easy examples,
@@ -15,13 +15,10 @@ and ignore every hard one."""
 
 
 def learned_variance_loss(
-    logits: Tensor, log_sigma: Tensor, targets: Tensor, multi_label: bool
+    logits: Tensor, log_sigma: Tensor, targets: Tensor, task: TensorTask
 ) -> Tensor:
     """The mean of exp(-2z) CE + z. `log_sigma` is z: (n, 1), or (n, classes) if multi-label."""
-    if multi_label:
-        entropy = functional.binary_cross_entropy_with_logits(logits, targets, reduction="none")
-    else:
-        entropy = functional.cross_entropy(logits, targets, reduction="none")[:, None]
+    entropy = task.losses(logits, targets)
     return (torch.exp(-2 * log_sigma) * entropy + log_sigma).mean()
 
 
@@ -31,11 +28,9 @@ def dropout_masks(passes: int, width: int) -> Floats:
     return kept / (1 - DROPOUT)
 
 
-def mean_and_variance(
-    passes: Floats, temperature: float, multi_label: bool
-) -> tuple[Floats, Floats]:
+def mean_and_variance(passes: Floats, temperature: float, task: Task) -> tuple[Floats, Floats]:
     """From logits (n, passes, classes): the logits of the mean probability, and the variance."""
-    logs = np.logaddexp.reduce(log_probabilities(passes, multi_label), axis=1)
-    logits = logs[:, 1::2] - logs[:, ::2] if multi_label else logs - logs.mean(1, keepdims=True)
-    variance = probabilities(passes / temperature, multi_label).var(axis=1).mean(axis=1)
+    logs = np.logaddexp.reduce(task.log_probabilities(passes), axis=1)
+    logits = task.logits_from(logs)
+    variance = task.probabilities(passes / temperature).var(axis=1).mean(axis=1)
     return logits / temperature, variance

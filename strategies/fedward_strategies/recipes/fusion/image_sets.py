@@ -7,20 +7,21 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from fedward_core.local import Pixels, Sample
+from fedward_core.arrays import Pixels
 from fedward_core.progress import Progress
-from fedward_core.recipes.fusion import IMAGE_SETS
+from fedward_core.training.data import Sample
+from fedward_strategies.nn.augment import as_batch
 from fedward_strategies.recipes.fusion.model import Network, overlaid
-from fedward_strategies.recipes.standard.batches import as_batch
+from fedward_strategies.recipes.fusion.options import IMAGE_SETS
 
 FRAMES_AT_ONCE = 4
-MOST_BYTES = 2 * 2**30
+MAX_BYTES = 2 * 2**30
 
 
 class ImageSets:
     """It keeps the maps, at two bytes a pixel, and lays them over the pictures when asked.
 
-    Those that do not fit in MOST_BYTES are made again each time.
+    Those that do not fit in MAX_BYTES are made again each time.
     """
 
     def __init__(
@@ -36,7 +37,7 @@ class ImageSets:
         self._maps: list[Tensor] = []
         kept = 0
         for start in range(0, len(samples), FRAMES_AT_ONCE):
-            if kept >= MOST_BYTES:
+            if kept >= MAX_BYTES:
                 break
             progress("Making the explanation images", start, len(samples))
             maps = self._maps_of(samples[start : start + FRAMES_AT_ONCE])

@@ -9,22 +9,21 @@ from numpy.typing import NDArray
 from torch import Tensor, nn
 from torch.nn import functional
 
-from fedward_core.local import Outputs
-from fedward_core.recipes.fusion import IMAGE_SETS, Options
-from fedward_core.study import Study
-from fedward_core.weights import Weights
-from fedward_strategies.explanation import log_odds, maps_of, scaled
-from fedward_strategies.recipes.fusion.joining import Svm, averaged, voted
-from fedward_strategies.recipes.standard import model
-from fedward_strategies.recipes.standard.head import DROPOUT, MC_PASSES, Head
-from fedward_strategies.scores import probabilities
+from fedward_core.study.config import Study
+from fedward_core.training.data import Outputs
+from fedward_core.training.weights import Weights
+from fedward_strategies.nn import network as standard
+from fedward_strategies.nn.gradcam import maps_of, scaled
+from fedward_strategies.nn.head import DROPOUT, MC_PASSES, Head
+from fedward_strategies.recipes.fusion.ensemble import Svm, averaged, voted
+from fedward_strategies.recipes.fusion.options import IMAGE_SETS, Options
 
 OPACITY = 0.5
 COLOUR = (0.0, 1.0, 1.0)
 """Cyan, which neither a retina nor a grey scan holds."""
 
 
-class Network(model.Network):
+class Network(standard.Network):
     """Its features are those of the base network, of each image set's, and then the embedding."""
 
     def __init__(self, study: Study, *, fetch_pretrained: bool = False) -> None:
@@ -34,7 +33,9 @@ class Network(model.Network):
         self.branches: Any = nn.ModuleDict()
         self._stages: dict[str, list[str]] = {}
         for name in IMAGE_SETS:
-            branch = self.branches[name] = model.Network(study, fetch_pretrained=fetch_pretrained)
+            branch = self.branches[name] = standard.Network(
+                study, fetch_pretrained=fetch_pretrained
+            )
             # On a frozen backbone, the base network's standardisation serves all three.
             branch.head = Head(self._width, len(study.classes))
             self._stages[name] = [f"branches.{name}.{t.name}" for t in branch.layout.summed()]
@@ -63,9 +64,9 @@ class Network(model.Network):
         seen: list[Tensor] = []
 
         def evidence(frames: Tensor) -> Tensor:
-            seen.append(model.Network.features(self, frames, [1] * len(frames)))
+            seen.append(standard.Network.features(self, frames, [1] * len(frames)))
             logits = self.head(seen[0][:, : self._width]).float()
-            return log_odds(logits, logits.argmax(1), self.study.multi_label)
+            return self.tensor_task.log_odds(logits).amax(1)
 
         maps = maps_of(self, frames, evidence)
         return torch.stack([scaled(maps.guided_grad_cam), scaled(maps.saliency)], 1), seen[
@@ -88,7 +89,7 @@ class Network(model.Network):
         if any(head.weight.any() for head in self._heads()[1:]):
             with torch.no_grad():
                 maps, per_frame = self.look(frames)
-                base = model.by_example(per_frame, counts)
+                base = standard.by_example(per_frame, counts)
                 further = [
                     self.branch_features(name, overlaid(frames, heat), counts)
                     for name, heat in zip(IMAGE_SETS, maps.unbind(1), strict=True)
@@ -113,7 +114,7 @@ class Network(model.Network):
             fused: Tensor = self.svm(self.svm.standardised(features[:, : self.joined_width]) * kept)
             return fused
         join = voted if self._options.combine == "vote" else averaged
-        return join(self.each_logits(features, kept), self.study.multi_label)
+        return join(self.each_logits(features, kept), self.tensor_task)
 
     @torch.no_grad()
     def outputs(self, features: NDArray[np.float32], temperature: float) -> Outputs:
@@ -126,7 +127,7 @@ class Network(model.Network):
         )
         for row, target in zip(features, passes, strict=True):
             target[:] = self.logits(kept.new_tensor(row[None]), kept).cpu().numpy() / temperature
-        chances = probabilities(passes[:, 1:], self.study.multi_label)
+        chances = self.task.probabilities(passes[:, 1:])
         embeddings = features[:, self.joined_width :]
         return Outputs(passes[:, 0], embeddings, chances.var(axis=1).mean(axis=1))
 

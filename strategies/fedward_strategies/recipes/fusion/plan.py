@@ -1,31 +1,32 @@
 """The base network, one more for each image set, and then the SVM."""
 
-from collections.abc import Mapping
-from typing import ClassVar
-
-from fedward_core.recipes.fusion import IMAGE_SETS, Options
 from fedward_strategies.driver import Stage
+from fedward_strategies.recipes.base import plan
+from fedward_strategies.recipes.fusion.options import IMAGE_SETS, Options
 from fedward_strategies.recipes.fusion.svm import MomentsStage, SvmStage
-from fedward_strategies.recipes.standard import plan
 from fedward_strategies.stages.train_part import TrainPartStage
 
 _FURTHER = "the change that this site's patients make to the network for {} images, and the loss"
 
 
 class Plan(plan.Plan):
-    SUMMED: ClassVar[Mapping[str, str]] = {
-        **plan.Plan.SUMMED,
-        "guided": _FURTHER.format("Guided Grad-CAM"),
-        "saliency": _FURTHER.format("saliency"),
-        "moments": "the mean and spread of the three networks' features for the training images",
-        "svm": "the SVM's loss on the training images, and its gradient, a sum of their features",
-    }
+    """The base network, a network for each kind of explanation image, and then the SVM."""
 
-    def fitting(self) -> list[Stage]:
+    def training_stages(self) -> list[Stage]:
         study, layout, options = self.study, self.layout, Options.of(self.study)
         rounds = options.further_rounds or study.rounds
-        stages = super().fitting()
-        stages += [TrainPartStage(name, rounds, study, layout) for name in IMAGE_SETS]
+        stages = super().training_stages()
+        stages += [
+            TrainPartStage(
+                name,
+                rounds,
+                study,
+                layout,
+                title=f"Training on {kind} images",
+                discloses=_FURTHER.format(kind),
+            )
+            for name, kind in zip(IMAGE_SETS, ("Guided Grad-CAM", "saliency"), strict=True)
+        ]
         if options.has_svm:
             stages += [MomentsStage(study, layout), SvmStage(study, layout)]
         return stages

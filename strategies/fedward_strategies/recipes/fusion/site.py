@@ -8,28 +8,30 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from fedward_core.local import Floats, Integers, Lesson, LocalSite
-from fedward_core.messages import Request
-from fedward_core.recipes.fusion import IMAGE_SETS, Options
-from fedward_core.splits import Split
-from fedward_core.study import Study
-from fedward_core.weights import Layout, Role, Weights, weights_digest
+from fedward_core.arrays import Floats, Integers
+from fedward_core.protocol.messages import Request
+from fedward_core.study.config import Study
+from fedward_core.study.splits import Split
+from fedward_core.training.site import LocalSite, TrainingJob
+from fedward_core.training.weights import Layout, Role, Weights, weights_digest
+from fedward_strategies.nn.augment import as_batch, augmentation_of, augmented_batch
+from fedward_strategies.recipes.base import site
 from fedward_strategies.recipes.fusion import svm
 from fedward_strategies.recipes.fusion.image_sets import ImageSets
 from fedward_strategies.recipes.fusion.model import Network
-from fedward_strategies.recipes.standard import site
-from fedward_strategies.recipes.standard.augment import variation_of
-from fedward_strategies.recipes.standard.batches import as_batch, varied_batch
+from fedward_strategies.recipes.fusion.options import IMAGE_SETS, Options
 from fedward_strategies.secure_sum.fixed_point import Vector
 from fedward_strategies.stages.train_part import part_vector
 
 Kept = TypeVar("Kept")
 
 
-class Vectors(site.Vectors):
-    def __init__(self, site: LocalSite, study: Study, layout: Layout) -> None:
-        super().__init__(site, study, layout)
-        self._options = Options.of(study)
+class SiteRecipe(site.SiteRecipe[Network]):
+    """Works out a site's vector for each stage of `fusion`."""
+
+    def __init__(self, site: LocalSite, study: Study, layout: Layout, options: Options) -> None:
+        super().__init__(site, study, layout, options)
+        self._options = options
         self._kept: tuple[object, Any] | None = None
 
     def vector(self, request: Request) -> Vector | None:
@@ -40,35 +42,35 @@ class Vectors(site.Vectors):
         if not (examples := len(self.site.cases(Split.TRAIN))):
             return None
         if stage in IMAGE_SETS:
-            lesson = self.lesson(stage, request.step.round)
-            return part_vector(self.site, request, self.layout, lesson, examples)
+            job = self.job(stage, request.step.round)
+            return part_vector(self.site, request, self.layout, job, examples)
         if stage == svm.MomentsStage.name:
             return svm.moments_vector(self._features())
         return self._svm_vector(request)
 
-    def lesson(self, name: str, round_number: int) -> Lesson:
-        site, study, network = self.site, self.study, self._network()
+    def job(self, name: str, round_number: int) -> TrainingJob:
+        site, study, network = self.site, self.study, self.network()
         base = site.weights[: self.layout.size() - self.layout.size(Role.FROZEN)]
         image_sets, frozen_features = self._once(weights_digest(base), self._image_sets)
         targets = torch.from_numpy(site.cases(Split.TRAIN).truth).float().to(network.device)
-        loss, variation = self.loss(), variation_of(study)
+        loss, augmentation = self.loss(), augmentation_of(study)
 
         def batch_loss(rows: Integers, random: np.random.Generator) -> Tensor:
             if study.is_frozen:
                 features = torch.cat([frozen_features(name, row) for row in rows])
             else:
                 clips = [image_sets.pixels(name, row) for row in rows]
-                batch = varied_batch(clips, variation, random, network.device)
+                batch = augmented_batch(clips, augmentation, random, network.device)
                 with site.precision():
                     features = network.branch_features(name, *batch)
             return loss(network.branch_logits(name, features.float()), targets[rows])
 
-        return Lesson(
-            len(targets), batch_loss, study.regime_in(round_number, self._options.further_rounds)
+        return TrainingJob(
+            len(targets), batch_loss, study.optimiser_in(round_number, self._options.further_rounds)
         )
 
     def _image_sets(self) -> tuple[ImageSets, Callable[[str, int], Tensor]]:
-        site, network = self.site, self._network()
+        site, network = self.site, self.network()
         image_sets = ImageSets(network, site.samples(Split.TRAIN), site.progress, site.precision)
 
         @cache
@@ -82,7 +84,7 @@ class Vectors(site.Vectors):
         given, layout = svm.SvmInputs.model_validate(request.inputs), self.layout
 
         def inputs() -> Floats:
-            machine = self._network().svm
+            machine = self.network().svm
             assert machine is not None, "only such a study has the stage"
             centred = self._features() - svm.numbers_in(given.centre, layout, svm.CENTRE)
             standardised = centred * svm.numbers_in(given.scale, layout, svm.SCALE)
@@ -103,7 +105,4 @@ class Vectors(site.Vectors):
         return cast(Kept, self._kept[1])
 
     def _features(self) -> Weights:
-        return self.site.features(Split.TRAIN)[:, : self._network().joined_width]
-
-    def _network(self) -> Network:
-        return cast(Network, self.site.loaded_network())
+        return self.site.features(Split.TRAIN)[:, : self.network().joined_width]

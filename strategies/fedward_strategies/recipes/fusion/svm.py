@@ -11,19 +11,20 @@ from typing import Any
 
 import numpy as np
 
+from fedward_core.arrays import Flags, Floats
 from fedward_core.errors import InputError
-from fedward_core.local import Flags, Floats
-from fedward_core.messages import Code, Refusal, Request, Step
-from fedward_core.recipes.fusion import Options
+from fedward_core.protocol.messages import Code, Refusal, Request, Step
 from fedward_core.records import Record
-from fedward_core.study import Study
-from fedward_core.weights import Layout, Weights
-from fedward_strategies.driver import Model, State, Total, request_of
-from fedward_strategies.recipes.fusion.search import Search, dot
+from fedward_core.study.config import Study
+from fedward_core.training.weights import Layout, Weights
+from fedward_strategies.driver import GlobalWeights, StudyState, SumResult, request_of
+from fedward_strategies.recipes.fusion.lbfgs import LbfgsState, dot
+from fedward_strategies.recipes.fusion.options import Options
 from fedward_strategies.secure_sum.fixed_point import Part, Vector, statistics_ring
+from fedward_strategies.statistics.task import task_of
 
 CENTRE, SCALE, COEFFICIENTS = "svm.centre", "svm.scale", "svm.coefficients"
-MOST_NUMBERS = 350_000
+MAX_NUMBERS = 350_000
 """In one request, whose header holds 2 MiB."""
 LEAST_SPREAD = 0.1
 """Of the median feature's. One that hardly stirred in training must not swamp a later image."""
@@ -39,6 +40,8 @@ class SvmInputs(Record):
 
 class MomentsStage:
     name = "moments"
+    title = "Standardising the joined features"
+    discloses = "the mean and spread of the three networks' features for the training images"
     rounds = 1
 
     def __init__(self, study: Study, layout: Layout) -> None:
@@ -47,10 +50,10 @@ class MomentsStage:
         options = Options.of(study)
         self._gamma = options.gamma if options.combine == "rbf" else None
 
-    def next(self, state: State) -> Request | None:
+    def next(self, state: StudyState) -> Request | None:
         return None if self.name in state.part_losses else request_of(self, state)
 
-    def fold(self, state: State, total: Total) -> State:
+    def fold(self, state: StudyState, total: SumResult) -> StudyState:
         count, sums, squares = np.split(total.decoded(), [1, 1 + self._width])
         centre = sums / np.maximum(count, 1)
         spread = np.sqrt(np.maximum(squares / np.maximum(count, 1) - centre * centre, 0))
@@ -63,9 +66,11 @@ class MomentsStage:
 
 
 class SvmStage:
-    """`State.memory` holds the centre and scale, and then the search. It is empty at the end."""
+    """Fits the SVM. The state's `memory` holds the centre, the scale and the search meanwhile."""
 
     name = "svm"
+    title = "Fitting the SVM"
+    discloses = "the SVM's loss on the training images, and its gradient, a sum of their features"
 
     def __init__(self, study: Study, layout: Layout) -> None:
         options, self._layout = Options.of(study), layout
@@ -74,13 +79,13 @@ class SvmStage:
         self.rounds = options.svm_steps
         self.ring = statistics_ring(self._problems * (1 + self._width), fraction_bits=24)
         numbers = self._problems * self._width + 2 * _shape(layout, CENTRE)[0]
-        if numbers > MOST_NUMBERS:
+        if numbers > MAX_NUMBERS:
             raise InputError(
-                f"The SVM would have {numbers:,} numbers, over the limit of {MOST_NUMBERS:,}.",
+                f"The SVM would have {numbers:,} numbers, over the limit of {MAX_NUMBERS:,}.",
                 "Use a narrower 'model' or fewer classes, or set the option 'combine' to average.",
             )
 
-    def next(self, state: State) -> Request | None:
+    def next(self, state: StudyState) -> Request | None:
         if not state.memory:
             return None
         centre, scale = map(_text, state.memory[:2])
@@ -88,7 +93,7 @@ class SvmStage:
         inputs = SvmInputs(centre=centre, scale=scale, coefficients=trial)
         return request_of(self, state, inputs, len(self._losses(state)) + 1)
 
-    def fold(self, state: State, total: Total) -> State:
+    def fold(self, state: StudyState, total: SumResult) -> StudyState:
         search = self._search(state)
         summed = self._c * total.decoded().reshape(self._problems, -1)
         loss = dot(search.trial, search.trial) / 2 + summed[:, :1]
@@ -99,10 +104,10 @@ class SvmStage:
             search = search.told(loss, search.trial + summed[:, 1:], same_sites)
         return self._noted(state, search, math.fsum(search.loss.ravel()))
 
-    def skip(self, state: State) -> State:
+    def skip(self, state: StudyState) -> StudyState:
         return self._noted(state, self._search(state).untold(), None)
 
-    def _noted(self, state: State, search: Search, loss: float | None) -> State:
+    def _noted(self, state: StudyState, search: LbfgsState, loss: float | None) -> StudyState:
         losses, (centre, scale) = (*self._losses(state), loss), state.memory[:2]
         state = replace(state, part_losses=state.part_losses | {self.name: losses})
         if len(losses) < self.rounds and not search.has_converged:
@@ -111,16 +116,16 @@ class SvmStage:
         views = self._layout.split(weights)
         for name, values in ((CENTRE, centre), (SCALE, scale), (COEFFICIENTS, search.best)):
             views[name][:] = values
-        return replace(state, model=Model.of(weights), memory=())
+        return replace(state, model=GlobalWeights.of(weights), memory=())
 
-    def _search(self, state: State) -> Search:
+    def _search(self, state: StudyState) -> LbfgsState:
         kept: Any = state.memory[2:]
-        return Search(*kept) if kept else Search.start(self._problems, self._width)
+        return LbfgsState(*kept) if kept else LbfgsState.start(self._problems, self._width)
 
-    def _losses(self, state: State) -> tuple[float | None, ...]:
+    def _losses(self, state: StudyState) -> tuple[float | None, ...]:
         return state.part_losses.get(self.name, ())
 
-    def _absent_last(self, state: State) -> tuple[str, ...] | None:
+    def _absent_last(self, state: StudyState) -> tuple[str, ...] | None:
         """From the last sum, if there was one. Other sites make another objective."""
         summed = [n for n, loss in enumerate(self._losses(state), 1) if loss is not None]
         if not summed:
@@ -131,7 +136,7 @@ class SvmStage:
 
 def problems_in(study: Study) -> int:
     """Each class against the rest, but two exclusive classes are one problem."""
-    return 1 if len(study.classes) == 2 and not study.multi_label else len(study.classes)
+    return len(task_of(study).reported_classes(len(study.classes)))
 
 
 def moments_vector(features: Weights) -> Vector:

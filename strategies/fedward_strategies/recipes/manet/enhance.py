@@ -7,7 +7,7 @@ from torch.nn import functional
 _LUMA = (0.299, 0.587, 0.114)
 
 
-def strongly_varied(frames: Tensor, strength: float) -> Tensor:
+def strongly_augmented(frames: Tensor, strength: float) -> Tensor:
     """Each of `frames` draws its own four factors, within `strength` of one."""
     draws = torch.rand(4, len(frames), device=frames.device)
     return enhanced(frames, 1 + strength * (2 * draws - 1))

@@ -8,16 +8,16 @@ from timm.models.resnet import BasicBlock, Bottleneck, ResNet
 from torch import nn
 
 from fedward_core.errors import InputError
-from fedward_core.recipes.manet import Options
+from fedward_strategies.nn import network as base
+from fedward_strategies.nn.backbone import Backbone
 from fedward_strategies.recipes.manet.attention import ChannelThenSpatial, SelfAttention
-from fedward_strategies.recipes.standard import model
-from fedward_strategies.recipes.standard.backbone import Backbone
+from fedward_strategies.recipes.manet.options import Options
 
 LARGEST_IMAGE = 512
 """Self-attention's memory grows with the fourth power of the side."""
 
 
-class Network(model.Network):
+class Network(base.Network):
     def make_backbone(self, fetch_pretrained: bool) -> Backbone:
         parts, study = super().make_backbone(fetch_pretrained), self.study
         self._added: list[nn.Parameter] = []

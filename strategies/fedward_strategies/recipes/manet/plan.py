@@ -1,15 +1,12 @@
 """The standard stages, with sites weighed by their unlabelled pictures too."""
 
-from collections.abc import Mapping
-from typing import ClassVar
-
 from pydantic import Field
 
-from fedward_core.messages import Request
-from fedward_core.recipes.manet import Options
-from fedward_core.splits import Split
-from fedward_strategies.driver import Stage, State, request_of
-from fedward_strategies.recipes.standard import plan
+from fedward_core.protocol.messages import Request
+from fedward_core.study.splits import Split
+from fedward_strategies.driver import Stage, StudyState, request_of
+from fedward_strategies.recipes.base import plan
+from fedward_strategies.recipes.manet.options import Options
 from fedward_strategies.stages.train import TrainInputs, TrainStage
 
 PICTURES = "pictures"
@@ -33,7 +30,14 @@ class MixedInputs(TrainInputs):
 
 
 class MixedTrainStage(TrainStage):
-    def next(self, state: State) -> Request | None:
+    """Training in which a site's weight depends on its labelled and its unlabelled images."""
+
+    discloses = (
+        "the change that this site's training patients make to the weights, with a label or "
+        "without, and the losses"
+    )
+
+    def next(self, state: StudyState) -> Request | None:
         if (plain := super().next(state)) is None:
             return None
         labelled = {"labelled_examples": state.counts[Split.TRAIN].examples}
@@ -42,15 +46,12 @@ class MixedTrainStage(TrainStage):
 
 
 class Plan(plan.Plan):
-    SUMMED: ClassVar[Mapping[str, str]] = {
-        **plan.Plan.SUMMED,
-        "count": f"{plan.Plan.SUMMED['count']}; and how many train, with a label or without",
-        "train": "the change that this site's training patients make to the weights, with a label "
-        "or without, and the losses",
-    }
+    """The standard stages, in which unlabelled images count too."""
+
+    GROUPS_IN_WORDS = "and how many train, with a label or without"
 
     def groups(self) -> tuple[str, ...]:
         return (PICTURES,)
 
-    def fitting(self) -> list[Stage]:
+    def training_stages(self) -> list[Stage]:
         return [MixedTrainStage(self.study, self.layout, PICTURES)]

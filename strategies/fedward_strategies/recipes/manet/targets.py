@@ -1,6 +1,6 @@
 """Labels or pseudo-labels, and the cross-entropy against them.
 
-The network's logits treat all classes as equally common (see `balance`), so a guess owes nothing to
+The network's logits treat all classes as equally common (`log_priors`), so a guess owes nothing to
 any site's case mix, and a site without labels needs no estimate of its own. Each term of the loss
 is adjusted by its own targets' frequencies. Without that, the commonest class would be guessed
 most, learnt most, and then guessed still more.
@@ -12,11 +12,10 @@ from typing import Self
 
 import numpy as np
 from torch import Tensor
-from torch.nn import functional
 
-from fedward_core.local import Flags, Floats, Integers
-from fedward_strategies import balance
-from fedward_strategies.scores import probabilities
+from fedward_core.arrays import Flags, Floats, Integers
+from fedward_strategies.nn.task import TENSOR_TASKS
+from fedward_strategies.statistics.task import Task
 
 _NEVER = 1e-60
 """In place of a count of zero: its logarithm is finite, and its gradient is nothing."""
@@ -28,21 +27,18 @@ class Targets:
     """(n, classes)"""
     sure: Flags
     """(n, decisions) One decision an example, or one a class in a multi-label study."""
-    multi_label: bool
+    task: Task
     is_smoothed: bool = False
 
     @classmethod
-    def labelled(cls, truth: Flags, multi_label: bool) -> Self:
-        return cls(truth, np.ones_like(truth if multi_label else truth[:, :1]), multi_label)
+    def labelled(cls, truth: Flags, task: Task) -> Self:
+        return cls(truth, np.ones((len(truth), task.questions(truth.shape[1])), bool), task)
 
     @classmethod
-    def guessed(cls, logits: Floats, threshold: float, multi_label: bool) -> Self:
+    def guessed(cls, logits: Floats, threshold: float, task: Task) -> Self:
         """`threshold` is over a half."""
-        chances = probabilities(logits, multi_label)
-        answers = chances >= threshold
-        if multi_label:
-            return cls(answers, answers | (1 - chances >= threshold), multi_label)
-        return cls(answers, chances.max(axis=1)[:, None] >= threshold, multi_label)
+        reached = np.exp(task.log_probabilities(logits)) >= threshold
+        return cls(task.present(reached), np.asarray(task.by_question(reached).any(axis=2)), task)
 
     @property
     def teach(self) -> bool:
@@ -54,22 +50,15 @@ class Targets:
     def log_priors(self) -> Floats:
         """Mostly unsmoothed: a site that lacks a class must not vote it down."""
         if self.is_smoothed:
-            return balance.log_priors(self.answers, self.multi_label)
+            return self.task.log_priors(self.answers)
         present, absent = (
-            np.log(np.maximum((side & self.sure).sum(axis=0), _NEVER))
+            np.maximum((side & self.sure).sum(axis=0), _NEVER)
             for side in (self.answers, ~self.answers)
         )
-        priors: Floats = present - absent if self.multi_label else present
-        return priors
+        return self.task.priors_from(present, absent)
 
     def summed_loss(self, logits: Tensor, rows: Integers) -> Tensor:
         """For those examples, counted only where the target is sure."""
         adjusted = logits + logits.new_tensor(self.log_priors)
         answers, sure = (logits.new_tensor(each[rows]) for each in (self.answers, self.sure))
-        if self.multi_label:
-            losses = functional.binary_cross_entropy_with_logits(
-                adjusted, answers, reduction="none"
-            )
-        else:
-            losses = -(adjusted.log_softmax(1) * answers).sum(1, keepdim=True)
-        return (losses * sure).mean(1).sum()
+        return (TENSOR_TASKS[self.task].losses(adjusted, answers) * sure).mean(1).sum()

@@ -4,12 +4,13 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from fedward_core.charter import MIN_PATIENTS
-from fedward_core.local import Floats
-from fedward_core.release import Calibration, Thresholds
-from fedward_core.study import Study
-from fedward_strategies.conformal import SCORE_EDGES, outcome_groups
-from fedward_strategies.histograms import UNIT
+from fedward_core.arrays import Floats
+from fedward_core.study.charter import MIN_PATIENTS
+from fedward_core.study.config import Study
+from fedward_core.study.release import Calibration, Thresholds
+from fedward_strategies.statistics.conformal import SCORE_EDGES
+from fedward_strategies.statistics.histograms import UNIT
+from fedward_strategies.statistics.task import task_of
 
 DIGITS = 9
 """So that a p-value of one in twenty does not exceed a risk of 1 - 0.95."""
@@ -38,7 +39,7 @@ def site_p_values(
     That is never under 1 / (patients + 1). Beyond all of the site's own scores, the federation's
     thresholds in `fallback` may take it lower, as they do the site's sets.
     """
-    rows, outcomes = histograms[outcome_groups(study)], np.arange(scores.shape[1])
+    rows, outcomes = histograms[task_of(study).outcome_groups(study)], np.arange(scores.shape[1])
     at_or_above = np.cumsum(rows[:, -2::-1], axis=1)[:, ::-1] / UNIT
     rivals = at_or_above[outcomes, np.searchsorted(SCORE_EDGES, scores)]
     own = (1 + rivals) / (1 + rows[:, -1])

@@ -4,10 +4,11 @@ from typing import Self
 
 import numpy as np
 
-from fedward_core.local import Cases, Flags
+from fedward_core.arrays import Flags
 from fedward_core.records import Record
-from fedward_core.release import SetResult
-from fedward_strategies.histograms import patient_weights
+from fedward_core.study.release import SetResult
+from fedward_core.training.data import Labels
+from fedward_strategies.statistics.histograms import patient_weights
 
 
 class Rates(Record):
@@ -22,7 +23,7 @@ class Rates(Record):
     """It holds one value, which is the true one."""
 
     @classmethod
-    def of(cls, sets: Flags, cases: Cases) -> Self:
+    def of(cls, sets: Flags, cases: Labels) -> Self:
         """`sets` is (n, 2 * labels), for the labels of `cases.truth`."""
         absent, present = sets[:, 0::2], sets[:, 1::2]
         right, certain = np.where(cases.truth, present, absent), absent != present

@@ -6,11 +6,12 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import ndimage
 
-from fedward_core.charter import MIN_SITE_PATIENTS
-from fedward_core.footage import Footage
-from fedward_core.local import Floats, Integers, LocalSite, Pixels, Sample
-from fedward_core.recipes.triplet import Options
-from fedward_core.splits import Split
+from fedward_core.arrays import Floats, Integers, Pixels
+from fedward_core.study.charter import MIN_SITE_PATIENTS
+from fedward_core.study.splits import Split
+from fedward_core.training.data import Sample, StridedClip
+from fedward_core.training.site import SiteData
+from fedward_strategies.recipes.triplet.options import Options
 
 REACH = 3
 """Neighbours lie one, two and three strides away."""
@@ -21,7 +22,7 @@ _C1, _C2 = (0.01 * 255) ** 2, (0.03 * 255) ** 2
 @dataclass(frozen=True)
 class Clip:
     sample: Sample
-    footage: Footage
+    footage: StridedClip
     anchors: Integers
     """(anchors, 7) Places in the footage: the anchor, 3 neighbours before it, and 3 after."""
     without_lesion: int
@@ -29,7 +30,7 @@ class Clip:
     """How many frames the lesion model dropped, and how many the SSIM rule."""
 
 
-def clips_of(site: LocalSite, options: Options) -> list[Clip]:
+def clips_of(site: SiteData, options: Options) -> list[Clip]:
     """All the training patients' clips, labelled or not."""
     samples = [*site.samples(Split.TRAIN), *site.unlabelled()]
     filmed = [(sample, sample.footage) for sample in samples if sample.footage]
@@ -47,7 +48,7 @@ def usable(clips: Sequence[Clip]) -> list[Clip]:
     return anchored if len(patients) >= MIN_SITE_PATIENTS else []
 
 
-def clip_of(sample: Sample, footage: Footage, options: Options) -> Clip:
+def clip_of(sample: Sample, footage: StridedClip, options: Options) -> Clip:
     frames, steps = footage.frames(), np.array(footage.numbers) // options.stride
     shows_lesion = footage.shows_lesion() if footage.shows_lesion else np.ones(len(steps), bool)
     kept: list[int] = []

@@ -5,15 +5,15 @@ from itertools import chain
 
 from torch import Tensor, nn
 
-from fedward_core.recipes.triplet import Options
-from fedward_core.study import Study
-from fedward_strategies.recipes.standard import model
-from fedward_strategies.recipes.standard.backbone import Backbone
+from fedward_core.study.config import Study
+from fedward_strategies.nn import network as base
+from fedward_strategies.nn.backbone import Backbone
 from fedward_strategies.recipes.triplet.channels import three_channels
+from fedward_strategies.recipes.triplet.options import Options
 from fedward_strategies.recipes.triplet.plan import PRETRAIN
 
 
-class Network(model.Network):
+class Network(base.Network):
     """The head reads the backbone. Only pre-training uses the projection."""
 
     def __init__(self, study: Study, *, fetch_pretrained: bool = False) -> None:

@@ -3,20 +3,21 @@
 import math
 from collections.abc import Sequence
 from functools import cached_property
-from typing import cast
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from fedward_core.local import Integers, Lesson, Sample
-from fedward_core.messages import Request
-from fedward_core.recipes.triplet import Options
-from fedward_core.study import Regime
-from fedward_strategies.recipes.standard import site
+from fedward_core.arrays import Integers
+from fedward_core.protocol.messages import Request
+from fedward_core.study.config import OptimiserConfig
+from fedward_core.training.data import Sample
+from fedward_core.training.site import TrainingJob
+from fedward_strategies.recipes.base import site
 from fedward_strategies.recipes.triplet.anchors import Clip, clips_of, usable
 from fedward_strategies.recipes.triplet.losses import hard_triplet, info_nce
 from fedward_strategies.recipes.triplet.model import Network
+from fedward_strategies.recipes.triplet.options import Options
 from fedward_strategies.recipes.triplet.plan import CLIPS, PRETRAIN
 from fedward_strategies.recipes.triplet.views import Step, step_of
 from fedward_strategies.secure_sum.fixed_point import Vector
@@ -25,7 +26,9 @@ from fedward_strategies.stages.train_part import part_vector
 _FRAMES_AT_ONCE = 64
 
 
-class Vectors(site.Vectors):
+class SiteRecipe(site.SiteRecipe[Network]):
+    """Works out a site's vector for each stage of `triplet`."""
+
     @cached_property
     def options(self) -> Options:
         return Options.of(self.study)
@@ -40,12 +43,12 @@ class Vectors(site.Vectors):
     def vector(self, request: Request) -> Vector | None:
         if request.step.stage != PRETRAIN:
             return super().vector(request)
-        lesson = self.lesson(request.step.round)
-        return part_vector(self.site, request, self.layout, lesson, len(self.clips))
+        job = self.job(request.step.round)
+        return part_vector(self.site, request, self.layout, job, len(self.clips))
 
-    def lesson(self, round_number: int) -> Lesson:
+    def job(self, round_number: int) -> TrainingJob:
         """A row is a stretch of one clip, from which each pass draws an anchor afresh."""
-        options, network = self.options, cast(Network, self.site.loaded_network())
+        options, network = self.options, self.network()
         stretches = [
             (clip, stretch)
             for clip in self.clips
@@ -61,12 +64,12 @@ class Vectors(site.Vectors):
             )
             return self.step_loss(network, step)
 
-        return Lesson(len(stretches), loss, self.regime(round_number))
+        return TrainingJob(len(stretches), loss, self.config(round_number))
 
-    def regime(self, round_number: int) -> Regime:
+    def config(self, round_number: int) -> OptimiserConfig:
         study, options = self.study, self.options
         done = (round_number - 1) / max(1, options.pretrain_rounds - 1)
-        return Regime(
+        return OptimiserConfig(
             options.pretrain_rate * (3 + math.cos(math.pi * done)) / 4,
             options.anchors_a_step,
             study.local_epochs,

@@ -8,16 +8,15 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from fedward_core.local import Integers
-from fedward_core.study import Modality
-from fedward_strategies.recipes.standard.augment import VARIATIONS, Variation, augment
-from fedward_strategies.recipes.standard.batches import as_batch
+from fedward_core.arrays import Integers
+from fedward_core.study.modality import Augmentation, Modality
+from fedward_strategies.nn.augment import as_batch, augment
 from fedward_strategies.recipes.triplet.anchors import REACH, Clip
 
 POSITIVES = 16
 VIEWS = 1 + POSITIVES
 """An anchor comes first, and then its positives."""
-_TURN = Variation(mirror=False, degrees=10, zoom=0, shift=0, gain=0, gamma=0)
+_TURN = Augmentation(mirror=False, degrees=10, zoom=0, shift=0, gain=0, gamma=0)
 
 
 @dataclass(frozen=True)
@@ -47,7 +46,9 @@ def step_of(
     """
     pixels = [clip.footage.frames()[clip.anchors[anchor]] for clip, anchor in anchors]
     frames, counts = as_batch(pixels, device)
-    views = views_of(frames.unflatten(0, (len(counts), -1)), VARIATIONS[modality].mirror, random)
+    views = views_of(
+        frames.unflatten(0, (len(counts), -1)), modality.traits.augmentation.mirror, random
+    )
     patients = [clip.sample.patient for clip, _ in anchors]
     owners = [patient for patient in patients for _ in range(VIEWS)]
 
@@ -83,8 +84,8 @@ def views_of(frames: Tensor, may_mirror: bool, random: np.random.Generator) -> T
     plain = torch.cat([before, after, means, (means[:, :-1] + means[:, 1:]) / 2], dim=1)
     drawn = torch.stack([each[random.permutation(len(each))[:3]] for each in plain])
 
-    def turned(pictures: Tensor, variation: Variation = _TURN) -> Tensor:
-        return augment(pictures.flatten(0, 1), variation).reshape(pictures.shape)
+    def turned(pictures: Tensor, augmentation: Augmentation = _TURN) -> Tensor:
+        return augment(pictures.flatten(0, 1), augmentation).reshape(pictures.shape)
 
     mirrored = anchor.flip(-1) if may_mirror else turned(anchor)
     varied = turned(drawn, replace(_TURN, mirror=may_mirror))

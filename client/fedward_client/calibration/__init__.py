@@ -1,0 +1,1 @@
+"""A site's own thresholds: as a member, in a recalibration, or as a newcomer."""

@@ -1,0 +1,148 @@
+"""A hospital that took no part takes a release: its distance, its thresholds and its reference."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+
+from fedward_client.calibration.site import SiteCalibration
+from fedward_client.data import Example, load_site
+from fedward_client.data.patients import record_patients
+from fedward_client.data.study_data import cases_of
+from fedward_client.drift.batch import Batch, read_folder
+from fedward_client.drift.findings import SkippedFile, skipped_files
+from fedward_client.drift.known import Known
+from fedward_client.drift.reference import save_reference
+from fedward_client.evaluation.report import write_site_report
+from fedward_client.evaluation.results import SiteResults, Tested, cases_among, site_results
+from fedward_client.home import SiteHome, StudyFolder
+from fedward_client.inference.decision_rule import rule_for
+from fedward_client.inference.predictor import Predictor
+from fedward_core.arrays import Flags
+from fedward_core.errors import InputError
+from fedward_core.progress import Progress, silent
+from fedward_core.protocol.identity import fingerprint
+from fedward_core.records import Record
+from fedward_core.study.release import Manifest, copy_release, read_release
+from fedward_core.study.splits import Split
+from fedward_core.training.data import Outputs
+from fedward_strategies.drift.federation import FederationDistance, federation_distance
+from fedward_strategies.statistics.conformal import outcome_names, prediction_sets
+from fedward_strategies.statistics.task import task_of
+
+FOLDS = 10
+
+
+class Calibrated(Record):
+    """As JSON, it is the output of `fedward calibrate --json`."""
+
+    study: str
+    study_id: str
+    coordinator: str
+    """The fingerprint of the key that signed the release."""
+    patients: int
+    labelled_patients: int
+    federation: FederationDistance
+    results: SiteResults
+    notes: tuple[str, ...]
+    skipped: tuple[SkippedFile, ...]
+    report: Path
+
+
+def calibrate(
+    release_folder: Path,
+    folder: Path,
+    home: Path,
+    site_file: Path | None = None,
+    replace: bool = False,
+    progress: Progress = silent,
+) -> Calibrated:
+    """The model saw none of these patients, so all that have labels calibrate.
+
+    With no label at all, the shared thresholds stay, and every patient is the drift reference.
+    """
+    release, site = read_release(release_folder), SiteHome(home)
+    manifest, study = release.manifest, release.study
+    place = site.study(manifest.charter.digest())
+    if place.approval.exists():
+        raise InputError(
+            f"The site in {home} is a member of this study, which calibrates it.",
+            "Use `fedward predict --home` as it is, or give another --home for another hospital.",
+        )
+    dataset = read_folder(folder, site, study, site_file, progress)
+    if any(skip.blocking for skip in dataset.skipped):
+        # A label that is lost unnoticed would bias the thresholds, so this refuses as a study does.
+        dataset = load_site(folder, study, site.cache, progress, site_file=site_file)
+    batch = Batch.of(dataset, Known(patient_ids=frozenset(), pictures=()))
+    outputs = Predictor(release).outputs(dataset, batch.indices, progress)
+    federation = federation_distance(outputs, batch.patients, manifest.calibration, study)
+
+    everyone = batch.examples
+    labelled = [row for row, example in enumerate(everyone) if example.labels is not None]
+    tested = _cross_validated(
+        manifest, [everyone[row] for row in labelled], _rows(outputs, labelled)
+    )
+    cases = cases_of(tested.examples, study)
+    calibration = SiteCalibration.fit(manifest, None, tested.own_logits, cases)
+    if not replace:
+        _require_nothing_lost(place, calibration)
+    results = site_results(manifest, calibration, {Split.CALIBRATION: tested.examples}, tested)
+
+    kept = labelled or list(range(len(everyone)))
+    indices = {Split.CALIBRATION: [batch.indices[row] for row in kept]}
+    save_reference(
+        place.drift, manifest, dataset, indices, {Split.CALIBRATION: _rows(outputs, kept)}
+    )
+    record_patients(place, {Split.CALIBRATION: [everyone[row] for row in kept]})
+    calibration.save(place.calibration, private=True)
+    results.save(place.results, private=True)
+    report = write_site_report(site, place, manifest, results, federation)
+    # Last, since a study's folder is in use once it has a release.
+    copy_release(release_folder, place.release)
+    return Calibrated(
+        study=study.name,
+        study_id=place.path.name,
+        coordinator=fingerprint(manifest.charter.coordinator),
+        patients=batch.patient_count,
+        labelled_patients=cases.patient_count,
+        federation=federation,
+        results=results,
+        notes=rule_for(manifest, home).notes,
+        skipped=skipped_files(dataset),
+        report=report,
+    )
+
+
+def _rows(outputs: Outputs, rows: Sequence[int]) -> Outputs:
+    return Outputs(*(values[list(rows)] for values in vars(outputs).values()))
+
+
+def _cross_validated(manifest: Manifest, examples: Sequence[Example], outputs: Outputs) -> Tested:
+    """Each patient's sets come from the other folds' thresholds, or coverage would be flattered."""
+    study = manifest.charter.study
+    cases = cases_of(examples, study)
+    folds = [cases.patients % FOLDS == fold for fold in range(FOLDS)]
+    calibrations = [
+        SiteCalibration.fit(manifest, None, outputs.logits[~held], cases_among(cases, ~held))
+        for held in folds
+    ]
+
+    def own_sets(confidence: float, strict: bool) -> Flags:
+        sets = np.zeros((len(cases), len(outcome_names(study))), bool)
+        for held, calibration in zip(folds, calibrations, strict=True):
+            thresholds = calibration.thresholds(manifest, confidence, strict)
+            sets[held] = prediction_sets(outputs.logits[held], thresholds, task_of(study))
+        return sets
+
+    return Tested(examples, outputs, outputs.logits, own_sets)
+
+
+def _require_nothing_lost(place: StudyFolder, new: SiteCalibration) -> None:
+    if not place.has_release():
+        return
+    earlier = SiteCalibration.load(place.calibration)
+    if earlier != new and any(row[-1] for row in earlier.histograms):
+        raise InputError(
+            "This home is already calibrated for the release, on other labelled patients.",
+            "Add --replace to calibrate on this folder instead, or watch it with `fedward drift`.",
+        )

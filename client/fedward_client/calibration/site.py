@@ -1,0 +1,68 @@
+"""A site's own calibration scores, which give it its own coverage. They never leave it."""
+
+from pathlib import Path
+from typing import Literal, Self
+
+import numpy as np
+
+from fedward_client.training.personalisation import Personalisation
+from fedward_core.arrays import Floats
+from fedward_core.errors import InputError
+from fedward_core.records import Hex32, Record
+from fedward_core.study.release import Level, Manifest, Thresholds
+from fedward_core.training.data import Labels
+from fedward_strategies.statistics import conformal
+from fedward_strategies.statistics.task import task_of
+
+
+class SiteCalibration(Record):
+    format: Literal[1] = 1
+    release: Hex32
+    personalisation: Hex32
+    is_member: bool
+    """False at a newcomer, which took no part in the study and uses the shared model as it is."""
+    histograms: tuple[tuple[int, ...], ...]
+
+    @classmethod
+    def fit(
+        cls, manifest: Manifest, own: Personalisation | None, logits: Floats, cases: Labels
+    ) -> Self:
+        """`logits` are under `own`, which a newcomer does not have."""
+        histograms = conformal.score_histograms(logits, cases, manifest.charter.study)
+        return cls(
+            release=manifest.digest(),
+            personalisation=(own or Personalisation()).digest(),
+            is_member=own is not None,
+            histograms=histograms.astype(int).tolist(),
+        )
+
+    def own_model(self, folder: Path, manifest: Manifest) -> Personalisation:
+        """The personalisation in `folder`, if it is the one that these scores came from."""
+        own = Personalisation.load(folder, manifest.weights) or Personalisation()
+        if own.digest() != self.personalisation:
+            raise InputError(
+                f"The personalisation in {folder} is not the one that the site calibrated.",
+                "Restore the site's home from a backup, or leave --home out.",
+            )
+        return own
+
+    def thresholds(self, manifest: Manifest, confidence: float, strict: bool = False) -> Thresholds:
+        if manifest.digest() != self.release:
+            raise InputError(
+                "The site's thresholds were made for another release than this one.",
+                "Use the release of the site's own study, or leave --home out.",
+            )
+        shared = self.shared_at(manifest.calibration.level(confidence))
+        study = manifest.charter.study
+        return conformal.site_thresholds(
+            np.array(self.histograms), shared, study, confidence, strict
+        )
+
+    def shared_at(self, level: Level) -> Thresholds:
+        """What the site falls back on."""
+        return level.members if self.is_member else level.thresholds
+
+    def patients(self, manifest: Manifest) -> list[int]:
+        """The site's calibration patients behind each outcome's threshold."""
+        groups = task_of(manifest.charter.study).outcome_groups(manifest.charter.study)
+        return [self.histograms[group][-1] for group in groups]

@@ -1,0 +1,1 @@
+"""Joining a federation, approving a study and withdrawing a patient."""

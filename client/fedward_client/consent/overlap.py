@@ -1,0 +1,86 @@
+"""What a site has let be summed, across studies.
+
+Every study sums counts and updates over its patients. Two sums that differ by one site or one
+patient expose that site or patient, to whoever holds both.
+"""
+
+import json
+from pathlib import Path
+from typing import TYPE_CHECKING, Literal, Self
+
+from fedward_client.data.patients import patients_in, shared_ids
+from fedward_client.home import SiteHome, StudyFolder
+from fedward_core.files import sha256
+from fedward_core.records import Hex32, Record
+from fedward_core.study.charter import Charter
+
+if TYPE_CHECKING:
+    from fedward_client.data.study_data import StudyData
+
+
+class Disclosure(Record):
+    format: Literal[1] = 1
+    charter: Hex32
+    study: str
+    sites: dict[str, Hex32]
+    marks: frozenset[str]
+    """Short hashes of the patients' ids and files. Studies that share none are unrelated."""
+    data: Hex32
+    """Of files, patients and labels. Another image size or order of classes leaves it alone."""
+    epsilon: float | None = None
+
+    @classmethod
+    def of(cls, charter: Charter, data: "StudyData") -> Self:
+        classes = [name.casefold() for name in charter.study.classes]
+        summed = data.summed()
+        examples = [example for each in summed.values() for example in each]
+        rows = sorted(
+            (
+                e.picture.source,
+                e.patient,
+                e.labels is None,
+                sorted(classes[label] for label in e.labels or ()),
+            )
+            for e in examples
+        )
+        names = {name for e in examples for name in (e.picture.source, *e.ids)}
+        names -= shared_ids([patients_in(summed)])
+        return cls(
+            charter=charter.digest(),
+            study=charter.study.name,
+            sites=charter.sites,
+            marks={sha256(json.dumps(name).encode())[:16] for name in names},
+            data=sha256(json.dumps(rows).encode()),
+            epsilon=charter.epsilon_spent,
+        )
+
+    def risks(self, home: SiteHome) -> list[str]:
+        """An approved study counts before it begins, since it may begin at any moment."""
+        risks = []
+        for earlier in map(Disclosure.load, sorted(home.disclosures.glob("*.json"))):
+            if earlier.charter == self.charter or self.marks.isdisjoint(earlier.marks):
+                continue
+            shared = f"Study {earlier.charter[:8]}, {earlier.study!r}, sums some of these patients"
+            differing = {name for name, _ in self.sites.items() ^ earlier.sites.items()}
+            if changed := ", ".join(sorted(differing)):
+                risks.append(
+                    f"{shared} with other sites or keys ({changed}). Subtracting one "
+                    "study's sums from the other's can expose a single site's counts and updates."
+                )
+            if self.data != earlier.data:
+                risks.append(
+                    f"{shared}, and the patients, images or labels differ. Subtracting one study's "
+                    "sums from the other's can expose those who were added, changed or withdrawn."
+                )
+        return risks
+
+    def remember(self, home: SiteHome) -> None:
+        self.save(_path(home, home.study(self.charter)), private=True)
+
+
+def forget_disclosure(home: SiteHome, folder: StudyFolder) -> None:
+    _path(home, folder).unlink(missing_ok=True)
+
+
+def _path(home: SiteHome, folder: StudyFolder) -> Path:
+    return home.disclosures / f"{folder.path.name}.json"

@@ -1,0 +1,255 @@
+"""Joins files to rows. Each file ends as one example or one skip, and no label is lost unseen."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+
+from fedward_client.data.dataset import Example, Notice, Skipped
+from fedward_client.data.decoded import WITHDRAWN, Box, DecodedImage, DecodeFailure, Reading
+from fedward_client.data.labels.matching import Matcher, path_key, with_parents
+from fedward_client.data.labels.sheet import Row
+from fedward_client.data.labels.vocabulary import BadRow, Labels, Vocabulary
+from fedward_core.study.modality import Modality
+from fedward_core.training.data import Annotation
+
+EXCLUDED = "excluded by the site file"
+MAX_KEY_FRAMES = 64
+_BOX_OVERSHOOT = 2
+"""Pixels by which rounding in a drawing tool may put a box outside its picture."""
+_ANY_MODALITY = ("", "OT", "SC")
+
+
+@dataclass
+class Labelled:
+    examples: list[Example] = field(default_factory=list)
+    skipped: list[Skipped] = field(default_factory=list)
+    unmatched: list[Skipped] = field(default_factory=list)
+    """Rows that name no file."""
+    notices: list[Notice] = field(default_factory=list)
+    rows_of: dict[str, tuple[int, ...]] = field(default_factory=dict)
+    key_frames: dict[str, list[int]] = field(default_factory=dict)
+
+
+@dataclass
+class _Claims:
+    """The rows that cover one file."""
+
+    rows: list[Row] = field(default_factory=list)
+    direct: bool = False
+
+
+@dataclass(frozen=True)
+class Labeller:
+    modality: Modality
+    vocabulary: Vocabulary
+    exclusions: frozenset[str]
+    """As `path_key` gives them."""
+
+    def label(self, folder: Path, readings: Mapping[str, Reading], rows: Sequence[Row]) -> Labelled:
+        result = Labelled()
+        claims = self._claims(Matcher(folder, readings), readings, rows, result)
+        for file, reading in readings.items():
+            covering = claims[file].rows
+            numbers = result.rows_of[file] = _numbers(covering)
+            labelled = any(map(_bears_label, covering))
+            if self._excluded(file) or any(self._excluded(row.name) for row in covering):
+                result.skipped.append(Skipped(file, EXCLUDED, rows=numbers))
+            elif reading is WITHDRAWN:
+                result.skipped.append(Skipped(file, WITHDRAWN.reason, rows=numbers))
+            elif not claims[file].direct and (reason := self._beside_the_point(reading)):
+                result.skipped.append(Skipped(file, reason, rows=numbers))
+            elif isinstance(reading, DecodeFailure):
+                result.skipped.append(
+                    Skipped(file, reading.reason, reading.remedy, numbers, labelled)
+                )
+            else:
+                try:
+                    result.examples.append(self._example(file, reading, covering, result))
+                except BadRow as fault:
+                    result.skipped.append(Skipped(file, fault.reason, fault.remedy, numbers, True))
+        result.examples = _with_sheet_patients(result)
+        result.notices += self._idle_exclusions([*readings, *(row.name for row in rows)])
+        return result
+
+    def _claims(
+        self, matcher: Matcher, readings: Mapping[str, Reading], rows: Iterable[Row], into: Labelled
+    ) -> defaultdict[str, _Claims]:
+        claims: defaultdict[str, _Claims] = defaultdict(_Claims)
+        for row in rows:
+            try:
+                match = matcher.match(row)
+                reasons = [self._beside_the_point(readings[file]) for file in match.files]
+                withdrawn = any(readings[file] is WITHDRAWN for file in match.files)
+                if not match.direct and all(reasons) and not withdrawn:
+                    raise BadRow(
+                        f"it covers no image for this study: {match.files[0]} is {reasons[0]}",
+                        "Add the images to the folder, or correct the row.",
+                    )
+            except BadRow as unmatched:
+                fault = row.fault or unmatched
+                skip = Skipped(row.name, fault.reason, fault.remedy, _numbers([row]))
+                if self._excluded(row.name):
+                    skip = replace(skip, reason=f"{EXCLUDED}; {fault.reason}", remedy="")
+                else:
+                    skip = replace(skip, blocking=_bears_label(row))
+                into.unmatched.append(skip)
+                continue
+            for file in match.files:
+                claims[file].rows.append(row)
+                claims[file].direct |= match.direct
+        return claims
+
+    def _excluded(self, name: str) -> bool:
+        return bool(self.exclusions) and not self.exclusions.isdisjoint(
+            with_parents(path_key(name))
+        )
+
+    def _idle_exclusions(self, names: Iterable[str]) -> list[Notice]:
+        """A misspelt exclusion would leave in a file that the site meant to take out."""
+        if not self.exclusions:
+            return []
+        known = {path for name in names for path in with_parents(path_key(name))}
+        text, remedy = "under 'exclude', but names no file, folder or row", "Correct or delete it."
+        return [Notice(name, text, remedy) for name in sorted(self.exclusions - known)]
+
+    def _beside_the_point(self, reading: Reading) -> str | None:
+        """Why a file that merely lies in an export is no loss: a report, say, or a CT slice."""
+        if isinstance(reading, DecodeFailure) and reading.harmless:
+            return reading.reason
+        found = reading.header.modality
+        if found not in (*_ANY_MODALITY, *self.modality.traits.dicom_codes):
+            return f"of DICOM modality {found}, while the study is of {self.modality}"
+        return None
+
+    def _example(
+        self, file: str, picture: DecodedImage, rows: Sequence[Row], into: Labelled
+    ) -> Example:
+        example = Example.unlabelled(file, picture)
+        if not rows:
+            return example
+        for row in rows:
+            if row.fault:
+                raise row.fault
+        labels = self._labels(rows)
+        patient = _agreed("patients", (row.patient for row in rows))
+        key_frames = _key_frames(rows, picture)
+        drawn = {row.box: _carried(row.box, picture) for row in rows if row.box}
+        if key_frames:
+            into.key_frames[file] = key_frames
+        marks = _marks(rows, labels, key_frames, drawn)
+        shown = (mark.box for mark in marks if mark.frame == len(key_frames) // 2)
+        if None in drawn.values():
+            text = "its box lies outside the scan region, and is dropped"
+            into.notices.append(Notice(file, text, "Look at its preview.", _numbers(rows)))
+        if other := self._beside_the_point(picture):
+            text = f"used because a row names it, though it is {other}"
+            into.notices.append(Notice(file, text, "Check that it belongs.", _numbers(rows)))
+        return replace(
+            example,
+            patient=patient or example.patient,
+            has_patient_id=bool(patient) or example.has_patient_id,
+            labels=labels,
+            device=next((row.device for row in rows if row.device), example.device),
+            columns=rows[0].columns,
+            boxes=tuple(dict.fromkeys(Box(*box) for box in shown if box)),
+            # Without a key frame, nobody can tell which of a clip's frames a box was drawn on.
+            marks=marks if key_frames or picture.stored_frames == 1 else (),
+        )
+
+    def _labels(self, rows: Sequence[Row]) -> Labels:
+        """In a multi-label study, a row with a box or a key frame may name just what that shows."""
+        said = {row.labels for row in rows if row.labels is not None}
+        if self.vocabulary.multi_label and () not in said:
+            together = tuple(sorted({label for labels in said for label in labels}))
+            of_the_file = (row.labels for row in rows if row.box is None and row.frame is None)
+            if together and all(labels in (None, together) for labels in of_the_file):
+                return together
+        _agreed("labels", map(self.vocabulary.name, said))
+        return next(iter(said), None)
+
+
+def _key_frames(rows: Sequence[Row], picture: DecodedImage) -> list[int]:
+    if picture.stored_frames == 1:
+        return []
+    frames = sorted({row.frame for row in rows if row.frame is not None})
+    if frames and frames[-1] >= picture.stored_frames:
+        raise BadRow(
+            f"key frame {frames[-1]} is past the end of its {picture.stored_frames} frames",
+            "Frames count from 0. Correct the row.",
+        )
+    if len(frames) > MAX_KEY_FRAMES:
+        raise BadRow(
+            f"its rows name {len(frames)} key frames, over the limit of {MAX_KEY_FRAMES}",
+            "Keep the rows of the frames that show the finding best.",
+        )
+    unplaced = [row for row in rows if row.box and row.frame is None]
+    framed = {row.labels for row in rows if row.frame is not None}
+    remedy = "Fill in 'frame' on every row that has a box."
+    if len(frames) > 1 and unplaced:
+        raise BadRow("it has several key frames, and a box that names none of them", remedy)
+    if frames and all(framed) and any(row.labels and row.labels not in framed for row in unplaced):
+        raise BadRow("a box names no frame, and the key frame is of another finding", remedy)
+    return frames
+
+
+def _marks(
+    rows: Sequence[Row], labels: Labels, key_frames: list[int], drawn: Mapping[Box, Box | None]
+) -> tuple[Annotation, ...]:
+    marks = []
+    for row in rows:
+        box = drawn[row.box] if row.box else None
+        place = key_frames.index(row.frame) if row.frame in key_frames else None
+        if box or place is not None:
+            marks.append(Annotation(place or 0, row.labels or labels or (), box))
+    return tuple(dict.fromkeys(marks))
+
+
+def _bears_label(row: Row) -> bool:
+    return row.labels is not None or row.fault is not None
+
+
+def _numbers(rows: Iterable[Row]) -> tuple[int, ...]:
+    return tuple(row.number for row in rows if row.number)
+
+
+def _agreed(what: str, values: Iterable[str]) -> str:
+    distinct = sorted(set(values) - {""})
+    if len(distinct) > 1:
+        raise BadRow(
+            f"its rows give conflicting {what}: {' and '.join(distinct[:5])}",
+            "Make the rows agree, or keep one of them.",
+        )
+    return "".join(distinct)
+
+
+def _carried(box: Box, picture: DecodedImage) -> Box | None:
+    geometry = picture.geometry
+    beyond = max(-box.x0, -box.y0, box.x1 - geometry.width, box.y1 - geometry.height)
+    if beyond > _BOX_OVERSHOOT:
+        raise BadRow(
+            f"its box reaches outside the picture of {geometry.width} by {geometry.height} pixels",
+            "Give the box in the pixels of the file as it is in the folder.",
+        )
+    return geometry.carry(box)
+
+
+def _with_sheet_patients(labelled: Labelled) -> list[Example]:
+    """Where a sheet renames a DICOM patient, their files that it leaves out take the new name."""
+    renamed = defaultdict[str, dict[str, str]](dict)
+    for example in labelled.examples:
+        if example.picture.header.patient not in ("", example.patient):
+            renamed[example.picture.header.patient].setdefault(example.patient, example.file)
+    for dicom_id, files in renamed.items():
+        if len(files) > 1:
+            first, second, *_ = files
+            text = f"the sheet makes several patients of DICOM id {dicom_id}: {first}, {second}"
+            remedy = "The sheet is followed. If they are one person, give them one id."
+            file = files[second]
+            labelled.notices.append(Notice(file, text, remedy, labelled.rows_of[file]))
+    return [
+        replace(example, patient=min(renamed[example.patient]))
+        if example.patient == example.picture.header.patient and example.patient in renamed
+        else example
+        for example in labelled.examples
+    ]

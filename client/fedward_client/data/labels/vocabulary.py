@@ -1,0 +1,89 @@
+"""Turns the words in a label cell or a folder's name into the study's classes."""
+
+import re
+import unicodedata
+from collections.abc import Mapping
+
+from fedward_core.errors import InputError, did_you_mean
+from fedward_core.study.config import NO_FINDING, Study
+
+Labels = tuple[int, ...] | None
+UNLABELLED = ("unlabelled", "unlabeled")
+
+
+class BadRow(Exception):
+    """A row, or a class folder, that cannot be used."""
+
+    def __init__(self, reason: str, remedy: str) -> None:
+        super().__init__(reason, remedy)
+        self.reason = reason
+        self.remedy = remedy
+
+
+def fold(text: str) -> str:
+    """The same for spellings that differ only in case, width, spacing or underscores."""
+    return re.sub(r"[\s_]+", " ", unicodedata.normalize("NFKC", text)).strip().casefold()
+
+
+def encoding_hint(text: str) -> str:
+    """A sentence with a leading space, where the text may have been decoded wrongly."""
+    if not re.search("[\x80-\xff]{2}", text):
+        return ""
+    return " If the letters are garbled, save as CSV UTF-8, or give 'encoding' in the site file."
+
+
+class Vocabulary:
+    def __init__(self, study: Study, site_words: Mapping[str, str]) -> None:
+        self._study = study
+        self.multi_label = study.multi_label
+        self._meanings: dict[str, Labels] = dict.fromkeys(("", *UNLABELLED))
+        if study.multi_label:
+            self._meanings |= dict.fromkeys(NO_FINDING, ())
+        self._meanings |= {fold(name): (index,) for index, name in enumerate(study.classes)}
+        own: dict[str, Labels] = {}
+        for word, target in site_words.items():
+            try:
+                meaning = self.labels(target)
+            except BadRow as error:
+                raise InputError(
+                    f"The site file maps '{word}' to an {error.reason}.",
+                    "Under 'labels', write your word first and the study's class second.",
+                ) from error
+            if not fold(word) or own.setdefault(fold(word), meaning) != meaning:
+                raise InputError(
+                    f"The site file cannot map '{word}' to '{target}': a blank label always means "
+                    "unlabelled, and a word has one meaning whatever its case.",
+                    "Take that line out of 'labels'.",
+                )
+        self._meanings |= own
+
+    def knows(self, word: str) -> bool:
+        return fold(word) in self._meanings
+
+    def labels(self, cell: str) -> Labels:
+        words = [word for word in cell.replace("\uff5c", "|").split("|") if word.strip()]
+        meanings = [self._meaning(word.strip()) for word in words]
+        found = sorted({index for meaning in meanings for index in meaning or ()})
+        if all(meaning is None for meaning in meanings):
+            return None
+        if None in meanings or (found and () in meanings):
+            raise BadRow(f"label '{cell}' contradicts itself", "Keep the part that is true.")
+        if len(found) > 1 and not self._study.multi_label:
+            raise BadRow(f"label '{cell}' has several classes", "This study takes one a row.")
+        return tuple(found)
+
+    def name(self, labels: Labels) -> str:
+        if labels is None:
+            return "unlabelled"
+        return "|".join(self._study.classes[index] for index in labels) or "No Finding"
+
+    def _meaning(self, word: str) -> Labels:
+        if self.knows(word):
+            return self._meanings[fold(word)]
+        classes = self._study.classes
+        joining = " Join several with a vertical bar." if self._study.multi_label else ""
+        raise BadRow(
+            f"unknown class {word[:100]!r} (the study's classes are {', '.join(classes)})",
+            "Correct the word, or map it under 'labels' in the site file."
+            f"{joining}{encoding_hint(word)}{did_you_mean(word[:100], classes)}",
+        )

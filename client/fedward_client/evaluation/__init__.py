@@ -1,0 +1,1 @@
+"""A site's results on its own test patients, and its report."""

@@ -1,0 +1,78 @@
+"""Which thresholds and personalisation apply to a release, and what they promise."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+from fedward_client.calibration.site import SiteCalibration
+from fedward_client.home import SiteHome
+from fedward_client.inference.releases import study_of
+from fedward_client.training.personalisation import Personalisation
+from fedward_core.errors import InputError
+from fedward_core.study.release import Manifest, Thresholds
+from fedward_strategies.statistics import conformal
+
+
+@dataclass(frozen=True)
+class DecisionRule:
+    confidence: float
+    thresholds: Thresholds
+    own: Personalisation
+    notes: tuple[str, ...]
+    """Where the promise is less than the confidence, or is kept only by ruling nothing out."""
+    too_few: tuple[str, ...] = ()
+    """The outcomes that the notes are about."""
+    site: SiteCalibration | None = None
+    is_strict: bool = False
+
+
+def rule_for(
+    manifest: Manifest, home: Path | None, confidence: float | None = None, strict: bool = False
+) -> DecisionRule:
+    """With a site's `home`, that site's own rule. Otherwise the shared one."""
+    study = manifest.charter.study
+    confidence = study.confidence if confidence is None else confidence
+    if home is None:
+        return _shared_rule(manifest, confidence, strict)
+    folder = study_of(SiteHome(home), manifest)
+    calibration = SiteCalibration.load(folder.calibration)
+    thresholds = calibration.thresholds(manifest, confidence, strict)
+    needed = conformal.patients_needed(confidence)
+    outcomes = zip(
+        conformal.outcome_names(study), calibration.patients(manifest), thresholds, strict=True
+    )
+    too_few = {name: (n, limit is None) for name, n, limit in outcomes if n < needed}
+    notes = tuple(
+        f"{name}: too few calibration patients here (have {patients}, need {needed}), so "
+        f"{consequence(patients, confidence, always_in)}."
+        for name, (patients, always_in) in too_few.items()
+    )
+    own = calibration.own_model(folder.path, manifest)
+    return DecisionRule(confidence, thresholds, own, notes, tuple(too_few), calibration, strict)
+
+
+def consequence(patients: int, confidence: float, always_in: bool) -> str:
+    """Of a site's having too few calibration patients of an outcome."""
+    if always_in:
+        return "it is always in the set"
+    if not patients:
+        return "no coverage is promised here"
+    # Rounded down, or 18 patients would seem to give 95%.
+    promised = int(1000 * conformal.site_guarantee(patients, confidence)) / 10
+    return f"the coverage promised is {promised:g}%"
+
+
+def _shared_rule(manifest: Manifest, confidence: float, strict: bool) -> DecisionRule:
+    if strict:
+        raise InputError(
+            "Strict mode goes by a site's own calibration patients, and no home is given.",
+            "Add --home, or leave --strict out.",
+        )
+    thresholds = manifest.calibration.thresholds(confidence)
+    needed = conformal.patients_needed(confidence) + 1
+    names = conformal.outcome_names(manifest.charter.study)
+    too_few = tuple(name for name, limit in zip(names, thresholds, strict=True) if limit is None)
+    notes = ["The shared thresholds cover the federation as a whole, not any one hospital."] + [
+        f"{name}: the federation had under {needed} patients of it, so it is always in the set."
+        for name in too_few
+    ]
+    return DecisionRule(confidence, thresholds, Personalisation(), tuple(notes), too_few)

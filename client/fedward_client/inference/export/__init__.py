@@ -1,0 +1,78 @@
+"""A release as an ONNX model, for programs that do not run fedward."""
+
+from pathlib import Path
+from typing import Literal
+
+from fedward_client.inference.decision_rule import DecisionRule
+from fedward_client.inference.export.check import largest_difference
+from fedward_client.inference.export.graph import onnx_model
+from fedward_core.errors import InputError
+from fedward_core.files import sha256, write_atomic
+from fedward_core.protocol.identity import fingerprint
+from fedward_core.records import Hex32, Record
+from fedward_core.study.config import Preprocessing
+from fedward_core.study.release import MODEL_CARD_FILE, Release, Thresholds
+from fedward_strategies.recipes import options_of
+from fedward_strategies.statistics.conformal import outcome_names
+
+MODEL_FILE = "model.onnx"
+DESCRIPTION_FILE = "model.json"
+
+
+class Description(Record):
+    """What a consumer needs beside the model."""
+
+    format: Literal[1] = 1
+    study: str
+    release: Hex32
+    coordinator: str
+    model: Hex32
+    """The SHA-256 of the ONNX file."""
+    preprocessing: Preprocessing
+    classes: tuple[str, ...]
+    multi_label: bool
+    outcomes: tuple[str, ...]
+    """The columns of `scores` and `in_set`."""
+    confidence: float
+    thresholds: Thresholds
+    unfamiliar_beyond: float
+    notes: tuple[str, ...]
+    largest_difference: float
+    """Between ONNX Runtime's outputs and fedward's, when it was exported."""
+
+
+def export(release: Release, model_card: bytes, rule: DecisionRule, out: Path) -> Description:
+    """Nothing is written unless ONNX Runtime gives the answers that fedward does."""
+    _require_free(out)
+    manifest, study = release.manifest, release.study
+    if reason := options_of(study).why_no_export:
+        raise InputError(
+            f"A {study.recipe} model cannot be exported, since {reason}.",
+            "Use `fedward predict` or the Python API.",
+        )
+    content = onnx_model(release, rule)
+    description = Description(
+        study=study.name,
+        release=manifest.digest(),
+        coordinator=fingerprint(manifest.charter.coordinator),
+        model=sha256(content),
+        preprocessing=manifest.preprocessing,
+        classes=study.classes,
+        multi_label=study.multi_label,
+        outcomes=outcome_names(study),
+        confidence=rule.confidence,
+        thresholds=rule.thresholds,
+        unfamiliar_beyond=manifest.calibration.baselines.distance.p99,
+        notes=rule.notes,
+        largest_difference=largest_difference(content, release, rule),
+    )
+    write_atomic(out / MODEL_FILE, content)
+    write_atomic(out / MODEL_CARD_FILE, model_card)
+    description.save(out / DESCRIPTION_FILE)
+    return description
+
+
+def _require_free(out: Path) -> None:
+    """An earlier export may be in use, so it is never replaced."""
+    if out.exists() and (not out.is_dir() or any(out.iterdir())):
+        raise InputError(f"{out} is not an empty folder.", "Give a new folder as --out.")

@@ -1,0 +1,64 @@
+"""Runs an exported model in ONNX Runtime beside fedward's own prediction, on made-up pictures."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import onnxruntime
+from numpy.typing import NDArray
+from scipy.ndimage import gaussian_filter
+
+from fedward_client.data import Dataset
+from fedward_client.inference.decision_rule import DecisionRule
+from fedward_client.inference.decisions import decide
+from fedward_client.inference.export.graph import INPUT, OUTPUTS
+from fedward_client.inference.predictor import Predictor
+from fedward_core.errors import FedwardError
+from fedward_core.study.release import Release
+from fedward_strategies.statistics.baselines import distances
+from fedward_strategies.statistics.task import task_of
+
+TOLERANCE = 2e-3
+"""Absolute up to one, and relative beyond. Float32 rounding stays well inside."""
+_BATCHES = ((3, 1), (1, 2))
+"""Examples and frames: some stills, and a clip."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class _MadeUp(Dataset):
+    clips: NDArray[np.uint8]
+
+    def pixels(self, index: int) -> NDArray[np.uint8]:
+        return np.asarray(self.clips[index])
+
+
+def largest_difference(model: bytes, release: Release, rule: DecisionRule) -> float:
+    """Or an error, if it is past the tolerance."""
+    session = onnxruntime.InferenceSession(model, providers=["CPUExecutionProvider"])
+    predictor, manifest, study = Predictor(release, rule.own), release.manifest, release.study
+    random, differences = np.random.default_rng(0), []
+    for shape in _BATCHES:
+        noise = random.normal(size=(*shape, study.image_size, study.image_size, 3))
+        smooth = gaussian_filter(noise, 2, axes=(2, 3))
+        clips = (100 + 50 * smooth / smooth.std()).clip(0, 255).astype(np.uint8)
+        found = dict(zip(OUTPUTS, session.run(OUTPUTS, {INPUT: clips}), strict=True))
+        made_up = _MadeUp((), (), Path(), clips=clips)
+        _, outputs = predictor.shared_and_own(made_up, range(len(clips)))
+        expected = {
+            "logits": outputs.logits,
+            "probabilities": decide(outputs, manifest, rule.thresholds).probabilities,
+            "scores": task_of(study).scores(outputs.logits),
+            "distance": distances(outputs.embeddings, manifest.calibration.scaling),
+        }
+        differences += [
+            np.max(np.abs(found[name] - values) / np.maximum(np.abs(values), 1))
+            for name, values in expected.items()
+        ]
+    largest = float(np.max(differences))
+    if not largest <= TOLERANCE:
+        raise FedwardError(
+            f"In ONNX Runtime the model's outputs differ from fedward's by {largest:.2g}, where "
+            f"{TOLERANCE} is allowed, so nothing was written.",
+            "Use `fedward predict` or the Python API, and report the network's name.",
+        )
+    return largest

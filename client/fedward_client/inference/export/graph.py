@@ -1,0 +1,146 @@
+"""Builds the ONNX graph: the network traced on one frame, a loop over frames, and the decision.
+
+The loop is ONNX's own, so the network's code need not be traceable at every batch size, and an
+example's answer cannot depend on the others.
+"""
+
+import logging
+import math
+import warnings
+from typing import Any
+
+import onnx
+import torch
+from onnx import compose, helper
+from torch import Tensor, nn
+
+from fedward_client.inference.decision_rule import DecisionRule
+from fedward_client.inference.explanations.maps import in_tensors
+from fedward_core.errors import FedwardError
+from fedward_core.study.release import Release
+from fedward_strategies.nn.task import tensor_task_of
+from fedward_strategies.recipes import network_of
+from fedward_strategies.statistics.baselines import deviations
+
+OPSET = 18
+INPUT = "pixels"
+OUTPUTS = ("logits", "probabilities", "scores", "in_set", "distance", "unfamiliar", "refer")
+_BETWEEN = "per_frame"
+
+
+class _Frame(nn.Module):
+    """From (size, size, 3) bytes to the logits and then the embedding.
+
+    Both are linear in the features, so a clip's are the means of its frames'.
+    """
+
+    def __init__(self, release: Release, rule: DecisionRule) -> None:
+        super().__init__()
+        self.shared = network_of(release.study, release.weights)
+        own_weights = rule.own.own_weights(release.weights)
+        self.own = None if own_weights is None else network_of(release.study, own_weights)
+        self._embedding_width = release.manifest.charter.layout.embedding_width
+        self._temperature = release.manifest.calibration.temperature
+        self._head = in_tensors(rule.own, torch.device("cpu"))
+
+    def forward(self, pixels: Tensor) -> Tensor:
+        frames = pixels[None].permute(0, 3, 1, 2).float() / 255
+        features = self.shared.features(frames, [1])
+        embedding = features[:, -self._embedding_width :]
+        if self.own:
+            features = self.own.features(frames, [1])
+        logits = (self.own or self.shared).logits(features)
+        if self._head:
+            logits = self._head.logits(logits, features)
+        return torch.cat([logits / self._temperature, embedding], dim=1)[0]
+
+
+class _Decision(nn.Module):
+    """From (examples, frames, logits and embedding) to OUTPUTS, as `decisions.decide` does."""
+
+    def __init__(self, release: Release, rule: DecisionRule) -> None:
+        super().__init__()
+        calibration = release.manifest.calibration
+        self._classes, self._task = len(release.study.classes), tensor_task_of(release.study)
+        self._limits = _tensor([math.inf if each is None else each for each in rule.thresholds])
+        self._mean = _tensor(calibration.scaling.mean)
+        self._deviations = _tensor(deviations(calibration.scaling))
+        self._unfamiliar_beyond = calibration.baselines.distance.p99
+
+    def forward(self, per_frame: Tensor) -> tuple[Tensor, ...]:
+        both = per_frame.mean(dim=1)
+        logits, embedding = both[:, : self._classes], both[:, self._classes :]
+        chances, scores = self._task.probabilities(logits), self._task.scores(logits)
+        in_set = scores <= self._limits.view(scores.shape[1:])
+        distance = ((embedding - self._mean) / self._deviations).square().mean(dim=1).sqrt()
+        unfamiliar = distance > self._unfamiliar_beyond
+        refer = (in_set.sum(dim=2) != 1).any(dim=1) | unfamiliar
+        return logits, chances, scores.flatten(1), in_set.flatten(1), distance, unfamiliar, refer
+
+
+def onnx_model(release: Release, rule: DecisionRule) -> bytes:
+    """Its input is (examples, frames, size, size, 3) bytes."""
+    study = release.study
+    pixels = torch.zeros(study.image_size, study.image_size, 3, dtype=torch.uint8)
+    network = compose.add_prefix(_traced(_Frame(release, rule), pixels), "frame/")
+    by_frame = _looped(network.graph, "frames", "clip", "clip_outputs")
+    network.graph.CopyFrom(_looped(by_frame, "examples", INPUT, _BETWEEN))
+    width = len(study.classes) + release.manifest.charter.layout.embedding_width
+    decision = _traced(
+        _Decision(release, rule),
+        torch.zeros(2, 3, width),
+        input_names=["decided_on"],
+        output_names=OUTPUTS,
+        dynamic_shapes=({0: "examples", 1: "frames"},),
+    )
+    whole = compose.merge_models(
+        network, decision, [(_BETWEEN, "decided_on")], name="fedward", doc_string=""
+    )
+    helper.set_model_props(whole, {"fedward_release": release.manifest.digest()})
+    return bytes(whole.SerializeToString())
+
+
+def _tensor(values: Any) -> Any:
+    return torch.tensor(values, dtype=torch.float32)
+
+
+def _traced(module: nn.Module, example: Tensor, **options: Any) -> onnx.ModelProto:
+    # The exporter remarks on its own insides, which no user can act on.
+    logging.getLogger("torch.onnx").setLevel(logging.ERROR)
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            program = torch.onnx.export(
+                module.eval(),
+                (example,),
+                dynamo=True,
+                opset_version=OPSET,
+                verbose=False,
+                **options,
+            )
+    except torch.onnx.OnnxExporterError as error:
+        raise FedwardError(
+            "PyTorch cannot write this network as ONNX.",
+            "Use `fedward predict` or the Python API. --verbose shows the exporter's reason.",
+        ) from error
+    assert program is not None
+    model: onnx.ModelProto = program.model_proto
+    graph = model.graph
+    # These hold stack traces, with the paths of the machine that exported.
+    for part in (graph, *graph.node, *graph.input, *graph.output, *graph.value_info):
+        part.ClearField("metadata_props")
+    return model
+
+
+def _looped(body: onnx.GraphProto, axis: str, given: str, found: str) -> onnx.GraphProto:
+    """`body`, which has one input and one output, applied along a new first axis."""
+
+    def longer(name: str, value: onnx.ValueInfoProto) -> onnx.ValueInfoProto:
+        kind = value.type.tensor_type
+        shape = [each.dim_param or each.dim_value for each in kind.shape.dim]
+        return helper.make_tensor_value_info(name, kind.elem_type, [axis, *shape])
+
+    loop = helper.make_node(
+        "Scan", [given], [found], f"each_of_{axis}", body=body, num_scan_inputs=1
+    )
+    inputs, outputs = [longer(given, body.input[0])], [longer(found, body.output[0])]
+    return helper.make_graph([loop], axis, inputs, outputs)

@@ -1,0 +1,118 @@
+"""Predictions for a user's files, one row a file."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from functools import partial
+from pathlib import Path
+from queue import Empty, SimpleQueue
+from tempfile import TemporaryDirectory
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from fedward_client.data import Dataset, listed, load_inputs
+from fedward_client.inference.decision_rule import DecisionRule
+from fedward_client.inference.decisions import decide
+from fedward_client.inference.explanations import Explainer, folder_for
+from fedward_client.inference.extras import PredictionExtras, extras_of
+from fedward_client.inference.predictor import Predictor
+from fedward_client.inference.results import AnyPath, Prediction, Predictions
+from fedward_client.training.threads import side_by_side
+from fedward_core.arrays import Flags
+from fedward_core.errors import InputError
+from fedward_core.progress import Progress, silent
+from fedward_core.study.release import Release
+from fedward_strategies.statistics.task import task_of
+
+
+class Model:
+    """A verified release under one rule, loaded once for any number of predictions."""
+
+    def __init__(self, release: Release, rule: DecisionRule) -> None:
+        self.study = release.study
+        self.notes = rule.notes
+        self._manifest = release.manifest
+        self._rule = rule
+        self._first = Predictor(release, rule.own)
+        self._idle = SimpleQueue[tuple[Predictor, PredictionExtras[Any]]]()
+        self._idle.put(self._with_details(self._first))
+
+    def predict(
+        self, *inputs: AnyPath, explain: AnyPath | None = None, progress: Progress = silent
+    ) -> Predictions:
+        """A row for each image or clip among the files and folders, in the order given.
+
+        Pictures of what each prediction rests on go to the folder `explain`, if there is one.
+        """
+        folder = None if explain is None else folder_for(Path(explain), map(Path, inputs))
+        rows: list[Prediction] = []
+        with self._read(inputs, progress) as dataset:
+            count = len(dataset.examples)
+            with side_by_side() as pool:
+                for row in pool.map(partial(self._row, dataset), range(count)):
+                    rows.append(row)
+                    progress("Scoring", len(rows), count)
+            if folder:
+                with self._borrowed() as (predictor, details):
+                    explainer = Explainer(predictor.own_network, self._rule.own, details)
+                    rows = explainer.explained(rows, dataset, folder, progress)
+        return Predictions(self.study, rows, dataset.skipped, self.notes)
+
+    def pixels(self, file: AnyPath) -> NDArray[np.uint8]:
+        """What the network sees of one file: RGB, of shape (frames, size, size, 3)."""
+        if Path(file).is_dir():
+            raise InputError(f"{file} is a folder.", "Give one image or clip.")
+        with self._read([file], silent) as dataset:
+            return np.array(dataset.pixels(0))
+
+    @contextmanager
+    def _read(self, inputs: Sequence[AnyPath], progress: Progress) -> Iterator[Dataset]:
+        paths = [Path(each) for each in inputs]
+        with TemporaryDirectory(prefix="fedward-") as cache:
+            dataset = load_inputs(paths, self._manifest.preprocessing, Path(cache), progress)
+            if not dataset.examples:
+                raise InputError(
+                    f"There is no usable image among the inputs.\n{listed(dataset.skipped)}",
+                    "Give image files, or folders that hold some.",
+                )
+            yield dataset
+
+    @contextmanager
+    def _borrowed(self) -> Iterator[tuple[Predictor, PredictionExtras[Any]]]:
+        """For one thread at a time."""
+        try:
+            pair = self._idle.get_nowait()
+        except Empty:
+            pair = self._with_details(self._first.twin())
+        try:
+            yield pair
+        finally:
+            self._idle.put(pair)
+
+    def _with_details(self, predictor: Predictor) -> tuple[Predictor, PredictionExtras[Any]]:
+        return predictor, extras_of(self._manifest, self._rule, predictor.own_network)
+
+    def _row(self, dataset: Dataset, index: int) -> Prediction:
+        """Scored alone, because the last bits of a matrix product depend on the batch's size."""
+        with self._borrowed() as (predictor, details):
+            _, outputs = predictor.shared_and_own(dataset, [index])
+            columns = details.columns(dataset, index, outputs)
+        decisions = decide(outputs, self._manifest, self._rule.thresholds)
+        classes, task = self.study.classes, task_of(self.study)
+        chances, in_set = decisions.probabilities[0], decisions.sets[0]
+
+        def named(chosen: Flags) -> tuple[str, ...]:
+            return tuple(classes[place] for place in np.flatnonzero(chosen))
+
+        return Prediction(
+            file=dataset.examples[index].file,
+            prediction=named(task.predicted(outputs.logits)[0]),
+            set=named(task.present(in_set)),
+            refer=bool(decisions.referred.any()),
+            probabilities=dict(zip(classes, chances.tolist(), strict=True)),
+            uncertainty=float(outputs.uncertainty[0]),
+            unfamiliar=bool(decisions.unfamiliar[0]),
+            undecided=() if task.exclusive else named(decisions.referred[0]),
+            details=columns,
+        )

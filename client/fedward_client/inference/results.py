@@ -1,0 +1,66 @@
+"""Predictions as the Python API returns them, and as CSV."""
+
+import json
+from collections.abc import Sequence
+from dataclasses import dataclass
+from os import PathLike
+from pathlib import Path
+
+from pydantic import JsonValue
+
+from fedward_client.data import Skipped
+from fedward_core.files import write_csv
+from fedward_core.study.config import Study
+from fedward_strategies.statistics.task import task_of
+
+AnyPath = str | PathLike[str]
+
+
+@dataclass(frozen=True)
+class Prediction:
+    file: str
+    prediction: tuple[str, ...]
+    """The most probable class; in a multi-label study, every class more likely than not."""
+    set: tuple[str, ...]
+    """The classes that cannot be ruled out."""
+    refer: bool
+    probabilities: dict[str, float]
+    uncertainty: float
+    unfamiliar: bool
+    undecided: tuple[str, ...]
+    """In a multi-label study, the classes that are referred."""
+    details: dict[str, JsonValue]
+    """What the recipe adds."""
+
+
+@dataclass(frozen=True)
+class Predictions:
+    study: Study
+    rows: Sequence[Prediction]
+    skipped: Sequence[Skipped]
+    notes: Sequence[str]
+    """Where the promised coverage is less than the confidence asked for."""
+
+    def write_csv(self, path: AnyPath) -> None:
+        per_class = [] if task_of(self.study).exclusive else ["undecided"]
+        header = ["file", "prediction", "set", "refer", *(f"p_{c}" for c in self.study.classes)]
+        rows = (
+            [
+                row.file,
+                "|".join(row.prediction) or "No Finding",
+                "|".join(row.set),
+                str(row.refer).lower(),
+                *row.probabilities.values(),
+                row.uncertainty,
+                str(row.unfamiliar).lower(),
+                *("|".join(row.undecided) for _ in per_class),
+                *map(_cell, row.details.values()),
+            ]
+            for row in self.rows
+        )
+        header += ["uncertainty", "unfamiliar", *per_class, *self.rows[0].details]
+        write_csv(Path(path), header, rows)
+
+
+def _cell(value: JsonValue) -> object:
+    return json.dumps(value) if isinstance(value, list | dict | bool) else value

@@ -1,0 +1,1 @@
+"""Everything that can leave a site. A security review starts here."""

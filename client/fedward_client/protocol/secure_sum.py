@@ -1,0 +1,179 @@
+"""The site's half of a secure sum: ready, mask, reveal.
+
+A site holds one live attempt per step. Joining another erases the old seed, and a step whose
+seed was revealed joins no other. Otherwise a coordinator could have the sum of ABCD and that of
+ABC, and subtract.
+"""
+
+import secrets
+from collections.abc import Callable
+from pathlib import Path
+from typing import Literal
+
+from cryptography.hazmat.primitives.asymmetric.x25519 import X25519PrivateKey
+
+from fedward_client.protocol.gate import MaskedUpload, RevealedSeed
+from fedward_core.files import sha256, write_atomic
+from fedward_core.protocol.messages import (
+    Code,
+    Context,
+    Declined,
+    Mask,
+    Ready,
+    Refusal,
+    Reveal,
+    Seed,
+    Step,
+    Upload,
+)
+from fedward_core.protocol.ring import Ring
+from fedward_core.records import Hex32, Record
+from fedward_core.study.charter import Charter
+from fedward_strategies.secure_sum.cohort import Cohort, check_uploads, cohort_of
+from fedward_strategies.secure_sum.fixed_point import Vector, Words, as_bytes, as_words, encode
+from fedward_strategies.secure_sum.masks import SEED_BYTES, add_masks
+
+
+class Masking(Record):
+    cohort: Cohort
+    seed: Hex32
+
+
+class Attempt(Record):
+    """All that a site must remember of a step across a restart."""
+
+    format: Literal[1] = 1
+    context: Context
+    key: Hex32 | None
+    """The public key that the site gave, or None if it declined."""
+    stamp: str
+    masking: Masking | None = None
+    spent: bool = False
+
+
+class SumContributor:
+    def __init__(self, charter: Charter, site: str, folder: Path, stamp: str) -> None:
+        """`stamp` changes with the site's patients. No vector from before then is ever sent."""
+        self.stamp = stamp
+        self._charter = charter
+        self._site = site
+        self._folder = folder
+        # The private key lives in memory only, and goes once it has been used.
+        self._unmasked: tuple[Context, X25519PrivateKey, Words] | None = None
+
+    def ready(
+        self, context: Context, ring: Ring, compute: Callable[[], Vector | None]
+    ) -> Ready | Declined:
+        attempt = self._load(context.step)
+        if attempt and attempt.spent:
+            raise Refusal(Code.STEP_SPENT, f"{context.step} has already been revealed.")
+        if attempt is None or attempt.context.attempt < context.attempt:
+            attempt = self._join(context, ring, compute)
+        elif attempt.context != context:
+            raise Refusal(Code.ATTEMPT_NOT_LIVE, f"Another attempt at {context.step} is live.")
+        self._require_current(attempt)
+        return Ready(context=context, key=attempt.key) if attempt.key else Declined(context=context)
+
+    def mask(self, request: Mask) -> MaskedUpload:
+        context = request.context
+        attempt = self._live(context)
+        if attempt.spent:
+            raise Refusal(Code.STEP_SPENT, f"{context.step} has already been revealed.")
+        self._require_current(attempt)
+        cohort = cohort_of(self._charter, context, request.answers)
+        if attempt.key is None or cohort.keys.get(self._site) != attempt.key:
+            raise Refusal(Code.BAD_COHORT, "The cohort does not hold this site's key.")
+        if attempt.masking:
+            if attempt.masking.cohort != cohort:
+                raise Refusal(Code.BAD_COHORT, "This attempt already has another cohort.")
+            seed = bytes.fromhex(attempt.masking.seed)
+            upload = memoryview(self._path(context.step, "upload").read_bytes())
+        else:
+            seed = secrets.token_bytes(SEED_BYTES)
+            upload = self._masked(cohort, seed)
+            write_atomic(self._path(context.step, "upload"), upload)
+            masking = Masking(cohort=cohort, seed=seed.hex())
+            self._save(attempt.model_copy(update={"masking": masking}))
+        body = Upload(context=context, cohort=cohort.digest(), commitment=sha256(seed))
+        return MaskedUpload(body, upload)
+
+    def reveal(self, request: Reveal) -> RevealedSeed:
+        attempt = self._live(request.context)
+        if attempt.masking is None:
+            raise Refusal(Code.UPLOADS_MISSING, "This site has not uploaded in this attempt.")
+        cohort = attempt.masking.cohort
+        check_uploads(self._charter, cohort, request.uploads)
+        self._save(attempt.model_copy(update={"spent": True}))
+        self._path(request.context.step, "upload").unlink(missing_ok=True)
+        self._vector_path(request.context).unlink(missing_ok=True)
+        body = Seed(context=request.context, cohort=cohort.digest())
+        return RevealedSeed(body, bytes.fromhex(attempt.masking.seed))
+
+    def has_finished(self, step: Step) -> bool:
+        attempt = self._load(step)
+        return attempt is not None and (attempt.spent or attempt.key is None)
+
+    def tidy(self) -> None:
+        """Remove what is left of steps that went on without this site, and of killed writes."""
+        self._remove("*.vector")
+        self._remove("*.upload")
+        self._remove(".*.draft")
+
+    def _remove(self, pattern: str) -> None:
+        for path in self._folder.glob(pattern):
+            path.unlink()
+
+    def _require_current(self, attempt: Attempt) -> None:
+        if attempt.stamp != self.stamp:
+            raise Refusal(Code.ATTEMPT_NOT_LIVE, "The site's patients changed during the attempt.")
+
+    def _join(self, context: Context, ring: Ring, compute: Callable[[], Vector | None]) -> Attempt:
+        self._unmasked = None
+        public_key = None
+        if (words := self._vector(context, ring, compute)) is not None:
+            key = X25519PrivateKey.generate()
+            public_key = key.public_key().public_bytes_raw().hex()
+            self._unmasked = (context, key, words)
+        attempt = Attempt(context=context, key=public_key, stamp=self.stamp)
+        self._save(attempt)
+        return attempt
+
+    def _vector(
+        self, context: Context, ring: Ring, compute: Callable[[], Vector | None]
+    ) -> Words | None:
+        """Stored, so that a void attempt costs no second round of training."""
+        path = self._vector_path(context)
+        if path.exists():
+            return as_words(ring, path.read_bytes()).copy()
+        self._remove("*.vector")
+        if (vector := compute()) is None:
+            return None
+        words = encode(ring, vector)
+        write_atomic(path, as_bytes(words), private=True)
+        return words
+
+    def _masked(self, cohort: Cohort, seed: bytes) -> memoryview:
+        if self._unmasked is None or self._unmasked[0] != cohort.context:
+            raise Refusal(Code.ATTEMPT_NOT_LIVE, "The attempt's key was lost in a restart.")
+        (_, key, words), self._unmasked = self._unmasked, None
+        add_masks(words, self._site, key, cohort, seed)
+        return as_bytes(words)
+
+    def _live(self, context: Context) -> Attempt:
+        attempt = self._load(context.step)
+        if attempt is None or attempt.context != context:
+            raise Refusal(Code.ATTEMPT_NOT_LIVE, f"That attempt at {context.step} is not live.")
+        return attempt
+
+    def _load(self, step: Step) -> Attempt | None:
+        path = self._path(step, "json")
+        return Attempt.load(path) if path.exists() else None
+
+    def _save(self, attempt: Attempt) -> None:
+        attempt.save(self._path(attempt.context.step, "json"), private=True)
+
+    def _vector_path(self, context: Context) -> Path:
+        return self._path(context.step, f"{context.input}.{self.stamp[:16]}.vector")
+
+    def _path(self, step: Step, suffix: str) -> Path:
+        return self._folder / f"{step}.{suffix}"

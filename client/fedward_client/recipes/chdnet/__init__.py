@@ -1,0 +1,1 @@
+"""What `chdnet` adds at a site."""

@@ -1,0 +1,1 @@
+"""What `fusion` adds at a site."""

@@ -1,0 +1,1 @@
+"""What `mlicp` adds at a site."""

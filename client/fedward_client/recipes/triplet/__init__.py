@@ -1,0 +1,1 @@
+"""What `triplet` adds at a site."""

@@ -1,0 +1,1 @@
+"""The running site (`fedward site run`), its status and its self-check."""

@@ -1,0 +1,96 @@
+"""How a site stands, read from its home alone. It imports little, so that it answers at once."""
+
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from enum import StrEnum
+
+from fedward_client.home import Declining, SiteHome, StudyFolder
+from fedward_client.runtime.status import Status
+from fedward_core.errors import FedwardError, InputError
+from fedward_core.study.charter import Charter
+
+HEALTHY_SECONDS = 60
+SHORTEST_HASH = 6
+
+
+class ApprovalState(StrEnum):
+    OFFERED = "waiting for approval"
+    DECLINED = "declined"
+    APPROVED = "approved"
+    UNDER_WAY = "under way"
+    FINISHED = "finished"
+
+
+@dataclass(frozen=True)
+class StudyListing:
+    folder: StudyFolder
+    charter: Charter
+    state: ApprovalState
+
+    @property
+    def reason(self) -> str | None:
+        declined = self.state is ApprovalState.DECLINED
+        return Declining.load(self.folder.declined).reason if declined else None
+
+    def __str__(self) -> str:
+        return f"{self.folder.path.name}  {self.charter.study.name!r}: {self.state}"
+
+
+def studies_of(home: SiteHome) -> list[StudyListing]:
+    return [
+        StudyListing(folder, charter, _state(folder))
+        for folder in home.studies()
+        if (charter := folder.charter())
+    ]
+
+
+def find_study(home: SiteHome, wanted: str | None) -> StudyListing:
+    """By name or by the start of its hash. Among several, the one that waits for approval."""
+    known = studies_of(home)
+    found = [
+        each
+        for each in known
+        if wanted in (None, each.charter.study.name)
+        or (len(wanted or "") >= SHORTEST_HASH and each.charter.digest().startswith(wanted or ""))
+    ]
+    if len(found) > 1:
+        found = [each for each in found if each.state is ApprovalState.OFFERED] or found
+    if len(found) == 1:
+        return found[0]
+    if not known:
+        raise InputError(
+            "No study has been offered to this site.",
+            "An offer arrives once the coordinator launches a study, while the site is running.",
+        )
+    cause = "Several studies fit" if found else f"No study here is {wanted!r}. There are"
+    raise InputError(
+        "\n  ".join([f"{cause}:", *map(str, found or known)]), "Name one by the start of its hash."
+    )
+
+
+def read_status(home: SiteHome) -> Status:
+    return Status.load(home.status) if home.status.exists() else Status()
+
+
+def ill_health(status: Status) -> FedwardError | None:
+    """Health is recent authenticated contact. A process that is merely up has none."""
+    if status.link_fault:
+        return FedwardError(status.link_fault, status.link_remedy or "Run `fedward site doctor`.")
+    remedy = "Check that `fedward site run` is running, then run `fedward site doctor`."
+    if status.last_contact is None:
+        return FedwardError("The site has had no contact with its coordinator.", remedy)
+    age = (datetime.now(UTC) - status.last_contact).total_seconds()
+    if abs(age) > HEALTHY_SECONDS:
+        when = f"{status.last_contact:%Y-%m-%d %H:%M:%S %Z}"
+        return FedwardError(f"The last contact with the coordinator was at {when}.", remedy)
+    return None
+
+
+def _state(folder: StudyFolder) -> ApprovalState:
+    if folder.has_release():
+        return ApprovalState.FINISHED
+    if folder.declined.exists():
+        return ApprovalState.DECLINED
+    if not folder.approval.exists():
+        return ApprovalState.OFFERED
+    return ApprovalState.UNDER_WAY if folder.has_begun() else ApprovalState.APPROVED

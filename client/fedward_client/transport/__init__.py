@@ -1,0 +1,1 @@
+"""HTTPS and the Flower SuperNode."""

@@ -1,0 +1,1 @@
+"""Messages, keys and the ledger."""

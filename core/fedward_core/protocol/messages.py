@@ -1,0 +1,263 @@
+"""Everything that a party can say. A message is an entry of its sender's ledger.
+
+So a message is durable before it is sent, and its hash is the sender's ledger head: whoever
+keeps it holds proof against that ledger being cut short or rewritten.
+
+    coordinator     site
+    Open         -> Joined
+    Compute      -> Ready | Declined      \\
+    Mask         -> Upload                 > one secure sum
+    Reveal       -> Seed                  /
+    Close        -> Closed
+
+A site may answer anything with Refused. Unasked, it sends only DriftVerdict.
+"""
+
+from enum import StrEnum
+from typing import Annotated, Literal
+
+from pydantic import Field, JsonValue
+
+from fedward_core.protocol.identity import is_signed_by
+from fedward_core.protocol.ring import Ring
+from fedward_core.records import Hex32, Record, Signature, SignedRecord, StoredRecord
+from fedward_core.study.charter import Charter, SiteName
+from fedward_core.study.release import SignedManifest
+
+
+class Step(Record):
+    """One secure sum in a study's plan."""
+
+    stage: str = Field(pattern=r"^[a-z]{1,32}$")
+    round: int = Field(1, ge=1, le=9999)
+
+    def __str__(self) -> str:
+        return f"{self.stage}-{self.round:04}"
+
+
+class Request(StoredRecord):
+    """What every site is asked to compute. Its digest is the step's input hash."""
+
+    step: Step
+    ring: Ring
+    weights: Hex32
+    inputs: dict[str, JsonValue] = Field(default_factory=dict)
+
+
+class Context(Record):
+    """Binds a message to one attempt at one step of one study."""
+
+    charter: Hex32
+    step: Step
+    attempt: int = Field(ge=1)
+    input: Hex32
+
+
+class Code(StrEnum):
+    """Why a site refused. Free text could name a patient, so only these leave it."""
+
+    BAD_MESSAGE = "bad-message"
+    NOT_APPROVED = "not-approved"
+    PAUSED = "paused"
+    DATA_UNUSABLE = "data-unusable"
+    OUTSIDE_PLAN = "outside-plan"
+    WEIGHTS_MISSING = "weights-missing"
+    ATTEMPT_NOT_LIVE = "attempt-not-live"
+    STEP_SPENT = "step-spent"
+    BAD_COHORT = "bad-cohort"
+    COHORT_TOO_SMALL = "cohort-too-small"
+    UPLOADS_MISSING = "uploads-missing"
+    OUT_OF_RANGE = "out-of-range"
+    BAD_RELEASE = "bad-release"
+    SITE_FAULT = "site-fault"
+
+
+class Refusal(Exception):
+    """A request breaks the protocol. `code` may leave the site; `detail` stays at home."""
+
+    def __init__(self, code: Code, detail: str) -> None:
+        super().__init__(detail)
+        self.code = code
+        self.detail = detail
+
+
+class Open(Record):
+    kind: Literal["open"] = "open"
+    charter: Charter
+    base: SignedManifest | None = None
+    """The release that a recalibration's charter names, which a new site has never seen."""
+
+
+class Joined(Record):
+    kind: Literal["joined"] = "joined"
+    charter: Hex32
+
+
+class Compute(Record):
+    kind: Literal["compute"] = "compute"
+    context: Context
+    request: Request
+    update: Ring | None = None
+    """Set if the payload is the last sum, in this ring, and not whole weights.
+
+    Without a payload, the site is taken to hold the weights already.
+    """
+
+
+class Ready(Record):
+    kind: Literal["ready"] = "ready"
+    context: Context
+    key: Hex32
+    """An X25519 public key, made for this attempt alone."""
+
+
+class Declined(Record):
+    """The site has no data for this stage."""
+
+    kind: Literal["declined"] = "declined"
+    context: Context
+
+
+class Mask(Record):
+    kind: Literal["mask"] = "mask"
+    context: Context
+    answers: dict[SiteName, "Message"]
+    """Each site's Ready or Declined."""
+
+
+class Upload(Record):
+    """The payload is the masked vector."""
+
+    kind: Literal["upload"] = "upload"
+    context: Context
+    cohort: Hex32
+    commitment: Hex32
+    """The hash of the self-mask seed."""
+
+
+class Reveal(Record):
+    kind: Literal["reveal"] = "reveal"
+    context: Context
+    uploads: dict[SiteName, "Message"]
+
+
+class Seed(Record):
+    """The payload is the self-mask seed, which so stays out of every ledger."""
+
+    kind: Literal["seed"] = "seed"
+    context: Context
+    cohort: Hex32
+
+
+class Close(Record):
+    """The payload is the release's weights file."""
+
+    kind: Literal["close"] = "close"
+    release: SignedManifest
+    model_card: str
+
+
+class Closed(Record):
+    kind: Literal["closed"] = "closed"
+    charter: Hex32
+    witnessed: Hex32
+    """The coordinator's ledger head, countersigned."""
+
+
+class Refused(Record):
+    kind: Literal["refused"] = "refused"
+    code: Code
+    request: Hex32
+    """The hash of the refused message."""
+
+
+class DriftVerdict(Record):
+    """Of the site's recent patients, under this study's release. Only if its policy allows."""
+
+    kind: Literal["verdict"] = "verdict"
+    charter: Hex32
+    verdict: Literal["stable", "watch", "drift", "too_few"]
+
+
+class Approved(Record):
+    """Never sent: a site's record of its consent."""
+
+    kind: Literal["approved"] = "approved"
+    charter: Hex32
+
+
+class Received(Record):
+    """Never sent: a party's record of another's message."""
+
+    kind: Literal["received"] = "received"
+    message: "Message"
+
+
+class Summed(Record):
+    """Never sent: the coordinator's record of a finished sum."""
+
+    kind: Literal["summed"] = "summed"
+    context: Context
+    sites: tuple[SiteName, ...]
+    absent: tuple[SiteName, ...] = ()
+    """Those that neither contributed nor declined."""
+    total: Hex32
+    milliseconds: int
+
+
+class Abandoned(Record):
+    """Never sent: the coordinator's record that it gave up a step after choosing to reveal it."""
+
+    kind: Literal["abandoned"] = "abandoned"
+    context: Context
+    missing: tuple[SiteName, ...]
+    """Those whose seeds never came."""
+
+
+class Pruned(Record):
+    """Never sent: the coordinator's record that it deletes a study's uploads and seeds."""
+
+    kind: Literal["pruned"] = "pruned"
+    charter: Hex32
+
+
+SiteBody = Joined | Ready | Declined | Upload | Seed | Closed | Refused | DriftVerdict
+CoordinatorBody = Open | Compute | Mask | Reveal | Close
+Body = SiteBody | CoordinatorBody | Approved | Received | Summed | Abandoned | Pruned
+
+
+class Payload(Record):
+    sha256: Hex32
+    size: int = Field(gt=0)
+
+
+class Entry(SignedRecord):
+    """One line of a party's ledger: a message's body, chained to the line before."""
+
+    TAG = "Entry"
+
+    format: Literal[1] = 1
+    author: Hex32
+    number: int = Field(ge=0)
+    previous: Hex32 | None
+    time: str = Field(max_length=40)
+    body: Annotated[Body, Field(discriminator="kind")]
+    payload: Payload | None
+
+
+class Message(Record):
+    entry: Entry
+    signature: Signature
+
+    @property
+    def body(self) -> Body:
+        return self.entry.body
+
+    def is_from(self, public_key: str) -> bool:
+        return self.entry.author == public_key and is_signed_by(
+            public_key, self.entry, self.signature
+        )
+
+
+PROTOCOL = 1
+"""Raise it whenever a message, a vector or the step from a sum to a model changes."""

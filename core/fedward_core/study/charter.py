@@ -1,0 +1,49 @@
+"""The charter: everything that a site agrees to when it approves a study."""
+
+from typing import Annotated, Literal
+
+from pydantic import Field, StringConstraints
+
+from fedward_core.records import Hex32, StoredRecord
+from fedward_core.study.config import Study
+from fedward_core.training.weights import Layout
+
+MIN_COHORT = 3
+"""With two sites, each could subtract its own vector from the sum and read the other's."""
+MAX_SITES = 128
+MIN_PATIENTS = 10
+"""The fewest patients behind a site, a summed statistic or a released histogram bin."""
+MIN_SITE_PATIENTS = -(-MIN_PATIENTS // 2)
+"""For a site to contribute from some of its patients only. No cohort is smaller than two, so
+MIN_PATIENTS stand behind such a sum whoever is absent, and whatever the coordinator asks."""
+
+SITE_NAME = r"^[A-Za-z0-9][A-Za-z0-9_.-]{0,63}$"
+SiteName = Annotated[str, StringConstraints(pattern=SITE_NAME)]
+
+
+def study_id(charter_digest: str) -> str:
+    return charter_digest[:16]
+
+
+class Charter(StoredRecord):
+    """A study, its roster of keys, its plan of sums and its initial weights. Its hash is its id."""
+
+    format: Literal[1] = 1
+    study: Study
+    coordinator: Hex32
+    sites: dict[SiteName, Hex32] = Field(min_length=2, max_length=MAX_SITES)
+    """The roster: each site's public key."""
+    quorum: int
+    """How many sites must answer a step, by contributing or declining."""
+    min_cohort: int = Field(ge=2)
+    """How many must contribute. A site approves no charter that asks less than its policy."""
+    plan: tuple[tuple[str, int], ...]
+    """Each stage's name, and the most rounds that it may take."""
+    layout: Layout
+    initial_weights: Hex32
+    base: Hex32 | None = None
+    """In a recalibration, which trains nothing: the hash of the manifest whose model it keeps."""
+
+    @property
+    def epsilon_spent(self) -> float | None:
+        return None if self.base else self.study.epsilon

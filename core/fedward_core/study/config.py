@@ -1,0 +1,174 @@
+"""A study: what the hospitals agree to learn, and how."""
+
+import math
+import re
+from dataclasses import dataclass
+from typing import Annotated, Literal
+
+from pydantic import (
+    Field,
+    JsonValue,
+    StringConstraints,
+    field_validator,
+)
+
+from fedward_core.records import KEYWORD, Record
+from fedward_core.study.modality import Modality
+
+NO_FINDING = ("no finding", "none")
+"""Labels that mean "every class absent" in a multi-label study."""
+
+STRATEGIES = ("fedavg", "fedprox", "fedavgm", "fedadam", "fedyogi", "scaffold", "fedbn")
+"""Those that need no plug-in."""
+
+Pool = Literal["token", "mean", "max", "min", "spread"]
+Optimiser = Literal["adamw", "adam", "sgd"]
+
+TRIAL_SUFFIX = "-trial"
+
+
+class Preprocessing(Record):
+    """Everything that decides which pixels a model sees for a file."""
+
+    format: Literal[1] = 1
+    modality: Modality
+    image_size: int
+    clip_frames: int
+
+
+@dataclass(frozen=True)
+class OptimiserConfig:
+    """How a site trains in one round."""
+
+    rate: float
+    batch_size: int
+    epochs: int
+    optimiser: Optimiser
+    weight_decay: float | None = None
+    """None leaves it to the optimiser: 0.01 under AdamW, and otherwise none."""
+
+
+Text = Annotated[str, StringConstraints(strip_whitespace=True, min_length=1, max_length=100)]
+
+
+class Study(Record):
+    """Every setting of a study, as a charter holds it. `recipes.study_file` fills one in.
+
+    Stored charters rest on the defaults here, so never change one. A recipe has its own.
+    """
+
+    name: Text
+    modality: Annotated[Modality, KEYWORD]
+    classes: tuple[Text, ...] = Field(min_length=1, max_length=100)
+    multi_label: bool = False
+    recipe: Annotated[str, KEYWORD] = Field("standard", pattern=r"^[a-z0-9-]{1,100}$")
+    preset: Annotated[Literal["practical", "paper"], KEYWORD] = "practical"
+    recipe_options: dict[Text, JsonValue] = Field(default_factory=dict, validate_default=True)
+    """All of them, so that a charter means the same whatever a later version's defaults are."""
+    strategy: Annotated[str, KEYWORD] = Field("fedavg", pattern=r"^[a-z0-9-]{1,100}$")
+    strategy_options: dict[Text, float] = Field(default_factory=dict, max_length=20)
+    rounds: int = Field(8, ge=1, le=1000)
+    patience: int = Field(5, ge=0, le=1000)
+    """Training stops after this many rounds without a lower validation loss. Zero: never."""
+    seed: int = Field(0, ge=0, lt=2**32)
+    # A plain name only: timm would download and configure whatever `hf-hub:...` points at.
+    model: str = Field("resnet18", pattern=r"^[\w.-]{1,100}$")
+    pretrained: bool | str = Field(True, union_mode="left_to_right")
+    image_size: int = Field(224, ge=16, le=1024)
+    clip_frames: int = Field(8, ge=1, le=64)
+    trainable: Annotated[str, KEYWORD] = "all"
+    pooling: tuple[Pool, ...] = Field((), max_length=5)
+    """What a frozen backbone's head reads from several layers. Empty: the backbone's own output."""
+    penalty: float = Field(0.3, gt=0, le=1e4)
+    patches_kept: float = Field(1.0, gt=0, le=1)
+    learning_rate: float = Field(1e-3, gt=0, le=1)
+    optimiser: Annotated[Optimiser, KEYWORD] = "adamw"
+    schedule: Annotated[Literal["cosine", "steps", "constant"], KEYWORD] = "cosine"
+    augmentation: Annotated[Literal["full", "mirror-and-turn", "mirror", "none"], KEYWORD] = "full"
+    batch_size: int = Field(16, ge=2, le=1024)
+    local_epochs: int = Field(1, ge=1, le=100)
+    confidence: float = Field(0.95, ge=0.5, le=0.999)
+    guarantee: Annotated[Literal["per-class", "overall"], KEYWORD] = "per-class"
+    epsilon: float | None = Field(None, ge=0.1, le=50)
+    """If set, the weights are differentially private for each patient."""
+    delta: float = Field(1e-5, ge=1e-9, le=1e-5)
+    personalise: bool = True
+    compare_alone: bool = True
+    """Whether each site also trains by itself, to learn what it gained."""
+    noise_sweep: bool = False
+    tsne: bool = False
+    """Whether each site's report has these two."""
+
+    @field_validator("trainable")
+    @classmethod
+    def _known_extent(cls, trainable: str) -> str:
+        if not re.fullmatch(r"all|head|last-[1-9][0-9]?", trainable):
+            raise ValueError("write all, head or last-N, as in last-2")
+        return trainable
+
+    @field_validator("pretrained")
+    @classmethod
+    def _not_blank(cls, pretrained: bool | str) -> bool | str:
+        if pretrained == "":
+            raise ValueError("write true, false or the path of a .safetensors file")
+        return pretrained
+
+    @field_validator("classes")
+    @classmethod
+    def _distinct_and_joinable(cls, classes: tuple[str, ...]) -> tuple[str, ...]:
+        folded = [name.casefold() for name in classes]
+        for name in classes:
+            if "|" in name:
+                raise ValueError(f"'{name}' holds a vertical bar, which separates classes")
+            if folded.count(name.casefold()) > 1:
+                raise ValueError(f"'{name}' is listed twice (case does not count)")
+        return classes
+
+    def model_post_init(self, context: object) -> None:
+        if self.epsilon and (not self.is_frozen or self.patience or self.strategy != "fedavg"):
+            raise ValueError(
+                "'epsilon' trains a head by noisy gradient descent, for every round: leave out "
+                "'trainable', 'strategy' and 'patience'"
+            )
+        # A site keeps only its latest layers, which would not fit an earlier round's model.
+        if self.strategy == "fedbn" and self.patience:
+            raise ValueError("fedbn cannot go back to an earlier round: leave out 'patience'")
+        if self.pooling and not self.is_frozen:
+            raise ValueError("'pooling' reads a frozen backbone, so it needs 'trainable: head'")
+        if not self.multi_label and len(self.classes) < 2:
+            raise ValueError("a study needs at least two classes, or 'multi_label: true'")
+        if self.multi_label and any(name.casefold() in NO_FINDING for name in self.classes):
+            raise ValueError(
+                "'No Finding' and 'none' mean that every class is absent; take them out of classes"
+            )
+
+    @property
+    def is_trial(self) -> bool:
+        """Or a recalibration of one, whose name goes on after the suffix."""
+        return self.rounds == 1 and TRIAL_SUFFIX in self.name
+
+    @property
+    def is_frozen(self) -> bool:
+        """Whether the head alone is trained."""
+        return self.trainable == "head"
+
+    def shared(self) -> "Study":
+        """As the sites get it: where the coordinator keeps its weights is nothing to them."""
+        return self.model_copy(update={"pretrained": self.pretrained is not False})
+
+    def rate_in(self, round_number: int, rounds: int | None = None) -> float:
+        """`rounds` is the stage's, where it has another number than the study."""
+        done = (round_number - 1) / (rounds or self.rounds)
+        if self.schedule == "cosine":
+            return self.learning_rate * (1 + math.cos(math.pi * done)) / 2
+        return self.learning_rate * (0.1 ** int(4 * done) if self.schedule == "steps" else 1)
+
+    def optimiser_in(self, round_number: int, rounds: int | None = None) -> OptimiserConfig:
+        rate = self.rate_in(round_number, rounds)
+        return OptimiserConfig(rate, self.batch_size, self.local_epochs, self.optimiser)
+
+    @property
+    def preprocessing(self) -> Preprocessing:
+        return Preprocessing(
+            modality=self.modality, image_size=self.image_size, clip_frames=self.clip_frames
+        )

@@ -1,0 +1,1 @@
+"""The `fedward study` commands."""

@@ -1,0 +1,259 @@
+"""`fedward study`. These commands reach `fedward serve` only through files in its home."""
+
+import time
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from fedward.cli.console import Json, Verbose, err, out, print_json
+from fedward.cli.study import formatting
+from fedward_core.errors import FedwardError, InputError
+from fedward_core.process import gc_frozen_imports
+
+if TYPE_CHECKING:
+    from fedward_server.studies.store import StudyRequest, StudyStore
+
+HELP = "For the coordinator: write, launch, watch, stop, resume and recalibrate studies."
+POLL_SECONDS = 0.25
+EXIT_CODES = {"complete": 0, "partial": 3}
+YEAR_SECONDS = 366 * 24 * 3600
+
+Home = Annotated[Path, typer.Option(envvar="FEDWARD_HOME", help="The coordinator's home folder.")]
+_WHICH = "A study's name, or the start of its id."
+Which = Annotated[str, typer.Argument(help=_WHICH)]
+WhichOrLatest = Annotated[str | None, typer.Argument(help=f"{_WHICH} Default: the latest.")]
+_WAIT = "Follow it to its end. Exit 0 if complete, 3 if partial, 1 if failed or stopped."
+Wait = Annotated[bool, typer.Option("--wait", help=_WAIT)]
+_GRACE = "With a quorum: seconds to wait for a site that is offline or paused. Default: 300."
+Grace = Annotated[float | None, typer.Option(help=_GRACE, min=0, max=YEAR_SECONDS)]
+_DEADLINE = "With a quorum: seconds to wait in one step for a site at work. Default: no limit."
+Deadline = Annotated[float | None, typer.Option(help=_DEADLINE, min=1, max=YEAR_SECONDS)]
+_SITE = "A site to include. Repeat it for each. Default: every admitted site."
+_QUORUM = "Go on with this many sites. Each site's policy must allow that. Default: wait for all."
+_COHORT = "The fewest sites in any sum. Each site's policy must allow 2."
+
+
+def new(
+    file: Annotated[Path, typer.Argument(help="The file to write.")] = Path("study.yaml"),
+    modality: Annotated[str, typer.Option(help="The kind of image.")] = "breast-ultrasound",
+    classes: Annotated[str | None, typer.Option(help="Their names, joined by commas.")] = None,
+    verbose: Verbose = False,
+) -> None:
+    """Write a starter study file."""
+    from fedward.cli.study.template import write_starter
+
+    write_starter(file, modality, classes)
+    out.print(f"Wrote {file}. Edit it, then run: fedward study launch {file} --trial")
+
+
+def launch(
+    file: Annotated[Path, typer.Argument(help="The study file.")],
+    home: Home,
+    site: Annotated[list[str] | None, typer.Option(help=_SITE)] = None,
+    quorum: Annotated[int | None, typer.Option(help=_QUORUM)] = None,
+    min_cohort: Annotated[int, typer.Option(help=_COHORT)] = 3,
+    grace: Grace = None,
+    deadline: Deadline = None,
+    trial: Annotated[bool, typer.Option("--trial", help="One round, as NAME-trial.")] = False,
+    wait: Wait = False,
+    as_json: Json = False,
+    verbose: Verbose = False,
+) -> None:
+    """Offer a study to the sites. It runs, in its turn, once they have all approved it."""
+    from fedward_server.home import CoordinatorHome
+    from fedward_server.studies.charter import initial_weights
+    from fedward_server.studies.submit import as_trial, submit
+    from fedward_strategies.recipes.study_file import read_study
+
+    store, study = _store(home), read_study(file)
+    study = as_trial(study) if trial else study
+    deadlines = _deadlines(grace, deadline)
+    err.print("Preparing the initial weights.")
+    with gc_frozen_imports():
+        order = submit(
+            CoordinatorHome(home),
+            study,
+            site or (),
+            quorum,
+            min_cohort,
+            initial_weights,
+            base=None,
+            **deadlines,
+        )
+    _launched(store, order, wait, as_json)
+
+
+def recalibrate(
+    study: Which,
+    home: Home,
+    confidence: Annotated[
+        float | None, typer.Option(help="Instead of the study's, as in 0.9.")
+    ] = None,
+    name: Annotated[str | None, typer.Option(help="Default: NAME-recalibrated-1, -2, ...")] = None,
+    site: Annotated[list[str] | None, typer.Option(help=_SITE)] = None,
+    quorum: Annotated[int | None, typer.Option(help=_QUORUM)] = None,
+    min_cohort: Annotated[int, typer.Option(help=_COHORT)] = 3,
+    grace: Grace = None,
+    deadline: Deadline = None,
+    wait: Wait = False,
+    as_json: Json = False,
+    verbose: Verbose = False,
+) -> None:
+    """Set a finished study's thresholds and baselines anew, on new patients. Nothing is trained."""
+    from fedward_server.home import CoordinatorHome
+    from fedward_server.studies.submit import submit_recalibration
+
+    store, deadlines = _store(home), _deadlines(grace, deadline)
+    earlier, sites = store.find(study), site or ()
+    order = submit_recalibration(
+        CoordinatorHome(home), earlier, sites, quorum, min_cohort, name, confidence, **deadlines
+    )
+    _launched(store, order, wait, as_json)
+
+
+def status(
+    home: Home,
+    study: Annotated[str | None, typer.Argument(help=f"{_WHICH} Default: list all.")] = None,
+    as_json: Json = False,
+    verbose: Verbose = False,
+) -> None:
+    """List the studies, in the order of the queue, or show one in full."""
+    store = _store(home)
+    if study is not None:
+        view = store.find(study)
+        _report(store, view.order.id, False, as_json)
+        if not as_json:
+            formatting.print_study(store, view)
+        return
+    views, serving = store.studies(), store.serving()
+    if as_json:
+        studies = [formatting.as_dict(store, view) for view in views]
+        print_json({"serving": serving is not None, "studies": studies})
+    else:
+        formatting.print_warnings(serving)
+        formatting.print_studies(views)
+
+
+def watch(
+    home: Home, study: WhichOrLatest = None, as_json: Json = False, verbose: Verbose = False
+) -> None:
+    """Follow a study to its end. Exit 0 if complete, 3 if partial, 1 if failed or stopped."""
+    store = _store(home)
+    _report(store, store.find(study).order.id, True, as_json)
+
+
+def stop(study: Which, home: Home, as_json: Json = False, verbose: Verbose = False) -> None:
+    """Stop a study. Every finished round is kept, and it can be resumed."""
+    store = _store(home)
+    store.stop(view := store.find(study))
+    (err if as_json else out).print(f"Stopped. To go on: fedward study resume {view.order.id}")
+    _report(store, view.order.id, False, as_json)
+
+
+def resume(
+    study: Which,
+    home: Home,
+    grace: Grace = None,
+    deadline: Deadline = None,
+    wait: Wait = False,
+    as_json: Json = False,
+    verbose: Verbose = False,
+) -> None:
+    """Go on with a study that was stopped or failed, or change how long it waits for sites."""
+    store = _store(home)
+    store.resume(view := store.find(study), **_deadlines(grace, deadline))
+    (err if as_json else out).print(f"Resumed {view.order.name} after {view.rounds_done} rounds.")
+    _report(store, view.order.id, wait, as_json)
+
+
+def sites(
+    home: Home,
+    study: Annotated[str | None, typer.Argument(help=f"{_WHICH} Adds who has approved.")] = None,
+    as_json: Json = False,
+    verbose: Verbose = False,
+) -> None:
+    """The readiness table: who is connected, and who has approved. Exit 1 if nothing serves."""
+    store = _store(home)
+    if (serving := store.serving()) is None:
+        raise FedwardError(*formatting.NOT_SERVING)
+    rows = formatting.readiness(store, serving, store.find(study) if study else None)
+    if as_json:
+        print_json({"sites": rows, "warnings": serving.warnings})
+    else:
+        formatting.print_warnings(serving)
+        formatting.print_readiness(rows)
+
+
+def release(
+    home: Home,
+    target: Annotated[Path, typer.Option("--out", help="A new or empty folder.")],
+    study: WhichOrLatest = None,
+    as_json: Json = False,
+    verbose: Verbose = False,
+) -> None:
+    """Verify a finished study's release, and copy it out of the home."""
+    from fedward_server.home import CoordinatorHome
+    from fedward_server.studies.submit import copy_out_release
+
+    view = _store(home).find(study)
+    copy_out_release(CoordinatorHome(home), view, target)
+    if as_json:
+        print_json({"release": str(target), "state": view.phase, "shortfalls": view.shortfalls})
+    else:
+        out.print(
+            "\n".join([f"The release of {view.order.name} is in {target}.", *view.shortfalls])
+        )
+
+
+SUBCOMMANDS = (new, launch, status, watch, sites, stop, resume, release, recalibrate)
+
+
+def _store(home: Path) -> "StudyStore":
+    from fedward_server.studies.store import StudyStore
+
+    if not (home / "roster.json").is_file():
+        raise InputError(
+            f"There is no federation in {home}.",
+            "Check --home, or make one with: fedward federation create NAME --address HOST:PORT",
+        )
+    return StudyStore(home)
+
+
+def _deadlines(grace: float | None, deadline: float | None) -> dict[str, float]:
+    given = {"grace_seconds": grace, "deadline_seconds": deadline}
+    return {name: seconds for name, seconds in given.items() if seconds is not None}
+
+
+def _launched(store: "StudyStore", order: "StudyRequest", wait: bool, as_json: bool) -> None:
+    (err if as_json else out).print(
+        f"Launched {order.name} as {order.id}, for {', '.join(order.sites)}.\n"
+        "Each site now runs: fedward site approve"
+    )
+    _report(store, order.id, wait, as_json)
+
+
+def _report(store: "StudyStore", study_id: str, wait: bool, as_json: bool) -> None:
+    if wait:
+        _follow(store, study_id)
+    view = store.study(study_id)
+    if as_json:
+        print_json(formatting.as_dict(store, view))
+    elif wait:
+        formatting.print_study(store, view)
+    elif not view.phase.has_ended:
+        formatting.print_warnings(store.serving())
+    if wait:
+        raise typer.Exit(EXIT_CODES.get(view.phase, 1))
+
+
+def _follow(store: "StudyStore", study_id: str) -> None:
+    """This outlasts a restart of the server, as the study does."""
+    said: str | None = ""
+    while not (view := store.study(study_id)).phase.has_ended:
+        summary = view.summary if store.serving() else None
+        if summary != said:
+            line = formatting.headline(store, view) if summary else " ".join(formatting.NOT_SERVING)
+            err.print(f"{time.strftime('%H:%M:%S')}  {line}")
+            said = summary
+        time.sleep(POLL_SECONDS)

@@ -1,0 +1,123 @@
+"""How `fedward study` words what is on the coordinator's desk."""
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
+
+from fedward.cli.console import err, out
+
+if TYPE_CHECKING:
+    from fedward_server.studies.store import ServerStatus, StudyStore, StudyView
+
+NOT_SERVING = ("The coordinator is not running, so no study moves.", "Start it: fedward serve")
+
+
+def as_dict(store: "StudyStore", view: "StudyView") -> dict[str, Any]:
+    private = {"format", "resumed", "stopped", "phase"}
+    release = store.home / "studies" / view.order.id / "release"
+    return {
+        "id": view.order.id,
+        "state": view.phase,
+        **view.order.model_dump(mode="json", exclude=private),
+        "sites": list(view.order.sites),
+        "rounds_done": view.rounds_done,
+        **view.report.model_dump(mode="json", exclude=private),
+        "release": str(release) if view.phase.has_release else None,
+    }
+
+
+def readiness(
+    store: "StudyStore", serving: "ServerStatus", study: "StudyView | None"
+) -> dict[str, Any]:
+    verdicts, rows = store.verdicts().sites, {}
+    for name, site in serving.sites.items():
+        if study and name not in study.order.sites:
+            continue
+        row = rows[name] = {
+            "state": site.presence,
+            "last_contact": site.last_contact and site.last_contact.isoformat(),
+            "drift": verdicts[name].verdict if name in verdicts else None,
+            "advice": site.advice,
+            "ready": site.presence.will_answer,
+        }
+        if study:
+            answer = study.report.waiting_for.get(name)
+            if answer not in ("declined", "waiting for approval"):
+                answer = None
+            row["approval"] = answer or ("approved" if name in study.report.approved else "unasked")
+            row["ready"] = site.presence.will_answer and row["approval"] == "approved"
+    return rows
+
+
+def print_readiness(rows: dict[str, Any]) -> None:
+    if not rows:
+        out.print("No site has been admitted. Begin with: fedward federation invite NAME")
+        return
+    columns = ["state", "approval", "ready", "last_contact", "drift"]
+    columns = [column for column in columns if column in next(iter(rows.values()))]
+    words = {True: "yes", False: "no", None: "-"}
+    _print_table(
+        ["site", *(column.replace("_", " ") for column in columns)],
+        [[name, *(words.get(row[c], row[c]) for c in columns)] for name, row in rows.items()],
+    )
+    for row in rows.values():
+        if row["advice"]:
+            out.print(row["advice"])
+
+
+def print_warnings(serving: "ServerStatus | None") -> None:
+    for warning in serving.warnings if serving else [" ".join(NOT_SERVING)]:
+        err.print(warning, style="yellow")
+
+
+def print_studies(views: Sequence["StudyView"]) -> None:
+    if not views:
+        out.print("No study has been launched. Begin with: fedward study new")
+        return
+    _print_table(
+        ["id", "name", "rounds", "state"],
+        [[view.order.id, view.order.name, _rounds(view), view.summary] for view in views],
+    )
+
+
+def _rounds(view: "StudyView") -> str:
+    return "none" if view.order.recalibrates else f"{view.rounds_done}/{view.order.rounds}"
+
+
+def headline(store: "StudyStore", view: "StudyView") -> str:
+    from fedward_server.status.progress import stage_progress
+
+    stage = stage_progress(store, view)
+    return f"{view.summary.rstrip('.')}. {stage}" if stage else view.summary
+
+
+def print_study(store: "StudyStore", view: "StudyView") -> None:
+    order, report = view.order, view.report
+    quorum = f"; quorum {order.quorum}" if order.quorum < len(order.sites) else ""
+    early = ", stopped early" if report.stopped_early else ""
+    lines = [f"{order.name} ({order.id}): {headline(store, view)}"]
+    if view.phase == "failed":
+        lines.append(str(report.remedy))
+    lines += [
+        f"Sites: {', '.join(order.sites)}{quorum}",
+        f"A recalibration of {order.recalibrates}, so nothing is trained"
+        if order.recalibrates
+        else f"Rounds: {view.rounds_done} of {order.rounds}{early}",
+    ]
+    for name, losses in (
+        ("Training", report.training_losses),
+        ("Validation", report.validation_losses),
+    ):
+        if known := [loss for loss in losses if loss is not None]:
+            first = f"{known[0]:.3f} at first, " if len(known) > 1 else ""
+            lines.append(f"{name} loss: {first}{known[-1]:.3f}{' at last' if first else ''}")
+    lines += view.shortfalls
+    if view.phase.has_release:
+        lines.append(f"To copy the release: fedward study release {order.id} --out FOLDER")
+    out.print("\n".join(lines))
+
+
+def _print_table(header: list[str], rows: list[list[str]]) -> None:
+    widths = [max(map(len, column)) for column in zip(header, *rows, strict=True)]
+    for row in (header, *rows):
+        line = "  ".join(cell.ljust(width) for cell, width in zip(row, widths, strict=True))
+        out.print(line.rstrip(), style="bold" if row is header else None)

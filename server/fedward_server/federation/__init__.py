@@ -1,0 +1,1 @@
+"""Who belongs to the federation: enrolment, the roster and certificates."""

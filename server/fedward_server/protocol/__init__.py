@@ -1,0 +1,1 @@
+"""One study at the coordinator, from its offer to its signed release."""

@@ -1,0 +1,45 @@
+"""The page that travels with a release and says what it is and is not good for."""
+
+from collections import Counter
+
+from fedward_core.protocol.identity import fingerprint
+from fedward_core.protocol.messages import Step
+from fedward_core.report import render
+from fedward_core.study.charter import MIN_PATIENTS, Charter
+from fedward_core.study.release import Manifest
+from fedward_core.study.splits import Split
+from fedward_strategies.driver import StudyState
+from fedward_strategies.stages.calibrate import CalibrateStage
+from fedward_strategies.statistics.conformal import outcome_names
+from fedward_strategies.statistics.small_counts import COUNT_STEP
+from fedward_strategies.statistics.task import task_of
+
+
+def model_card(charter: Charter, state: StudyState, base: Manifest | None = None) -> str:
+    """A recalibration gives its `base`."""
+    study = charter.study
+    assert state.calibration is not None
+    thresholds = zip(
+        outcome_names(study), state.calibration.thresholds(study.confidence), strict=True
+    )
+    missed, for_thresholds = state.missed(), Step(stage=CalibrateStage.name, round=1)
+    return render(
+        __package__,
+        "model_card.md",
+        charter=charter,
+        study=study,
+        task=task_of(study),
+        state=state,
+        missed={site: Counter(step.stage for step in steps) for site, steps in missed.items()},
+        uncalibrated=[site for site, steps in missed.items() if for_thresholds in steps],
+        outcomes=outcome_names(study),
+        count_step=COUNT_STEP,
+        fingerprint=fingerprint,
+        base=base,
+        training=state.counts.get(Split.TRAIN),
+        learnt_from=max((count.patients for count in state.groups.values()), default=0),
+        calibration=state.calibration,
+        evaluation=state.evaluation,
+        always_in=[name for name, threshold in thresholds if threshold is None],
+        min_patients=MIN_PATIENTS,
+    )

@@ -1,0 +1,109 @@
+"""Runs a study from wherever it stands to its signed release."""
+
+from collections.abc import Callable
+from contextlib import closing
+from dataclasses import dataclass
+from pathlib import Path
+
+import safetensors.numpy
+
+from fedward_core.files import sha256
+from fedward_core.protocol.ledger import Ledger
+from fedward_core.protocol.messages import Close, Closed, Joined, Open, Request, Summed
+from fedward_core.study.charter import Charter
+from fedward_core.study.recalibration import read_base
+from fedward_core.study.release import MODEL_CARD_FILE, WEIGHTS_FILE, SignedManifest, write_release
+from fedward_server.home import CoordinatorHome
+from fedward_server.protocol.model_card import model_card
+from fedward_server.protocol.secure_sum import SumCollector
+from fedward_server.protocol.session import Exchange, Reply, Session
+from fedward_strategies.driver import StudyState, SumResult, drive
+from fedward_strategies.evidence import History, initial_state, manifest_of
+from fedward_strategies.recipes import stages_of
+
+Observer = Callable[[Request, StudyState], None]
+"""Told of each step as it begins, with what is known by then."""
+
+
+@dataclass(frozen=True)
+class Outcome:
+    charter: Charter
+    state: StudyState
+    sums: tuple[Summed, ...]
+    undelivered: tuple[str, ...] = ()
+    """Sites that were away at the end. Running the study again hands them their release."""
+
+
+def run_study(
+    home: CoordinatorHome, charter: Charter, exchange: Exchange, release: Path, observe: Observer
+) -> Outcome:
+    """As the only process on `home`. `release` gets a copy of the release."""
+    with closing(Ledger(home.ledger, home.identity(), sole=True)) as ledger:
+        run = StudyRun(home, Session(charter, ledger, exchange))
+        run.open()
+        return run.close(run.drive(observe), release)
+
+
+class StudyRun:
+    """Open, drive, close. Each picks up from the ledger, and repeats nothing that is done."""
+
+    def __init__(self, home: CoordinatorHome, session: Session) -> None:
+        self._home = home
+        self._session = session
+        self._charter = session.charter
+        self._digest = self._charter.digest()
+        self._files = home.study(self._digest)
+        self._base = read_base(self._charter, self._files.path)
+        # A `close` holds the charter itself, and a study's other entries hold its hash.
+        own = session.ledger.mentioning(self._digest.encode(), self._charter.canonical())
+        self.history = History(self._charter, own)
+
+    def open(self) -> None:
+        """Offer the study, and have the consent of the whole roster, whatever the quorum."""
+        if sites := [site for site in self._charter.sites if site not in self.history.joined]:
+            packet = self._session.ledger.send(Open(charter=self._charter, base=self._base))
+            joined = Joined(charter=self._digest)
+            for reply in self._session.ask(
+                dict.fromkeys(sites, packet), lambda reply: reply.message.body == joined
+            ):
+                self.history.joined.add(reply.site)
+
+    def drive(self, observe: Observer) -> StudyState:
+        collector = SumCollector(self._session, self._files, self.history)
+
+        def source(request: Request, state: StudyState) -> SumResult | None:
+            observe(request, state)
+            return collector.total(request, state)
+
+        return drive(stages_of(self._charter), initial_state(self._charter, self._files), source)
+
+    def close(self, state: StudyState, *copies: Path) -> Outcome:
+        """Publish the release, hand it to the sites, and have each countersign the ledger."""
+        charter, history, session = self._charter, self.history, self._session
+        # A newer fedward could word the card differently, and a study has one release.
+        base = self._base.manifest if self._base else None
+        card = history.close.model_card if history.close else model_card(charter, state, base)
+        files = {
+            WEIGHTS_FILE: safetensors.numpy.save(charter.layout.split(state.model.weights)),
+            MODEL_CARD_FILE: card.encode(),
+        }
+        manifest = manifest_of(charter, state, {name: sha256(file) for name, file in files.items()})
+        if history.close:
+            manifest = history.close.release.manifest
+        signed = SignedManifest(manifest=manifest, signature=self._home.identity().sign(manifest))
+        packets = {}
+        if sites := [site for site in charter.sites if site not in history.closed]:
+            close = Close(release=signed, model_card=card)
+            packets = dict.fromkeys(sites, session.ledger.send(close, files[WEIGHTS_FILE]))
+        # After the ledger, so that no release ever exists without its entry.
+        for folder in dict.fromkeys([self._files.release, *copies]):
+            write_release(folder, signed, files)
+
+        def countersigns(reply: Reply) -> bool:
+            witnessed = sha256(packets[reply.site].header)
+            return reply.message.body == Closed(charter=self._digest, witnessed=witnessed)
+
+        spare = len(packets) if charter.quorum < len(charter.sites) else 0
+        history.closed.update(r.site for r in session.ask(packets, countersigns, spare))
+        undelivered = tuple(sorted(charter.sites.keys() - history.closed))
+        return Outcome(charter, state, tuple(history.sums.values()), undelivered)

@@ -1,0 +1,299 @@
+"""The files through which `fedward study` and `fedward serve` talk. Nothing here is evidence.
+
+The commands write orders, and the server writes the rest. No heavy library is imported, so that
+asking for a status is quick.
+"""
+
+import math
+import re
+from dataclasses import dataclass
+from datetime import UTC, datetime, timedelta
+from enum import StrEnum
+from pathlib import Path
+from typing import Literal
+
+from pydantic import AwareDatetime, Field
+
+from fedward_core.errors import InputError, did_you_mean
+from fedward_core.records import Hex32, Record
+from fedward_core.study.charter import study_id
+
+GRACE_SECONDS = 300.0
+MAX_ACTIVE_STUDIES = 16
+"""Fewer than the offers that a site keeps, so that none of ours displaces another."""
+SERVING_LASTS = timedelta(seconds=15)
+"""A server that has written nothing for this long is taken for dead."""
+
+
+class Phase(StrEnum):
+    QUEUED = "queued"
+    AWAITING_APPROVAL = "waiting for approval"
+    RUNNING = "running"
+    WAITING = "waiting for sites"
+    DELIVERING = "delivering the release"
+    COMPLETE = "complete"
+    PARTIAL = "partial"
+    FAILED = "failed"
+    STOPPED = "stopped"
+
+    @property
+    def has_release(self) -> bool:
+        return self in (Phase.COMPLETE, Phase.PARTIAL)
+
+    @property
+    def has_ended(self) -> bool:
+        return self.has_release or self in (Phase.FAILED, Phase.STOPPED)
+
+
+class Presence(StrEnum):
+    CONNECTED = "connected"
+    WORKING = "working"
+    SLOW = "slow"
+    STALLED = "stalled"
+    PAUSED = "paused"
+    UNAPPROVED = "waiting for approval"
+    DECLINED = "declined"
+    OFFLINE = "offline"
+    OTHER_VERSION = "other version"
+    REVOKED = "revoked"
+
+    @property
+    def will_answer(self) -> bool:
+        return self in (Presence.CONNECTED, Presence.WORKING, Presence.SLOW)
+
+
+class StudyRequest(Record):
+    format: Literal[1] = 1
+    charter: Hex32
+    name: str
+    launched: AwareDatetime
+    rounds: int
+    recalibrates: str | None = None
+    """The id of the study that trained the model, if this one only calibrates it again."""
+    sites: dict[str, Hex32]
+    quorum: int
+    grace_seconds: float = Field(GRACE_SECONDS, ge=0)
+    """Under a quorum: how long a site that is offline, paused or stalled is waited for."""
+    deadline_seconds: float | None = Field(None, gt=0)
+    """Under a quorum: how long a site that is at work is waited for in one step."""
+    stopped: bool = False
+    resumed: int = 0
+
+    @property
+    def id(self) -> str:
+        return study_id(self.charter)
+
+
+class StudyStatus(Record):
+    format: Literal[1] = 1
+    phase: Phase = Phase.QUEUED
+    resumed: int = 0
+    """As in the order that this answers."""
+    started: AwareDatetime | None = None
+    ended: AwareDatetime | None = None
+    approved: tuple[str, ...] = ()
+    step: str | None = None
+    stage_title: str | None = None
+    waiting_for: dict[str, Presence] = Field(default_factory=dict)
+    training_losses: tuple[float | None, ...] = ()
+    validation_losses: tuple[float | None, ...] = ()
+    stopped_early: bool = False
+    missed: dict[str, int] = Field(default_factory=dict)
+    """How many sums each site was absent from."""
+    abandoned: tuple[str, ...] = ()
+    undelivered: tuple[str, ...] = ()
+    faults: dict[str, str] = Field(default_factory=dict)
+    """Of sites that the study has gone on without."""
+    cause: str | None = None
+    remedy: str | None = None
+
+
+class SharedVerdict(Record):
+    study: str
+    verdict: str
+    received: AwareDatetime
+    author: Hex32
+    number: int
+
+
+class Verdicts(Record):
+    format: Literal[1] = 1
+    sites: dict[str, SharedVerdict] = Field(default_factory=dict)
+
+
+class SiteView(Record):
+    presence: Presence
+    quarters: int = 0
+    last_contact: AwareDatetime | None = None
+    advice: str | None = None
+
+
+class ServerStatus(Record):
+    format: Literal[1] = 1
+    federation: str
+    address: str
+    port: int
+    status_page: str | None
+    written: AwareDatetime
+    has_ended: bool = False
+    sites: dict[str, SiteView]
+    warnings: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class StudyView:
+    order: StudyRequest
+    report: StudyStatus
+
+    @property
+    def phase(self) -> Phase:
+        """The server may not have seen the latest order yet, or may not be running."""
+        phase = self.report.phase
+        if self.order.stopped and not phase.has_release:
+            return Phase.STOPPED
+        return phase if self.report.resumed == self.order.resumed else Phase.QUEUED
+
+    @property
+    def rounds_done(self) -> int:
+        return len(self.report.training_losses)
+
+    @property
+    def summary(self) -> str:
+        report, phase = self.report, self.phase
+        if phase == Phase.FAILED:
+            return f"failed: {report.cause}"
+        if phase.has_ended or phase == Phase.QUEUED:
+            return phase
+        step = (
+            f" at {report.step}" if report.step and phase in (Phase.RUNNING, Phase.WAITING) else ""
+        )
+        sites = ", ".join(
+            site if presence.will_answer and presence != Presence.SLOW else f"{site} ({presence})"
+            for site, presence in report.waiting_for.items()
+            if phase != Phase.RUNNING or presence not in (Presence.CONNECTED, Presence.WORKING)
+        )
+        return f"{phase}{step}{': ' if sites else ''}{sites}".replace(f" ({phase})", "")
+
+    @property
+    def shortfalls(self) -> list[str]:
+        """What makes the run partial."""
+        report = self.report
+        lines = [f"{site} was absent from {n} of the sums." for site, n in report.missed.items()]
+        if report.abandoned:
+            steps = ", ".join(report.abandoned)
+            lines.append(f"Abandoned after the decision to reveal, so disclosed: {steps}.")
+        lines += [f"{site} does not have the release yet." for site in report.undelivered]
+        return lines + list(report.faults.values())
+
+
+@dataclass(frozen=True)
+class StudyStore:
+    home: Path
+
+    @property
+    def orders(self) -> Path:
+        return self.home / "desk" / "orders"
+
+    @property
+    def serving_file(self) -> Path:
+        return self.home / "desk" / "serving.json"
+
+    @property
+    def verdicts_file(self) -> Path:
+        return self.home / "desk" / "verdicts.json"
+
+    def order_file(self, id_: str) -> Path:
+        return self.orders / f"{id_}.json"
+
+    def report_file(self, id_: str) -> Path:
+        return self.home / "desk" / "reports" / f"{id_}.json"
+
+    def report(self, id_: str) -> StudyStatus:
+        path = self.report_file(id_)
+        return StudyStatus.load(path) if path.exists() else StudyStatus()
+
+    def study(self, id_: str) -> StudyView:
+        return StudyView(StudyRequest.load(self.order_file(id_)), self.report(id_))
+
+    def studies(self) -> list[StudyView]:
+        """In the order of their launch."""
+        views = (self.study(path.stem) for path in self.orders.glob("*.json"))
+        return sorted(views, key=lambda view: view.order.launched)
+
+    def find(self, wanted: str | None) -> StudyView:
+        """By name or by the start of its id. With no word, the latest."""
+        studies = self.studies()
+        if not studies:
+            raise InputError(
+                f"No study has been launched in {self.home}.",
+                "Check --home, or run: fedward study launch STUDY.yaml",
+            )
+        if wanted is None:
+            return studies[-1]
+        is_id = re.fullmatch(r"[0-9a-f]{4,64}", wanted)
+        found = [
+            view
+            for view in studies
+            if view.order.name == wanted or (is_id and view.order.charter.startswith(wanted))
+        ]
+        if len(found) == 1:
+            return found[0]
+        if found:
+            ids = ", ".join(view.order.id for view in found)
+            raise InputError(f"Several studies match '{wanted}'.", f"Give one's id: {ids}.")
+        hint = did_you_mean(wanted, (view.order.name for view in studies))
+        raise InputError(
+            f"No study is called '{wanted}'.{hint}", "To list them, run: fedward study status"
+        )
+
+    def serving(self) -> ServerStatus | None:
+        """None unless the server is running."""
+        serving = ServerStatus.load(self.serving_file) if self.serving_file.exists() else None
+        if serving and not serving.has_ended and now() - serving.written < SERVING_LASTS:
+            return serving
+        return None
+
+    def verdicts(self) -> Verdicts:
+        return Verdicts.load(self.verdicts_file) if self.verdicts_file.exists() else Verdicts()
+
+    def place(self, order: StudyRequest) -> None:
+        others = (view for view in self.studies() if view.order.id != order.id)
+        if not order.stopped and sum(not v.phase.has_ended for v in others) >= MAX_ACTIVE_STUDIES:
+            raise InputError(
+                f"{MAX_ACTIVE_STUDIES} studies are already running or waiting.",
+                "Let one finish, or end one with: fedward study stop NAME",
+            )
+        order.save(self.order_file(order.id))
+
+    def stop(self, study: StudyView) -> None:
+        _require_unfinished(study)
+        self.place(study.order.model_copy(update={"stopped": True}))
+
+    def resume(self, study: StudyView, **deadlines: float) -> None:
+        require_quorum_for(deadlines, study.order.quorum, len(study.order.sites))
+        if not study.report.undelivered:
+            _require_unfinished(study)
+        changes = {"stopped": False, "resumed": study.order.resumed + 1, **deadlines}
+        self.place(study.order.model_copy(update=changes))
+
+
+def now() -> datetime:
+    return datetime.now(UTC)
+
+
+def require_quorum_for(deadlines: dict[str, float], quorum: int, sites: int) -> None:
+    if not all(map(math.isfinite, deadlines.values())):
+        raise InputError("--grace and --deadline take a number of seconds.", "Give one.")
+    if deadlines and quorum >= sites:
+        raise InputError(
+            "--grace and --deadline say when to go on without a site, and this study needs all.",
+            "Leave them out, or launch with a --quorum below the number of sites.",
+        )
+
+
+def _require_unfinished(study: StudyView) -> None:
+    if study.phase.has_release:
+        raise InputError(
+            f"The study '{study.order.name}' has finished.",
+            f"To copy its release, run: fedward study release {study.order.id} --out FOLDER",
+        )

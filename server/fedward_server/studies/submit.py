@@ -1,0 +1,133 @@
+"""A study's way onto the coordinator's desk, and its release's way out."""
+
+from collections.abc import Callable, Sequence
+from itertools import count
+from pathlib import Path
+
+from pydantic import ValidationError
+
+from fedward_core.errors import FedwardError, InputError, did_you_mean
+from fedward_core.study.charter import MIN_COHORT, study_id
+from fedward_core.study.config import TRIAL_SUFFIX, Study
+from fedward_core.study.release import MANIFEST_FILE, SignedManifest, copy_release, read_release
+from fedward_core.training.weights import Layout, Weights
+from fedward_server.federation.roster import read_roster
+from fedward_server.home import CoordinatorHome
+from fedward_server.studies import charter as launching
+from fedward_server.studies.store import (
+    Presence,
+    StudyRequest,
+    StudyStore,
+    StudyView,
+    now,
+    require_quorum_for,
+)
+
+TRIAL_EPSILON = 0.1
+"""The least that a study may have: a trial must leave the sites' budgets for the real run."""
+
+
+def as_trial(study: Study) -> Study:
+    """One round of the whole path, to find each site's faults before the long run."""
+    name, epsilon = study.name[:94] + TRIAL_SUFFIX, study.epsilon and TRIAL_EPSILON
+    changes = {"name": name, "rounds": 1, "compare_alone": False, "epsilon": epsilon}
+    return study.model_copy(update=changes)
+
+
+def submit(
+    home: CoordinatorHome,
+    study: Study,
+    sites: Sequence[str] = (),
+    quorum: int | None = None,
+    min_cohort: int = MIN_COHORT,
+    prepare: Callable[[Study], tuple[Layout, Weights]] = launching.initial_weights,
+    base: SignedManifest | None = None,
+    **deadlines: float,
+) -> StudyRequest:
+    """With no `sites`, all that are admitted. `deadlines` are fields of the order."""
+    store, keys = StudyStore(home.path), _keys(home, sites)
+    launching.check_numbers(len(keys), quorum, min_cohort)
+    require_quorum_for(deadlines, quorum or len(keys), len(keys))
+    _require_same_version(store, keys)
+    charter = launching.launch(home, study, keys, *prepare(study), quorum, min_cohort, base)
+    order = StudyRequest(
+        charter=charter.digest(),
+        name=study.name,
+        launched=now(),
+        rounds=0 if base else study.rounds,
+        recalibrates=study_id(base.manifest.charter.digest()) if base else None,
+        sites=keys,
+        quorum=charter.quorum,
+    ).model_copy(update=deadlines)
+    if store.order_file(order.id).exists():
+        raise InputError(
+            f"This very study has been launched before, and is {store.study(order.id).phase}.",
+            f"Watch or resume {order.id}, or give the new one another name.",
+        )
+    store.place(order)
+    return order
+
+
+def submit_recalibration(
+    home: CoordinatorHome,
+    earlier: StudyView,
+    sites: Sequence[str] = (),
+    quorum: int | None = None,
+    min_cohort: int = MIN_COHORT,
+    name: str | None = None,
+    confidence: float | None = None,
+    **deadlines: float,
+) -> StudyRequest:
+    """If `earlier` is itself a recalibration, this one has its base and its confidence."""
+    store, release = StudyStore(home.path), read_release(_release_folder(home, earlier))
+    trained = store.study(earlier.order.recalibrates or earlier.order.id)
+    folder = _release_folder(home, trained)
+    base = SignedManifest.load(folder / MANIFEST_FILE)
+    taken = {view.order.name for view in store.studies()}
+    numbered = (f"{trained.order.name[:80]}-recalibrated-{number}" for number in count(1))
+    changes = {
+        "name": next(each for each in numbered if each not in taken) if name is None else name,
+        "confidence": release.study.confidence if confidence is None else confidence,
+    }
+    try:
+        study = Study.model_validate(dict(release.study) | changes)
+    except ValidationError as error:
+        first = error.errors()[0]
+        raise InputError(f"--{first['loc'][0]}: {first['msg']}.", "Give another.") from error
+    model = (base.manifest.charter.layout, read_release(folder).weights)
+    return submit(home, study, sites, quorum, min_cohort, lambda _: model, base, **deadlines)
+
+
+def copy_out_release(home: CoordinatorHome, study: StudyView, target: Path) -> None:
+    source = _release_folder(home, study)
+    if target.exists() and (not target.is_dir() or any(target.iterdir())):
+        raise InputError(f"{target} already holds something.", "Name a new or empty folder.")
+    copy_release(source, target)
+
+
+def _release_folder(home: CoordinatorHome, study: StudyView) -> Path:
+    folder = home.study(study.order.charter).release
+    if not (folder / MANIFEST_FILE).exists():
+        raise InputError(
+            f"The study '{study.order.name}' has no release: it is {study.phase}.",
+            f"To follow it, run: fedward study watch {study.order.id}",
+        )
+    return folder
+
+
+def _keys(home: CoordinatorHome, sites: Sequence[str]) -> dict[str, str]:
+    admitted = read_roster(home).signing_keys()
+    for site in sites:
+        if site not in admitted:
+            raise InputError(
+                f"'{site}' is not an admitted site.{did_you_mean(site, admitted)}",
+                f"Choose among: {', '.join(admitted) or 'none yet'}.",
+            )
+    return {site: admitted[site] for site in sorted(sites or admitted)}
+
+
+def _require_same_version(store: StudyStore, sites: dict[str, str]) -> None:
+    serving = store.serving()
+    for name, site in serving.sites.items() if serving else ():
+        if name in sites and site.presence == Presence.OTHER_VERSION:
+            raise FedwardError(str(site.advice), "Launch the study after that.")

@@ -1,0 +1,169 @@
+"""One launched study inside `fedward serve`: a thread, and its report as it goes."""
+
+import logging
+import threading
+import time
+
+from fedward_core.errors import FedwardError, explained
+from fedward_core.protocol.ledger import Ledger
+from fedward_core.protocol.messages import Request
+from fedward_core.study.charter import Charter
+from fedward_server.home import CoordinatorHome
+from fedward_server.protocol.session import Session
+from fedward_server.protocol.study_run import StudyRun
+from fedward_server.studies.presence import PresenceTracker, QuorumWaitPolicy
+from fedward_server.studies.queue import TrainingQueue
+from fedward_server.studies.store import Phase, Presence, StudyRequest, StudyStatus, now
+from fedward_server.transport.server_app import Channel
+from fedward_strategies.driver import StudyState, titles_of
+from fedward_strategies.recipes import stages_of
+
+log = logging.getLogger(__name__)
+
+GIVE_WAY_SECONDS = 3.0
+
+
+class Interrupted(BaseException):
+    """The study was stopped, or the server is ending."""
+
+
+class Worker(threading.Thread):
+    def __init__(
+        self,
+        home: CoordinatorHome,
+        ledger: Ledger,
+        channel: Channel,
+        tracker: PresenceTracker,
+        turns: TrainingQueue,
+        order: StudyRequest,
+        report: StudyStatus,
+    ) -> None:
+        super().__init__(name=f"study-{order.id}", daemon=True)
+        self.order = order
+        self.interrupt = threading.Event()
+        self._home = home
+        self._ledger = ledger
+        self._channel = channel
+        self._tracker = tracker
+        self._turns = turns
+        self._is_late_delivery = report.phase.has_release
+        self._stage = Phase.QUEUED
+        self._moved_at = time.monotonic()
+        self._study: StudyRun | None = None
+        self.report = report
+        """Replaced whole, so any thread may read it."""
+        self._note(resumed=order.resumed, cause=None, remedy=None)
+        self._enter(Phase.QUEUED)
+
+    def run(self) -> None:
+        try:
+            self._conduct()
+        except Interrupted:
+            pass
+        except Exception as raised:
+            error = explained(
+                raised,
+                "Check the coordinator's disk space and permissions, then resume the study. "
+                "Every finished round is kept.",
+                "Report the traceback in the log of 'fedward serve'.",
+            )
+            is_foreseen = isinstance(raised, FedwardError | OSError)
+            log.error("Study %r failed. %s", self.order.name, error, exc_info=not is_foreseen)
+            self._note(cause=error.cause, remedy=error.remedy)
+            self._enter(Phase.FAILED)
+        finally:
+            self._turns.give_way(self.order)
+            self._note(waiting_for={})
+            self._study = None
+
+    def _conduct(self) -> None:
+        charter = Charter.load(self._home.study(self.order.charter).charter)
+        wait_policy = QuorumWaitPolicy(
+            self._channel, self._tracker, charter, self.order, self._awaiting
+        )
+        session = Session(charter, self._ledger, wait_policy.exchange, waits_for_approval=True)
+        titles = titles_of(stages_of(charter))
+        study = self._study = StudyRun(self._home, session)
+        self._enter(Phase.AWAITING_APPROVAL)
+        study.open()
+        wait_policy.is_offering = False
+        self._note(approved=tuple(sorted(study.history.joined)), waiting_for={})
+        self._take_turn()
+        self._note(started=self.report.started or now())
+
+        def observe(request: Request, state: StudyState) -> None:
+            self._note_state(
+                state,
+                faults=dict(session.faults),
+                step=str(request.step),
+                stage_title=titles[request.step.stage],
+            )
+            self._take_turn()
+            if request.step not in study.history.sums:
+                log.info("Study %r: %s", self.order.name, request.step)
+
+        state = study.drive(observe)
+        self._note_state(state, step=None)
+        self._enter(Phase.DELIVERING)
+        # A site may now train alone for comparison, which takes as long as all the rounds did.
+        wait_policy.deadline_seconds = None
+        if self._is_late_delivery:
+            wait_policy.grace_seconds = 0
+        session.faults.clear()
+        undelivered = study.close(state).undelivered
+        phase = Phase.PARTIAL if state.partial or undelivered else Phase.COMPLETE
+        self._note(
+            undelivered=undelivered,
+            faults=dict(session.faults),
+            ended=self.report.ended or now(),
+            phase=phase,
+        )
+        log.info("Study %r is %s.", self.order.name, phase)
+
+    def _take_turn(self) -> None:
+        def waiting() -> None:
+            self._check_interrupt()
+            self._enter(Phase.QUEUED)
+
+        self._check_interrupt()
+        if not self._is_late_delivery:
+            self._turns.take(self.order, self.report.started, waiting)
+        self._enter(Phase.RUNNING)
+        self._moved_at = time.monotonic()
+
+    def _awaiting(self, presences: dict[str, Presence]) -> None:
+        self._check_interrupt()
+        assert self._study is not None
+        if any(presence.will_answer for presence in presences.values()):
+            self._moved_at = time.monotonic()
+        is_held_up = time.monotonic() - self._moved_at > GIVE_WAY_SECONDS
+        if is_held_up:
+            self._turns.give_way(self.order)
+        if self._stage in (Phase.RUNNING, Phase.WAITING):
+            self._enter(Phase.WAITING if is_held_up else Phase.RUNNING)
+        self._note(waiting_for=presences, approved=tuple(sorted(self._study.history.joined)))
+
+    def _check_interrupt(self) -> None:
+        if self.interrupt.is_set():
+            raise Interrupted
+
+    def _enter(self, phase: Phase) -> None:
+        self._stage = phase
+        # A finished study stays finished while a site that was away fetches its release.
+        if not self._is_late_delivery:
+            self._note(phase=phase)
+
+    def _note_state(self, state: StudyState, **fields: object) -> None:
+        # A resumed study replays its sums from the start, which is no step back.
+        if len(state.training_losses) >= len(self.report.training_losses):
+            self._note(
+                training_losses=state.training_losses,
+                validation_losses=state.validation_losses,
+                stopped_early=state.stopped_early,
+                missed={site: len(steps) for site, steps in state.missed().items()},
+                abandoned=tuple(map(str, state.abandoned)),
+                **fields,
+            )
+
+    def _note(self, **fields: object) -> None:
+        self.report = self.report.model_copy(update=fields)

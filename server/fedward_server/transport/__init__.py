@@ -1,0 +1,1 @@
+"""HTTPS and the embedded Flower SuperLink."""

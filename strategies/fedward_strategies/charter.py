@@ -1,0 +1,34 @@
+"""Draws up a charter. A site draws an offered one up again, and refuses it if it differs."""
+
+from collections.abc import Mapping
+
+from fedward_core.study.charter import MIN_COHORT, Charter
+from fedward_core.study.config import Study
+from fedward_core.training.weights import Layout
+from fedward_strategies.recipes import plan_of
+from fedward_strategies.strategy import strategy_of
+
+
+def draw_up_charter(
+    study: Study,
+    coordinator: str,
+    sites: Mapping[str, str],
+    layout: Layout,
+    initial_weights: str,
+    min_cohort: int = MIN_COHORT,
+    quorum: int | None = None,
+    base: str | None = None,
+) -> Charter:
+    strategy_of(study, layout)  # Refuses a missing plug-in or a wrong option before any approval.
+    stages = plan_of(study, layout).stages(min_cohort, base is None)
+    return Charter(
+        study=study.shared(),
+        coordinator=coordinator,
+        sites=dict(sites),
+        quorum=len(sites) if quorum is None else quorum,
+        min_cohort=min_cohort,
+        plan=tuple((stage.name, stage.rounds) for stage in stages),
+        layout=layout,
+        initial_weights=initial_weights,
+        base=base,
+    )

@@ -1,0 +1,206 @@
+"""The standard recipe's network: a backbone, and a linear head with dropout."""
+
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from contextlib import ExitStack
+from functools import cached_property, partial
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from timm.models import VisionTransformer
+from torch import Tensor, nn
+
+from fedward_core.study.config import Study
+from fedward_core.training import weights as flat
+from fedward_core.training.data import Outputs
+from fedward_core.training.weights import Layout, Role, Weights
+from fedward_strategies.nn.backbone import Backbone, backbone_of
+from fedward_strategies.nn.head import DROPOUT, head_of
+from fedward_strategies.nn.pooling import as_positions, pool, pooled_layers, prefix_tokens
+from fedward_strategies.nn.task import tensor_task_of
+from fedward_strategies.nn.vit import lighten
+from fedward_strategies.statistics.task import task_of
+
+_HEAD_ROLES = {"head.centre": Role.RUNNING_MEAN, "head.spread": Role.RUNNING_VARIANCE}
+_BUFFER_ROLES = {"running_mean": Role.RUNNING_MEAN, "running_var": Role.RUNNING_VARIANCE}
+_NORMALISATIONS = (nn.modules.batchnorm._BatchNorm, nn.LayerNorm, nn.GroupNorm)
+
+
+class Network(nn.Module):
+    """The stage `train` fits `forward`, and so every parameter that requires a gradient.
+
+    Another recipe's network is a subclass, and its `features` too begin with the head's input.
+    """
+
+    pixel_mean: Tensor
+    pixel_std: Tensor
+
+    def __init__(self, study: Study, *, fetch_pretrained: bool = False) -> None:
+        super().__init__()
+        self.study = study
+        self.task = task_of(study)
+        self.tensor_task = tensor_task_of(study)
+        parts = self.make_backbone(fetch_pretrained)
+        parts.freeze(study.trainable)
+        self.backbone = parts.module
+        self.register_buffer("pixel_mean", torch.tensor(parts.pixel_mean).view(1, 3, 1, 1))
+        self.register_buffer("pixel_std", torch.tensor(parts.pixel_std).view(1, 3, 1, 1))
+        self._middle = parts.middle
+        self._pooled = pooled_layers(parts, study)
+        self._prefix = prefix_tokens(parts)
+        width = len(study.pooling) * sum(layer.width for layer in self._pooled) or parts.width
+        self.dropout = nn.Dropout(DROPOUT)
+        self.head = head_of(study, width)
+        # Sites' scanners differ, so their batch statistics would pull a pretrained model apart.
+        self.fixed_statistics = study.is_frozen or (
+            study.pretrained is not False and study.strategy != "fedbn"
+        )
+        if isinstance(self.backbone, VisionTransformer) and not study.is_frozen:
+            lighten(self.backbone, study.patches_kept, lambda: self.training)
+
+    def make_backbone(self, fetch_pretrained: bool) -> Backbone:
+        return backbone_of(self.study, fetch_pretrained)
+
+    def other_stages(self) -> Mapping[str, Collection[str]]:
+        """For each further stage that averages, the names of the tensors that it changes."""
+        return {}
+
+    def fresh_parameters(self) -> Iterator[nn.Parameter]:
+        """Those that start from nothing, and so learn faster than a pretrained backbone."""
+        return self.head.parameters()
+
+    @property
+    def device(self) -> torch.device:
+        return self.head.weight.device
+
+    @cached_property
+    def layout(self) -> Layout:
+        tensors = self._tensors()
+        known = {tensor.name for tensor in tensors}
+        other_stages = {
+            stage: {name: _buffer_role(name) or Role.TRAINED for name in names if name in known}
+            for stage, names in self.other_stages().items()
+        }
+        return Layout(
+            tensors=tensors, embedding_width=self._middle.width, other_stages=other_stages
+        )
+
+    def train(self, mode: bool = True) -> "Network":
+        super().train(mode)
+        if self.fixed_statistics:
+            self.backbone.eval()
+        return self
+
+    def forward(self, frames: Tensor, counts: Sequence[int]) -> Tensor:
+        """Logits in training, for examples of `counts[i]` consecutive frames each.
+
+        `frames` is (sum(counts), 3, size, size), RGB from 0 to 1.
+        """
+        logits: Tensor = self.head(self.dropout(by_example(self.run_backbone(frames), counts)))
+        return logits
+
+    def features(self, frames: Tensor, counts: Sequence[int]) -> Tensor:
+        """All that `outputs` needs, in one pass: the head's input, and then the embedding.
+
+        The embedding is taken halfway up the backbone. Training teaches the top to ignore all but
+        the diagnosis, so that there a fundus photograph can look like any breast ultrasound.
+        """
+        middle: list[Tensor] = []
+        pooled: list[Tensor] = []
+        channels_last = getattr(self.backbone, "output_fmt", None) == "NHWC"
+
+        def keep(name: str, module: nn.Module, inputs: object, output: Tensor) -> None:
+            positions = as_positions(output, channels_last)
+            if name == self._middle.name:
+                middle.append(positions.mean(1))
+            if any(name == layer.name for layer in self._pooled):
+                pooled.append(pool(positions, self.study.pooling, self._prefix))
+
+        with ExitStack() as hooks:
+            for name in {layer.name for layer in (self._middle, *self._pooled)}:
+                layer = self.backbone.get_submodule(name)
+                hooks.enter_context(layer.register_forward_hook(partial(keep, name)))
+            top = self.run_backbone(frames)
+        return by_example(torch.cat([*(pooled or [top]), *middle], dim=1), counts)
+
+    @property
+    def feature_width(self) -> int:
+        return self.head.in_features + self.layout.embedding_width
+
+    def logits(self, features: Tensor) -> Tensor:
+        """What `outputs` gives before the temperature, in a form that can be differentiated."""
+        logits: Tensor = self.head(features[:, : self.head.in_features])
+        return logits
+
+    def behind_features(self, weights: Weights) -> Weights:
+        """The part of `weights` that `features` depend on."""
+        return self.frozen_among(weights) if self.study.is_frozen else weights
+
+    def frozen_among(self, weights: Weights) -> Weights:
+        return weights[len(weights) - self.layout.size(Role.FROZEN) :]
+
+    def outputs(self, features: NDArray[np.float32], temperature: float) -> Outputs:
+        top, embeddings = np.split(features, [self.head.in_features], axis=1)
+        logits, uncertainty = self.head.logits_and_uncertainty(top, temperature, self.task)
+        return Outputs(logits, embeddings, uncertainty)
+
+    def read_weights(self) -> Weights:
+        return self._read(self.layout.tensors)
+
+    def read_summed_weights(self, stage: str) -> Weights:
+        return self._read(self.layout.of_stage(stage).summed())
+
+    def write_weights(self, weights: Weights) -> None:
+        state = self.state_dict()
+        for name, values in self.layout.split(weights).items():
+            state[name].copy_(torch.tensor(values))
+
+    def _read(self, tensors: Sequence[flat.TensorSpec]) -> Weights:
+        state = self.state_dict()
+        pieces = [state[tensor.name].cpu().numpy().ravel() for tensor in tensors]
+        return np.concatenate(pieces, dtype=np.float32)
+
+    def run_backbone(self, frames: Tensor) -> Tensor:
+        top: Tensor = self.backbone(self.scaled(frames))
+        return top.float()
+
+    def scaled(self, frames: Tensor) -> Tensor:
+        """As the backbone takes them."""
+        return (frames - self.pixel_mean) / self.pixel_std
+
+    def _tensors(self) -> tuple[flat.TensorSpec, ...]:
+        trained = {name for name, tensor in self.named_parameters() if tensor.requires_grad}
+        trained_parts = {name.partition(".")[0] for name in trained}
+
+        def role(name: str) -> Role:
+            if name in trained:
+                return Role.TRAINED
+            part = name.partition(".")[0]
+            is_fixed = part not in trained_parts or (part == "backbone" and self.fixed_statistics)
+            return (
+                _HEAD_ROLES.get(name) or (None if is_fixed else _buffer_role(name)) or Role.FROZEN
+            )
+
+        def normalises(name: str) -> bool:
+            owner = self.get_submodule(name.rpartition(".")[0])
+            return name in _HEAD_ROLES or isinstance(owner, _NORMALISATIONS)
+
+        tensors = [
+            flat.TensorSpec(
+                name=name, shape=tuple(tensor.shape), role=role(name), normalises=normalises(name)
+            )
+            for name, tensor in self.state_dict().items()
+            # This leaves out step counters, which would give away the size of a site.
+            if tensor.is_floating_point()
+        ]
+        return tuple(sorted(tensors, key=lambda tensor: list(Role).index(tensor.role)))
+
+
+def _buffer_role(name: str) -> Role | None:
+    return _BUFFER_ROLES.get(name.rpartition(".")[2])
+
+
+def by_example(per_frame: Tensor, counts: Sequence[int]) -> Tensor:
+    if len(per_frame) == len(counts):
+        return per_frame
+    return torch.stack([clip.mean(0) for clip in per_frame.split(list(counts))])

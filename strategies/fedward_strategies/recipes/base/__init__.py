@@ -1,0 +1,1 @@
+"""The options, plan and site code that every recipe extends."""

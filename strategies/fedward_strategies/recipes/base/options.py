@@ -1,0 +1,48 @@
+"""A recipe's `recipe_options`, and the settings that it gives a study."""
+
+from collections.abc import Iterator, Mapping
+from typing import Any, ClassVar, Self
+
+from fedward_core.records import Record
+from fedward_core.study.config import Study
+
+Settings = Mapping[str, Any]
+
+
+class RecipeOptions(Record):
+    """A subclass's fields are the recipe's options. Their descriptions are shown for consent."""
+
+    PRACTICAL: ClassVar[Settings] = {}
+    """The recipe's defaults for the study's own keys."""
+    PAPER: ClassVar[Settings] = {}
+    """What `preset: paper` changes in those. It may hold `recipe_options` too."""
+    learns_unlabelled: ClassVar[bool] = False
+    allows_epsilon: ClassVar[bool] = False
+    why_no_export: ClassVar[str] = ""
+    """What its prediction does that an ONNX graph of one frame at a time cannot, if anything."""
+    confidences: ClassVar[tuple[float, ...]] = (0.8, 0.9, 0.95)
+    """Those at which it is evaluated, beside the study's own."""
+
+    @classmethod
+    def of(cls, study: Study) -> Self:
+        return cls.model_validate(study.recipe_options)
+
+    @classmethod
+    def settings(cls, written: Settings) -> Settings:
+        """The defaults for a study as it is written, which is not validated yet."""
+        return cls.PRACTICAL
+
+    def faults(self, study: Study) -> Iterator[str]:
+        """Settings that the recipe cannot work with, each with what to write."""
+        yield from ()
+
+    def every_fault(self, study: Study) -> Iterator[str]:
+        """The recipe's own `faults`, and those that any recipe can have."""
+        yield from self.faults(study)
+        if study.preset == "paper" and not self.PAPER:
+            yield f"the recipe {study.recipe} comes from no paper: leave out 'preset'"
+        if study.epsilon and not self.allows_epsilon:
+            yield f"the recipe {study.recipe} cannot be private: leave out 'epsilon'"
+
+    def reported_confidences(self, study: Study) -> list[float]:
+        return sorted({*self.confidences, study.confidence})

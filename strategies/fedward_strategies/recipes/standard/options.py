@@ -1,0 +1,60 @@
+"""The standard recipe's defaults. docs/results.md has the experiments."""
+
+from typing import Any, ClassVar
+
+from pydantic import TypeAdapter, ValidationError
+
+from fedward_core.records import as_keyword
+from fedward_core.study.modality import Modality
+from fedward_strategies.recipes.base.options import RecipeOptions, Settings
+
+ARCHITECTURE = "vit_small_patch14_dinov2"
+MODEL = f"{ARCHITECTURE}.lvd142m"
+
+FINE_TUNING = {"image_size": 168, "learning_rate": 1e-4, "patches_kept": 0.5}
+ANY_FROZEN = {"learning_rate": 1e-4, "rounds": 20, "patience": 0, "strategy": "scaffold"}
+"""The problem is convex and has a penalty, so there is one optimum, which SCAFFOLD heads for."""
+PRIVATE = ANY_FROZEN | {"trainable": "head", "strategy": "fedavg"}
+TEXTURE = {"image_size": 224, "pooling": ("mean", "spread"), "penalty": 0.6}
+SMALL_LESIONS = {"image_size": 308, "pooling": ("token", "max", "min"), "penalty": 0.1}
+
+TRAINABLE = {Modality.BREAST_ULTRASOUND: "last-4"}
+"""On the other modalities, fine-tuning gained nothing over a frozen backbone."""
+FROZEN = {Modality.FUNDUS: SMALL_LESIONS}
+
+
+class Options(RecipeOptions):
+    """The `recipe_options` of `standard`, and its defaults for the study's own keys."""
+
+    allows_epsilon: ClassVar[bool] = True
+
+    @classmethod
+    def settings(cls, written: Settings) -> Settings:
+        return tuned_settings(written)
+
+
+def tuned_settings(fields: Settings) -> dict[str, Any]:
+    """For a study as written. Most suit one pretrained model, and are not given to another."""
+    modality = modality_of(fields)
+    is_tuned = is_pretrained(fields) and str(fields.get("model", MODEL)).startswith(ARCHITECTURE)
+    settings: dict[str, Any] = {}
+    if is_tuned:
+        settings = {"model": MODEL, "trainable": TRAINABLE.get(modality, "head")}
+    if fields.get("epsilon") is not None:
+        return settings | PRIVATE
+    if as_keyword(str(fields.get("trainable", settings.get("trainable")))) == "head":
+        return settings | ANY_FROZEN | (FROZEN.get(modality, TEXTURE) if is_tuned else {})
+    return settings | (FINE_TUNING if is_tuned else {})
+
+
+def modality_of(fields: Settings) -> Modality:
+    """Of a study as written. Any will do for a wrong name, which validation then refuses."""
+    named = as_keyword(fields.get("modality"))
+    return next((each for each in Modality if each == named), Modality.ULTRASOUND)
+
+
+def is_pretrained(fields: Settings) -> bool:
+    try:
+        return TypeAdapter(bool).validate_python(fields.get("pretrained", True))
+    except ValidationError:
+        return True  # A path.

@@ -1,0 +1,81 @@
+"""From a study as a coordinator writes it to a `Study`, with its recipe's defaults filled in."""
+
+from pathlib import Path
+from typing import Any
+
+from pydantic import JsonValue, ValidationInfo, field_validator, model_validator
+
+from fedward_core import plugins
+from fedward_core.errors import did_you_mean
+from fedward_core.records import as_keyword
+from fedward_core.study.config import STRATEGIES, Study
+from fedward_core.yaml_file import read_yaml
+from fedward_strategies.recipes import RECIPES, options_class
+
+
+class _WrittenStudy(Study):
+    """Stricter than a stored study, which must open where its plug-in is not installed."""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _with_defaults(cls, written: Any) -> Any:
+        if not isinstance(written, dict):
+            return written
+        recipe = as_keyword(written.get("recipe", "standard"))
+        if not isinstance(recipe, str) or recipe not in RECIPES:
+            return written
+        kind = options_class(recipe)
+        preset = dict(kind.PAPER) if as_keyword(written.get("preset")) == "paper" else {}
+        layers = [dict(kind.settings(preset | written)), preset, written]
+        if as_keyword(written.get("strategy")) == "fedbn":
+            layers.insert(-1, {"patience": 0})
+        fields = {key: value for layer in layers for key, value in layer.items()}
+        if isinstance(fields.get("recipe_options"), dict):
+            options = (layer.get("recipe_options", {}).items() for layer in layers)
+            fields["recipe_options"] = {key: value for each in options for key, value in each}
+        return fields
+
+    @field_validator("recipe")
+    @classmethod
+    def _known_recipe(cls, name: str) -> str:
+        if name not in RECIPES:
+            raise ValueError(f"write one of {', '.join(RECIPES)}")
+        return name
+
+    @field_validator("recipe_options")
+    @classmethod
+    def _known_options(cls, given: dict[str, JsonValue], info: ValidationInfo) -> Any:
+        if (recipe := info.data.get("recipe")) is None:
+            return given
+        kind = options_class(recipe)
+        if unknown := sorted(given.keys() - kind.model_fields):
+            known = f" Its options are: {', '.join(kind.model_fields) or 'none'}."
+            hint = (did_you_mean(unknown[0], kind.model_fields) or known).removesuffix(".")
+            raise ValueError(f"the recipe {recipe} has no option '{unknown[0]}'.{hint}")
+        return kind.model_validate(given).model_dump(mode="json")
+
+    @field_validator("strategy")
+    @classmethod
+    def _installed(cls, name: str) -> str:
+        if name not in STRATEGIES and name not in (added := plugins.installed("strategies")):
+            known = [*STRATEGIES, *added]
+            raise ValueError(f"write one of {', '.join(known)}, or install its plug-in")
+        return name
+
+    def model_post_init(self, context: object) -> None:
+        if faults := list(options_class(self.recipe).of(self).every_fault(self)):
+            raise ValueError("; ".join(faults))
+        super().model_post_init(context)
+
+
+def new_study(**written: Any) -> Study:
+    """The study with these keys, and the recipe's defaults for the rest."""
+    return Study(**dict(_WrittenStudy(**written)))
+
+
+def read_study(path: Path) -> Study:
+    fields = dict(read_yaml(path, _WrittenStudy, "study file"))
+    if isinstance(fields["pretrained"], str):
+        weights = path.parent / Path(fields["pretrained"]).expanduser()
+        fields["pretrained"] = str(weights.resolve())
+    return Study(**fields)

@@ -1,0 +1,1 @@
+"""Tasks, conformal sets and metrics. Nothing here imports PyTorch."""

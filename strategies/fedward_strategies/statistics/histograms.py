@@ -1,0 +1,41 @@
+"""Histograms in which every patient weighs one, however many images they have."""
+
+import numpy as np
+
+from fedward_core.arrays import Floats, Integers
+
+BINS = 1024
+UNIT = 2**16
+"""One patient's weight. Whole numbers sum exactly, in any order and on any machine."""
+
+
+def grid(edges: Floats) -> Floats:
+    """Rounded, because maths libraries differ in the last bit and every party needs one grid."""
+    return np.array([float(f"{edge:.6g}") for edge in edges])
+
+
+def patient_weights(patients: Integers) -> Floats:
+    """(n,) Each patient's rows share a weight of one."""
+    _, which, images = np.unique(patients, return_inverse=True, return_counts=True)
+    return 1 / images[which]
+
+
+def histogram(values: Floats, patients: Integers, edges: Floats) -> Floats:
+    """(BINS + 1,) The weight in each right-closed bin, in UNITs, and then the patient count.
+
+    Each patient weighs exactly one UNIT. What does not divide evenly goes to their largest
+    value, where it can only raise a threshold.
+    """
+    _, which, images = np.unique(patients, return_inverse=True, return_counts=True)
+    places = np.searchsorted(edges, values)
+    highest = np.zeros(len(images), np.int64)
+    np.maximum.at(highest, which, places)
+    bins = np.bincount(places, UNIT // images[which], BINS)
+    bins += np.bincount(highest, UNIT % images, BINS)
+    return np.append(bins, len(images)).astype(np.float64)
+
+
+def first_bin_reaching(bins: Floats, weight: float) -> int:
+    """The first bin at which `weight` patients are reached; len(bins) if they never are."""
+    # The allowance covers the product's rounding, as in 0.95 * 20, and is far below one unit.
+    return int(np.searchsorted(np.cumsum(bins), weight * UNIT - 1e-3))

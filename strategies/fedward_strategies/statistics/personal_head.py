@@ -1,0 +1,91 @@
+"""A site's own head, fitted to its training patients and blended into the shared model's logits."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+from fedward_core.arrays import Floats
+from fedward_core.study.charter import MIN_PATIENTS
+from fedward_core.study.config import Study
+from fedward_core.training.data import Labels
+from fedward_strategies.statistics.histograms import patient_weights
+from fedward_strategies.statistics.task import adjustment, task_of
+
+BLENDS = (0.25, 0.5, 0.75)
+_SHARPNESSES = np.geomspace(0.25, 4, 9)
+
+
+@dataclass(frozen=True)
+class ScoredExamples:
+    """Labelled examples, as the finished model sees them."""
+
+    cases: Labels
+    features: NDArray[np.float32]
+    logits: Floats
+
+
+@dataclass(frozen=True)
+class PersonalHead:
+    blend: float
+    """The own head's share of the logits."""
+    weight: Floats
+    """(features, classes)"""
+    bias: Floats
+
+    def logits(self, shared: Floats, features: NDArray[np.float32]) -> Floats:
+        return (1 - self.blend) * shared + self.blend * (features @ self.weight + self.bias)
+
+
+def choose_head(
+    training: ScoredExamples, validation: ScoredExamples, study: Study
+) -> PersonalHead | None:
+    """The blend that serves the validation patients best, if it clearly beats the shared model."""
+    if min(training.cases.patient_count, validation.cases.patient_count) < MIN_PATIENTS:
+        return None
+    priors = adjustment(training.cases.truth, study)
+    weight, bias = _fitted(training, priors, study)
+
+    def losses(logits: Floats) -> Floats:
+        # Each at its best sharpness, or a blend would win only by being less sure.
+        return min(
+            (
+                task_of(study).patient_losses(logits * sharpness + priors, validation.cases)
+                for sharpness in _SHARPNESSES
+            ),
+            key=np.sum,
+        )
+
+    def assured_gain(head: PersonalHead) -> float:
+        """Less one standard error: among a few dozen patients, some blend often wins by chance."""
+        gains = shared - losses(head.logits(validation.logits, validation.features))
+        return float(gains.mean() - gains.std(ddof=1) / np.sqrt(len(gains)))
+
+    shared = losses(validation.logits)
+    best = max((PersonalHead(blend, weight, bias) for blend in BLENDS), key=assured_gain)
+    return best if assured_gain(best) > 0 else None
+
+
+def _fitted(training: ScoredExamples, priors: Floats, study: Study) -> tuple[Floats, Floats]:
+    """Ridge-penalised logistic regression, with each patient weighing one."""
+    from scipy.optimize import minimize
+
+    task, penalty = task_of(study), study.penalty
+    mean, spread = training.features.mean(axis=0), training.features.std(axis=0)
+    scale = 1 / (np.maximum(spread, 1e-6) * np.sqrt(len(mean)))
+    inputs = (training.features - mean) * scale.astype(np.float32)
+    truth, weights = training.cases.truth, patient_weights(training.cases.patients)
+    outcomes = task.questions(truth.shape[1])
+
+    def objective(flat: Floats) -> tuple[float, Floats]:
+        weight = flat.reshape(-1, truth.shape[1])
+        logits = inputs @ weight.astype(np.float32) + priors
+        errors = (task.probabilities(logits) - truth) * weights[:, None]
+        loss = outcomes * task.summed_loss(logits, training.cases)
+        gradient = inputs.T @ errors.astype(np.float32) + penalty * weight
+        return loss + penalty / 2 * float(flat @ flat), gradient.ravel()
+
+    start = np.zeros(len(mean) * truth.shape[1])
+    found = minimize(objective, start, jac=True, method="L-BFGS-B", options={"maxiter": 100}).x
+    weight = found.reshape(-1, truth.shape[1]) * scale[:, None]
+    return weight, -mean @ weight
