@@ -28,6 +28,7 @@ from fedward_strategies.recipes.chdnet.uncertainty import dropout_masks, learned
 from fedward_strategies.secure_sum.fixed_point import encode
 from tests.client.data.made import dicom, jpeg, numbered, numbers_in, read
 from tests.support.learners import federate, learner_of, pictures, tiny_study
+from tests.support.tasks import tensor_task_for
 
 THREE = ("vsd", "normal", "asd")
 
@@ -69,7 +70,9 @@ def test_the_loss_is_cross_entropy_over_the_variance_plus_log_sigma(multi_label)
         entropies = -np.log(np.where(truth, expit(logits), 1 - expit(logits)))
     else:
         entropies = -np.log(softmax(logits, axis=1)[:, :1])
-    loss = learned_variance_loss(*map(torch.tensor, (logits, np.log(sigmas), truth)), multi_label)
+    loss = learned_variance_loss(
+        *map(torch.tensor, (logits, np.log(sigmas), truth)), tensor_task_for(multi_label)
+    )
     assert loss.item() == pytest.approx(np.mean(entropies / sigmas**2 + np.log(sigmas)), rel=1e-5)
 
 

@@ -22,7 +22,7 @@ from fedward_core.training.data import Labels
 from fedward_strategies.audit.verify import audit
 from fedward_strategies.driver import GlobalWeights
 from fedward_strategies.nn.augment import as_batch
-from fedward_strategies.nn.gradcam import log_odds, maps_of, scaled
+from fedward_strategies.nn.gradcam import maps_of, scaled
 from fedward_strategies.recipes import network_of, options_of, plan_of, site_recipe_of
 from fedward_strategies.recipes.fusion import image_sets
 from fedward_strategies.recipes.fusion.ensemble import averaged, voted
@@ -31,6 +31,7 @@ from fedward_strategies.recipes.fusion.svm import class_weights
 from fedward_strategies.recipes.study_file import new_study
 from tests.support import small_study
 from tests.support.learners import federate, learner_of, pictures, tiny_study
+from tests.support.tasks import tensor_task_for
 
 BRIGHT = np.arange(12) % 2 == 0
 
@@ -126,11 +127,17 @@ def test_fourier_features_give_the_rbf_kernel(gamma):
 def test_vote_and_average_by_hand():
     logits = 3 * np.random.default_rng(0).normal(size=(3, 200, 2))
     given = torch.tensor(logits)
-    assert softmax(averaged(given, False), 1) == pytest.approx(softmax(logits, 2).mean(0))
-    assert expit(averaged(given, True).numpy()) == pytest.approx(expit(logits).mean(0))
-    assert np.array_equal(voted(given, False).argmax(1), logits.argmax(2).sum(0) >= 2)
-    assert np.array_equal(voted(given, True) > 0, (logits > 0).sum(0) >= 2)
-    assert len(np.unique(voted(given, True))) == logits[0].size
+    assert softmax(averaged(given, tensor_task_for(False)), 1) == pytest.approx(
+        softmax(logits, 2).mean(0)
+    )
+    assert expit(averaged(given, tensor_task_for(True)).numpy()) == pytest.approx(
+        expit(logits).mean(0)
+    )
+    assert np.array_equal(
+        voted(given, tensor_task_for(False)).argmax(1), logits.argmax(2).sum(0) >= 2
+    )
+    assert np.array_equal(voted(given, tensor_task_for(True)) > 0, (logits > 0).sum(0) >= 2)
+    assert len(np.unique(voted(given, tensor_task_for(True)))) == logits[0].size
 
 
 def test_no_label_reaches_the_explanation_images(tmp_path):
@@ -158,7 +165,13 @@ def test_no_label_reaches_the_explanation_images(tmp_path):
     network, (frames, counts) = first.network.eval(), as_batch(pixels, "cpu")
     predicted = network(frames, counts).argmax(1)
     for classes, is_used in ((predicted, True), (1 - predicted, False)):
-        maps = maps_of(network, frames, lambda f, c=classes: log_odds(network(f, counts), c, False))
+        maps = maps_of(
+            network,
+            frames,
+            lambda f, c=classes: network.tensor_task.log_odds(network(f, counts)).gather(
+                1, c[:, None]
+            ),
+        )
         assert (
             torch.allclose(network.look(frames)[0][:, 0], scaled(maps.guided_grad_cam), atol=1e-4)
             == is_used

@@ -7,7 +7,7 @@ from scipy.special import logsumexp, softmax
 from fedward_core.training.data import Labels
 from fedward_strategies.recipes.study_file import new_study
 from fedward_strategies.statistics import conformal
-from fedward_strategies.statistics.task import MULTI_LABEL, SINGLE_LABEL, task_of
+from fedward_strategies.statistics.task import SINGLE_LABEL, task_of
 from tests.support.tasks import task_for
 
 STUDY = new_study(name="s", modality="echo", classes=("a", "b", "c"))
@@ -106,7 +106,7 @@ def test_multi_label_sets_cover_a_rare_finding_as_well_as_its_absence():
         return 1.5 * truth - 2 + random.normal(size=truth.shape), Labels(np.arange(patients), truth)
 
     fresh = sample(30_000)
-    runs = [coverage(shared([sample(1000)], MULTI_LABEL), *fresh, MULTI_LABEL) for _ in range(60)]
+    runs = [coverage(shared([sample(1000)], FINDINGS), *fresh, FINDINGS) for _ in range(60)]
     assert np.mean(runs, axis=0) == pytest.approx(0.958, abs=0.012)
 
 

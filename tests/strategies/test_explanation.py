@@ -5,9 +5,10 @@ from captum.attr import GuidedBackprop, LayerGradCam, Saliency
 from torch import nn
 from torch.nn import functional
 
-from fedward_strategies.nn.gradcam import largest_region, log_odds, maps_of, scaled
+from fedward_strategies.nn.gradcam import largest_region, maps_of, scaled
 from fedward_strategies.recipes import network_of
 from tests.support.learners import tiny_study
+from tests.support.tasks import tensor_task_for
 
 VIT = {"model": "test_vit", "image_size": 96}
 
@@ -15,7 +16,7 @@ VIT = {"model": "test_vit", "image_size": 96}
 def evidence_of(network, number):
     def evidence(frames):
         logits = network.logits(network.features(frames, [1] * len(frames)))
-        return log_odds(logits, torch.full((len(frames),), number), False)
+        return tensor_task_for(False).log_odds(logits)[:, number]
 
     return evidence
 

@@ -37,7 +37,7 @@ def summed(sites, study=STUDY):
     vectors = (
         evaluation_vector(logits, logits[:, 0] > 3, cases, levels, study) for logits, cases in sites
     )
-    return evaluation_from(sum(map(np.rint, vectors)), study)
+    return evaluation_from(sum(map(np.rint, vectors)), study, (0.8, 0.9, 0.95))
 
 
 LIMITS = {0.8: -0.5, 0.9: 0.0, 0.95: 1.0}
