@@ -16,7 +16,8 @@ import numpy as np
 import torch
 
 from benchmarks.recipe_task import headline_auc, study_in
-from fedward_client.data import Example, load_site
+from fedward_client.data.dataset import Example
+from fedward_client.data.load import load_site
 from fedward_client.data.study_data import cases_of
 from fedward_client.training.centralised import alone_logits, fit
 from fedward_client.training.device import training_precision

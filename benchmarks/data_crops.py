@@ -15,9 +15,9 @@ from pathlib import Path
 import numpy as np
 from PIL import Image, ImageDraw
 
-from fedward_client.data import load_inputs
 from fedward_client.data.duplicates import near_copies
 from fedward_client.data.imaging.region import find_region
+from fedward_client.data.load import load_inputs
 from fedward_core.study.config import Preprocessing
 from fedward_core.study.modality import Modality
 

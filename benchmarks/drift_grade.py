@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 
 from benchmarks.drift_images import DEGRADATIONS, POOL, Run, parser
-from fedward_client.data import load_inputs
+from fedward_client.data.load import load_inputs
 from fedward_client.data.study_data import StudyData
 from fedward_core.arrays import Integers
 from fedward_core.study.splits import Split

@@ -9,7 +9,8 @@ import numpy as np
 from scipy.ndimage import gaussian_filter
 
 from fedward.simulation.output import Output
-from fedward_client.data import Dataset, load_site
+from fedward_client.data.dataset import Dataset
+from fedward_client.data.load import load_site
 from fedward_client.data.study_data import StudyData, cases_of
 from fedward_client.drift.reference import Rows
 from fedward_client.inference.predictor import Predictor

@@ -17,7 +17,7 @@ import timm
 import torch
 
 from benchmarks.stopwatch import timed
-from fedward_client.data import load_inputs
+from fedward_client.data.load import load_inputs
 from fedward_core.study.release import MANIFEST_FILE, WEIGHTS_FILE, SignedManifest
 
 BATCH = 32

@@ -13,7 +13,7 @@ import torch
 import yaml
 from scipy import stats
 
-from fedward_client.data import load_site
+from fedward_client.data.load import load_site
 from fedward_client.data.study_data import StudyData
 from fedward_client.training.centralised import fit
 from fedward_client.training.device import to_best_device

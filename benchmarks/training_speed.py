@@ -12,7 +12,7 @@ from benchmarks.comparison import Comparison, Setup
 from benchmarks.made_up import CLASSES, breast_study, write_scans
 from benchmarks.recipe_task import learners_of
 from benchmarks.stopwatch import timed
-from fedward_client.data import load_site
+from fedward_client.data.load import load_site
 from fedward_client.data.study_data import StudyData
 from fedward_client.training.device import training_dtype
 from fedward_client.training.trainer import epochs_and_steps

@@ -1,17 +1,16 @@
 import subprocess
 import sys
-from importlib import import_module
 from inspect import signature
 
 import pytest
 
-from fedward.cli import COMMANDS
+from fedward.cli import COMMANDS, module_of
 from tests.support.command import fedward
 
 
 @pytest.mark.parametrize("command", COMMANDS)
 def test_every_command_explains_itself(command):
-    module = import_module(f"fedward.cli.{command}")
+    module = module_of(command)
     result = fedward(command, "--help")
     assert result.returncode == 0
     for function in getattr(module, "SUBCOMMANDS", None) or [getattr(module, command)]:

@@ -5,6 +5,7 @@ and `HELP` says what they are for.
 """
 
 from importlib import import_module
+from types import ModuleType
 from typing import Annotated
 
 import typer
@@ -17,6 +18,10 @@ COMMANDS = (
     *("federation", "serve", "study", "site", "audit", "prune"),
 )
 _MODULES = {"study": "study.commands"}
+
+
+def module_of(command: str) -> ModuleType:
+    return import_module(f"{__name__}.{_MODULES.get(command, command)}")
 
 
 def _print_version(wanted: bool) -> None:
@@ -45,7 +50,7 @@ def main() -> None:
     )
     app.callback()(_options)
     for name in COMMANDS:
-        module = import_module(f"{__name__}.{_MODULES.get(name, name)}")
+        module = module_of(name)
         if hasattr(module, "SUBCOMMANDS"):
             group = typer.Typer(help=module.HELP, no_args_is_help=True)
             for command in module.SUBCOMMANDS:

@@ -13,7 +13,7 @@ from PIL import Image
 
 import fedward
 from fedward_client.calibration.site import SiteCalibration
-from fedward_client.data import load_inputs
+from fedward_client.data.load import load_inputs
 from fedward_client.evaluation.results import SiteResults
 from fedward_client.inference.decision_rule import rule_for
 from fedward_client.inference.predictor import Predictor

@@ -1,5 +1,4 @@
 import json
-import pkgutil
 from dataclasses import replace
 
 import numpy as np
@@ -90,7 +89,7 @@ def test_a_map_is_drawn_where_the_crop_came_from(colours, tmp_path):
     assert drawn(original, found, geometry)["gradcam"].getpixel(found.box[:2]) == (255, 255, 255)
 
 
-@pytest.mark.parametrize("recipe", [each.name for each in pkgutil.iter_modules(recipes.__path__)])
+@pytest.mark.parametrize("recipe", recipes.RECIPES)
 def test_every_recipes_network_is_explained(recipe, tmp_path):
     torch.manual_seed(0)
     network = network_of(tiny_study(recipe=recipe, image_size=64, multi_label=recipe == "mlicp"))

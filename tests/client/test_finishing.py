@@ -4,7 +4,7 @@ import pytest
 
 from fedward.simulation.output import Output
 from fedward_client.consent.withdrawal import withdraw
-from fedward_client.data import load_site
+from fedward_client.data.load import load_site
 from fedward_client.drift.reference import Rows
 from fedward_client.evaluation.gain import GAIN_FILE, Gain
 from fedward_client.runtime import study_work

@@ -144,7 +144,7 @@ def test_a_steps_loss_agrees_with_a_plain_computation(tmp_path, monkeypatch):
         [pictures(BRIGHT[:1], offset=n, contrast=0) for n in range(0, 160, 20)]
     )
     site = site_of(study, tmp_path, labels, unlabelled)
-    monkeypatch.setattr(semi_supervised, "strongly_varied", lambda frames, _: frames / 2)
+    monkeypatch.setattr(semi_supervised, "strongly_augmented", lambda frames, _: frames / 2)
 
     def logits_for(brightness):
         return np.column_stack([0 * brightness, 12 * (brightness - 0.36)])

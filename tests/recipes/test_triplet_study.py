@@ -9,9 +9,9 @@ import pytest
 import fedward
 from fedward.simulation.output import Output
 from fedward.simulation.prepare import prepare
-from fedward_client.data import load_batch, load_site
 from fedward_client.data.cache import open_cache
 from fedward_client.data.decoded import DecodeFailure
+from fedward_client.data.load import load_batch, load_site
 from fedward_client.data.reader import Reader
 from fedward_client.data.scan_folder import survey
 from fedward_client.data.study_data import StudyData

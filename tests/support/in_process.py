@@ -49,9 +49,9 @@ class PointsWork:
             for split, labels in self.labels.items()
         }
 
-    def vector(self, request, model):
+    def vector(self, request, state):
         self.requests.append(request)
-        self.weights = model.weights
+        self.weights = state.model.weights
         return site_recipe_of(self, self.charter.study, self.charter.layout).vector(request)
 
     def finish(self, release):

@@ -6,7 +6,8 @@ from pathlib import Path
 import numpy as np
 
 from fedward_client.calibration.site import SiteCalibration
-from fedward_client.data import Example, load_site
+from fedward_client.data.dataset import Example
+from fedward_client.data.load import load_site
 from fedward_client.data.patients import record_patients
 from fedward_client.data.study_data import cases_of
 from fedward_client.drift.batch import Batch, read_folder

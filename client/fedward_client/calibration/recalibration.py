@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 
 from fedward_client.calibration.site import SiteCalibration
-from fedward_client.data import Example
+from fedward_client.data.dataset import Example
 from fedward_client.data.patients import Patients, shared_ids
 from fedward_client.data.study_data import StudyData, read_dataset, read_study_data
 from fedward_client.drift.known import Known

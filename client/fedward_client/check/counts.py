@@ -4,7 +4,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
-from fedward_client.data import Example
+from fedward_client.data.dataset import Example
 from fedward_client.data.scan_folder import Survey
 from fedward_core.study.config import Study
 from fedward_core.study.splits import Split, split_of

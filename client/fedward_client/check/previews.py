@@ -7,7 +7,7 @@ from pathlib import Path, PurePosixPath
 
 from PIL import Image, ImageDraw
 
-from fedward_client.data import Dataset
+from fedward_client.data.dataset import Dataset
 from fedward_core.progress import Progress
 from fedward_core.report import PALETTE, data_uri
 

@@ -9,8 +9,7 @@ from pathlib import Path
 from fedward_client.check.counts import Counts
 from fedward_client.check.fix_list import MUST_FIX, fixes
 from fedward_client.check.previews import thumbnail
-from fedward_client.data import Example
-from fedward_client.data.dataset import Notice
+from fedward_client.data.dataset import Example, Notice
 from fedward_client.data.labels.vocabulary import Vocabulary
 from fedward_client.data.scan_folder import Survey
 from fedward_core.files import write_atomic

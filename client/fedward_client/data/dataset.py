@@ -8,6 +8,7 @@ import numpy as np
 
 from fedward_client.data.cache import read_pixels
 from fedward_client.data.decoded import Box, DecodedImage
+from fedward_core.study.splits import Split
 from fedward_core.training.data import Annotation, StridedClip
 
 
@@ -38,6 +39,12 @@ class Example:
     """The patient's own id, where a shared picture has put them under another's."""
     footage: StridedClip | None = field(default=None, repr=False)
     """Of a training patient's clip, where the study pre-trains."""
+    exam: str = ""
+    """Names the patient's examination that the file belongs to. Empty if nothing says."""
+    split: Split | None = None
+    """The split that the site declares for the patient, if it declares one."""
+    reader: tuple[int, ...] | None = None
+    """The clinician's own call, like `labels`."""
 
     @property
     def ids(self) -> set[str]:
@@ -108,6 +115,13 @@ class Dataset:
         """Like `pixels`, but the key frames where the sheet names some."""
         example = self.examples[index]
         return read_pixels(self.cache, example.key_picture or example.picture)
+
+    def outline(self, index: int) -> np.ndarray | None:
+        """uint8, (image_size, image_size), on `key_pixels`: 0 is background, and k structure k.
+
+        None if no outline is known.
+        """
+        return None
 
     def key_pixels(self, index: int) -> np.ndarray:
         """The one frame that stands for an example, of shape (image_size, image_size, 3).

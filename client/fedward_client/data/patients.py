@@ -4,7 +4,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Literal
 
-from fedward_client.data import Example
+from fedward_client.data.dataset import Example
 from fedward_client.data.decoded import DecodedImage, Header
 from fedward_client.home import StudyFolder
 from fedward_core.files import encodable

@@ -8,7 +8,8 @@ from pathlib import Path
 
 import numpy as np
 
-from fedward_client.data import Dataset, Example, load_site
+from fedward_client.data.dataset import Dataset, Example
+from fedward_client.data.load import load_site
 from fedward_client.data.patients import record_patients
 from fedward_client.home import DataSource, SiteHome, StudyFolder
 from fedward_core.errors import InputError

@@ -10,7 +10,8 @@ from typing import Self
 import numpy as np
 from numpy.typing import NDArray
 
-from fedward_client.data import Dataset, Example, listed, load_batch
+from fedward_client.data.dataset import Dataset, Example
+from fedward_client.data.load import listed, load_batch
 from fedward_client.drift.known import Known
 from fedward_client.home import SiteHome
 from fedward_core.arrays import Floats, Integers

@@ -5,7 +5,7 @@ Nothing here is estimated without labels: such estimates stay high while accurac
 
 from collections.abc import Sequence
 
-from fedward_client.data import Example
+from fedward_client.data.dataset import Example
 from fedward_client.data.study_data import cases_of
 from fedward_core.arrays import Flags, Floats
 from fedward_core.records import Record

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 
 from pydantic import computed_field
 
-from fedward_client.data import Dataset
+from fedward_client.data.dataset import Dataset
 from fedward_client.drift.causes import MAX_SCANNERS_NAMED, Cause
 from fedward_client.drift.coverage import Coverage
 from fedward_client.drift.history import Budget

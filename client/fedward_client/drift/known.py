@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from fedward_client.data import Example
+from fedward_client.data.dataset import Example
 from fedward_client.data.decoded import DecodedImage
 from fedward_client.data.duplicates import near_copies
 from fedward_core.records import Record

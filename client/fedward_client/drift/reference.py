@@ -9,7 +9,7 @@ import numpy as np
 import safetensors.numpy
 from numpy.typing import NDArray
 
-from fedward_client.data import Dataset, Example
+from fedward_client.data.dataset import Dataset, Example
 from fedward_client.data.decoded import DecodedImage
 from fedward_client.drift.batch import QUALITIES, ScoredBatch, qualities_of, scanner_of
 from fedward_client.drift.known import Known

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Set
 from dataclasses import dataclass
 from pathlib import Path
 
-from fedward_client.data import Example
+from fedward_client.data.dataset import Example
 from fedward_client.drift.reference import INDEX_FILE, Entry, Rows
 from fedward_core.files import encodable, sha256, write_atomic
 from fedward_core.study.splits import Split

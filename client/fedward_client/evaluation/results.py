@@ -7,7 +7,7 @@ from typing import Literal
 import numpy as np
 
 from fedward_client.calibration.site import SiteCalibration
-from fedward_client.data import Example
+from fedward_client.data.dataset import Example
 from fedward_client.data.study_data import cases_of
 from fedward_client.evaluation.subgroups import breakdowns
 from fedward_client.inference.decisions import unfamiliar_among

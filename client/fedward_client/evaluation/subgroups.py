@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from fedward_client.data import Example
+from fedward_client.data.dataset import Example
 from fedward_core.arrays import Flags
 
 MAX_COLUMNS = 20

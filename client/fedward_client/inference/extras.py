@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any, Generic, TypeVar
 
-from fedward_client.data import Dataset
+from fedward_client.data.dataset import Dataset
 from fedward_client.inference.decision_rule import DecisionRule
 from fedward_client.recipes import site_part
 from fedward_core.study.release import Manifest

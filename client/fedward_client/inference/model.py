@@ -11,7 +11,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from fedward_client.data import Dataset, listed, load_inputs
+from fedward_client.data.dataset import Dataset
+from fedward_client.data.load import listed, load_inputs
 from fedward_client.inference.decision_rule import DecisionRule
 from fedward_client.inference.decisions import decide
 from fedward_client.inference.explanations import Explainer, folder_for

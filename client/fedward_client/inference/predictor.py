@@ -8,7 +8,7 @@ from typing import Self
 import numpy as np
 from numpy.typing import NDArray
 
-from fedward_client.data import Dataset
+from fedward_client.data.dataset import Dataset
 from fedward_client.training.cpu_kernels import Packed
 from fedward_client.training.device import to_best_device
 from fedward_client.training.features import features_of

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from pydantic import JsonValue
 
-from fedward_client.data import Skipped
+from fedward_client.data.dataset import Skipped
 from fedward_core.files import write_csv
 from fedward_core.study.config import Study
 from fedward_strategies.statistics.task import task_of

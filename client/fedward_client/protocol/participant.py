@@ -29,7 +29,7 @@ from fedward_core.study.release import (
     verified_release,
     write_release,
 )
-from fedward_strategies.driver import GlobalWeights, SumResult
+from fedward_strategies.driver import GlobalWeights, StudyState, SumResult
 from fedward_strategies.evidence import contradictions
 from fedward_strategies.recipes import stages_of
 from fedward_strategies.secure_sum.averaging import training_ring, updated
@@ -39,7 +39,7 @@ from fedward_strategies.secure_sum.fixed_point import Vector, as_words
 class Work(Protocol):
     """What touches patients' data. Only `SumContributor` ever sees the vectors."""
 
-    def vector(self, request: Request, model: GlobalWeights) -> Vector | None: ...
+    def vector(self, request: Request, state: StudyState) -> Vector | None: ...
 
     def finish(self, release: Release) -> None:
         """Work out what stays at the site: its own thresholds, results and drift reference."""
@@ -65,7 +65,7 @@ class Participant:
         model = self._model_for(message, payload)
         self._pin(request)
         answer = self.contributor.ready(
-            message.context, request.ring, lambda: self._work.vector(request, model)
+            message.context, request.ring, lambda: self._work.vector(request, StudyState(model))
         )
         # Only now, so that an old request sent again cannot take the model back in time.
         self._model = model

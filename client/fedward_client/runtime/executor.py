@@ -16,7 +16,7 @@ from fedward_core.progress import Progress
 from fedward_core.protocol.heartbeat import Activity
 from fedward_core.protocol.messages import Code, Refusal, Request
 from fedward_core.study.release import Release
-from fedward_strategies.driver import GlobalWeights
+from fedward_strategies.driver import StudyState
 from fedward_strategies.secure_sum.fixed_point import Vector
 
 OpenWork = Callable[[SiteHome, Approval, Progress], Work]
@@ -124,9 +124,9 @@ class LazyStudyWork:
     approval: Approval
     stamp: str
 
-    def vector(self, request: Request, model: GlobalWeights) -> Vector | None:
+    def vector(self, request: Request, state: StudyState) -> Vector | None:
         with self.executor.task():
-            return self.executor.work(self.approval, self.stamp).vector(request, model)
+            return self.executor.work(self.approval, self.stamp).vector(request, state)
 
     def finish(self, release: Release) -> None:
         with self.executor.task():

@@ -34,7 +34,7 @@ from fedward_core.protocol.messages import Code, Refusal, Request
 from fedward_core.study.release import Manifest, Release
 from fedward_core.study.splits import Split
 from fedward_core.training.data import Outputs
-from fedward_strategies.driver import GlobalWeights
+from fedward_strategies.driver import GlobalWeights, StudyState
 from fedward_strategies.recipes import network_of, site_recipe_of
 from fedward_strategies.secure_sum.fixed_point import Vector, as_bytes
 from fedward_strategies.statistics.conformal import prediction_sets
@@ -65,7 +65,8 @@ class StudyWork:
         self._learner = Learner(study, network, data.split_data(), self._folder.path, progress)
         self._vectors = site_recipe_of(self._learner, study, network.layout)
 
-    def vector(self, request: Request, model: GlobalWeights) -> Vector | None:
+    def vector(self, request: Request, state: StudyState) -> Vector | None:
+        model = state.model
         require_device(self._home)
         is_initial = model.digest == self._charter.initial_weights and not self._charter.base
         if is_initial and self._study.compare_alone and not self._initial.exists():

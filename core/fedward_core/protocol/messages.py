@@ -69,6 +69,7 @@ class Code(StrEnum):
     UPLOADS_MISSING = "uploads-missing"
     OUT_OF_RANGE = "out-of-range"
     BAD_RELEASE = "bad-release"
+    LABELS_DISAGREE = "labels-disagree"
     SITE_FAULT = "site-fault"
 
 

@@ -29,6 +29,8 @@ class Charter(StoredRecord):
     """A study, its roster of keys, its plan of sums and its initial weights. Its hash is its id."""
 
     format: Literal[1] = 1
+    protocol: int = Field(1, ge=1, le=1000)
+    """The version of the protocol that the study runs under, which decides its stages."""
     study: Study
     coordinator: Hex32
     sites: dict[SiteName, Hex32] = Field(min_length=2, max_length=MAX_SITES)

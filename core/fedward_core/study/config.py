@@ -3,15 +3,18 @@
 import math
 import re
 from dataclasses import dataclass
-from typing import Annotated, Literal
+from datetime import date
+from typing import Annotated, Any, Literal
 
 from pydantic import (
     Field,
     JsonValue,
     StringConstraints,
+    ValidationInfo,
     field_validator,
 )
 
+from fedward_core.errors import did_you_mean
 from fedward_core.records import KEYWORD, Record
 from fedward_core.study.modality import Modality
 
@@ -24,13 +27,19 @@ STRATEGIES = ("fedavg", "fedprox", "fedavgm", "fedadam", "fedyogi", "scaffold", 
 Pool = Literal["token", "mean", "max", "min", "spread"]
 Optimiser = Literal["adamw", "adam", "sgd"]
 
+Unit = Literal["image", "exam", "patient"]
+
+EDITION = 2
+"""What a new study gets."""
+
 TRIAL_SUFFIX = "-trial"
 
 
 class Preprocessing(Record):
     """Everything that decides which pixels a model sees for a file."""
 
-    format: Literal[1] = 1
+    format: int = Field(1, ge=1, le=EDITION)
+    """The study's edition."""
     modality: Modality
     image_size: int
     clip_frames: int
@@ -49,6 +58,7 @@ class OptimiserConfig:
 
 
 Text = Annotated[str, StringConstraints(strip_whitespace=True, min_length=1, max_length=100)]
+Sentence = Annotated[str, StringConstraints(strip_whitespace=True, min_length=1, max_length=500)]
 
 
 class Study(Record):
@@ -61,6 +71,18 @@ class Study(Record):
     modality: Annotated[Modality, KEYWORD]
     classes: tuple[Text, ...] = Field(min_length=1, max_length=100)
     multi_label: bool = False
+    definitions: dict[Text, Sentence] = Field(default_factory=dict)
+    """What each class means, so that every site labels alike."""
+    positive: tuple[Text, ...] = ()
+    """The classes that the clinical question is about. Empty: the study asks none."""
+    sensitivity: float | None = Field(None, ge=0.5, le=0.999)
+    """The share of positives that may not be ruled out. None: the study's confidence."""
+    specificity: float = Field(0.8, ge=0.5, le=0.999)
+    """The share of negatives that may not be called positive."""
+    unit: Annotated[Unit, KEYWORD] = "image"
+    """What gets one answer."""
+    edition: int = Field(1, ge=1, le=EDITION)
+    """Which image preparation and which head the study has. A release keeps its own for good."""
     recipe: Annotated[str, KEYWORD] = Field("standard", pattern=r"^[a-z0-9-]{1,100}$")
     preset: Annotated[Literal["practical", "paper"], KEYWORD] = "practical"
     recipe_options: dict[Text, JsonValue] = Field(default_factory=dict, validate_default=True)
@@ -71,6 +93,10 @@ class Study(Record):
     patience: int = Field(5, ge=0, le=1000)
     """Training stops after this many rounds without a lower validation loss. Zero: never."""
     seed: int = Field(0, ge=0, lt=2**32)
+    split_seed: int | None = Field(None, ge=0, lt=2**32)
+    """Decides the splits. None: the `seed` does."""
+    test_from: date | None = None
+    """For a temporal test: patients first examined on or after this day are the test patients."""
     # A plain name only: timm would download and configure whatever `hf-hub:...` points at.
     model: str = Field("resnet18", pattern=r"^[\w.-]{1,100}$")
     pretrained: bool | str = Field(True, union_mode="left_to_right")
@@ -98,6 +124,24 @@ class Study(Record):
     noise_sweep: bool = False
     tsne: bool = False
     """Whether each site's report has these two."""
+
+    @field_validator("positive", mode="before")
+    @classmethod
+    def _one_or_several(cls, positive: Any) -> Any:
+        return [positive] if isinstance(positive, str) else positive
+
+    @field_validator("positive", "definitions")
+    @classmethod
+    def _of_the_classes(cls, named: Any, info: ValidationInfo) -> Any:
+        """In the spelling of `classes`, since case does not count."""
+        spelt = {name.casefold(): name for name in info.data.get("classes", named)}
+        for name in named:
+            if name.casefold() not in spelt:
+                hint = did_you_mean(name, spelt.values()).removesuffix(".")
+                raise ValueError(f"'{name}' is not one of the classes{hint and '.'}{hint}")
+        if isinstance(named, dict):
+            return {spelt[name.casefold()]: meaning for name, meaning in named.items()}
+        return tuple(dict.fromkeys(spelt[name.casefold()] for name in named))
 
     @field_validator("trainable")
     @classmethod
@@ -137,10 +181,22 @@ class Study(Record):
             raise ValueError("'pooling' reads a frozen backbone, so it needs 'trainable: head'")
         if not self.multi_label and len(self.classes) < 2:
             raise ValueError("a study needs at least two classes, or 'multi_label: true'")
+        if not self.multi_label and len(self.positive) == len(self.classes):
+            raise ValueError("'positive' names every class, so nothing could be ruled out")
+        if not self.positive and (self.sensitivity or self.unit != "image"):
+            raise ValueError("'sensitivity' and 'unit' belong to a question: add 'positive'")
         if self.multi_label and any(name.casefold() in NO_FINDING for name in self.classes):
             raise ValueError(
                 "'No Finding' and 'none' mean that every class is absent; take them out of classes"
             )
+
+    @property
+    def splitting_seed(self) -> int:
+        return self.seed if self.split_seed is None else self.split_seed
+
+    @property
+    def promised_sensitivity(self) -> float:
+        return self.sensitivity or self.confidence
 
     @property
     def is_trial(self) -> bool:
@@ -170,5 +226,8 @@ class Study(Record):
     @property
     def preprocessing(self) -> Preprocessing:
         return Preprocessing(
-            modality=self.modality, image_size=self.image_size, clip_frames=self.clip_frames
+            format=self.edition,
+            modality=self.modality,
+            image_size=self.image_size,
+            clip_frames=self.clip_frames,
         )

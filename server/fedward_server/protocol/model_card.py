@@ -9,6 +9,7 @@ from fedward_core.study.charter import MIN_PATIENTS, Charter
 from fedward_core.study.release import Manifest
 from fedward_core.study.splits import Split
 from fedward_strategies.driver import StudyState
+from fedward_strategies.recipes import options_of
 from fedward_strategies.stages.calibrate import CalibrateStage
 from fedward_strategies.statistics.conformal import outcome_names
 from fedward_strategies.statistics.small_counts import COUNT_STEP
@@ -28,6 +29,7 @@ def model_card(charter: Charter, state: StudyState, base: Manifest | None = None
         "model_card.md",
         charter=charter,
         study=study,
+        options=options_of(study),
         task=task_of(study),
         state=state,
         missed={site: Counter(step.stage for step in steps) for site, steps in missed.items()},

@@ -8,7 +8,7 @@ from pydantic import JsonValue, ValidationInfo, field_validator, model_validator
 from fedward_core import plugins
 from fedward_core.errors import did_you_mean
 from fedward_core.records import as_keyword
-from fedward_core.study.config import STRATEGIES, Study
+from fedward_core.study.config import EDITION, STRATEGIES, Study
 from fedward_core.yaml_file import read_yaml
 from fedward_strategies.recipes import RECIPES, options_class
 
@@ -26,7 +26,7 @@ class _WrittenStudy(Study):
             return written
         kind = options_class(recipe)
         preset = dict(kind.PAPER) if as_keyword(written.get("preset")) == "paper" else {}
-        layers = [dict(kind.settings(preset | written)), preset, written]
+        layers = [{"edition": EDITION}, dict(kind.settings(preset | written)), preset, written]
         if as_keyword(written.get("strategy")) == "fedbn":
             layers.insert(-1, {"patience": 0})
         fields = {key: value for layer in layers for key, value in layer.items()}

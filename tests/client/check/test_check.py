@@ -12,7 +12,7 @@ from typer.testing import CliRunner
 
 from fedward.cli.check import check
 from fedward.cli.console import reporting_errors
-from fedward_client.data import load_site
+from fedward_client.data.load import load_site
 from fedward_core.study.splits import Split, split_of
 from fedward_strategies.recipes.study_file import read_study
 from tests.client.data.made import save, site, speckle

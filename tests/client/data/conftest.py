@@ -1,6 +1,6 @@
 import pytest
 
-from fedward_client.data import load_site
+from fedward_client.data.load import load_site
 from fedward_client.data.scan_folder import survey
 from fedward_core.progress import silent
 from tests.client.data.made import STUDY

@@ -121,8 +121,8 @@ def test_two_processes_fill_one_cache_at_once_without_torch(folder, cache, load,
     script = f"""
 import sys
 from pathlib import Path
-from fedward_client.data import load_site
-from fedward_core.study import Study
+from fedward_client.data.load import load_site
+from fedward_core.study.config import Study
 study = Study.model_validate_json({STUDY.model_dump_json()!r})
 dataset = load_site(Path(sys.argv[1]), study, Path(sys.argv[2]))
 assert len([dataset.pixels(index) for index in range(40)]) == 40

@@ -4,7 +4,7 @@ import csv
 
 import numpy as np
 
-from fedward_client.data import load_inputs
+from fedward_client.data.load import load_inputs
 from fedward_client.training.features import features_of
 from fedward_core.progress import silent
 from fedward_strategies.nn.network import Network

@@ -12,7 +12,7 @@ from fedward_client.training import device
 from fedward_core.errors import FedwardError
 from fedward_core.progress import silent
 from fedward_core.protocol.messages import Request, Step
-from fedward_strategies.driver import GlobalWeights
+from fedward_strategies.driver import GlobalWeights, StudyState
 from fedward_strategies.nn.network import Network
 from fedward_strategies.recipes import stages_of
 from tests.end_to_end.site.ward import STUDY, Ward
@@ -48,16 +48,16 @@ def test_a_gpu_that_vanishes_is_a_fault_between_rounds_and_after_a_restart(
     model, count = GlobalWeights.of(network.read_weights()), stages_of(charter)[0]
     request = Request(step=Step(stage=count.name), ring=count.ring, weights=model.digest)
     work = StudyWork(ward.home, approval, silent)
-    assert work.vector(request, model)
+    assert work.vector(request, StudyState(model))
 
     gpu.works = False
     with pytest.raises(FedwardError, match="GPU has gone: CUDA error: unspecified launch"):
-        work.vector(request, model)
+        work.vector(request, StudyState(model))
     gpu.found = False
     with pytest.raises(FedwardError, match="GPU has gone: PyTorch finds no"):
         StudyWork(ward.home, approval, silent)
     ward.home.policy_file.write_text(Policy(device="cpu").as_yaml())
-    assert StudyWork(ward.home, approval, silent).vector(request, model)
+    assert StudyWork(ward.home, approval, silent).vector(request, StudyState(model))
 
 
 def test_a_site_that_never_had_a_gpu_needs_none_unless_it_says_so(served, gpu):

@@ -4,7 +4,7 @@ import time
 import pytest
 
 from fedward_client.consent.approval import standing_approval
-from fedward_client.data import load_batch, load_site
+from fedward_client.data.load import load_batch, load_site
 from fedward_core.protocol.messages import Refusal
 from tests.client.data.made import dicom, save, speckle
 from tests.end_to_end.site.ward import STUDY, Ward

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 from pydantic import JsonValue
 
-from fedward_client.data import Dataset
+from fedward_client.data.dataset import Dataset
 from fedward_client.data.frames import original_frames
 from fedward_client.inference.explanations.drawing import drawn
 from fedward_client.inference.explanations.folder import Pictures, folder_for, words_for

@@ -8,7 +8,7 @@ import onnxruntime
 from numpy.typing import NDArray
 from scipy.ndimage import gaussian_filter
 
-from fedward_client.data import Dataset
+from fedward_client.data.dataset import Dataset
 from fedward_client.inference.decision_rule import DecisionRule
 from fedward_client.inference.decisions import decide
 from fedward_client.inference.export.graph import INPUT, OUTPUTS

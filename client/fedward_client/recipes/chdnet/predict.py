@@ -6,7 +6,7 @@ import numpy as np
 from PIL import Image, ImageDraw
 from pydantic import JsonValue
 
-from fedward_client.data import Dataset
+from fedward_client.data.dataset import Dataset
 from fedward_client.data.decoded import Box, Geometry
 from fedward_client.data.frames import original_frames, prepared_frames
 from fedward_client.data.imaging.source import sample

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 
 from PIL import Image
 
-from fedward_client.data import Dataset
+from fedward_client.data.dataset import Dataset
 from fedward_client.inference import extras
 from fedward_core.progress import silent
 from fedward_core.training.data import Sample

@@ -4,7 +4,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from fedward_client.data import Dataset
+from fedward_client.data.dataset import Dataset
 from fedward_client.inference import extras
 from fedward_client.inference.decision_rule import DecisionRule
 from fedward_core.arrays import Floats
