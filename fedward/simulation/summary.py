@@ -1,12 +1,12 @@
 """`summary.json`: a simulation's outcome for programs."""
 
 from collections.abc import Mapping
-from typing import Literal
+from typing import Literal, Self
 
 from fedward_client.evaluation.gain import Gain
 from fedward_client.evaluation.results import SiteResults, Unlabelled
 from fedward_core.records import Record
-from fedward_core.study.release import Estimate, Evaluation
+from fedward_core.study.release import DecisionFigures, Estimate, Evaluation
 from fedward_server.protocol.study_run import Outcome
 from fedward_strategies.stages.train import TrainStage
 
@@ -23,6 +23,8 @@ class LeftOut(Record):
 
 
 class RoundSummary(Record):
+    """One round of training."""
+
     number: int
     sites: tuple[str, ...]
     seconds: float
@@ -30,7 +32,23 @@ class RoundSummary(Record):
     validation_loss: float | None
 
 
+class DecisionSummary(Record):
+    """The clinical question at one site, under its own thresholds."""
+
+    auc: float | None
+    sensitivity: float | None
+    cleared: float | None
+    undecided: float | None
+
+    @classmethod
+    def of(cls, figures: DecisionFigures | None) -> Self:
+        found = {name: getattr(figures, name, None) for name in cls.model_fields}
+        return cls(**{name: each and each.value for name, each in found.items()})
+
+
 class SiteSummary(Record):
+    """One site's figures on its own test patients."""
+
     auc: dict[str, float | None]
     coverage: float | None
     set_size: float | None
@@ -42,9 +60,13 @@ class SiteSummary(Record):
     gain: Gain
     pooled_auc: Aucs | None
     left_out: LeftOut | None
+    decision: DecisionSummary | None = None
+    unfit_reasons: tuple[str, ...] = ()
 
 
 class Summary(Record):
+    """A simulation's outcome, as `summary.json` holds it."""
+
     format: Literal[1] = 1
     status: Literal["complete", "partial"]
     study: str
@@ -54,6 +76,8 @@ class Summary(Record):
     """The last, unless training stopped early and went back to its best."""
     sites: dict[str, SiteSummary]
     federation: Evaluation | None
+    fit: bool = True
+    unfit_reasons: tuple[str, ...] = ()
 
 
 def summarise(
@@ -93,6 +117,8 @@ def summarise(
             for name, each in results.items()
         },
         federation=state.evaluation,
+        fit=not state.unfit_reasons,
+        unfit_reasons=state.unfit_reasons,
     )
 
 
@@ -115,4 +141,6 @@ def _site_summary(
         gain=gain,
         pooled_auc=pooled,
         left_out=left_out,
+        decision=DecisionSummary.of(results.decision) if results.promise else None,
+        unfit_reasons=results.unfit_reasons,
     )

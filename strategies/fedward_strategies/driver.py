@@ -89,6 +89,7 @@ class StudyState:
     scaling: Scaling | None = None
     calibration: Calibration | None = None
     evaluation: Evaluation | None = None
+    unfit_reasons: tuple[str, ...] = ()
     absences: tuple[Absence, ...] = ()
     abandoned: tuple[Step, ...] = ()
     """Rounds that were given up after the decision to reveal. They count as disclosed."""

@@ -9,19 +9,30 @@ from fedward_client.data.dataset import Example
 from fedward_client.data.study_data import cases_of
 from fedward_core.arrays import Flags, Floats
 from fedward_core.records import Record
-from fedward_core.study.release import Estimate, Manifest, Thresholds
+from fedward_core.study.release import DecisionFigures, Estimate, Manifest, Thresholds
 from fedward_strategies.statistics import conformal
 from fedward_strategies.statistics.metrics import covered, patient_rate
 from fedward_strategies.statistics.task import task_of
 
 
 class Coverage(Record):
+    """How often the sets and decisions were right for a batch's labelled patients."""
+
     target: float
     own: Estimate
     """Under the site's own thresholds."""
     shared: Estimate
     outcomes: dict[str, Estimate | None]
     """Under the site's own thresholds, among the patients of each true outcome."""
+    decision: DecisionFigures | None = None
+    """Of the clinical question, if the study asks one."""
+    sensitivity_target: float | None = None
+
+    @property
+    def misses_too_many(self) -> bool:
+        """Whether the sensitivity is clearly below the promised one."""
+        found = self.decision and self.decision.sensitivity
+        return bool(found and found.high < (self.sensitivity_target or 0))
 
     @property
     def short(self) -> list[str]:

@@ -15,7 +15,7 @@ from fedward_core.arrays import Flags, Floats
 from fedward_core.records import Record
 from fedward_core.study.charter import MIN_PATIENTS
 from fedward_core.study.config import Study
-from fedward_core.study.release import Estimate, Manifest, Performance, SetResult
+from fedward_core.study.release import DecisionFigures, Estimate, Manifest, Performance, SetResult
 from fedward_core.study.splits import Split
 from fedward_core.training.data import Labels, Outputs
 from fedward_strategies.recipes import options_of
@@ -27,6 +27,8 @@ ROC_POINTS = 500
 
 
 class ClassResult(Record):
+    """One class against the rest, on a site's test patients."""
+
     name: str
     patients: int
     auc: Estimate | None
@@ -34,6 +36,8 @@ class ClassResult(Record):
 
 
 class OutcomeResult(Record):
+    """The coverage of one outcome, and the calibration patients behind its threshold."""
+
     name: str
     calibration_patients: int
     always_in: bool
@@ -41,6 +45,8 @@ class OutcomeResult(Record):
 
 
 class Subgroup(Record):
+    """The results of the test patients who share one value of a column."""
+
     name: str
     patients: int
     performance: Performance | None
@@ -49,6 +55,8 @@ class Subgroup(Record):
 
 
 class SubgroupColumn(Record):
+    """A site's results, broken down by one column of its sheet."""
+
     name: str
     groups: tuple[Subgroup, ...]
     left_out: str
@@ -64,7 +72,35 @@ class Unlabelled(Record):
     """Patients whose labels were too few to be used."""
 
 
+class Promise(Record):
+    """What a site is promised about missed disease."""
+
+    target: float
+    """The study's sensitivity."""
+    patients: int
+    """The site's positive calibration patients."""
+    needed: int
+    """How many give the site a threshold of its own."""
+    assured: float
+    """The sensitivity to expect here, however the site differs from the federation."""
+    rules_out: bool
+    """False if the patients are too few for any threshold, so that nobody is ruled out."""
+    in_words: str
+
+
+class ReaderComparison(Record):
+    """The model and the site's clinicians, on the test patients who have a `reader` call."""
+
+    readers: DecisionFigures
+    model: DecisionFigures
+    sensitivity_difference: Estimate | None
+    cleared_difference: Estimate | None
+    """The model's figure minus the clinicians', paired by patient."""
+
+
 class SiteResults(Record):
+    """How a release does on one site's test patients, as `results.json` holds it."""
+
     format: Literal[1] = 1
     patients: dict[Split, int]
     examples: dict[Split, int]
@@ -79,6 +115,17 @@ class SiteResults(Record):
     """In strict mode, and under the shared thresholds alone, at the study's confidence."""
     subgroups: tuple[SubgroupColumn, ...]
     unlabelled: Unlabelled = Unlabelled()
+    decision: DecisionFigures | None = None
+    """Under the site's own thresholds. None without a clinical question or test patients."""
+    promise: Promise | None = None
+    reader: ReaderComparison | None = None
+    unfit_reasons: tuple[str, ...] = ()
+    """Why the model failed its test at this site. The manifest has the federation's reasons."""
+    membership: Estimate | None = None
+    """The AUC with which the released model's loss tells training patients from test patients.
+    At 0.5 it cannot tell them apart."""
+    is_cross_fitted: bool = False
+    """Whether the training patients also calibrate, each under a head that never saw them."""
 
     @property
     def has_labels(self) -> bool:

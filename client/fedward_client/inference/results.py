@@ -18,6 +18,8 @@ AnyPath = str | PathLike[str]
 
 @dataclass(frozen=True)
 class Prediction:
+    """What a model says of one file."""
+
     file: str
     prediction: tuple[str, ...]
     """The most probable class; in a multi-label study, every class more likely than not."""
@@ -31,15 +33,35 @@ class Prediction:
     """In a multi-label study, the classes that are referred."""
     details: dict[str, JsonValue]
     """What the recipe adds."""
+    decision: str | None = None
+    """Of the file's unit: negative, positive, undecided or cannot assess. None: no question."""
+    p_positive: float | None = None
+
+
+@dataclass(frozen=True)
+class Answer:
+    """The answer to the clinical question for one image, examination or patient."""
+
+    patient: str
+    exam: str
+    files: tuple[str, ...]
+    decision: str
+    p_positive: float | None
+    """None if no file of the unit could be read."""
+    reason: str
+    """Why the unit cannot be assessed, if it cannot."""
 
 
 @dataclass(frozen=True)
 class Predictions:
+    """A row for each readable file, and an answer for each unit if the study asks a question."""
+
     study: Study
     rows: Sequence[Prediction]
     skipped: Sequence[Skipped]
     notes: Sequence[str]
     """Where the promised coverage is less than the confidence asked for."""
+    answers: Sequence[Answer] = ()
 
     def write_csv(self, path: AnyPath) -> None:
         per_class = [] if task_of(self.study).exclusive else ["undecided"]

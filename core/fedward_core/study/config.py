@@ -105,6 +105,11 @@ class Study(Record):
     trainable: Annotated[str, KEYWORD] = "all"
     pooling: tuple[Pool, ...] = Field((), max_length=5)
     """What a frozen backbone's head reads from several layers. Empty: the backbone's own output."""
+    folds: int = Field(0, ge=0, le=10)
+    """How many heads are cross-fitted on a frozen backbone. 1: one head, on the training split.
+    0: the head is trained by averaging sites' updates, under the study's strategy."""
+    find_lesions: bool = False
+    """Whether the head reads the region that a lesion finder, learnt from outlines, points at."""
     penalty: float = Field(0.3, gt=0, le=1e4)
     patches_kept: float = Field(1.0, gt=0, le=1)
     learning_rate: float = Field(1e-3, gt=0, le=1)
@@ -118,6 +123,8 @@ class Study(Record):
     epsilon: float | None = Field(None, ge=0.1, le=50)
     """If set, the weights are differentially private for each patient."""
     delta: float = Field(1e-5, ge=1e-9, le=1e-5)
+    repeatable: bool = False
+    """Whether the noise follows from the seed, and so hides nothing. For simulations only."""
     personalise: bool = True
     compare_alone: bool = True
     """Whether each site also trains by itself, to learn what it gained."""
@@ -197,6 +204,10 @@ class Study(Record):
     @property
     def promised_sensitivity(self) -> float:
         return self.sensitivity or self.confidence
+
+    @property
+    def is_cross_fitted(self) -> bool:
+        return self.folds > 1
 
     @property
     def is_trial(self) -> bool:

@@ -31,11 +31,20 @@ Thresholds = tuple[float | None, ...]
 
 
 class Level(Record):
+    """The shared conformal thresholds at one confidence."""
+
     confidence: float
     thresholds: Thresholds
     """For the shared model."""
     members: Thresholds
     """From each member's scores under its own personalisation: what a member falls back on."""
+
+
+class DecisionLevel(Record):
+    """The shared thresholds of the clinical question, whose outcomes are negative and positive."""
+
+    thresholds: Thresholds
+    members: Thresholds
 
 
 class Scaling(Record):
@@ -57,6 +66,8 @@ class Baseline(Record):
 
 
 class Baselines(Record):
+    """How the federation's calibration patients are spread on each measure that drift uses."""
+
     patients: int
     uncertainty: Baseline
     entropy: Baseline
@@ -67,12 +78,15 @@ class Baselines(Record):
 
 
 class Calibration(Record):
+    """What the calibration round gives: scales, thresholds and baselines."""
+
     temperature: float
     scaling: Scaling
     levels: tuple[Level, ...]
     baselines: Baselines
     score_quantiles: tuple[tuple[float, ...], ...] = ()
     """For each outcome, the scores that cut its patients into equal parts of ten or more."""
+    decision: DecisionLevel | None = None
 
     def thresholds(self, confidence: float) -> Thresholds:
         return self.level(confidence).thresholds
@@ -109,6 +123,8 @@ class ClassFigures(Record):
 
 
 class Confusion(Record):
+    """Patients by their true and their most probable answer to one question."""
+
     answers: tuple[str, ...]
     patients: tuple[tuple[float | None, ...], ...]
     """A row for each true answer and a column for each predicted one. None is withheld."""
@@ -116,6 +132,8 @@ class Confusion(Record):
 
 
 class ReliabilityBin(Record):
+    """How often answers of about one stated probability were right."""
+
     stated: float
     """The mean probability that the model gave to its answer."""
     right: Estimate
@@ -145,6 +163,33 @@ class SetResult(Record):
     """Coverage among the patients of each true outcome."""
 
 
+class DecisionFigures(Record):
+    """How the clinical question was answered. Each patient weighs one, on each side that they have.
+
+    A figure is None where it has no patients, or is withheld.
+    """
+
+    positives: int | None
+    negatives: int | None
+    auc: Estimate | None
+    sensitivity: Estimate | None
+    """Of positives, those not ruled out. The rest is missed disease."""
+    cleared: Estimate | None
+    """Of negatives, those ruled out."""
+    specificity: Estimate | None
+    """Of negatives, those not called positive."""
+    undecided: Estimate | None
+    """Of everyone, those called neither negative nor positive."""
+    errors: Estimate | None
+    """Of those called negative or positive, the wrongly called."""
+    positive_predictive_value: Estimate | None
+    negative_predictive_value: Estimate | None
+    """These two are at the prevalence among the patients tested."""
+    shares: tuple[tuple[float, float, float], tuple[float, float, float]] | None
+    """Of everyone. A row for negatives and one for positives; a column for those called negative,
+    those left undecided or not assessed, and those called positive."""
+
+
 class Evaluation(Record):
     """On the whole federation's test patients, under the shared model and thresholds.
 
@@ -159,6 +204,7 @@ class Evaluation(Record):
     """The headline figures, at the study's confidence."""
     performance: Performance
     levels: tuple[SetResult, ...]
+    decision: DecisionFigures | None = None
 
 
 class Manifest(SignedRecord):
@@ -176,15 +222,21 @@ class Manifest(SignedRecord):
     files: dict[str, Hex32]
     version: str = Field("0.1.0", max_length=40)
     """Of the fedward that wrote it. Releases of 0.1.0 do not say."""
+    unfit_reasons: tuple[str, ...] = ()
+    """Why the model must give no confident answer, a sentence each. Empty if it is fit."""
 
 
 class SignedManifest(Record):
+    """A manifest with its coordinator's signature, as `release.json` holds it."""
+
     manifest: Manifest
     signature: Signature
 
 
 @dataclass(frozen=True)
 class Release:
+    """A release that has been read and verified."""
+
     manifest: Manifest
     weights: Weights
 
