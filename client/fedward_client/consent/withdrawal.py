@@ -14,6 +14,7 @@ from fedward_client.drift.reference import INDEX_FILE, Rows
 from fedward_client.drift.withdrawal import Forgotten, forget_patient
 from fedward_client.home import SiteHome, StudyFolder
 from fedward_client.training import strategy_state
+from fedward_client.training.feature_store import FeatureStore
 from fedward_core.errors import InputError, did_you_mean
 from fedward_core.files import locked
 from fedward_core.study.splits import Split
@@ -76,6 +77,7 @@ def withdraw(home: SiteHome, patient: str, *, unseen: bool = False) -> Withdrawa
             if (theirs := [each for each in _behind(folder, served) if each.files & files])
         ]
         cached = cache.forget(ids, files)
+        FeatureStore(home.cache).forget(files)
         forgotten = [
             each
             for folder in home.studies()

@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 
+from fedward_client.data.withdrawn import read_withdrawn
 from fedward_client.home import Approval, SiteHome
 from fedward_client.protocol.participant import Work
 from fedward_client.runtime.status import StatusWriter
@@ -103,15 +104,19 @@ class TaskExecutor:
             self.clear()
 
     def purge_cache(self) -> None:
-        """Old pixels go when the cache is opened, which an idle site might otherwise never do."""
+        """Old pixels and features go when the cache is used, which an idle site never does."""
         if time.monotonic() < self._purge_at or self._open or not self._home.cache.exists():
             return
         from fedward_client.data.cache import open_cache
+        from fedward_client.training.feature_store import FeatureStore
 
         self._purge_at = time.monotonic() + PURGE_EVERY_SECONDS
         try:
             with self._lock, open_cache(self._home.cache):
-                pass
+                features = FeatureStore(self._home.cache)
+                features.purge()
+                # A chunk that was being computed during a withdrawal is stored after it.
+                features.forget(read_withdrawn(self._home.withdrawn).files)
         except (FedwardError, OSError) as error:
             self._status.fault(error)
 

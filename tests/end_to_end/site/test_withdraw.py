@@ -1,10 +1,12 @@
 import shutil
 import time
 
+import numpy as np
 import pytest
 
 from fedward_client.consent.approval import standing_approval
 from fedward_client.data.load import load_batch, load_site
+from fedward_client.training.feature_store import ExampleKey, FeatureStore
 from fedward_core.protocol.messages import Refusal
 from tests.client.data.made import dicom, save, speckle
 from tests.end_to_end.site.ward import STUDY, Ward
@@ -45,6 +47,24 @@ def test_a_patient_leaves_the_cache_at_every_size_and_never_returns(ward, tmp_pa
     assert patients_in(ward, batch, load_batch) == {"MRN-99"}
     assert cached(ward) == 23
     assert b"MRN-3" not in (ward.home.cache / "index.sqlite").read_bytes()
+
+
+def test_a_patients_features_are_erased_under_every_model(ward):
+    examples = load_site(ward.export, STUDY, ward.home.cache).examples
+    keys = [ExampleKey(each.picture.source, each.digest) for each in examples]
+    store, asked = FeatureStore(ward.home.cache), []
+
+    def compute(positions):
+        asked.extend(examples[position].patient for position in positions)
+        return np.ones((len(positions), 4), np.float32)
+
+    for model in "ab":
+        store.features(model, keys, 4, compute)
+    assert ward.site("withdraw", "MRN-3").code == 0
+    asked.clear()
+    for model in "ab":
+        store.features(model, keys, 4, compute)
+    assert asked == ["MRN-3", "MRN-3"]
 
 
 def test_an_idle_site_drops_pixels_that_nothing_has_used_for_a_month(ward, monkeypatch):
