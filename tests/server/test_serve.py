@@ -23,9 +23,9 @@ from fedward_server.service import serve
 from fedward_server.studies import presence
 from fedward_server.studies.store import Phase, Presence
 from fedward_strategies.audit.results import Status as Check
-from tests.end_to_end.flower.federation import Relay
 from tests.support.command import COMMAND
 from tests.support.in_process import STUDY
+from tests.support.relay import Relay
 from tests.support.served import HOST, connections, points, wait_for
 
 SHORT = STUDY.model_copy(update={"rounds": 1})

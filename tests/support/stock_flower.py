@@ -12,10 +12,9 @@ from typing import Any
 
 from cryptography.hazmat.primitives import serialization
 
-from benchmarks import peers
-from benchmarks.processes import Processes
 from fedward_client.transport.supernode import ensure_node_key
 from fedward_server.federation.certificates import ensure_tls
+from tests.support.processes import Processes, peer_environment
 from tests.support.served import HOST, free_port
 
 START_SECONDS = 120
@@ -139,7 +138,7 @@ def stock_flower(folder: Path, programs: Path | None = None) -> Iterator[StockFl
 
     `programs` is the peers' environment. Without it, this one's Flower runs, and can import ours.
     """
-    environment = peers.environment(programs or Path(sys.executable).parent)
+    environment = peer_environment(programs or Path(sys.executable).parent)
     environment["FLWR_HOME"] = str(folder)
     with Processes(folder, environment) as running:
         yield StockFlower(folder, running, environment)

@@ -1,12 +1,8 @@
-"""A real link and real sites on loopback, and a relay that can cut the line between them."""
+"""A real link and real sites on loopback, and a relay that can cut their connection."""
 
-import select
-import socket
-import socketserver
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
 
 from fedward_client.transport.client_app import client_app
 from fedward_client.transport.supernode import ensure_node_key, run_node
@@ -14,6 +10,7 @@ from fedward_core.transport.packet import Packet
 from fedward_server.federation.certificates import ensure_tls
 from fedward_server.transport.server_app import server_app
 from fedward_server.transport.superlink import open_link
+from tests.support.relay import relay
 
 HOST = "127.0.0.1"
 NAME = "coordinator.test"  # reached only through a relay, never looked up
@@ -72,39 +69,4 @@ class Federation:
         return self.run(lambda channel: dict(channel.exchange(packets)), watch)
 
     def relay(self, **options):
-        relay = self.cleanup.enter_context(Relay(self.link.port, **options))
-        threading.Thread(target=relay.serve_forever, args=[0.01], daemon=True).start()
-        self.cleanup.callback(relay.shutdown)
-        return relay
-
-
-class Relay(socketserver.ThreadingTCPServer):
-    """Forwards to a loopback port, as a CONNECT proxy if asked. Cuts the line at each of `cuts`."""
-
-    daemon_threads = True
-
-    def __init__(self, port, cuts=(), proxy=False):
-        super().__init__((HOST, 0), None)
-        self.address = f"{HOST}:{self.server_address[1]}"
-        self.port, self.cuts, self.proxy = port, list(cuts), proxy
-        self.forwarded = 0
-        self.connect_requests = []
-
-    def finish_request(self, site, _):
-        with suppress(OSError), socket.create_connection((HOST, self.port)) as link:
-            for end in (site, link):
-                end.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, True)
-            if self.proxy:
-                with site.makefile("rb") as lines:
-                    self.connect_requests.append(b"".join(iter(lines.readline, b"\r\n")))
-                site.sendall(b"HTTP/1.1 200 OK\r\n\r\n")
-            while True:
-                for source in select.select([site, link], [], [])[0]:
-                    data = source.recv(2**16)
-                    self.forwarded += len(data)
-                    if self.cuts and self.forwarded >= self.cuts[0]:
-                        del self.cuts[0]
-                        return
-                    if not data:
-                        return
-                    (link if source is site else site).sendall(data)
+        return self.cleanup.enter_context(relay(self.link.port, **options))

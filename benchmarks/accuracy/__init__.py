@@ -1,0 +1,1 @@
+"""How good the default model's answers are, on the public tasks."""

@@ -1,0 +1,1 @@
+"""How well the drift tests find real changes."""

@@ -1,0 +1,1 @@
+"""The other systems and plain scripts that fedward is timed against."""

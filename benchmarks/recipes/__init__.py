@@ -1,0 +1,1 @@
+"""What each published method gains, with its idea on and off."""

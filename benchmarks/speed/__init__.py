@@ -1,0 +1,1 @@
+"""How fast fedward is, beside its peers where it has one."""

@@ -1,0 +1,80 @@
+"""From a cold start to a model as good as the tutorial's FedAvg has after six rounds on `breast`.
+
+Each time is a whole process's. Ours is `fedward simulate` into an empty folder, up to its report.
+"""
+
+import json
+import subprocess
+import sys
+import tempfile
+from collections.abc import Iterator
+from contextlib import redirect_stdout
+from pathlib import Path
+
+import yaml
+
+from benchmarks.accuracy.simulate import over_sites, show, simulate
+from benchmarks.peers import tutorial
+from benchmarks.support.comparison import Comparison, Setup, Skipped
+from benchmarks.support.recipe_task import study_in
+from benchmarks.support.stopwatch import timed
+from fedward.simulation.output import Output
+from fedward_core.study.splits import Split
+from fedward_strategies.recipes import network_of
+from tests.support.command import read_rows
+
+QUICK = {"trainable": "head", "image_size": 112}
+"""Chosen on validation patients alone."""
+PEER = "tutorial FedAvg"
+_PARTS = {Split.TRAIN: "train", Split.VALIDATION: "train", Split.TEST: "test"}
+
+
+def compare(setup: Setup) -> Iterator[Comparison]:
+    if setup.data is None or not (setup.data / "breast" / "study.yaml").is_file():
+        raise Skipped("it needs the task `breast`. Name the public tasks' folder with --data.")
+    task = setup.data / "breast"
+    # So that no clock runs during a download.
+    network_of(study_in(task), fetch_pretrained=True)
+    tutorial.pretrained(1)
+    with tempfile.TemporaryDirectory() as folder:
+        scratch = Path(folder)
+        quick = ours(task, scratch / "quick", QUICK)
+        default = ours(task, scratch / "default", {})
+        seconds, auc = theirs(task, Output(scratch / "quick"))
+    written = ", ".join(f"{key}: {value}" for key, value in QUICK.items())
+    for name, (our_seconds, our_auc) in {f"`{written}`": quick, "the defaults": default}.items():
+        work = f"Cold start on `breast`, with {name}"
+        yield Comparison(work, "s", our_seconds, PEER, seconds, at_most=0.25)
+        yield Comparison("Its AUC", "", our_auc, PEER, auc, at_least=1)
+
+
+def ours(task: Path, out: Path, settings: dict[str, object]) -> tuple[float, float]:
+    """Seconds, and the mean site AUC for the disease."""
+    study, file = study_in(task), out.with_suffix(".yaml")
+    file.write_text(yaml.safe_dump(yaml.safe_load((task / "study.yaml").read_text()) | settings))
+    with timed(f"fedward simulate, {out.name}") as run:
+        summary = simulate(task, study.seed, out, file)
+    with redirect_stdout(sys.stderr):
+        show("  ", figures := over_sites(summary))
+    return run.seconds, figures[f"AUC {study.classes[-1]}"]
+
+
+def theirs(task: Path, output: Output) -> tuple[float, float]:
+    file = output.path / "tutorial.json"
+    file.write_text(json.dumps(same_split(task, output)))
+    with timed("The tutorial") as run:
+        printed = subprocess.check_output([sys.executable, "-m", tutorial.__name__, file])
+    return run.seconds, float(printed)
+
+
+def same_split(task: Path, output: Output) -> list[dict[str, tutorial.Labelled]]:
+    """The tutorial validates nothing, so it trains on the validation patients too."""
+    classes, sites = study_in(task).classes, []
+    for folder in filter(Path.is_dir, sorted(task.iterdir())):
+        labels = {row["file"]: row["label"] for row in read_rows(folder / "labels.csv")}
+        sites.append({"train": [], "test": []})
+        for row in read_rows(output.site(folder.name).splits):
+            if part := _PARTS.get(Split(row["split"])):
+                label = classes.index(labels[row["file"]])
+                sites[-1][part].append((str(folder / row["file"]), label))
+    return sites
