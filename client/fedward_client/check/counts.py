@@ -6,8 +6,9 @@ from dataclasses import dataclass
 
 from fedward_client.data.dataset import Example
 from fedward_client.data.scan_folder import Survey
+from fedward_client.data.splitting import splits_of
 from fedward_core.study.config import Study
-from fedward_core.study.splits import Split, split_of
+from fedward_core.study.splits import Split
 from fedward_strategies.statistics.conformal import patients_needed
 
 UNKNOWN_SCANNER = "not recorded"
@@ -60,7 +61,9 @@ class Counts:
 def count(found: Survey, study: Study) -> Counts:
     examples = found.dataset.examples
     patients = {example.patient for example in examples}
-    calibration = {name for name in patients if split_of(name, study.seed) is Split.CALIBRATION}
+    calibration = {
+        p for p, split in splits_of(examples, study).items() if split is Split.CALIBRATION
+    }
 
     def group(name: str, members: Iterable[Example]) -> Group:
         members = list(members)

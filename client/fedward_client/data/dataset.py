@@ -2,12 +2,14 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from datetime import date
 from pathlib import Path
 
 import numpy as np
 
 from fedward_client.data.cache import read_pixels
 from fedward_client.data.decoded import Box, DecodedImage
+from fedward_client.data.labels.cells import iso_date
 from fedward_core.study.splits import Split
 from fedward_core.training.data import Annotation, StridedClip
 
@@ -20,7 +22,7 @@ class Example:
     patient: str
     """The unit of splits. Patients who share a picture share this name."""
     has_patient_id: bool
-    """False where the file stands in for a patient."""
+    """False where the examination, or else the file, stands in for a patient."""
     labels: tuple[int, ...] | None
     """Indices into the study's classes. None is unlabelled; () is every class absent."""
     digest: str
@@ -45,6 +47,21 @@ class Example:
     """The split that the site declares for the patient, if it declares one."""
     reader: tuple[int, ...] | None = None
     """The clinician's own call, like `labels`."""
+    view: str = ""
+    """As the sheet has it. Echo's apical views are always `2CH`, `3CH` and `4CH`."""
+    phase: str = ""
+    """As the sheet has it. End-diastole and end-systole are `ED` and `ES`."""
+    day: date | None = None
+    """Of the examination: from the sheet, where the study has `test_from`, or else from DICOM."""
+    masks: tuple[DecodedImage, ...] = field(default=(), repr=False)
+    """What `Dataset.outline` is made of. Empty if no outline is known."""
+    not_assessable: str = ""
+    """For prediction: why the file, though readable, must get no diagnosis."""
+
+    @property
+    def has_identity(self) -> bool:
+        """Whether anything ties the file to a patient or to an examination."""
+        return self.has_patient_id or bool(self.exam)
 
     @property
     def ids(self) -> set[str]:
@@ -59,6 +76,8 @@ class Example:
         return cls(
             file=file,
             patient=header.patient or file,
+            exam=header.study_uid or header.accession,
+            day=iso_date(header.study_date),
             has_patient_id=bool(header.patient),
             labels=None,
             digest=picture.pixel_hash,
@@ -100,12 +119,26 @@ class Notice:
 
 
 @dataclass(frozen=True)
+class Unreadable:
+    """An input to prediction that should have been an image, but is blank or cannot be read."""
+
+    file: str
+    reason: str
+    patient: str
+    exam: str
+
+
+@dataclass(frozen=True)
 class Dataset:
+    """The usable files of a folder, whose prepared pixels lie in a cache, and the skipped ones."""
+
     examples: Sequence[Example]
     skipped: Sequence[Skipped]
     cache: Path
     folder: Path = Path()
     """Where the examples' `file` paths start from."""
+    unreadable: Sequence[Unreadable] = ()
+    """For prediction: those of the skipped files that are owed the answer "cannot assess"."""
 
     def pixels(self, index: int) -> np.ndarray:
         """RGB, uint8, of shape (frames, image_size, image_size, 3)."""
@@ -121,7 +154,8 @@ class Dataset:
 
         None if no outline is known.
         """
-        return None
+        masks = [read_pixels(self.cache, mask)[0, ..., 0] for mask in self.examples[index].masks]
+        return np.maximum.reduce(masks) if masks else None
 
     def key_pixels(self, index: int) -> np.ndarray:
         """The one frame that stands for an example, of shape (image_size, image_size, 3).

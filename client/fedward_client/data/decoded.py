@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 from fedward_core.records import Record
 
-FORMAT = 3
+FORMAT = 4
 """Raise this with any change to decoding or preparation, so that caches are filled again."""
 
 
@@ -26,6 +26,12 @@ class Header(Record):
     modality: str = ""
     device: str = ""
     software: str = ""
+    issuer: str = ""
+    """Of the patient's id."""
+    birth_date: str = ""
+    study_date: str = ""
+    laterality: str = ""
+    body_part: str = ""
 
 
 class Geometry(Record):
@@ -76,7 +82,20 @@ class DecodedImage(Record):
     pixel_hash: str
     fingerprint: str
     source: str = ""
-    """SHA-256 of the file, which stays the same whatever a study's image size."""
+    """SHA-256 of the file, which stays the same whatever a study's image size.
+
+    An outline has that of the image which it lies on, so that the two are erased together.
+    """
+
+
+class OutlineRequest(Record):
+    """Asks for a mask file to be put through the crop and scaling of the image that it is of."""
+
+    image: DecodedImage
+    frame: int | None
+    """The clip's frame that the outline is wanted for. None if the sheet names no frame."""
+    structures: tuple[str, ...]
+    """With fewer than two, every value but 0 is structure 1."""
 
 
 class DecodeFailure(Record):
@@ -94,6 +113,8 @@ class DecodeFailure(Record):
 CHECK_ACCESS = "Check that it is there and that this user may read it."
 
 WITHDRAWN = DecodeFailure(reason="withdrawn by the patient", remedy="", harmless=True)
+
+MASK = DecodeFailure(reason="a mask that the sheet names", remedy="", harmless=True)
 
 Reading = DecodedImage | DecodeFailure
 

@@ -36,6 +36,8 @@ class Job:
     """Rising, or None for the usual sample."""
     cache: str
     key: str
+    outline: str | None = None
+    """An `OutlineRequest` as JSON, if the file is a mask."""
 
 
 class _Worker:

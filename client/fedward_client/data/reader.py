@@ -17,6 +17,7 @@ from fedward_client.data.decoded import (
     WITHDRAWN,
     DecodedImage,
     DecodeFailure,
+    OutlineRequest,
     Reading,
     Unusable,
 )
@@ -32,6 +33,9 @@ MAX_WORKERS = 8
 _QUEUED = 64
 _SETTLED_SECONDS = 2
 """Some file systems keep times this coarsely, so a newer file could change and look the same."""
+
+_Part = list[int] | OutlineRequest | None
+"""What to take from a file: some frames, an outline, or the usual sample of frames."""
 
 
 @dataclass(frozen=True)
@@ -57,13 +61,22 @@ class Reader:
         self, paths: Sequence[Path], frames: Sequence[list[int]] | None = None
     ) -> list[Reading]:
         """One reading a path: of the usual sample of frames, or of those that `frames` gives."""
+        return self._read(paths, frames or [None] * len(paths))
+
+    def read_outlines(
+        self, paths: Sequence[Path], requests: Sequence[OutlineRequest]
+    ) -> list[Reading]:
+        """One reading a mask file, whose cached pixels are the numbers of structures."""
+        return self._read(paths, requests)
+
+    def _read(self, paths: Sequence[Path], parts: Sequence[_Part]) -> list[Reading]:
         readings: dict[int, Reading] = {}
         with (
             open_cache(self.cache) as cache,
             ThreadPoolExecutor(min(usable_cores(), MAX_WORKERS)) as pool,
         ):
             try:
-                for position, reading in self._readings(paths, frames, cache, pool):
+                for position, reading in self._readings(paths, parts, cache, pool):
                     readings[position] = reading
                     self.progress("Reading images", len(readings), len(paths))
             finally:
@@ -73,14 +86,13 @@ class Reader:
     def _readings(
         self,
         paths: Sequence[Path],
-        frames: Sequence[list[int]] | None,
+        parts: Sequence[_Part],
         cache: Cache,
         pool: ThreadPoolExecutor,
     ) -> Iterator[tuple[int, Reading]]:
         settings = self.preprocessing.model_dump_json() if self.preprocessing else None
         waiting: deque[_Decoding] = deque()
-        for position, path in enumerate(paths):
-            wanted = frames[position] if frames else None
+        for position, (path, part) in enumerate(zip(paths, parts, strict=True)):
             try:
                 stamp, kind, content_hash = _identify(path, cache)
             except Unusable as error:
@@ -95,13 +107,19 @@ class Reader:
             if content_hash in self.withdrawn:
                 yield position, WITHDRAWN
                 continue
-            key = sha256(f"{FORMAT} {settings} {wanted} {content_hash}".encode())
+            wanted, outline, source = None, None, content_hash
+            if isinstance(part, OutlineRequest):
+                outline, source = part.model_dump_json(), part.image.source
+            else:
+                wanted = part
+            key = sha256(f"{FORMAT} {settings} {wanted} {outline} {content_hash}".encode())
             if reading := cache.reading(key):
                 yield position, reading
                 continue
-            job = Job(str(path.absolute()), kind, settings, wanted, str(self.cache.absolute()), key)
+            folder = str(self.cache.absolute())
+            job = Job(str(path.absolute()), kind, settings, wanted, folder, key, outline)
             decoded = pool.submit(decode, job)
-            waiting.append(_Decoding(position, path, stamp, content_hash, key, decoded))
+            waiting.append(_Decoding(position, path, stamp, source, key, decoded))
             if len(waiting) >= _QUEUED:
                 yield _finish(waiting.popleft(), cache)
         for decoding in waiting:

@@ -6,15 +6,17 @@ from pathlib import Path
 
 from fedward_client.data.cache import open_cache
 from fedward_client.data.dataset import Dataset, Example, Notice, Skipped
-from fedward_client.data.decoded import CHECK_ACCESS, WITHDRAWN, DecodeFailure
+from fedward_client.data.decoded import CHECK_ACCESS, MASK, WITHDRAWN, DecodeFailure, Reading
 from fedward_client.data.duplicates import exact_copies, join_patients, near_copies
-from fedward_client.data.labels.folders import class_folders
+from fedward_client.data.labels.folders import class_folders, folder_splits
 from fedward_client.data.labels.join import Labelled, Labeller
 from fedward_client.data.labels.matching import path_key
-from fedward_client.data.labels.sheet import SHEET_NAMES, Row, read_sheet
+from fedward_client.data.labels.outlines import add_outlines, mask_files
+from fedward_client.data.labels.sheet import SHEET_NAMES, Purpose, Row, read_sheet
 from fedward_client.data.labels.site_file import SITE_FILE_NAMES, read_site_file
 from fedward_client.data.labels.vocabulary import Vocabulary
 from fedward_client.data.reader import Reader
+from fedward_client.data.splitting import split_faults
 from fedward_client.data.walk import walk
 from fedward_client.data.withdrawn import WITHDRAWN_FILE, Withdrawn, read_withdrawn
 from fedward_client.recipes import site_part
@@ -61,13 +63,14 @@ def survey(
     *,
     needs_labels: bool = True,
 ) -> Survey:
+    purpose: Purpose = "study" if needs_labels else "drift"
     listing = walk(folder, leave_out=cache)
-    site_file = site_file or _only(folder, listing.files, SITE_FILE_NAMES)
+    site_file = site_file or only_one(folder, listing.files, SITE_FILE_NAMES)
     site = read_site_file(site_file)
     vocabulary = Vocabulary(study, site.labels)
-    sheet = Path(site.sheet) if site.sheet else _only(folder, listing.files, SHEET_NAMES)
+    sheet = Path(site.sheet) if site.sheet else only_one(folder, listing.files, SHEET_NAMES)
     # The sheet comes first, so that a fault in it is told before an hour of decoding.
-    rows = read_sheet(sheet, site, vocabulary, needs_labels=needs_labels) if sheet else []
+    rows = read_sheet(sheet, site, vocabulary, purpose) if sheet else []
 
     own = {path.absolute() for path in (sheet, site_file) if path}
     root = folder.absolute()
@@ -80,7 +83,10 @@ def survey(
     # It is looked for beside the cache, so that no reader of a site's home can overlook it.
     withdrawn = read_withdrawn(cache.with_name(WITHDRAWN_FILE))
     reader = Reader(study.preprocessing, cache, progress, withdrawn.files)
-    readings = dict(zip(paths, reader.read(list(paths.values())), strict=True))
+    masks = mask_files(folder, paths, rows)
+    readings: dict[str, Reading] = dict.fromkeys(paths, MASK)
+    images = sorted(paths.keys() - masks.values())
+    readings |= zip(images, reader.read([paths[file] for file in images]), strict=True)
     readings |= {
         name: DecodeFailure(reason=reason, remedy=CHECK_ACCESS)
         for name, reason in listing.closed.items()
@@ -93,6 +99,9 @@ def survey(
     _add_key_frames(labelled, root, reader)
     copies = _settle_copies(labelled, vocabulary)
     gone = _take_out(withdrawn, labelled, cache)
+    if needs_labels:
+        add_outlines(labelled, root, masks, reader)
+        _settle_splits(labelled, study, from_folders=site.columns.get("split") != "")
     if needs_labels and (prepare_data := site_part(study.recipe, "prepare_data")):
         prepare_data(labelled, study, root, reader, site)
     copies = [group for group in copies if gone.isdisjoint(e.file for e in group.examples)]
@@ -109,7 +118,7 @@ def survey(
     )
 
 
-def _only(folder: Path, files: Iterable[str], names: Sequence[str]) -> Path | None:
+def only_one(folder: Path, files: Iterable[str], names: Sequence[str]) -> Path | None:
     found = [file for file in files if file.casefold() in names]
     if len(found) > 1:
         raise InputError(
@@ -135,6 +144,22 @@ def _add_key_frames(labelled: Labelled, folder: Path, reader: Reader) -> None:
             labelled.skipped.append(skip)
         else:
             labelled.examples.append(replace(example, key_picture=reading))
+
+
+def _settle_splits(labelled: Labelled, study: Study, *, from_folders: bool) -> None:
+    """Folders declare splits where no row does. A patient on two sides must be fixed."""
+    examples = labelled.examples
+    if from_folders and not any(example.split for example in examples):
+        declared = folder_splits(e.file for e in examples if e.labels is not None)
+        examples = [
+            replace(e, split=declared[e.file]) if e.file in declared else e for e in examples
+        ]
+    faults = {
+        example.file: Skipped(example.file, reason, remedy, labelled.rows_of[example.file], True)
+        for example, reason, remedy in split_faults(examples, study)
+    }
+    labelled.examples = [example for example in examples if example.file not in faults]
+    labelled.skipped += faults.values()
 
 
 def _take_out(withdrawn: Withdrawn, labelled: Labelled, cache: Path) -> set[str]:

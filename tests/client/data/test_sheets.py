@@ -18,7 +18,7 @@ RECORDS = [("a.png", "0001234", (2,)), ("b.png", "张三", (1,)), ("c.png", "7",
 
 
 def rows_of(path, site=SITE):
-    return read_sheet(path, site, Vocabulary(STUDY, site.labels), needs_labels=True)
+    return read_sheet(path, site, Vocabulary(STUDY, site.labels), "study")
 
 
 def records(path, site=SITE):

@@ -20,6 +20,7 @@ from fedward_client.data.decoded import Box, Header, Unusable
 from fedward_client.data.imaging.dicom_codecs import decode_jpeg, decode_rle
 from fedward_client.data.imaging.dicom_display import displayed, frame_settings
 from fedward_client.data.imaging.source import Source, check_size
+from fedward_client.data.labels.placeholders import real_id
 
 _PIXEL_DATA = (0x7FE0, 0x0010)
 _TWO_DIMENSIONAL = 1
@@ -29,7 +30,6 @@ _CENTIMETRES = 3
 _MAX_SKEWED_PIXEL = 10
 _PLAUSIBLE_MM = (0.001, 5.0)
 _JPEG = (uid.JPEGBaseline8Bit, uid.JPEGExtended12Bit)
-_PLACEHOLDER_IDS = ("anon", "anonymous", "anonymized", "anonymised", "unknown", "none", "0")
 
 
 class Dicom:
@@ -43,14 +43,18 @@ class Dicom:
         dataset.file_meta.TransferSyntaxUID = self._syntax
         deflated = self._syntax == uid.DeflatedExplicitVRLittleEndian
         self._file = cast(BinaryIO, dataset.buffer) if deflated else file
-        patient = self._text("PatientID")
         self.header = Header(
-            patient="" if patient.casefold() in _PLACEHOLDER_IDS else patient,
-            accession=self._text("AccessionNumber"),
+            patient=real_id(self._text("PatientID")),
+            accession=real_id(self._text("AccessionNumber")),
             study_uid=self._text("StudyInstanceUID"),
             modality=self._text("Modality"),
             device=f"{self._text('Manufacturer')} {self._text('ManufacturerModelName')}".strip(),
             software=self._text("SoftwareVersions"),
+            issuer=self._text("IssuerOfPatientID"),
+            birth_date=self._text("PatientBirthDate"),
+            study_date=self._text("StudyDate"),
+            laterality=self._text("ImageLaterality") or self._text("Laterality"),
+            body_part=self._text("BodyPartExamined"),
         )
 
     def source(self) -> Source:

@@ -16,7 +16,8 @@ _TIFF_PHOTOMETRIC, _WHITE_IS_ZERO = 262, 0
 Image.MAX_IMAGE_PIXELS = None
 
 
-def open_still(file: BinaryIO) -> Source:
+def open_image(file: BinaryIO) -> tuple[Image.Image, int]:
+    """The image, not yet decoded, and how many frames it has."""
     try:
         image = Image.open(file, formats=_FORMATS)
     except UnidentifiedImageError as error:
@@ -26,6 +27,12 @@ def open_still(file: BinaryIO) -> Source:
     # A camera's JPEG may hold previews as further frames.
     frame_count = 1 if image.format == "MPO" else getattr(image, "n_frames", 1)
     check_size(*size, frame_count)
+    return image, frame_count
+
+
+def open_still(file: BinaryIO) -> Source:
+    image, frame_count = open_image(file)
+    size = image.size
 
     def frames(indices: Sequence[int]) -> Iterator[Image.Image]:
         for index in indices:

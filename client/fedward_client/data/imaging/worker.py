@@ -6,13 +6,22 @@ import resource
 import signal
 import sys
 from pathlib import Path
+from typing import BinaryIO
 
 from fedward_client.data import decoder_pool
 from fedward_client.data.cache import write_pixels
-from fedward_client.data.decoded import DecodedImage, DecodeFailure, Header, Reading, Unusable
+from fedward_client.data.decoded import (
+    DecodedImage,
+    DecodeFailure,
+    Header,
+    OutlineRequest,
+    Reading,
+    Unusable,
+)
 from fedward_client.data.decoder_pool import Job
 from fedward_client.data.imaging import formats
 from fedward_client.data.imaging.fingerprint import fingerprint
+from fedward_client.data.imaging.masks import read_outline
 from fedward_client.data.imaging.prepare import prepare, unprepared
 from fedward_client.data.imaging.stills import open_still
 from fedward_core.files import sha256
@@ -23,6 +32,8 @@ def read(job: Job) -> Reading:
     header = Header()
     try:
         with Path(job.path).open("rb") as file:
+            if job.outline:
+                return _outline(job, file, OutlineRequest.model_validate_json(job.outline))
             # A folder of JPEGs should not wait for pydicom and FFmpeg to load.
             if job.format == formats.DICOM:
                 from fedward_client.data.imaging.dicom import Dicom
@@ -62,6 +73,13 @@ def read(job: Job) -> Reading:
         pixel_hash=sha256(prepared.pixels.data),
         fingerprint=fingerprint(prepared.pixels) if job.preprocessing else "",
     )
+
+
+def _outline(job: Job, file: BinaryIO, request: OutlineRequest) -> DecodedImage:
+    pixels = read_outline(file, job.format, request)
+    write_pixels(Path(job.cache), job.key, pixels)
+    own = {"key": job.key, "shape": pixels.shape, "pixel_hash": sha256(pixels.data)}
+    return request.image.model_copy(update=own | {"fingerprint": ""})
 
 
 def _lower_limit(kind: int, most: int) -> None:

@@ -6,7 +6,9 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from fedward_client.data.dataset import Example, Notice, Skipped
-from fedward_client.data.decoded import WITHDRAWN, Box, DecodedImage, DecodeFailure, Reading
+from fedward_client.data.decoded import WITHDRAWN, Box, DecodedImage, DecodeFailure, Header, Reading
+from fedward_client.data.labels.cells import split_named
+from fedward_client.data.labels.identity import by_examination
 from fedward_client.data.labels.matching import Matcher, path_key, with_parents
 from fedward_client.data.labels.sheet import Row
 from fedward_client.data.labels.vocabulary import BadRow, Labels, Vocabulary
@@ -29,6 +31,8 @@ class Labelled:
     notices: list[Notice] = field(default_factory=list)
     rows_of: dict[str, tuple[int, ...]] = field(default_factory=dict)
     key_frames: dict[str, list[int]] = field(default_factory=dict)
+    masks: dict[str, list[str]] = field(default_factory=dict)
+    """For each file, what its rows name as the masks of the frame that stands for it."""
 
 
 @dataclass
@@ -68,7 +72,7 @@ class Labeller:
                     result.examples.append(self._example(file, reading, covering, result))
                 except BadRow as fault:
                     result.skipped.append(Skipped(file, fault.reason, fault.remedy, numbers, True))
-        result.examples = _with_sheet_patients(result)
+        result.examples = by_examination(_with_sheet_patients(result))
         result.notices += self._idle_exclusions([*readings, *(row.name for row in rows)])
         return result
 
@@ -117,10 +121,7 @@ class Labeller:
         """Why a file that merely lies in an export is no loss: a report, say, or a CT slice."""
         if isinstance(reading, DecodeFailure) and reading.harmless:
             return reading.reason
-        found = reading.header.modality
-        if found not in (*_ANY_MODALITY, *self.modality.traits.dicom_codes):
-            return f"of DICOM modality {found}, while the study is of {self.modality}"
-        return None
+        return foreign(reading.header, self.modality) or None
 
     def _example(
         self, file: str, picture: DecodedImage, rows: Sequence[Row], into: Labelled
@@ -134,6 +135,11 @@ class Labeller:
         labels = self._labels(rows)
         patient = _agreed("patients", (row.patient for row in rows))
         key_frames = _key_frames(rows, picture)
+        middle = key_frames[len(key_frames) // 2] if key_frames else None
+        if masks := [
+            r.mask for r in rows if r.mask and (not key_frames or r.frame in (None, middle))
+        ]:
+            into.masks[file] = list(dict.fromkeys(masks))
         drawn = {row.box: _carried(row.box, picture) for row in rows if row.box}
         if key_frames:
             into.key_frames[file] = key_frames
@@ -152,6 +158,12 @@ class Labeller:
             labels=labels,
             device=next((row.device for row in rows if row.device), example.device),
             columns=rows[0].columns,
+            exam=_agreed("examinations", (row.exam for row in rows)) or example.exam,
+            view=next((row.view for row in rows if row.view), ""),
+            phase=next((r.phase for r in rows if r.phase and r.frame in (None, middle)), ""),
+            split=split_named(_agreed("splits", (row.split or "" for row in rows))),
+            reader=next((row.reader for row in rows if row.reader is not None), None),
+            day=min((row.day for row in rows if row.day), default=example.day),
             boxes=tuple(dict.fromkeys(Box(*box) for box in shown if box)),
             # Without a key frame, nobody can tell which of a clip's frames a box was drawn on.
             marks=marks if key_frames or picture.stored_frames == 1 else (),
@@ -167,6 +179,13 @@ class Labeller:
                 return together
         _agreed("labels", map(self.vocabulary.name, said))
         return next(iter(said), None)
+
+
+def foreign(header: Header, modality: Modality) -> str:
+    """Why the header says that a file is not of the study's kind, or nothing."""
+    if header.modality not in (*_ANY_MODALITY, *modality.traits.dicom_codes):
+        return f"of DICOM modality {header.modality}, while the study is of {modality}"
+    return ""
 
 
 def _key_frames(rows: Sequence[Row], picture: DecodedImage) -> list[int]:

@@ -60,7 +60,7 @@ class Matcher:
             for column in columns
             if (files := self._by_id[column].get(row.name.casefold()))
         }
-        if row.named_by == "file" and (path := self._path(row.name)):
+        if row.named_by == "file" and (path := self.path(row.name)):
             direct = path in self._readings
             meanings = {"the path of": Match(self._under[path], direct), **meanings}
         if not meanings:
@@ -81,7 +81,7 @@ class Matcher:
             )
         return first
 
-    def _path(self, name: str) -> str | None:
+    def path(self, name: str) -> str | None:
         """The one file or folder that the name stands for."""
         if (exact := name.replace("\\", "/")) in self._under:
             return exact

@@ -2,15 +2,30 @@
 
 import re
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
+from datetime import date
 from itertools import islice
 from pathlib import Path
+from typing import Literal
 
 from fedward_client.data.decoded import Box
+from fedward_client.data.labels import cells as cells_
+from fedward_client.data.labels.placeholders import real_id
 from fedward_client.data.labels.site_file import Column, SiteFile
 from fedward_client.data.labels.table import Table, read_tables
-from fedward_client.data.labels.vocabulary import BadRow, Labels, Vocabulary, encoding_hint, fold
+from fedward_client.data.labels.vocabulary import (
+    BadRow,
+    Labels,
+    Vocabulary,
+    encoding_hint,
+    fold,
+    squeezed,
+)
 from fedward_core.errors import InputError
+from fedward_core.study.splits import Split
+
+Purpose = Literal["study", "drift", "prediction"]
 
 SHEET_NAMES = ("labels.csv", "labels.xlsx", "labels.tsv", "labels.xls")
 NAMING: tuple[Column, ...] = ("file", "study_uid", "accession", "patient")
@@ -25,11 +40,17 @@ _SPELLINGS: dict[Column, tuple[str, ...]] = {
     "label": ("label", "labels"),
     "device": ("device",),
     "frame": ("frame",),
+    "mask": ("mask", "maskfile", "maskpath", "maskfilename"),
+    "exam": ("exam", "examid", "examination"),
+    "view": ("view",),
+    "phase": ("phase",),
+    "split": ("split",),
+    "reader": ("reader",),
+    "date": ("date", "studydate", "examdate"),
+    "laterality": ("laterality", "side", "eye"),
     **{corner: (corner,) for corner in _CORNERS},
 }
-_ROUNDED_NUMBER = re.compile(r"\d([.,]\d+)?E\+\d+", re.IGNORECASE)
-_SPREADSHEET_ERROR = re.compile(r"#(N/A|REF!|VALUE!|NAME\?|DIV/0!|NUM!|NULL!)")
-_NO_VALUE = ("na", "n/a", "nan", "null", "none", "-", "?", "unknown")
+_ALSO_SUBGROUPS: tuple[Column, ...] = ("view", "phase", "laterality", "reader", "date")
 
 
 @dataclass(frozen=True)
@@ -46,6 +67,14 @@ class Row:
     box: Box | None = None
     columns: Mapping[str, str] = field(default_factory=dict)
     fault: BadRow | None = None
+    mask: str = ""
+    exam: str = ""
+    view: str = ""
+    phase: str = ""
+    side: str = ""
+    split: Split | None = None
+    reader: Labels = None
+    day: date | None = None
 
 
 @dataclass(frozen=True)
@@ -53,18 +82,35 @@ class _Layout:
     table: Table
     titles: list[str]
     places: dict[Column, int]
+    day_first: bool | None = None
 
 
 def read_sheet(
-    path: Path, site: SiteFile, vocabulary: Vocabulary, *, needs_labels: bool
+    path: Path, site: SiteFile, vocabulary: Vocabulary | None, purpose: Purpose
 ) -> list[Row]:
-    layout = _find_layout(path, site, needs_labels)
+    """Without a vocabulary, labels are not read."""
+    layout = _find_layout(path, site, purpose == "study")
+    body = list(layout.table.rows)
+    unread: list[Column] = [] if purpose == "study" else ["split", "reader"]
+    if not vocabulary:
+        unread += ["label", "frame", *_CORNERS]
+    if purpose != "study" or not (vocabulary and vocabulary.study.test_from):
+        unread.append("date")
+    for column in unread:
+        layout.places.pop(column, None)
+    if "date" in layout.places:
+        dates = ("".join(row[layout.places["date"] :][:1]) for _, row in body)
+        layout = replace(layout, day_first=cells_.day_comes_first(dates))
     rows = []
-    for number, cells in layout.table.rows:
+    for number, cells in body:
         if cells == layout.titles:  # Pasting two exports together repeats the header.
             continue
         label_place = layout.places.get("label", 0)
-        if layout.table.worksheet is None and _hides_rows(cells, label_place, vocabulary):
+        if (
+            layout.table.worksheet is None
+            and vocabulary
+            and _hides_rows(cells, label_place, vocabulary)
+        ):
             raise InputError(
                 f"{path}, row {number}: a quotation mark is never closed, and hides later rows.",
                 "Close it or take it out.",
@@ -101,7 +147,7 @@ def _find_layout(path: Path, site: SiteFile, needs_labels: bool) -> _Layout:
         )
     layout = max(layouts, key=lambda layout: len(layout.places))
     for column, title in site.columns.items():
-        if column not in layout.places and (needs_labels or column != "label"):
+        if title and column not in layout.places and (needs_labels or column != "label"):
             raise InputError(
                 f"{path} has no column '{title}', which the site file gives for '{column}'.",
                 f"Its columns are {', '.join(layout.titles)}. Correct the site file.",
@@ -110,18 +156,15 @@ def _find_layout(path: Path, site: SiteFile, needs_labels: bool) -> _Layout:
 
 
 def _places(path: Path, titles: list[str], site: SiteFile) -> dict[Column, int]:
-    def squeezed(title: str) -> str:
-        return re.sub(r"[ .#-]", "", fold(title))
-
     found = [squeezed(title) for title in titles]
     claimed = {column: squeezed(title) for column, title in site.columns.items()}
     places = {}
     for column, usual in _SPELLINGS.items():
         free = [spelling for spelling in usual if spelling not in claimed.values()]
-        spellings = [claimed[column]] if column in claimed else free
+        spellings = [claimed[column] or None] if column in claimed else free
         matching = [place for place, title in enumerate(found) if title in spellings]
         matching = [place for place in matching if found[place] == usual[0]] or matching
-        if len(matching) > 1:
+        if len(matching) > 1 and column not in _ALSO_SUBGROUPS:
             twins = " and ".join(f"'{titles[place]}'" for place in matching[:5])
             raise InputError(
                 f"{path} has more than one '{column}' column: {twins}.",
@@ -142,83 +185,61 @@ def _hides_rows(cells: list[str], label_place: int, vocabulary: Vocabulary) -> b
     return False
 
 
-def _read_row(number: int, cells: list[str], layout: _Layout, vocabulary: Vocabulary) -> Row:
+def _read_row(number: int, cells: list[str], layout: _Layout, vocabulary: Vocabulary | None) -> Row:
     padded = cells + [""] * (len(layout.titles) - len(cells))
     values = {column: _plain(padded[place]) for column, place in layout.places.items()}
     # A row whose file is blank must not spread its label over all its patient's files.
     filled = [column for column in NAMING[:-1] if values.get(column)]
     named_by = (filled or [column for column in NAMING if column in values])[0]
     name = values[named_by] or f"row {number}"
+    mask = "" if cells_.is_blank(values.get("mask", "")) else values["mask"]
+    taken = {place for column, place in layout.places.items() if column not in _ALSO_SUBGROUPS}
     try:
         if len(cells) > len(layout.titles) and layout.table.worksheet is None:
             raise BadRow(
                 f"the row has {len(cells)} cells under {len(layout.titles)} titles",
                 "Give every column a title, and put quotation marks round text with a separator.",
             )
-        labels = vocabulary.labels(values.get("label", ""))
+        labels = vocabulary.labels(values.get("label", "")) if vocabulary else None
         if not values[named_by] and labels is not None:
             raise BadRow(f"the row's '{named_by}' is blank", "Fill it in, or delete the row.")
         patient = values.get("patient", "")
         for identifier in (name, patient):
-            _refuse_lost_digits(identifier)
+            cells_.refuse_lost_digits(identifier)
         return Row(
             number,
             name,
             named_by,
             labels,
-            patient="" if patient.casefold() in _NO_VALUE else patient,
+            patient=real_id(patient),
             device=values.get("device", ""),
-            frame=_frame(values.get("frame", "")),
-            box=_box([values.get(corner, "") for corner in _CORNERS]),
+            frame=cells_.frame(values.get("frame", "")),
+            box=cells_.box([values.get(corner, "") for corner in _CORNERS]),
             columns={
                 title: padded[place]
                 for place, title in enumerate(layout.titles)
-                if title and place not in layout.places.values()
+                if title and place not in taken
             },
+            mask=mask,
+            exam=real_id(values.get("exam", "")),
+            view=cells_.view(values.get("view", "")),
+            phase=cells_.phase(values.get("phase", "")),
+            side=cells_.side(values.get("laterality", "")),
+            split=cells_.split(values.get("split", "")),
+            reader=_reader_call(values.get("reader", ""), vocabulary),
+            day=cells_.day(values.get("date", ""), layout.day_first),
         )
     except BadRow as fault:
-        return Row(number, name, named_by, fault=fault.with_traceback(None))
+        return Row(number, name, named_by, fault=fault.with_traceback(None), mask=mask)
+
+
+def _reader_call(text: str, vocabulary: Vocabulary | None) -> Labels:
+    """None for a word that is no class: some sheets hold the reader's name there."""
+    with suppress(BadRow):
+        return vocabulary.labels(text) if vocabulary else None
+    return None
 
 
 def _plain(cell: str) -> str:
     """Without the wrapping that exports add to stop Excel from reading an id as a number."""
     return cell[2:-1] if cell.startswith('="') and cell.endswith('"') else cell
-
-
-def _refuse_lost_digits(identifier: str) -> None:
-    if _ROUNDED_NUMBER.fullmatch(identifier):
-        raise BadRow(
-            f"the id '{identifier}' was rounded by a spreadsheet, and its digits are lost",
-            "Format the column as Text, and copy the ids in again from their source.",
-        )
-    if _SPREADSHEET_ERROR.fullmatch(identifier):
-        raise BadRow(f"'{identifier}' is a formula's error, not an id", "Fill in the id.")
-
-
-def _number(column: str, text: str) -> float | None:
-    if not text or text.casefold() in _NO_VALUE:
-        return None
-    # `1,234` could be either of two numbers; `12,5` can only be one.
-    if re.fullmatch(r"-?\d{1,9}(\.\d+|,(\d{1,2}|\d{4,}))?(e[+-]?\d{1,2})?", fold(text)):
-        return float(fold(text).replace(",", "."))
-    raise BadRow(f"{column} '{text[:40]}' is not a plain number", "Write it like 1234 or 12.5.")
-
-
-def _frame(text: str) -> int | None:
-    frame = _number("frame", text)
-    if frame is not None and (frame < 0 or frame % 1):
-        raise BadRow(f"frame '{text}' is not a whole number", "Frames count from 0.")
-    return None if frame is None else int(frame)
-
-
-def _box(texts: list[str]) -> Box | None:
-    numbers = [_number(corner, text) for corner, text in zip(_CORNERS, texts, strict=True)]
-    given = [number for number in numbers if number is not None]
-    if not given:
-        return None
-    if len(given) < 4 or given[0] >= given[2] or given[1] >= given[3]:
-        raise BadRow(
-            f"the box ({', '.join(texts)}) is incomplete or has no area",
-            "Give all of x0, y0, x1 and y1, with x0 below x1 and y0 below y1, or none of them.",
-        )
-    return Box(*given)

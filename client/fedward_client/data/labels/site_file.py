@@ -12,8 +12,9 @@ from fedward_core.yaml_file import read_yaml
 SITE_FILE_NAMES = ("site.yaml", "site.yml")
 
 Column = Literal[
-    "file", "study_uid", "accession", "patient", "label", "device", "frame", "x0", "y0", "x1", "y1"
-]
+    "file", "study_uid", "accession", "patient", "label", "device", "frame", "x0", "y0", "x1", "y1",
+    "mask", "exam", "view", "phase", "split", "reader", "date", "laterality",
+]  # fmt: skip
 
 
 class NamedLesionModel(Record):

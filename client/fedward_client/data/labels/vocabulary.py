@@ -25,6 +25,11 @@ def fold(text: str) -> str:
     return re.sub(r"[\s_]+", " ", unicodedata.normalize("NFKC", text)).strip().casefold()
 
 
+def squeezed(text: str) -> str:
+    """Like `fold`, and without spaces or punctuation: for titles and keywords."""
+    return re.sub(r"[ .#-]", "", fold(text))
+
+
 def encoding_hint(text: str) -> str:
     """A sentence with a leading space, where the text may have been decoded wrongly."""
     if not re.search("[\x80-\xff]{2}", text):
@@ -34,7 +39,7 @@ def encoding_hint(text: str) -> str:
 
 class Vocabulary:
     def __init__(self, study: Study, site_words: Mapping[str, str]) -> None:
-        self._study = study
+        self.study = study
         self.multi_label = study.multi_label
         self._meanings: dict[str, Labels] = dict.fromkeys(("", *UNLABELLED))
         if study.multi_label:
@@ -68,20 +73,20 @@ class Vocabulary:
             return None
         if None in meanings or (found and () in meanings):
             raise BadRow(f"label '{cell}' contradicts itself", "Keep the part that is true.")
-        if len(found) > 1 and not self._study.multi_label:
+        if len(found) > 1 and not self.study.multi_label:
             raise BadRow(f"label '{cell}' has several classes", "This study takes one a row.")
         return tuple(found)
 
     def name(self, labels: Labels) -> str:
         if labels is None:
             return "unlabelled"
-        return "|".join(self._study.classes[index] for index in labels) or "No Finding"
+        return "|".join(self.study.classes[index] for index in labels) or "No Finding"
 
     def _meaning(self, word: str) -> Labels:
         if self.knows(word):
             return self._meanings[fold(word)]
-        classes = self._study.classes
-        joining = " Join several with a vertical bar." if self._study.multi_label else ""
+        classes = self.study.classes
+        joining = " Join several with a vertical bar." if self.study.multi_label else ""
         raise BadRow(
             f"unknown class {word[:100]!r} (the study's classes are {', '.join(classes)})",
             "Correct the word, or map it under 'labels' in the site file."

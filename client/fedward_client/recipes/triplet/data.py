@@ -11,10 +11,11 @@ from fedward_client.data.decoded import DecodedImage, DecodeFailure, Reading
 from fedward_client.data.labels.join import Labelled
 from fedward_client.data.labels.site_file import SiteFile
 from fedward_client.data.reader import Reader
+from fedward_client.data.splitting import splits_of
 from fedward_core.errors import InputError
 from fedward_core.study.charter import MIN_SITE_PATIENTS
 from fedward_core.study.config import Study
-from fedward_core.study.splits import Split, split_of
+from fedward_core.study.splits import Split
 from fedward_core.training.data import StridedClip, strided
 from fedward_strategies.recipes.triplet.options import Options
 
@@ -31,11 +32,11 @@ def add_strided_clips(
     from fedward_client.recipes.triplet.lesion_model import LesionModel
 
     model = LesionModel(named, study) if named else None
+    splits = splits_of(examples, study)
     clips = [
         example
         for example in examples
-        if example.picture.stored_frames > options.stride
-        and split_of(example.patient, study.seed) == Split.TRAIN
+        if example.picture.stored_frames > options.stride and splits[example.patient] == Split.TRAIN
     ]
     paths = [folder / clip.file for clip in clips]
     numbers = [
