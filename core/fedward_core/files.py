@@ -1,16 +1,15 @@
 """Bounded reads, writes that survive a crash, and the one hash that binds files and messages."""
 
 import csv
-import fcntl
 import hashlib
 import io
 import os
 import secrets
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
-from fedward_core.errors import InputError
+from fedward_core.errors import FedwardError, InputError
 
 Bytes = bytes | bytearray | memoryview
 
@@ -71,8 +70,39 @@ def make_private(folder: Path) -> None:
 @contextmanager
 def locked(path: Path) -> Iterator[None]:
     """Keeps two commands that edit `path` at once from losing either's change."""
-    with path.with_name(f".{path.name}.lock").open("a") as lock:
-        fcntl.flock(lock, fcntl.LOCK_EX)
+    with path.with_name(f".{path.name}.lock").open("a") as lock, exclusive(lock.fileno()):
+        yield
+
+
+@contextmanager
+def exclusive(descriptor: int, *, wait: bool = True) -> Iterator[None]:
+    """Lock an open file against other processes. Without `wait`, BlockingIOError if one has it."""
+    try:
+        import fcntl  # Late, so that commands which only read, such as the audit, run on Windows.
+    except ImportError as error:
+        raise FedwardError(
+            "This command needs file locks that this system does not have.",
+            "Run it on Linux, in a container or under WSL.",
+        ) from error
+    fcntl.flock(descriptor, fcntl.LOCK_EX | (0 if wait else fcntl.LOCK_NB))
+    try:
+        yield
+    finally:
+        fcntl.flock(descriptor, fcntl.LOCK_UN)
+
+
+@contextmanager
+def alone_in(folder: Path) -> Iterator[None]:
+    """For a service: refuses at once if another process is already alone in `folder`."""
+    with ExitStack() as stack:
+        descriptor = os.open(folder, os.O_RDONLY)
+        stack.callback(os.close, descriptor)
+        try:
+            stack.enter_context(exclusive(descriptor, wait=False))
+        except BlockingIOError as error:
+            raise FedwardError(
+                f"Another fedward process is using {folder}.", "Wait for it to finish, or stop it."
+            ) from error
         yield
 
 
@@ -87,6 +117,8 @@ def file_version(path: Path) -> tuple[int, int] | None:
 
 def sync_folder(folder: Path) -> None:
     """Make the names in `folder` durable."""
+    if os.name == "nt":
+        return  # Windows cannot open a folder.
     descriptor = os.open(folder, os.O_RDONLY)
     try:
         os.fsync(descriptor)
