@@ -7,6 +7,7 @@
 Importing it is quick, since the command line passes through here: PyTorch loads on first use.
 """
 
+from contextlib import AbstractContextManager
 from importlib import import_module
 from os import PathLike
 from pathlib import Path
@@ -61,7 +62,8 @@ def load(
     # Only now, so that a wrong path is refused without waiting for PyTorch.
     from fedward_client.inference.model import Model
 
-    return Model(verified, rule)
+    with _device_of(home):
+        return Model(verified, rule)
 
 
 def drift(
@@ -75,7 +77,10 @@ def drift(
     """What `fedward drift` does: it records a look in the home, and writes the page there."""
     from fedward_client.drift.monitor import report_drift
 
-    return report_drift(Path(folder), Path(home), looks_per_year, _optional(site_file), study=study)
+    with _device_of(home):
+        return report_drift(
+            Path(folder), Path(home), looks_per_year, _optional(site_file), study=study
+        )
 
 
 def calibrate(
@@ -89,9 +94,16 @@ def calibrate(
     """What `fedward calibrate` does: fit a release to a hospital that took no part in it."""
     from fedward_client.calibration import newcomer
 
-    return newcomer.calibrate(
-        Path(release), Path(folder), Path(home), _optional(site_file), replace
-    )
+    with _device_of(home):
+        return newcomer.calibrate(
+            Path(release), Path(folder), Path(home), _optional(site_file), replace
+        )
+
+
+def _device_of(home: _AnyPath | None) -> AbstractContextManager[None]:
+    from fedward_client.device_policy import under_policy_of
+
+    return under_policy_of(_optional(home))
 
 
 def _optional(path: _AnyPath | None) -> Path | None:

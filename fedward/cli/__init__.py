@@ -4,13 +4,16 @@ A module holds a function of its own name, or else is a group: `SUBCOMMANDS` lis
 and `HELP` says what they are for.
 """
 
+import functools
+from collections.abc import Callable
 from importlib import import_module
 from types import ModuleType
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
 from fedward.cli.console import reporting_errors
+from fedward_client.device_policy import under_policy_of
 from fedward_core import VERSION
 
 COMMANDS = (
@@ -41,6 +44,17 @@ def _options(
     pass
 
 
+def _runnable(command: Callable[..., None]) -> Callable[..., None]:
+    """A command that is given a site's home computes on the device that its policy names."""
+
+    @functools.wraps(command)
+    def run(**options: Any) -> None:
+        with under_policy_of(options.get("home")):
+            command(**options)
+
+    return reporting_errors(run)
+
+
 def main() -> None:
     app = typer.Typer(
         help="Train one diagnostic model across hospitals without moving an image.",
@@ -54,8 +68,8 @@ def main() -> None:
         if hasattr(module, "SUBCOMMANDS"):
             group = typer.Typer(help=module.HELP, no_args_is_help=True)
             for command in module.SUBCOMMANDS:
-                group.command()(reporting_errors(command))
+                group.command()(_runnable(command))
             app.add_typer(group, name=name)
         else:
-            app.command(name)(reporting_errors(getattr(module, name)))
+            app.command(name)(_runnable(getattr(module, name)))
     app(prog_name="fedward")

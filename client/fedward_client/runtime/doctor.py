@@ -15,23 +15,25 @@ from typing import Literal
 import httpx
 from cryptography import x509
 
+from fedward_client.device_policy import has_gpu_driver, under_policy_of, wanted_device
 from fedward_client.home import Approval, SiteHome
 from fedward_client.runtime.overview import ApprovalState, studies_of
 from fedward_client.transport.https import HttpsConnection, Unreachable, WrongClock, expiry_warning
 from fedward_client.transport.supernode import check_connection
 from fedward_core.errors import FedwardError
 
-LEAST_FREE_BYTES = 10**9
+MIN_FREE_BYTES = 10**9
 """The default network's weights, vectors and release take about half of this."""
 FILES_TRIED = 200
 AUTHORITY_WARNING = timedelta(days=180)
 # The coordinator's limits, and two seconds for the coarseness of an HTTP date.
 CLOCK_LIMITS = (-300, 5 + 2)
-GPU_DEVICES = (Path("/dev/nvidiactl"), Path("/dev/dxg"))
 
 
 @dataclass(frozen=True)
 class CheckResult:
+    """The outcome of one of `fedward site doctor`'s checks."""
+
     check: str
     result: Literal["ok", "warning", "failed"]
     cause: str
@@ -83,7 +85,7 @@ def _policy(home: SiteHome) -> str:
 
 
 def _disk(folder: Path) -> str:
-    if (free := shutil.disk_usage(folder).free) < LEAST_FREE_BYTES:
+    if (free := shutil.disk_usage(folder).free) < MIN_FREE_BYTES:
         raise FedwardError(
             f"The disk of {folder} is full: {free / 1e6:.0f} MB are free, of 1 GB needed.",
             "Free some space or enlarge the volume. Between studies, the cache folder may go.",
@@ -136,53 +138,56 @@ def _readable(folder: Path) -> str:
 
 def _gpu(home: SiteHome) -> str:
     try:
-        wanted = home.policy().device
+        with under_policy_of(home.path):
+            wanted = wanted_device()
     except FedwardError:
         return "Not checked, until the policy can be read."
-    expected = wanted == "cuda" or home.gpu_seen.exists() or any(map(Path.exists, GPU_DEVICES))
+    expected = wanted == "cuda" or home.gpu_seen.exists() or has_gpu_driver()
     if wanted == "cpu" or not expected:
         return "No GPU is used: training runs on the CPU."
     from fedward_client.training.device import gpu_fault, missing_gpu  # PyTorch is slow to load.
 
     if fault := gpu_fault():
-        raise missing_gpu(home, fault)
+        raise missing_gpu(fault, was_there=home.gpu_seen.exists())
     return "The GPU works."
 
 
 def _link(home: SiteHome) -> Iterator[CheckResult]:
     address = home.address()
     try:
-        line = HttpsConnection(address, home.authority)
+        connection = HttpsConnection(address, home.authority)
     except FedwardError as error:
         yield CheckResult("coordinator", "failed", error.cause, error.remedy)
         return
     clock = None
-    with closing(line):
+    with closing(connection):
         try:
-            _knock(line, home)
+            _try_to_connect(connection, home)
         except WrongClock as error:
             clock = error
         except FedwardError as error:
             yield CheckResult("coordinator", "failed", error.cause, error.remedy)
         else:
-            way = "through the proxy" if line.is_proxied else "directly"
+            way = "through the proxy" if connection.is_proxied else "directly"
             yield CheckResult("coordinator", "ok", f"{address} accepts this site's key, {way}.")
-    gap = line.clock_gap
+    gap = connection.clock_gap
     if gap is not None and not CLOCK_LIMITS[0] <= gap <= CLOCK_LIMITS[1]:
         clock = WrongClock(gap)
     if clock:
         yield CheckResult("clock", "failed", clock.cause, clock.remedy)
     elif gap is not None:
         yield CheckResult("clock", "ok", "It agrees with the coordinator's.")
-    if warning := _ageing_authority(home) or expiry_warning(line.certificate_end):
+    if warning := _ageing_authority(home) or expiry_warning(connection.certificate_end):
         yield CheckResult("certificate", "warning", warning.cause, warning.remedy)
-    elif line.certificate_end:
-        yield CheckResult("certificate", "ok", f"Valid until {line.certificate_end:%Y-%m-%d}.")
+    elif connection.certificate_end:
+        yield CheckResult(
+            "certificate", "ok", f"Valid until {connection.certificate_end:%Y-%m-%d}."
+        )
 
 
-def _knock(line: HttpsConnection, home: SiteHome) -> None:
+def _try_to_connect(connection: HttpsConnection, home: SiteHome) -> None:
     try:
-        check_connection(line, home.address(), home.node_key)
+        check_connection(connection, home.address(), home.node_key)
     except Unreachable as error:
         raise error.fault from error
     except httpx.HTTPError as error:

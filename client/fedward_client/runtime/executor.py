@@ -9,6 +9,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 
 from fedward_client.data.withdrawn import read_withdrawn
+from fedward_client.device_policy import under_policy_of
 from fedward_client.home import Approval, SiteHome
 from fedward_client.protocol.participant import Work
 from fedward_client.runtime.status import StatusWriter
@@ -32,6 +33,8 @@ class Stopping(BaseException):
 
 
 class TaskExecutor:
+    """Runs a site's tasks one at a time, and keeps the last study's data open between them."""
+
     def __init__(
         self, home: SiteHome, open_work: OpenWork, status: StatusWriter, stop: threading.Event
     ) -> None:
@@ -68,7 +71,7 @@ class TaskExecutor:
 
     @contextmanager
     def task(self) -> Iterator[None]:
-        with self._lock:
+        with self._lock, under_policy_of(self._home.path):
             self._quarters, self._moved_at = 0, time.monotonic()
             try:
                 yield

@@ -22,13 +22,13 @@ def run_site(
     address: str,
     open_work: OpenWork,
     stop: threading.Event,
-    warm_up: Callable[[], None] | None = None,
+    warm_up: Callable[[], str] | None = None,
 ) -> None:
     """Serve until `stop` is set, which also breaks off training. It is set on return.
 
-    A fault of the line, such as an expired certificate or a wrong clock, goes into the status
+    A failed connection, as from an expired certificate or a wrong clock, goes into the status
     file and is tried again, since it may be mended elsewhere while nobody is at the hospital.
-    `warm_up` runs once, soon after the start, and no work runs beside it.
+    `warm_up` runs once, soon after the start, and no work runs beside it. It names the device.
     """
     with closing(MessageRouter(home, open_work, stop)) as site:
         chores = threading.Thread(
@@ -57,14 +57,14 @@ def _answer(site: MessageRouter, home: SiteHome, address: str, stop: threading.E
 
 
 def _do_chores(
-    site: MessageRouter, stop: threading.Event, warm_up: Callable[[], None] | None
+    site: MessageRouter, stop: threading.Event, warm_up: Callable[[], str] | None
 ) -> None:
     # Connecting comes first, since that is what a health check waits for.
     if warm_up and not stop.wait(WARM_UP_AFTER_SECONDS):
         try:
             # As a task, since two threads that import PyTorch at once can each see half of it.
             with site.executor.task():
-                warm_up()
+                site.status.device(warm_up())
         except Exception as error:
             site.status.fault(error)
     with suppress(Stopping):

@@ -22,6 +22,8 @@ SECONDS_BETWEEN_CONTACTS = 4.0
 
 
 class Status(Record):
+    """What a running site is doing, as its `status.json` holds it."""
+
     format: Literal[1] = 1
     activity: str = "Waiting"
     done: int = 0
@@ -31,15 +33,17 @@ class Status(Record):
     last_contact: AwareDatetime | None = None
     """When the coordinator last accepted this site's key, over TLS that the site verified.
 
-    It is at most about ten seconds old while the line is up, whether idle or training.
+    It is at most about ten seconds old while the connection is up, whether idle or training.
     """
     link_fault: str | None = None
-    """Why the line is down. The next contact clears it."""
+    """Why the connection is down. The next contact clears it."""
     link_remedy: str | None = None
+    device: str | None = None
+    """What the site computes on, in words. None until it has loaded PyTorch."""
 
 
 class StatusWriter:
-    """Safe to call from any thread."""
+    """Keeps a site's status file up to date. Safe to call from any thread."""
 
     def __init__(self, path: Path) -> None:
         self._path = path
@@ -52,6 +56,9 @@ class StatusWriter:
         if time.monotonic() - self._progress_at >= SECONDS_BETWEEN_WRITES:
             self._progress_at = time.monotonic()
             self._doing(activity, done, total)
+
+    def device(self, name: str) -> None:
+        self._change(device=name)
 
     def idle(self) -> None:
         self._doing()
@@ -102,5 +109,5 @@ class StatusWriter:
             try:
                 status.save(self._path)
             except OSError as error:
-                # The file goes stale, which the health check reports. The line must stay up.
+                # The file goes stale, which the health check reports. The connection must stay up.
                 log.error("Cannot write %s: %s", self._path, error.strerror)

@@ -9,6 +9,9 @@ from torch.nn import functional
 from torch.overrides import TorchFunctionMode
 
 _ONEDNN = torch.ops.mkldnn
+"""These operators are private to PyTorch. Without one, the plain function serves."""
+_LINEAR = ("_reorder_linear_weight", "_linear_pointwise")
+_CONVOLUTION = ("_reorder_convolution_weight", "_convolution_pointwise")
 
 MAX_TOKENS = 512
 """Plain attention holds a square of this side for each head and image."""
@@ -35,7 +38,7 @@ class CpuKernels(TorchFunctionMode):
         args: Sequence[Any] = (),
         kwargs: Mapping[str, Any] | None = None,
     ) -> Any:
-        if func is functional.linear and not kwargs and _suits_onednn(args[0]):
+        if func is functional.linear and not kwargs and _suits_onednn(args[0], _LINEAR):
             return self._linear(*args)
         if func is functional.conv2d and not kwargs and self._suits_packed_convolution(args):
             return self._convolution(*args)
@@ -52,7 +55,7 @@ class CpuKernels(TorchFunctionMode):
     def _suits_packed_convolution(self, args: Sequence[Any]) -> bool:
         """As `nn.Conv2d` calls it, and where the answer would be channels last anyway."""
         is_usual = len(args) == 7 and all(isinstance(pair, tuple) for pair in args[3:6])
-        if self._packed is None or not is_usual or not _suits_onednn(args[0]):
+        if self._packed is None or not is_usual or not _suits_onednn(args[0], _CONVOLUTION):
             return False
         maps: Tensor = args[0]
         return maps.ndim == 4 and maps.is_contiguous(memory_format=torch.channels_last)
@@ -73,10 +76,11 @@ class CpuKernels(TorchFunctionMode):
         return self._packed[weight]
 
 
-def _suits_onednn(tokens: Tensor) -> bool:
+def _suits_onednn(tokens: Tensor, operators: Sequence[str]) -> bool:
+    is_there = torch.backends.mkldnn.is_available() and all(hasattr(_ONEDNN, n) for n in operators)
     is_float32 = tokens.dtype is torch.float32 and not torch.is_autocast_enabled("cpu")
     is_inference = not torch.is_grad_enabled() and tokens.numel() > 0
-    return tokens.is_cpu and is_float32 and is_inference and torch.backends.mkldnn.is_available()
+    return tokens.is_cpu and is_float32 and is_inference and is_there
 
 
 def _suits_plain_attention(args: Sequence[Any], options: Mapping[str, Any] | None) -> bool:

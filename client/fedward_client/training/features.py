@@ -8,20 +8,20 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from fedward_client.training.cpu_kernels import CpuKernels, Packed
+from fedward_client.training.device import explaining_gpu_memory
 from fedward_core.arrays import Pixels
 from fedward_core.progress import Progress
 from fedward_strategies.nn.augment import as_batch
 from fedward_strategies.nn.network import Network
 
 MAX_FRAMES = {"cpu": 16, "cuda": 128}
-MAX_CPU_PIXELS = 4 * 224**2
-"""A larger batch leaves the processor's cache, and is slower for each frame."""
+MAX_PIXELS = {"cpu": 4 * 224**2, "cuda": 64 * 224**2}
+"""A larger batch leaves a processor's cache and is slower for each frame, or fills a small GPU."""
 
 
 def frames_per_batch(network: Network) -> int:
-    most = MAX_FRAMES[network.device.type]
-    fitting = max(1, MAX_CPU_PIXELS // network.study.image_size**2)
-    return min(most, fitting) if network.device.type == "cpu" else most
+    kind = network.device.type
+    return max(1, min(MAX_FRAMES[kind], MAX_PIXELS[kind] // network.study.image_size**2))
 
 
 def features_of(
@@ -44,6 +44,7 @@ def logits_of(
 
 # Not inference mode, since a recipe's features may come from gradients.
 @torch.no_grad()
+@explaining_gpu_memory("score even one image or clip")
 def _rows(
     network: Network,
     one_pass: Callable[[Tensor, Sequence[int]], Tensor],
@@ -57,13 +58,20 @@ def _rows(
     # Asking is quicker than setting, which counts when `predict` comes for each image.
     if any(module.training for module in network.modules()):
         network.eval()
-    waiting: list[Pixels] = []
-    for done in range(1, count + 1):
-        waiting.append(pixels(done - 1))
-        if done == count or sum(map(len, waiting)) >= frames_per_batch(network):
+    done, max_frames = 0, frames_per_batch(network)
+    while done < count:
+        batch = [pixels(done)]
+        while done + len(batch) < count and sum(map(len, batch)) < max_frames:
+            batch.append(pixels(done + len(batch)))
+        try:
             with CpuKernels(packed):
-                batch = one_pass(*as_batch(waiting, network.device))
-            rows[done - len(waiting) : done] = batch.float().cpu().numpy()
-            waiting.clear()
-            progress("Scoring", done, count)
+                scored = one_pass(*as_batch(batch, network.device))
+        except torch.OutOfMemoryError:
+            if len(batch) == 1:
+                raise
+            max_frames = sum(map(len, batch[: len(batch) // 2]))
+            continue
+        rows[done : done + len(batch)] = scored.float().cpu().numpy()
+        done += len(batch)
+        progress("Scoring", done, count)
     return rows

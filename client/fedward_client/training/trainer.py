@@ -8,7 +8,7 @@ import numpy as np
 import torch
 
 from fedward_client.training.corrections import GradientCorrections
-from fedward_client.training.device import training_dtype
+from fedward_client.training.device import explaining_gpu_memory, training_dtype
 from fedward_core.process import retain_heap
 from fedward_core.progress import Progress
 from fedward_core.study.config import OptimiserConfig
@@ -22,6 +22,8 @@ WARM_UP_STEPS = 4
 """Adam starts each round with no history, and its first steps would all be full size."""
 MIN_STEPS = 6
 """A small site takes more epochs, or its round would be over before the warm-up."""
+LOSS_SCALE = 2.0**16
+"""Under float16, small gradients would be rounded to zero unless the loss were this much larger."""
 
 
 def epochs_and_steps(rows: int, config: OptimiserConfig) -> tuple[int, int]:
@@ -32,6 +34,7 @@ def epochs_and_steps(rows: int, config: OptimiserConfig) -> tuple[int, int]:
 
 
 @retain_heap()
+@explaining_gpu_memory("train", "ask for a smaller 'batch_size' or 'image_size'")
 def train_round(
     network: Network,
     job: TrainingJob,
@@ -54,23 +57,43 @@ def train_round(
     warm_up = torch.optim.lr_scheduler.LambdaLR(
         optimiser, lambda step: min(1, (step + 1) / WARM_UP_STEPS)
     )
-    scaler = torch.amp.GradScaler(device.type, enabled=training_dtype(device) is torch.float16)
+    scale = LOSS_SCALE if training_dtype(device) is torch.float16 else None
     total = torch.zeros((), device=device)
 
     network.train()
     for step, batch in enumerate(batches):
         progress("Training", step, len(batches))
         loss = job.loss(batch, random)
-        scaler.scale(loss).backward()
-        scaler.unscale_(optimiser)
+        if scale is None:
+            loss.backward()
+        else:
+            scale = _scaled_backward(loss, network, scale)
         corrections.add_pull()
-        scaler.step(optimiser)
+        optimiser.step()
         corrections.add_push(1 / len(batches))
-        scaler.update()
         optimiser.zero_grad()
         warm_up.step()
         total += loss.detach()
+        del loss  # Under float16 it still holds the batch's activations.
     return total.item() / len(batches)
+
+
+def _scaled_backward(loss: torch.Tensor, network: Network, scale: float) -> float:
+    """Fill in the gradients under float16, and return the scale at which none overflowed.
+
+    PyTorch's GradScaler skips the step instead, and a round has too few steps to lose any.
+    """
+    while True:
+        (loss * scale).backward(retain_graph=True)
+        gradients = [each.grad for each in network.parameters() if each.grad is not None]
+        # At a scale of one, training has diverged, which the site reports as it would anywhere.
+        if scale <= 1 or torch.nn.utils.get_total_norm(gradients).isfinite():
+            break
+        network.zero_grad()
+        scale /= 2
+    for gradient in gradients:
+        gradient.div_(scale)
+    return scale
 
 
 def _optimiser(network: Network, config: OptimiserConfig) -> torch.optim.Optimizer:

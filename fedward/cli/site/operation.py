@@ -31,11 +31,14 @@ def run(home: Home, verbose: Verbose = False) -> None:
 
     from fedward_client.runtime.service import run_site
 
-    def warm_up() -> None:
+    def warm_up() -> str:
         with gc_frozen_imports():
             import_module("fedward_client.runtime.study_work")
             import_module("fedward_strategies.nn.network")
+        from fedward_client.training.device import chosen_device
+
         log.info("PyTorch is loaded, so a study can begin at once.")
+        return chosen_device().name
 
     def open_work(*arguments: Any) -> Any:
         # PyTorch takes seconds to load, which the first contact must not wait for.
@@ -92,6 +95,8 @@ def status(home: Home, as_json: Json = False, verbose: Verbose = False) -> None:
         lines.append(
             f"Doing        {now.activity}{f', {now.done} of {now.total}' * bool(now.total)}"
         )
+    if now.device:
+        lines.append(f"Computes on  {now.device}")
     if now.fault:
         lines.append(f"Last fault   {now.fault} {now.remedy or ''}")
     for each in studies:

@@ -1,5 +1,6 @@
 """No GPU is needed: CUDA's two answers, whether it is there and whether it works, are made up."""
 
+from functools import cache
 from types import SimpleNamespace
 
 import pytest
@@ -17,6 +18,8 @@ from fedward_strategies.nn.network import Network
 from fedward_strategies.recipes import stages_of
 from tests.end_to_end.site.ward import STUDY, Ward
 
+choose = device._choose.__wrapped__
+
 
 @pytest.fixture
 def gpu(monkeypatch):
@@ -28,14 +31,16 @@ def gpu(monkeypatch):
         return torch.ones(size)
 
     cuda = SimpleNamespace(is_available=lambda: gpu.found)
+    version = SimpleNamespace(cuda="13.0")
     real = device.gpu_fault
 
     def gpu_fault():
         with monkeypatch.context() as patch:
-            patch.setattr(device, "torch", SimpleNamespace(cuda=cuda, ones=ones))
+            patch.setattr(device, "torch", SimpleNamespace(cuda=cuda, ones=ones, version=version))
             return real()
 
     monkeypatch.setattr(device, "gpu_fault", gpu_fault)
+    monkeypatch.setattr(device, "_choose", cache(lambda _: device.Device("cpu", "the CPU")))
     return gpu
 
 
@@ -66,3 +71,12 @@ def test_a_site_that_never_had_a_gpu_needs_none_unless_it_says_so(served, gpu):
     home.policy_file.write_text(Policy(device="cuda").as_yaml())
     with pytest.raises(FedwardError, match="GPU is missing"):
         device.require_device(home)
+
+
+def test_a_driver_that_is_too_old_is_named_in_the_log(gpu, monkeypatch, tmp_path, caplog):
+    gpu.found = False
+    monkeypatch.setattr(device, "DRIVER_VERSION", tmp_path / "version")
+    monkeypatch.setattr(device, "has_gpu_driver", lambda: True)
+    device.DRIVER_VERSION.write_text("550.54.15\n")
+    assert choose("auto").name in caplog.text
+    assert "its driver is 550.54.15, and CUDA 13.0 needs 580 or later" in caplog.text

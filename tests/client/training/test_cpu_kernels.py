@@ -1,0 +1,17 @@
+from types import SimpleNamespace
+
+import torch
+from torch import nn
+
+from fedward_client.training import cpu_kernels
+from fedward_client.training.cpu_kernels import CpuKernels
+
+
+@torch.no_grad()
+def test_plain_pytorch_serves_where_a_private_operator_is_missing(monkeypatch):
+    network = nn.Sequential(nn.Conv2d(3, 4, 3), nn.Flatten(), nn.Linear(16, 2))
+    frames = torch.rand(2, 3, 4, 4).to(memory_format=torch.channels_last)
+    monkeypatch.setattr(cpu_kernels, "_ONEDNN", SimpleNamespace())
+    with CpuKernels({}):
+        found = network(frames)
+    assert torch.equal(found, network(frames))
