@@ -30,6 +30,16 @@ class Policy(Record):
         description="Whether it may approve a study that goes on while some sites are away.\n"
         "A dishonest coordinator could then isolate this site's update.",
     )
+    allow_unknown_weights: bool = Field(
+        False,
+        description="Whether it may approve a study whose starting weights it cannot verify.\n"
+        "Crafted weights can draw patients' data out of a sum.",
+    )
+    allow_repeatable_noise: bool = Field(
+        False,
+        description="Whether it may approve a study whose noise follows from its seed.\n"
+        "Anyone can take such noise off again, so it is for simulations only.",
+    )
     max_epsilon: float | None = Field(
         None,
         gt=0,

@@ -2,10 +2,11 @@
 
 from collections.abc import Mapping
 
+from fedward_core.protocol.messages import PROTOCOL
 from fedward_core.study.charter import MIN_COHORT, Charter
 from fedward_core.study.config import Study
 from fedward_core.training.weights import Layout
-from fedward_strategies.recipes import plan_of
+from fedward_strategies.recipes import stages_of
 from fedward_strategies.strategy import strategy_of
 
 
@@ -20,15 +21,17 @@ def draw_up_charter(
     base: str | None = None,
 ) -> Charter:
     strategy_of(study, layout)  # Refuses a missing plug-in or a wrong option before any approval.
-    stages = plan_of(study, layout).stages(min_cohort, base is None)
-    return Charter(
+    unplanned = Charter(
+        protocol=PROTOCOL,
         study=study.shared(),
         coordinator=coordinator,
         sites=dict(sites),
         quorum=len(sites) if quorum is None else quorum,
         min_cohort=min_cohort,
-        plan=tuple((stage.name, stage.rounds) for stage in stages),
+        plan=(),
         layout=layout,
         initial_weights=initial_weights,
         base=base,
     )
+    plan = tuple((stage.name, stage.rounds) for stage in stages_of(unplanned))
+    return unplanned.model_copy(update={"plan": plan})

@@ -5,10 +5,11 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
+import safetensors.numpy
 
 from fedward_core import VERSION
 from fedward_core.errors import FedwardError, InputError
-from fedward_core.files import sha256
+from fedward_core.files import Bytes, sha256
 from fedward_core.protocol.messages import (
     Abandoned,
     Close,
@@ -22,10 +23,12 @@ from fedward_core.protocol.messages import (
     Reveal,
     Step,
     Summed,
+    SumOrigin,
+    Upload,
 )
 from fedward_core.study.charter import Charter, study_id
 from fedward_core.study.recalibration import BASE_FILE, departures, read_base
-from fedward_core.study.release import Manifest, SignedManifest
+from fedward_core.study.release import MODEL_CARD_FILE, WEIGHTS_FILE, Manifest, SignedManifest
 from fedward_strategies.driver import GlobalWeights, StudyState, SumResult
 from fedward_strategies.secure_sum.cohort import absent_from
 from fedward_strategies.secure_sum.fixed_point import as_words
@@ -80,10 +83,12 @@ class History:
         """From each step's latest cohort."""
         self.sums: dict[Step, Summed] = {}
         self.abandoned: set[Step] = set()
-        self.joined: set[str] = set()
+        self.outcomes: list[SumOrigin | None] = []
+        """Of the finished steps, in order. None stands for one that was abandoned."""
+        self.joined: dict[str, Message] = {}
         self.closed: set[str] = set()
         self.close: Close | None = None
-        self._charter = charter
+        self.charter = charter
         digest, names = charter.digest(), {key: name for name, key in charter.sites.items()}
         for message in ledger:
             match body := message.body:
@@ -94,22 +99,31 @@ class History:
                     self.close = body
                 case Received(message=heard) if heard.entry.author in names:
                     if isinstance(heard.body, Joined | Closed) and heard.body.charter == digest:
-                        sites = self.joined if isinstance(heard.body, Joined) else self.closed
-                        sites.add(names[heard.entry.author])
+                        if isinstance(heard.body, Joined):
+                            self.joined[names[heard.entry.author]] = heard
+                        else:
+                            self.closed.add(names[heard.entry.author])
 
     def note(self, body: Compute | Mask | Reveal | Summed | Abandoned) -> None:
         step = body.context.step
         self.attempts[step] = body.context.attempt
         if isinstance(body, Mask):
-            self.absent[step] = absent_from(self._charter, body.answers)
+            self.absent[step] = absent_from(self.charter, body.answers)
         elif isinstance(body, Reveal):
             self.decisions[step] = body
         elif isinstance(body, Summed):
-            self.decisions.pop(step, None)
             self.sums[step] = body
+            upload = next(iter(self.decisions.pop(step).uploads.values())).body
+            assert isinstance(upload, Upload), "the coordinator checked it before deciding"
+            self.outcomes.append(
+                SumOrigin(
+                    context=body.context, cohort=upload.cohort, sites=body.sites, absent=body.absent
+                )
+            )
         elif isinstance(body, Abandoned):
             self.decisions.pop(step, None)
             self.abandoned.add(step)
+            self.outcomes.append(None)
 
 
 def read_evidence(path: Path, digest: str) -> bytes:
@@ -127,7 +141,7 @@ def initial_state(charter: Charter, files: StudyFiles) -> StudyState:
     return starting_state(charter, content, read_base(charter, files.path))
 
 
-def starting_state(charter: Charter, weights: bytes, base: SignedManifest | None) -> StudyState:
+def starting_state(charter: Charter, weights: Bytes, base: SignedManifest | None) -> StudyState:
     model = GlobalWeights(np.frombuffer(weights, "<f4"), charter.initial_weights)
     if base is None:
         return StudyState(model)
@@ -147,7 +161,8 @@ def stored_total(files: StudyFiles, history: History, request: Request) -> SumRe
             "Use the version of fedward that began the study, or start the study anew elsewhere.",
         )
     content = read_evidence(files.total(request.step), summed.total)
-    return SumResult(request.ring, as_words(request.ring, content), summed.absent)
+    words = as_words(request.ring, content, tagged=history.charter.has_tags)
+    return SumResult(request.ring, words, summed.absent)
 
 
 def manifest_of(
@@ -163,18 +178,31 @@ def manifest_of(
         weights=state.model.digest,
         files=dict(files),
         version=version,
+        unfit_reasons=state.unfit_reasons,
     )
+
+
+def release_files(charter: Charter, state: StudyState, model_card: str) -> dict[str, bytes]:
+    return {
+        WEIGHTS_FILE: safetensors.numpy.save(charter.layout.split(state.model.weights)),
+        MODEL_CARD_FILE: model_card.encode(),
+    }
 
 
 def contradictions(
     manifest: Manifest, requests: Iterable[Request], base: SignedManifest | None = None
 ) -> Iterator[str]:
-    """Where a release departs from what a site was asked: all it can check without the sums."""
+    """Where a release departs from what a site was asked: all that shows without the sums."""
     charter, calibration = manifest.charter, manifest.calibration
     if base:
         yield from departures(base.manifest, manifest)
     if manifest.preprocessing != charter.study.preprocessing:
         yield "The release has another preprocessing than the approved study."
+    if charter.has_tags:
+        # The sites check the rest live, against their own replay.
+        if any(r.weights != manifest.weights for r in requests if r.step.stage == "calibrate"):
+            yield "The release has another model than the one that was calibrated."
+        return
     try:
         released = Calibrated.of(calibration, charter.study).model_dump(mode="json")
     except InputError:

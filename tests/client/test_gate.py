@@ -83,7 +83,7 @@ def test_no_unmasked_vector_outlives_its_step(make_federation):
     federation = make_federation()
     federation.run()
     steps = federation.output.site("a").study(federation.charter.digest()).steps
-    assert {path.suffix for path in steps.iterdir()} == {".json"}
+    assert {path.suffix for path in steps.iterdir()} == {".json", ".key"}
 
 
 @pytest.mark.parametrize("answer", [np.zeros(3), {"patients": 3}, "text", b"bytes"])

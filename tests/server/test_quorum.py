@@ -75,7 +75,7 @@ def test_a_round_abandoned_after_the_decision_leaves_the_model_and_is_disclosed(
     assert "abandoned, counts as disclosed" in page
     assert "lost before its seed" in page
     steps = federation.output.site("d").study(federation.charter.digest()).steps
-    assert {path.suffix for path in steps.iterdir()} == {".json"}
+    assert {path.suffix for path in steps.iterdir()} == {".json", ".key"}
 
 
 @pytest.mark.parametrize(

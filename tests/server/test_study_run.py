@@ -7,7 +7,7 @@ import pytest
 
 from fedward_core.errors import FedwardError, InputError
 from fedward_core.protocol.ledger import read_ledger
-from fedward_core.protocol.messages import Compute, Step
+from fedward_core.protocol.messages import Close, Compute, Step
 from fedward_core.study.release import read_release
 from fedward_core.study.splits import Split
 from tests.support.in_process import FEATURES, STUDY, patients
@@ -54,23 +54,17 @@ def test_a_finished_study_replays_from_its_stored_sums_to_the_same_release(make_
         replay(federation)
 
 
-def test_after_the_first_round_the_sum_travels_in_place_of_the_model(make_federation):
+def test_the_weights_travel_once_and_each_sum_once(make_federation):
     federation = make_federation()
-    federation.run()
+    sums = federation.run().sums
     sent = [
-        (m.body.request.step.stage, "sum" if m.body.update else m.entry.payload and "weights")
+        m.body.catch_up
         for m in read_ledger(federation.output.coordinator.ledger)
-        if isinstance(m.body, Compute)
+        if isinstance(m.body, Compute | Close)
     ]
-    assert sent == [
-        ("count", "weights"),
-        ("train", None),
-        ("train", "sum"),
-        ("train", "sum"),
-        ("scale", "sum"),
-        ("calibrate", None),
-        ("calibrate", None),
-        ("evaluate", None),
+    assert [each.weights for each in sent] == [True] + [False] * len(sums)
+    assert [[past.origin.context for past in each.steps] for each in sent[1:]] == [
+        [summed.context] for summed in sums
     ]
 
 

@@ -14,10 +14,10 @@ from fedward_client.home import (
 )
 from fedward_client.runtime.status import AWAITS_APPROVAL
 from fedward_core import plugins
-from fedward_core.errors import InputError
+from fedward_core.errors import FedwardError, InputError
 from fedward_core.files import locked
 from fedward_core.protocol.ledger import Ledger
-from fedward_core.protocol.messages import Approved, Code, Refusal
+from fedward_core.protocol.messages import Approved, Code, Refusal, require_current_protocol
 from fedward_core.study.charter import Charter
 from fedward_core.study.config import STRATEGIES
 from fedward_strategies.recipes import options_of
@@ -70,8 +70,9 @@ def standing_approval(home: SiteHome, charter: str) -> Approval:
     if approval is None or approval.charter.digest() != charter:
         raise Refusal(Code.NOT_APPROVED, AWAITS_APPROVAL)
     try:
+        require_current_protocol(approval.charter)
         _require_within_policy(home, approval.charter)
-    except InputError as error:
+    except FedwardError as error:
         raise Refusal(Code.NOT_APPROVED, error.cause) from error
     return approval
 
@@ -90,6 +91,7 @@ def _require_not_declined(folder: StudyFolder) -> None:
 
 
 def require_acceptable(home: SiteHome, charter: Charter) -> None:
+    require_current_protocol(charter)
     membership = home.member()
     ours = (membership.coordinator, home.identity().public_key)
     if (charter.coordinator, charter.sites.get(membership.name)) != ours:
@@ -127,6 +129,12 @@ def _require_within_policy(home: SiteHome, charter: Charter) -> None:
             "varying who is in a sum, a coordinator could then isolate this site's update.",
             "Ask the coordinator for a study that waits for every site, or accept that risk with "
             "'allow_absent_sites: true' in the policy file.",
+        )
+    if charter.study.repeatable and not policy.allow_repeatable_noise:
+        raise InputError(
+            "The study is 'repeatable': its noise follows from its seed, and so hides nothing.",
+            "Ask the coordinator for a study without that key. For data that needs no "
+            "protection, set 'allow_repeatable_noise: true' in the policy file.",
         )
     if charter.min_cohort < policy.min_cohort:
         raise InputError(

@@ -7,6 +7,7 @@ before it leaves. An exception leaves as a fixed code, since its text could name
 Only the pulse leaves without a ledger entry: fixed codes, and progress in quarters.
 """
 
+import errno
 from collections.abc import Callable
 from dataclasses import dataclass
 
@@ -14,6 +15,7 @@ from fedward_core.files import Bytes, sha256
 from fedward_core.protocol.heartbeat import HEARTBEAT_HEADER, Heartbeat
 from fedward_core.protocol.ledger import Ledger
 from fedward_core.protocol.messages import (
+    Behind,
     Closed,
     Code,
     Declined,
@@ -43,7 +45,7 @@ class RevealedSeed:
     seed: bytes
 
 
-Answer = Joined | Ready | Declined | MaskedUpload | RevealedSeed | Closed
+Answer = Joined | Behind | Ready | Declined | MaskedUpload | RevealedSeed | Closed
 
 
 class OutboundGate:
@@ -69,8 +71,7 @@ class OutboundGate:
             body, payload = _permitted(self._handle(message, packet.payload))
         except Exception as error:
             self._note_fault(error)
-            code = error.code if isinstance(error, Refusal) else Code.SITE_FAULT
-            return self._refuse(Refused(code=code, request=sha256(packet.header)))
+            return self._refuse(Refused(code=_code_of(error), request=sha256(packet.header)))
         self._last = (packet.header, self._ledger.send(body, payload))
         return self._last[1]
 
@@ -90,9 +91,20 @@ class OutboundGate:
         return self._last_refusal[1]
 
 
+def _code_of(error: Exception) -> Code:
+    if isinstance(error, Refusal):
+        return error.code
+    cause: BaseException | None = error
+    while cause:
+        if isinstance(cause, OSError) and cause.errno in (errno.ENOSPC, errno.EDQUOT):
+            return Code.DISK_FULL
+        cause = cause.__cause__
+    return Code.SITE_FAULT
+
+
 def _permitted(answer: Answer) -> tuple[SiteBody, Bytes]:
     match answer:
-        case Joined() | Ready() | Declined() | Closed():
+        case Joined() | Behind() | Ready() | Declined() | Closed():
             return answer, b""
         case MaskedUpload(body=Upload() as upload):
             return upload, answer.words

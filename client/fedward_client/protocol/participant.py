@@ -1,17 +1,21 @@
-"""A site's part in one approved study: keeping to the plan, and keeping the model current."""
+"""A site's part in one approved study. It answers only what its own replay leads to."""
 
 from collections.abc import Iterator
-from typing import Protocol
-
-import numpy as np
+from contextlib import contextmanager
+from typing import Literal, Protocol
 
 from fedward_client.consent.approval import still_consenting
 from fedward_client.home import SiteHome
+from fedward_client.protocol.replay import Position, Replay
 from fedward_client.protocol.secure_sum import SumContributor
+from fedward_client.protocol.study_key import StudyKey
 from fedward_core.errors import InputError
 from fedward_core.files import Bytes
 from fedward_core.protocol.messages import (
+    Behind,
+    CatchUp,
     Close,
+    Closed,
     Code,
     Compute,
     Declined,
@@ -20,20 +24,13 @@ from fedward_core.protocol.messages import (
     Request,
     Step,
 )
+from fedward_core.records import Hex32, Record
 from fedward_core.study.charter import Charter
-from fedward_core.study.recalibration import departures, read_base
-from fedward_core.study.release import (
-    MODEL_CARD_FILE,
-    WEIGHTS_FILE,
-    Release,
-    verified_release,
-    write_release,
-)
-from fedward_strategies.driver import GlobalWeights, StudyState, SumResult
-from fedward_strategies.evidence import contradictions
-from fedward_strategies.recipes import stages_of
-from fedward_strategies.secure_sum.averaging import training_ring, updated
-from fedward_strategies.secure_sum.fixed_point import Vector, as_words
+from fedward_core.study.recalibration import read_base
+from fedward_core.study.release import Release, verified_release, write_release
+from fedward_strategies.driver import StudyState, SumResult
+from fedward_strategies.evidence import manifest_of, release_files
+from fedward_strategies.secure_sum.fixed_point import Vector
 
 
 class Work(Protocol):
@@ -45,120 +42,129 @@ class Work(Protocol):
         """Work out what stays at the site: its own thresholds, results and drift reference."""
 
 
+class Ending(Record):
+    """How a study ended at this site: with a final refusal, or with the sums that it verified."""
+
+    format: Literal[1] = 1
+    code: Code | None = None
+    detail: str = ""
+    sums: tuple[Hex32, ...] = ()
+
+
 class Participant:
+    """Holds one study's replay, and passes the requests that follow from it to the site's work."""
+
     def __init__(self, charter: Charter, home: SiteHome, work: Work, stamp: str) -> None:
-        folder = home.study(charter.digest())
-        self.contributor = SumContributor(charter, home.member().name, folder.steps, stamp)
+        self._digest = charter.digest()
+        folder, site = home.study(self._digest), home.member().name
+        self._key = StudyKey(charter, site, home.identity(), folder.steps / "study.key")
+        self.contributor = SumContributor(charter, site, folder.steps, stamp, self._key)
+        self.work = work
         self._home = home
         self._charter = charter
         self._folder = folder
-        self._work = work
-        self._base = read_base(charter, folder.path)
-        self._stages = {stage.name: stage for stage in stages_of(charter)}
-        self._model: GlobalWeights | None = None
+        self._ending = folder.steps / "ending.json"
+        self._replay = Replay(charter, read_base(charter, folder.path))
         asked = map(Request.load, folder.steps.glob("*.request.json"))
-        self._requests = {request.step: request for request in asked}
+        self._asked = {request.step: request.digest() for request in asked}
 
-    def compute(self, message: Compute, payload: Bytes) -> Ready | Declined:
-        request = message.request
-        self._require_planned(message)
-        model = self._model_for(message, payload)
-        self._pin(request)
-        answer = self.contributor.ready(
-            message.context, request.ring, lambda: self._work.vector(request, StudyState(model))
-        )
-        # Only now, so that an old request sent again cannot take the model back in time.
-        self._model = model
-        return answer
+    def compute(self, message: Compute, payload: Bytes) -> Ready | Declined | Behind:
+        request, context = message.request, message.context
+        if (context.step, context.input) != (request.step, request.digest()):
+            raise Refusal(Code.BAD_MESSAGE, "The request is not the one that its context names.")
+        with self._ending_on_final_refusal():
+            position = self._caught_up(message.catch_up, payload)
+            if position is None or self._is_before(position, request.step):
+                return self._behind()
+            expected = position.request
+            if expected is None or expected.digest() != context.input:
+                raise Refusal(
+                    Code.OUTSIDE_PLAN,
+                    f"The request for {request.step} does not follow from the sums so far.",
+                )
+            dealt = None if self._replay.steps else self._key.deal(message.joined)
+            self._pin(expected)
+            answer = self.contributor.ready(
+                context, expected.ring, lambda: self.work.vector(expected, position.state)
+            )
+        return answer.model_copy(update={"study_key": dealt}) if dealt else answer
 
-    def close(self, message: Close, weights_file: Bytes) -> None:
-        files = {WEIGHTS_FILE: weights_file, MODEL_CARD_FILE: message.model_card.encode()}
+    def close(self, message: Close, payload: Bytes, witnessed: str) -> Closed | Behind:
+        if self._folder.has_release():
+            if self._folder.manifest() != message.release.manifest:
+                raise Refusal(Code.BAD_RELEASE, "The study already has another release.")
+        else:
+            with self._ending_on_final_refusal():
+                position = self._caught_up(message.catch_up, payload)
+                if position is None or position.request:
+                    return self._behind()
+                self._accept(message, position.state)
+        sums = Ending.load(self._ending).sums
+        return Closed(charter=self._digest, witnessed=witnessed, sums=sums)
+
+    def _accept(self, message: Close, state: StudyState) -> None:
+        manifest = message.release.manifest
+        if manifest != manifest_of(self._charter, state, manifest.files, manifest.version):
+            raise Refusal(Code.BAD_RELEASE, "The release is not what the sums give.")
+        files = release_files(self._charter, state, message.model_card)
         try:
             release = verified_release(message.release, files)
         except InputError as error:
             raise Refusal(Code.BAD_RELEASE, error.cause) from error
-        if self._folder.has_release():
-            if self._folder.manifest() != release.manifest:
-                raise Refusal(Code.BAD_RELEASE, "The study already has another release.")
-            return
-        for fault in contradictions(release.manifest, self._requests.values(), self._base):
-            raise Refusal(Code.BAD_RELEASE, fault)
-        if unfinished := self._unfinished_step():
-            raise Refusal(Code.BAD_RELEASE, f"The release comes before the sum for {unfinished}.")
-        self._work.finish(release)
+        self.work.finish(release)
         self.contributor.tidy()
+        Ending(sums=tuple(self._replay.sums)).save(self._ending)
         with still_consenting(self._home, self._folder):
             write_release(self._folder.release, message.release, files)
 
-    def _require_planned(self, message: Compute) -> None:
-        request, context = message.request, message.context
-        if (context.step, context.input) != (request.step, request.digest()):
-            raise Refusal(Code.BAD_MESSAGE, "The request is not the one that its context names.")
-        stage = self._stages.get(request.step.stage)
-        rounds = dict(self._charter.plan).get(request.step.stage, 0)
-        if stage is None or request.step.round > rounds or request.ring != stage.ring:
-            raise Refusal(Code.OUTSIDE_PLAN, f"The approved plan has no such {request.step}.")
-        if self._starts_training(request) and request.weights != self._charter.initial_weights:
-            raise Refusal(Code.OUTSIDE_PLAN, "Training must start from the approved weights.")
-        for fault in departures(self._base.manifest, request) if self._base else ():
-            raise Refusal(Code.OUTSIDE_PLAN, fault)
+    @contextmanager
+    def _ending_on_final_refusal(self) -> Iterator[None]:
+        """Otherwise a coordinator could try forgery after forgery."""
+        if self._ending.exists() and (ending := Ending.load(self._ending)).code:
+            raise Refusal(ending.code, ending.detail)
+        try:
+            yield
+        except Refusal as refusal:
+            if refusal.code.is_final:
+                Ending(code=refusal.code, detail=refusal.detail).save(self._ending)
+                self.contributor.tidy()
+            raise
 
-    def _starts_training(self, request: Request) -> bool:
-        """A stage before this one may have been passed over, as pre-training is without clips."""
-        training = [name for name, stage in self._stages.items() if stage.ring.averages]
-        if request.step.round > 1 or request.step.stage not in training:
-            return False
-        earlier = set(training[: training.index(request.step.stage)])
-        if self._is_always_needed():
-            earlier &= {step.stage for step in self._requests}
-        return not earlier
+    def _caught_up(self, sent: CatchUp, payload: Bytes) -> Position | None:
+        self._replay.catch_up(sent, memoryview(payload).cast("B"), self._key.read, self._check)
+        return self._replay.position
+
+    def _check(self, request: Request, total: SumResult | None) -> None:
+        self._require_same(request)
+
+    def _behind(self) -> Behind:
+        steps = self._replay.steps if self._replay.position else None
+        return Behind(charter=self._digest, steps=steps)
+
+    def _is_before(self, position: Position, step: Step) -> bool:
+        if step.round > dict(self._charter.plan).get(step.stage, 0):
+            raise Refusal(Code.OUTSIDE_PLAN, f"The approved plan has no {step}.")
+        return bool(position.request and self._place(position.request.step) < self._place(step))
+
+    def _place(self, step: Step) -> tuple[int, int]:
+        return [stage for stage, _ in self._charter.plan].index(step.stage), step.round
 
     def _pin(self, request: Request) -> None:
-        """One request for each step, and one step at a time, fixed before any data is touched.
+        """One request for each step, and no step back, fixed before any data is touched.
 
-        Whether a vector is in range is one bit about this site alone. A coordinator that could
-        try request after request would learn, for a start, how many patients the site has.
+        Under a smaller quorum, a coordinator could tell a restarted site another history.
         """
+        self._require_same(request)
         step = request.step
-        if step in self._requests:
-            if self._requests[step].digest() != request.digest():
-                raise Refusal(Code.OUTSIDE_PLAN, f"{step} was first asked with another input.")
+        if step in self._asked:
             return
         if self._folder.has_release():
             raise Refusal(Code.OUTSIDE_PLAN, "The study is over.")
-        if unfinished := self._unfinished_step():
-            raise Refusal(Code.OUTSIDE_PLAN, f"{step} comes before the sum for {unfinished}.")
-        rounds_asked = sum(earlier.stage == step.stage for earlier in self._requests)
-        if self._is_always_needed() and step.round != rounds_asked + 1:
-            raise Refusal(Code.OUTSIDE_PLAN, f"{step} skips a round.")
+        if self._asked and self._place(step) < max(map(self._place, self._asked)):
+            raise Refusal(Code.OUTSIDE_PLAN, f"The study has gone past {step}.")
         request.save(self._folder.steps / f"{step}.request.json")
-        self._requests[step] = request
+        self._asked[step] = request.digest()
 
-    def _unfinished_step(self) -> Step | None:
-        steps = self._requests if self._is_always_needed() else ()
-        return next((step for step in steps if not self.contributor.has_finished(step)), None)
-
-    def _is_always_needed(self) -> bool:
-        """Under a smaller quorum, a study may rightly move on without this site."""
-        return self._charter.quorum >= len(self._charter.sites)
-
-    def _model_for(self, message: Compute, payload: Bytes) -> GlobalWeights:
-        model = self._model
-        if model and model.digest == message.request.weights:
-            return model
-        for candidate in self._candidates(message, payload):
-            if candidate.digest == message.request.weights:
-                return candidate
-        raise Refusal(Code.WEIGHTS_MISSING, "The site does not hold the request's weights.")
-
-    def _candidates(self, message: Compute, payload: Bytes) -> Iterator[GlobalWeights]:
-        layout, ring = self._charter.layout, message.update
-        if ring is None and memoryview(payload).nbytes == 4 * layout.size():
-            yield GlobalWeights.of(np.frombuffer(payload, "<f4"))
-        elif ring and self._model:
-            # A sum names no stage. It is mostly of this one, or else of one before it.
-            names = list(self._stages)
-            for name in reversed(names[: names.index(message.request.step.stage) + 1]):
-                part = layout.of_stage(name)
-                if self._stages[name].ring == ring == training_ring(part):
-                    yield updated(self._model, SumResult(ring, as_words(ring, payload)), part)
+    def _require_same(self, request: Request) -> None:
+        if self._asked.get(request.step) not in (None, request.digest()):
+            raise Refusal(Code.OUTSIDE_PLAN, f"{request.step} was first asked with another input.")

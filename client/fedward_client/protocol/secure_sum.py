@@ -13,6 +13,7 @@ from typing import Literal
 from cryptography.hazmat.primitives.asymmetric.x25519 import X25519PrivateKey
 
 from fedward_client.protocol.gate import MaskedUpload, RevealedSeed
+from fedward_client.protocol.study_key import StudyKey
 from fedward_core.files import sha256, write_atomic
 from fedward_core.protocol.messages import (
     Code,
@@ -24,14 +25,16 @@ from fedward_core.protocol.messages import (
     Reveal,
     Seed,
     Step,
+    SumOrigin,
     Upload,
 )
 from fedward_core.protocol.ring import Ring
 from fedward_core.records import Hex32, Record
 from fedward_core.study.charter import Charter
-from fedward_strategies.secure_sum.cohort import Cohort, check_uploads, cohort_of
+from fedward_strategies.secure_sum.cohort import Cohort, absent_from, check_uploads, cohort_of
 from fedward_strategies.secure_sum.fixed_point import Vector, Words, as_bytes, as_words, encode
 from fedward_strategies.secure_sum.masks import SEED_BYTES, add_masks
+from fedward_strategies.secure_sum.tags import add_tag
 
 
 class Masking(Record):
@@ -52,12 +55,17 @@ class Attempt(Record):
 
 
 class SumContributor:
-    def __init__(self, charter: Charter, site: str, folder: Path, stamp: str) -> None:
+    """Takes one site through the three messages of each sum, and keeps its attempts on disk."""
+
+    def __init__(
+        self, charter: Charter, site: str, folder: Path, stamp: str, study_key: StudyKey
+    ) -> None:
         """`stamp` changes with the site's patients. No vector from before then is ever sent."""
         self.stamp = stamp
         self._charter = charter
         self._site = site
         self._folder = folder
+        self._study_key = study_key
         # The private key lives in memory only, and goes once it has been used.
         self._unmasked: tuple[Context, X25519PrivateKey, Words] | None = None
 
@@ -90,7 +98,8 @@ class SumContributor:
             upload = memoryview(self._path(context.step, "upload").read_bytes())
         else:
             seed = secrets.token_bytes(SEED_BYTES)
-            upload = self._masked(cohort, seed)
+            self._study_key.receive(request.answers)
+            upload = self._masked(cohort, absent_from(self._charter, request.answers), seed)
             write_atomic(self._path(context.step, "upload"), upload)
             masking = Masking(cohort=cohort, seed=seed.hex())
             self._save(attempt.model_copy(update={"masking": masking}))
@@ -108,10 +117,6 @@ class SumContributor:
         self._vector_path(request.context).unlink(missing_ok=True)
         body = Seed(context=request.context, cohort=cohort.digest())
         return RevealedSeed(body, bytes.fromhex(attempt.masking.seed))
-
-    def has_finished(self, step: Step) -> bool:
-        attempt = self._load(step)
-        return attempt is not None and (attempt.spent or attempt.key is None)
 
     def tidy(self) -> None:
         """Remove what is left of steps that went on without this site, and of killed writes."""
@@ -144,18 +149,23 @@ class SumContributor:
         """Stored, so that a void attempt costs no second round of training."""
         path = self._vector_path(context)
         if path.exists():
-            return as_words(ring, path.read_bytes()).copy()
+            return as_words(ring, path.read_bytes(), tagged=True).copy()
         self._remove("*.vector")
         if (vector := compute()) is None:
             return None
-        words = encode(ring, vector)
+        words = encode(ring, vector, tagged=True)
         write_atomic(path, as_bytes(words), private=True)
         return words
 
-    def _masked(self, cohort: Cohort, seed: bytes) -> memoryview:
+    def _masked(self, cohort: Cohort, absent: tuple[str, ...], seed: bytes) -> memoryview:
         if self._unmasked is None or self._unmasked[0] != cohort.context:
             raise Refusal(Code.ATTEMPT_NOT_LIVE, "The attempt's key was lost in a restart.")
         (_, key, words), self._unmasked = self._unmasked, None
+        sites = tuple(sorted(cohort.keys))
+        origin = SumOrigin(
+            context=cohort.context, cohort=cohort.digest(), sites=sites, absent=absent
+        )
+        add_tag(words, self._study_key.read(), origin, self._site)
         add_masks(words, self._site, key, cohort, seed)
         return as_bytes(words)
 

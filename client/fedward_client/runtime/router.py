@@ -6,6 +6,7 @@ from fedward_client.consent.approval import standing_approval
 from fedward_client.home import Approval, SiteHome
 from fedward_client.protocol.gate import Answer, OutboundGate
 from fedward_client.protocol.participant import Participant
+from fedward_client.protocol.study_key import joining
 from fedward_client.runtime.executor import LazyStudyWork, OpenWork, TaskExecutor
 from fedward_client.runtime.offers import ConsentVersion, Offers
 from fedward_client.runtime.scheduled_drift import ScheduledDrift
@@ -18,7 +19,6 @@ from fedward_core.protocol.messages import (
     Closed,
     Code,
     Compute,
-    Joined,
     Mask,
     Message,
     Open,
@@ -81,7 +81,7 @@ class MessageRouter:
             case Open():
                 self._offers.keep(body.charter, body.base)
                 self._approval(charter := body.charter.digest())
-                return Joined(charter=charter)
+                return joining(self._home.identity(), charter)
             case Compute():
                 return self._participant(body.context.charter).compute(body, payload)
             case Mask():
@@ -90,9 +90,10 @@ class MessageRouter:
                 return self._participant(body.context.charter).contributor.reveal(body)
             case Close():
                 charter = body.release.manifest.charter.digest()
-                self._participant(charter).close(body, payload)
-                self._forget(charter)
-                return Closed(charter=charter, witnessed=message.digest())
+                answer = self._participant(charter).close(body, payload, message.digest())
+                if isinstance(answer, Closed):
+                    self._forget(charter)
+                return answer
         raise Refusal(Code.BAD_MESSAGE, f"A coordinator does not send '{body.kind}'.")
 
     def _approval(self, charter: str) -> Approval:
@@ -113,10 +114,11 @@ class MessageRouter:
         self.executor.require_unpaused()
         withdrawn = self._home.withdrawn.read_bytes() if self._home.withdrawn.exists() else b""
         stamp = sha256(approval.canonical() + withdrawn)
-        participant = self._forget(charter)
-        if participant is None or participant.contributor.stamp != stamp:
-            work = LazyStudyWork(self.executor, approval, stamp)
-            participant = Participant(approval.charter, self._home, work, stamp)
+        work = LazyStudyWork(self.executor, approval, stamp)
+        participant = self._forget(charter) or Participant(
+            approval.charter, self._home, work, stamp
+        )
+        participant.work, participant.contributor.stamp = work, stamp
         latest = [*self._participants.items(), (charter, participant)]
         self._participants = dict(latest[-MODELS_KEPT:])
         return participant

@@ -6,6 +6,8 @@ from typing import Self
 from cryptography.exceptions import InvalidSignature
 from cryptography.hazmat.primitives import serialization
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey, Ed25519PublicKey
+from cryptography.hazmat.primitives.hashes import SHA256
+from cryptography.hazmat.primitives.kdf.hkdf import HKDF
 
 from fedward_core.errors import FedwardError
 from fedward_core.files import sha256, write_atomic
@@ -37,6 +39,16 @@ class Identity:
 
     def sign(self, record: SignedRecord) -> str:
         return self._key.sign(_signed_bytes(record)).hex()
+
+    def secret(self, *labels: str) -> bytes:
+        """32 bytes that only this party can work out, and that it therefore need not store."""
+        return derive_key(self._key.private_bytes_raw(), "secret", *labels)
+
+
+def derive_key(secret: bytes, *labels: str) -> bytes:
+    # No label holds a space, so the joined labels read only one way.
+    info = " ".join(("fedward", *labels)).encode()
+    return HKDF(SHA256(), length=32, salt=None, info=info).derive(secret)
 
 
 def is_signed_by(public_key: str, record: SignedRecord, signature: str) -> bool:

@@ -1,6 +1,5 @@
 """A party's append-only, hash-chained, signed record of all that it said and heard."""
 
-import fcntl
 import os
 import re
 import threading
@@ -12,7 +11,7 @@ from itertools import accumulate
 from pathlib import Path
 
 from fedward_core.errors import FedwardError
-from fedward_core.files import Bytes, sha256, sync_folder, write_atomic
+from fedward_core.files import Bytes, alone_in, exclusive, sha256, sync_folder, write_atomic
 from fedward_core.protocol.identity import Identity
 from fedward_core.protocol.messages import (
     Body,
@@ -62,7 +61,7 @@ class Ledger:
         self._heard: dict[str, str] = {}
         with ExitStack() as stack:
             if sole:
-                stack.enter_context(_alone_in(path.parent))
+                stack.enter_context(alone_in(path.parent))
             self._file = stack.enter_context(path.open("ab", buffering=0))
             with self._at_the_end():
                 sync_folder(path.parent)
@@ -117,14 +116,10 @@ class Ledger:
 
     @contextmanager
     def _at_the_end(self) -> Iterator[None]:
-        with self._threads:
-            fcntl.flock(self._file, fcntl.LOCK_EX)
-            try:
-                if os.fstat(self._file.fileno()).st_size != self._length:
-                    self._catch_up()
-                yield
-            finally:
-                fcntl.flock(self._file, fcntl.LOCK_UN)
+        with self._threads, exclusive(self._file.fileno()):
+            if os.fstat(self._file.fileno()).st_size != self._length:
+                self._catch_up()
+            yield
 
     def _catch_up(self) -> None:
         if os.fstat(self._file.fileno()).st_size < self._length:
@@ -146,21 +141,6 @@ class Ledger:
             self._file.truncate(self._length)
             raise
         self._length += len(line)
-
-
-@contextmanager
-def _alone_in(home: Path) -> Iterator[None]:
-    descriptor = os.open(home, os.O_RDONLY)
-    try:
-        try:
-            fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        except BlockingIOError as error:
-            raise FedwardError(
-                f"Another fedward process is using {home}.", "Wait for it to finish, or stop it."
-            ) from error
-        yield
-    finally:
-        os.close(descriptor)
 
 
 def describe(payload: Bytes) -> Payload | None:

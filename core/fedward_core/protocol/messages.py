@@ -10,7 +10,8 @@ keeps it holds proof against that ledger being cut short or rewritten.
     Reveal       -> Seed                  /
     Close        -> Closed
 
-A site may answer anything with Refused. Unasked, it sends only DriftVerdict.
+A site may answer anything with Refused, and Compute or Close with Behind. Unasked, it sends only
+DriftVerdict.
 """
 
 from enum import StrEnum
@@ -18,11 +19,28 @@ from typing import Annotated, Literal
 
 from pydantic import Field, JsonValue
 
+from fedward_core.errors import FedwardError
 from fedward_core.protocol.identity import is_signed_by
 from fedward_core.protocol.ring import Ring
 from fedward_core.records import Hex32, Record, Signature, SignedRecord, StoredRecord
 from fedward_core.study.charter import Charter, SiteName
 from fedward_core.study.release import SignedManifest
+
+PROTOCOL = 2
+"""Raise it whenever a message, a vector or the step from a sum to a model changes."""
+
+
+def require_current_protocol(charter: Charter) -> None:
+    """A study of another version can be read and audited, but neither approved nor run."""
+    if charter.protocol != PROTOCOL:
+        raise FedwardError(
+            f"The study '{charter.study.name}' was launched under protocol version "
+            f"{charter.protocol}, and this fedward runs version {PROTOCOL}.",
+            "Upgrade fedward."
+            if charter.protocol > PROTOCOL
+            else "Its record stays readable. The coordinator must launch it again, with "
+            "'fedward study launch STUDY_FILE' (for a simulation: another --out).",
+        )
 
 
 class Step(Record):
@@ -62,6 +80,7 @@ class Code(StrEnum):
     DATA_UNUSABLE = "data-unusable"
     OUTSIDE_PLAN = "outside-plan"
     WEIGHTS_MISSING = "weights-missing"
+    """Only in ledgers of protocol 1."""
     ATTEMPT_NOT_LIVE = "attempt-not-live"
     STEP_SPENT = "step-spent"
     BAD_COHORT = "bad-cohort"
@@ -69,8 +88,16 @@ class Code(StrEnum):
     UPLOADS_MISSING = "uploads-missing"
     OUT_OF_RANGE = "out-of-range"
     BAD_RELEASE = "bad-release"
+    FORGED_SUM = "forged-sum"
+    IMPLAUSIBLE_SUM = "implausible-sum"
     LABELS_DISAGREE = "labels-disagree"
+    DISK_FULL = "disk-full"
     SITE_FAULT = "site-fault"
+
+    @property
+    def is_final(self) -> bool:
+        """Whether the site, having refused with this code, refuses the study for good."""
+        return self in (Code.FORGED_SUM, Code.IMPLAUSIBLE_SUM, Code.LABELS_DISAGREE)
 
 
 class Refusal(Exception):
@@ -92,17 +119,61 @@ class Open(Record):
 class Joined(Record):
     kind: Literal["joined"] = "joined"
     charter: Hex32
+    key: Hex32 | None = None
+    """An X25519 public key for this study, under which the site is dealt the study key."""
+
+
+class SumOrigin(Record):
+    """Which sum a vector is. Its tag covers all of this."""
+
+    context: Context
+    cohort: Hex32
+    sites: tuple[SiteName, ...]
+    absent: tuple[SiteName, ...]
+
+
+class PastSum(Record):
+    """One sum in a payload, with its length in bytes."""
+
+    origin: SumOrigin
+    size: int = Field(gt=0)
+
+
+class CatchUp(Record):
+    """What a payload holds for a site's replay: the initial weights, then sums, end to end."""
+
+    weights: bool = False
+    first: int = Field(0, ge=0)
+    """How many of the study's steps come before these."""
+    steps: tuple[PastSum | None, ...] = ()
+    """None stands for a step that was abandoned."""
 
 
 class Compute(Record):
     kind: Literal["compute"] = "compute"
     context: Context
     request: Request
+    catch_up: CatchUp = CatchUp()
+    joined: dict[SiteName, "Message"] = Field(default_factory=dict)
+    """In the study's first step: each site's Joined."""
     update: Ring | None = None
-    """Set if the payload is the last sum, in this ring, and not whole weights.
+    """Only in ledgers of protocol 1."""
 
-    Without a payload, the site is taken to hold the weights already.
-    """
+
+class Behind(Record):
+    """The site's replay has not reached the message that it was sent."""
+
+    kind: Literal["behind"] = "behind"
+    charter: Hex32
+    steps: int | None = Field(ge=0)
+    """How many it has replayed. None: it lacks even the initial weights."""
+
+
+class DealtKey(Record):
+    """The study key, encrypted for each site by the first site of the roster."""
+
+    dealer: Hex32
+    sealed: dict[SiteName, Hex32]
 
 
 class Ready(Record):
@@ -110,6 +181,7 @@ class Ready(Record):
     context: Context
     key: Hex32
     """An X25519 public key, made for this attempt alone."""
+    study_key: DealtKey | None = None
 
 
 class Declined(Record):
@@ -151,11 +223,12 @@ class Seed(Record):
 
 
 class Close(Record):
-    """The payload is the release's weights file."""
+    """The release. A site has its weights from its own replay; protocol 1 sent their file."""
 
     kind: Literal["close"] = "close"
     release: SignedManifest
     model_card: str
+    catch_up: CatchUp = CatchUp()
 
 
 class Closed(Record):
@@ -163,6 +236,8 @@ class Closed(Record):
     charter: Hex32
     witnessed: Hex32
     """The coordinator's ledger head, countersigned."""
+    sums: tuple[Hex32, ...] = ()
+    """The hash of each sum that the site verified, in order."""
 
 
 class Refused(Record):
@@ -222,7 +297,7 @@ class Pruned(Record):
     charter: Hex32
 
 
-SiteBody = Joined | Ready | Declined | Upload | Seed | Closed | Refused | DriftVerdict
+SiteBody = Joined | Behind | Ready | Declined | Upload | Seed | Closed | Refused | DriftVerdict
 CoordinatorBody = Open | Compute | Mask | Reveal | Close
 Body = SiteBody | CoordinatorBody | Approved | Received | Summed | Abandoned | Pruned
 
@@ -258,7 +333,3 @@ class Message(Record):
         return self.entry.author == public_key and is_signed_by(
             public_key, self.entry, self.signature
         )
-
-
-PROTOCOL = 1
-"""Raise it whenever a message, a vector or the step from a sum to a model changes."""

@@ -48,4 +48,10 @@ class Charter(StoredRecord):
 
     @property
     def epsilon_spent(self) -> float | None:
-        return None if self.base else self.study.epsilon
+        """Under protocol 1, `epsilon` covered the weights alone, which a recalibration keeps."""
+        return None if self.base and self.protocol == 1 else self.study.epsilon
+
+    @property
+    def has_tags(self) -> bool:
+        """Whether its vectors carry tags, by which the sites verify every sum."""
+        return self.protocol > 1

@@ -23,9 +23,9 @@ from fedward_core.protocol.messages import (
     Upload,
 )
 from fedward_core.protocol.ring import Ring
-from fedward_core.transport.packet import Packet
+from fedward_server.protocol.catch_up import SumRelay
 from fedward_server.protocol.session import Reply, Session
-from fedward_strategies.driver import GlobalWeights, Skippable, StudyState, SumResult
+from fedward_strategies.driver import Skippable, SumResult
 from fedward_strategies.evidence import History, StudyFiles, read_evidence, stored_total
 from fedward_strategies.recipes import stages_of
 from fedward_strategies.secure_sum.cohort import Cohort, check_uploads, cohort_of, quorum_for
@@ -33,23 +33,27 @@ from fedward_strategies.secure_sum.fixed_point import Words, as_bytes, as_words,
 from fedward_strategies.secure_sum.masks import remove_self_masks
 
 MAX_ATTEMPTS = 20
-AFTER_RESTART = (Code.WEIGHTS_MISSING, Code.ATTEMPT_NOT_LIVE)
-"""What a site says once it has lost its memory. A fresh attempt cures both."""
+AFTER_RESTART = (Code.ATTEMPT_NOT_LIVE,)
+"""What a site says once it has lost its memory. A fresh attempt cures it."""
 
 
 class SumCollector:
-    def __init__(self, session: Session, files: StudyFiles, history: History) -> None:
+    """Runs each sum of one study with the sites, and stores its evidence."""
+
+    def __init__(
+        self, session: Session, files: StudyFiles, history: History, relay: SumRelay
+    ) -> None:
         self._session = session
         self._ledger = session.ledger
         self._charter = session.charter
         self._files = files
         self._history = history
-        self._held: dict[str, str] = {}
-        """The hash of the weights that each site is known to hold."""
+        self._relay = relay
+        self._digest = self._charter.digest()
         stages = stages_of(self._charter)
         self._skippable = {s.name: s.rounds for s in stages if isinstance(s, Skippable)}
 
-    def total(self, request: Request, state: StudyState) -> SumResult | None:
+    def total(self, request: Request) -> SumResult | None:
         """The step's sum: from disk if it was ever finished, and otherwise from the sites.
 
         None if the step was abandoned.
@@ -61,7 +65,7 @@ class SumCollector:
             if decision := self._history.decisions.get(request.step):
                 words = self._stored_uploads(decision, request.ring)
             else:
-                decision, words = self._collect(request, state.model)
+                decision, words = self._collect(request)
             missing = self._reveal(decision, words)
         except Refusal as refusal:
             raise FedwardError(
@@ -80,22 +84,23 @@ class SumCollector:
             milliseconds=round(1000 * (time.monotonic() - started)),
         )
         self._record(summed)
+        self._relay.keep(request.step, as_bytes(words))
         return SumResult(request.ring, words, summed.absent)
 
     def _record(self, outcome: Summed | Abandoned) -> None:
         self._ledger.append(outcome)
         self._history.note(outcome)
 
-    def _collect(self, request: Request, model: GlobalWeights) -> tuple[Reveal, Words]:
+    def _collect(self, request: Request) -> tuple[Reveal, Words]:
         first = self._history.attempts.get(request.step, 0) + 1
         for attempt in range(first, first + MAX_ATTEMPTS):
             context = Context(
-                charter=self._charter.digest(),
+                charter=self._digest,
                 step=request.step,
                 attempt=attempt,
                 input=request.digest(),
             )
-            answers = self._ready(context, request, model)
+            answers = self._ready(context, request)
             if answers is None:
                 continue
             cohort = cohort_of(self._charter, context, answers)
@@ -106,31 +111,24 @@ class SumCollector:
             "Find the site that keeps doing so, then resume the study.",
         )
 
-    def _ready(
-        self, context: Context, request: Request, model: GlobalWeights
-    ) -> dict[str, Message] | None:
+    def _ready(self, context: Context, request: Request) -> dict[str, Message] | None:
         """The keys and declines of enough sites, or None if the attempt is void."""
-        # A site that does not answer may or may not have taken these weights.
-        held = {site: self._held.pop(site, None) for site in self._charter.sites}
-        packets = {
-            weights: self._compute_packet(context, request, model, weights)
-            for weights in dict.fromkeys(held.values())
-        }
+        joined = {} if self._history.outcomes else self._history.joined
+        compute = Compute(context=context, request=request, joined=joined)
 
         def is_answer(reply: Reply) -> bool:
             body = reply.message.body
             return isinstance(body, Ready | Declined) and body.context == context
 
-        unanswered = {site: packets[weights] for site, weights in held.items()}
+        unanswered = list(self._charter.sites)
         answers: dict[str, Message] = {}
         spare, is_void = self._spare(context.step), False
         while True:
-            for reply in self._session.ask(unanswered, is_answer, spare, AFTER_RESTART):
-                del unanswered[reply.site]
+            for reply in self._relay.ask(unanswered, compute, is_answer, spare, AFTER_RESTART):
+                unanswered.remove(reply.site)
                 if isinstance(reply.message.body, Refused):
                     is_void = True
                 else:
-                    self._held[reply.site] = model.digest
                     answers[reply.site] = reply.message
             if is_void:
                 return None
@@ -143,17 +141,6 @@ class SumCollector:
     def _spare(self, step: Step) -> int:
         return len(self._charter.sites) - quorum_for(self._charter, step)
 
-    def _compute_packet(
-        self, context: Context, request: Request, model: GlobalWeights, held: str | None
-    ) -> Packet:
-        """Send the least that brings a site with the weights `held` up to date."""
-        if held == model.digest:
-            return self._ledger.send(Compute(context=context, request=request))
-        if model.update and held == model.base:
-            compute = Compute(context=context, request=request, update=model.update.ring)
-            return self._ledger.send(compute, as_bytes(model.update.words))
-        return self._ledger.send(Compute(context=context, request=request), as_bytes(model.weights))
-
     def _mask(
         self, cohort: Cohort, answers: dict[str, Message], ring: Ring
     ) -> tuple[Reveal, Words] | None:
@@ -161,7 +148,7 @@ class SumCollector:
         mask, step = Mask(context=cohort.context, answers=answers), cohort.context.step
         packets = dict.fromkeys(cohort.keys, self._ledger.send(mask))
         self._history.note(mask)
-        words = zeros(ring)
+        words = zeros(ring, tagged=True)
         expected = (cohort.context, cohort.digest(), words.nbytes)
 
         def is_upload(reply: Reply) -> bool:
@@ -173,7 +160,7 @@ class SumCollector:
         uploads = {}
         for reply in self._session.ask(packets, is_upload, self._spare(step), AFTER_RESTART):
             if not isinstance(reply.message.body, Refused):
-                words += as_words(ring, reply.payload)
+                words += as_words(ring, reply.payload, tagged=True)
                 write_atomic(self._files.upload(step, reply.site), reply.payload, cached=False)
                 uploads[reply.site] = reply.message
         if len(uploads) < len(cohort.keys):
@@ -182,11 +169,11 @@ class SumCollector:
         return Reveal(context=cohort.context, uploads=uploads), words
 
     def _stored_uploads(self, decision: Reveal, ring: Ring) -> Words:
-        words = zeros(ring)
+        words = zeros(ring, tagged=True)
         for site, upload in decision.uploads.items():
             assert upload.entry.payload is not None, "its length was checked on arrival"
             path = self._files.upload(decision.context.step, site)
-            words += as_words(ring, read_evidence(path, upload.entry.payload.sha256))
+            words += as_words(ring, read_evidence(path, upload.entry.payload.sha256), tagged=True)
         return words
 
     def _reveal(self, decision: Reveal, words: Words) -> tuple[str, ...]:
@@ -203,6 +190,7 @@ class SumCollector:
 
         # Being in the ledger makes this message the durable decision: there is no way back.
         packets = dict.fromkeys(uploads, self._ledger.send(decision))
+        self._history.note(decision)
         spare = self._spare(step) if self._may_lose(step) else 0
         seeds = {}
         for reply in self._session.ask(packets, is_seed, spare):

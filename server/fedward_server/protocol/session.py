@@ -30,6 +30,23 @@ _REMEDIES = {
     "put that right and then resume, or launch a new study.",
     Code.OUT_OF_RANGE: "Its training may have diverged: lower 'learning_rate' in the study file.",
     Code.BAD_MESSAGE: "Check that the site runs the same version of fedward.",
+    Code.DISK_FULL: "Ask the site to free some space in its home, then resume the study. Every "
+    "finished round is kept.",
+    Code.FORGED_SUM: "Run 'fedward audit' on the coordinator's home. If it finds no fault, a site "
+    "sent a false tag. This study cannot be resumed.",
+    Code.IMPLAUSIBLE_SUM: "One site's training has gone wrong, and secure sums hide which. Have "
+    "each run 'fedward check' and 'fedward site doctor', then launch a new study.",
+    Code.LABELS_DISAGREE: "This does not show who is wrong. Have every site compare its labels "
+    "with the study's classes, using 'fedward check', then launch a new study.",
+}
+_CAUSES = {
+    Code.DISK_FULL: "The disk of the site {} is full.",
+    Code.FORGED_SUM: "The study has stopped for good: the site {} was sent a sum that is not the "
+    "sum of what the sites sent (forged-sum).",
+    Code.IMPLAUSIBLE_SUM: "The study has stopped for good: the site {} found a sum far larger than "
+    "honest updates give (implausible-sum).",
+    Code.LABELS_DISAGREE: "The study has stopped for good, because the sites' labels disagree: "
+    "what the others have learnt contradicts the labels of the site {} (labels-disagree).",
 }
 
 
@@ -39,7 +56,9 @@ class SiteRefused(FedwardError):
         self.code = code
         self.advice = _REMEDIES.get(code)
         super().__init__(
-            f"The site {site} refused the coordinator's request ({code}).",
+            _CAUSES.get(code, "The site {} refused the coordinator's request ({}).").format(
+                site, code
+            ),
             self.advice or "Ask the site for the reason, which 'fedward site status' shows there.",
         )
 
@@ -54,9 +73,12 @@ class BadReply(FedwardError):
 
 @dataclass(frozen=True)
 class Reply:
+    """A site's verified message, and the packet that it answers."""
+
     site: str
     message: Message
     payload: Bytes
+    request: Packet
 
 
 @dataclass(frozen=True)
@@ -78,10 +100,12 @@ class Session:
         answers: Callable[[Reply], bool],
         spare: int = 0,
         tolerated: tuple[Code, ...] = (),
+        follow_up: Callable[[Reply], Packet | None] = lambda reply: None,
     ) -> Iterator[Reply]:
         """The verified replies of all but at most `spare` sites.
 
-        Each is one that `answers` the request, or a refusal with a `tolerated` code.
+        Each is one that `answers` the request, or a refusal with a `tolerated` code. A reply
+        for which `follow_up` gives a packet is no answer yet: that packet is sent next.
         """
         pending, bad_replies = dict(packets), Counter[str]()
         while pending:
@@ -89,13 +113,17 @@ class Session:
             for site, packet in self.exchange(dict(pending), max(0, len(pending) - spare)):
                 heard = True
                 try:
-                    reply = self._verified(site, packet, pending[site], answers, tolerated)
+                    reply = self._verified(site, packet, pending[site])
+                    if further := follow_up(reply):
+                        pending[site], again = further, True
+                        continue
+                    _require_answer(reply, answers, tolerated)
                 except (BadReply, SiteRefused) as error:
                     if self._asks_again(site, error, bad_replies):
                         again = True
                         continue
                     self.faults[site] = error.cause
-                    if not spare:
+                    if not spare or (isinstance(error, SiteRefused) and error.code.is_final):
                         raise
                     log.warning("%s Going on without it.", error.cause)
                     del pending[site]
@@ -119,24 +147,22 @@ class Session:
         bad_replies[site] += 1
         return bad_replies[site] < MAX_BAD_REPLIES
 
-    def _verified(
-        self,
-        site: str,
-        packet: Packet,
-        request: Packet,
-        answers: Callable[[Reply], bool],
-        tolerated: tuple[Code, ...],
-    ) -> Reply:
+    def _verified(self, site: str, packet: Packet, request: Packet) -> Reply:
         try:
             message = self.ledger.receive(packet, self.charter.sites[site])
         except Refusal as refusal:
             raise BadReply(site, refusal.detail) from refusal
-        reply = Reply(site, message, packet.payload)
-        if isinstance(message.body, Refused):
-            if message.body.request != sha256(request.header):
-                raise BadReply(site, "It refuses another message than the one it was sent.")
-            if message.body.code not in tolerated:
-                raise SiteRefused(site, message.body.code)
-        elif not answers(reply):
-            raise BadReply(site, f"Its '{message.body.kind}' does not answer what it was asked.")
-        return reply
+        return Reply(site, message, packet.payload, request)
+
+
+def _require_answer(
+    reply: Reply, answers: Callable[[Reply], bool], tolerated: tuple[Code, ...]
+) -> None:
+    site, body = reply.site, reply.message.body
+    if isinstance(body, Refused):
+        if body.request != sha256(reply.request.header):
+            raise BadReply(site, "It refuses another message than the one it was sent.")
+        if body.code not in tolerated:
+            raise SiteRefused(site, body.code)
+    elif not answers(reply):
+        raise BadReply(site, f"Its '{body.kind}' does not answer what it was asked.")

@@ -5,20 +5,27 @@ from contextlib import closing
 from dataclasses import dataclass
 from pathlib import Path
 
-import safetensors.numpy
-
 from fedward_core.files import sha256
 from fedward_core.protocol.ledger import Ledger
-from fedward_core.protocol.messages import Close, Closed, Joined, Open, Request, Summed
+from fedward_core.protocol.messages import (
+    Close,
+    Closed,
+    Joined,
+    Open,
+    Request,
+    Summed,
+    require_current_protocol,
+)
 from fedward_core.study.charter import Charter
 from fedward_core.study.recalibration import read_base
-from fedward_core.study.release import MODEL_CARD_FILE, WEIGHTS_FILE, SignedManifest, write_release
+from fedward_core.study.release import SignedManifest, write_release
 from fedward_server.home import CoordinatorHome
+from fedward_server.protocol.catch_up import SumRelay
 from fedward_server.protocol.model_card import model_card
 from fedward_server.protocol.secure_sum import SumCollector
 from fedward_server.protocol.session import Exchange, Reply, Session
 from fedward_strategies.driver import StudyState, SumResult, drive
-from fedward_strategies.evidence import History, initial_state, manifest_of
+from fedward_strategies.evidence import History, initial_state, manifest_of, release_files
 from fedward_strategies.recipes import stages_of
 
 Observer = Callable[[Request, StudyState], None]
@@ -57,53 +64,57 @@ class StudyRun:
         # A `close` holds the charter itself, and a study's other entries hold its hash.
         own = session.ledger.mentioning(self._digest.encode(), self._charter.canonical())
         self.history = History(self._charter, own)
+        if self.history.close is None:
+            require_current_protocol(self._charter)
+        self._relay = SumRelay(session, self._files, self.history)
 
     def open(self) -> None:
         """Offer the study, and have the consent of the whole roster, whatever the quorum."""
         if sites := [site for site in self._charter.sites if site not in self.history.joined]:
             packet = self._session.ledger.send(Open(charter=self._charter, base=self._base))
-            joined = Joined(charter=self._digest)
-            for reply in self._session.ask(
-                dict.fromkeys(sites, packet), lambda reply: reply.message.body == joined
-            ):
-                self.history.joined.add(reply.site)
+
+            def has_joined(reply: Reply) -> bool:
+                body = reply.message.body
+                return isinstance(body, Joined) and body.charter == self._digest and bool(body.key)
+
+            for reply in self._session.ask(dict.fromkeys(sites, packet), has_joined):
+                self.history.joined[reply.site] = reply.message
 
     def drive(self, observe: Observer) -> StudyState:
-        collector = SumCollector(self._session, self._files, self.history)
+        collector = SumCollector(self._session, self._files, self.history, self._relay)
 
         def source(request: Request, state: StudyState) -> SumResult | None:
             observe(request, state)
-            return collector.total(request, state)
+            return collector.total(request)
 
         return drive(stages_of(self._charter), initial_state(self._charter, self._files), source)
 
     def close(self, state: StudyState, *copies: Path) -> Outcome:
         """Publish the release, hand it to the sites, and have each countersign the ledger."""
-        charter, history, session = self._charter, self.history, self._session
+        charter, history = self._charter, self.history
         # A newer fedward could word the card differently, and a study has one release.
         base = self._base.manifest if self._base else None
         card = history.close.model_card if history.close else model_card(charter, state, base)
-        files = {
-            WEIGHTS_FILE: safetensors.numpy.save(charter.layout.split(state.model.weights)),
-            MODEL_CARD_FILE: card.encode(),
-        }
+        files = release_files(charter, state, card)
         manifest = manifest_of(charter, state, {name: sha256(file) for name, file in files.items()})
         if history.close:
             manifest = history.close.release.manifest
         signed = SignedManifest(manifest=manifest, signature=self._home.identity().sign(manifest))
-        packets = {}
-        if sites := [site for site in charter.sites if site not in history.closed]:
-            close = Close(release=signed, model_card=card)
-            packets = dict.fromkeys(sites, session.ledger.send(close, files[WEIGHTS_FILE]))
+        close = Close(release=signed, model_card=card)
+        verified = tuple(summed.total for summed in history.sums.values())
+
+        def countersigns(reply: Reply) -> bool:
+            witnessed = sha256(reply.request.header)
+            closed = Closed(charter=self._digest, witnessed=witnessed, sums=verified)
+            return reply.message.body == closed
+
+        # A site that missed the release of an older protocol cannot replay it.
+        sites = [site for site in charter.sites if site not in history.closed and charter.has_tags]
+        spare = len(sites) if charter.quorum < len(charter.sites) else 0
+        replies = self._relay.ask(sites, close, countersigns, spare)
         # After the ledger, so that no release ever exists without its entry.
         for folder in dict.fromkeys([self._files.release, *copies]):
             write_release(folder, signed, files)
-
-        def countersigns(reply: Reply) -> bool:
-            witnessed = sha256(packets[reply.site].header)
-            return reply.message.body == Closed(charter=self._digest, witnessed=witnessed)
-
-        spare = len(packets) if charter.quorum < len(charter.sites) else 0
-        history.closed.update(r.site for r in session.ask(packets, countersigns, spare))
+        history.closed.update(reply.site for reply in replies)
         undelivered = tuple(sorted(charter.sites.keys() - history.closed))
         return Outcome(charter, state, tuple(history.sums.values()), undelivered)

@@ -75,8 +75,10 @@ def _close_faults(study: Transcript, message: Message, close: Close) -> Iterator
         yield "It signed two different releases."
     if not is_signed_by(study.charter.coordinator, manifest, close.release.signature):
         yield "It sent a release that lacks its signature."
+    # Since protocol 2, each site makes the weights file from its own replay.
+    weights = manifest.files.get(WEIGHTS_FILE) if study.charter.has_tags else None
     sent = {
-        WEIGHTS_FILE: payload.sha256 if payload else None,
+        WEIGHTS_FILE: weights or (payload.sha256 if payload else None),
         MODEL_CARD_FILE: sha256(close.model_card.encode()),
     }
     if sent != manifest.files:

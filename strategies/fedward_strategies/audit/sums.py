@@ -23,7 +23,7 @@ from fedward_strategies.audit.safe_read import fault_of, read_signed
 from fedward_strategies.audit.transcript import Transcript
 from fedward_strategies.driver import SumResult
 from fedward_strategies.evidence import StudyFiles
-from fedward_strategies.secure_sum.fixed_point import CHECK_WORDS, Words, as_bytes, as_words
+from fedward_strategies.secure_sum.fixed_point import Words, as_bytes, as_words, size_in_bytes
 from fedward_strategies.secure_sum.masks import SEED_BYTES, remove_self_masks
 
 
@@ -46,6 +46,7 @@ class Sums:
         self._study = study
         self._files = files
         self._is_pruned = bool(study.bodies(Pruned))
+        self._tagged = study.charter.has_tags
         self._unchecked = dict.fromkeys(study.steps)
 
     def total(self, step: Step) -> SumResult | None:
@@ -75,12 +76,12 @@ class Sums:
                 detail = "The sum that it recorded is not what the cohort's uploads add up to."
                 study.fail(Check.SUMS, COORDINATOR, detail, step)
         path = self._files.total(step)
-        stored = read_signed(path, summed.total, _size(ring))
+        stored = read_signed(path, summed.total, size_in_bytes(ring, tagged=self._tagged))
         if stored is None:
             study.fail(Check.SUMS, COORDINATOR, fault_of(path), step)
         elif words is None:
             study.log.note(Check.REPLAY, "Sums that check 5 lacks were taken as stored.")
-            words = as_words(ring, stored)
+            words = as_words(ring, stored, tagged=self._tagged)
         return None if words is None else SumResult(ring, words, summed.absent)
 
     def check_the_rest(self) -> None:
@@ -93,14 +94,14 @@ class Sums:
         words, added = None, 0
         for site, message in reveal.uploads.items():
             if upload := self._upload(step, site, message, ring):
-                vector = as_words(ring, upload)
+                vector = as_words(ring, upload, tagged=self._tagged)
                 words = vector.copy() if words is None else np.add(words, vector, out=words)
                 added += 1
         return words if added == len(reveal.uploads) else None
 
     def _upload(self, step: Step, site: str, message: Message, ring: Ring) -> bytes | None:
         payload = message.entry.payload
-        if not payload or payload.size != _size(ring):
+        if not payload or payload.size != size_in_bytes(ring, tagged=self._tagged):
             detail = f"It accepted an upload from {site} that is not as long as the ring says."
             self._study.fail(Check.UPLOADS, COORDINATOR, detail, step)
             return None
@@ -136,7 +137,3 @@ class Sums:
 
     def _skip(self, check: Check, reason: str) -> None:
         self._study.log.skip(check, f"Study {self._study.label}: {reason}")
-
-
-def _size(ring: Ring) -> int:
-    return (ring.length + CHECK_WORDS) * ring.bits // 8

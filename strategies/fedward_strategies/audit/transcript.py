@@ -7,6 +7,7 @@ from typing import TypeVar
 from fedward_core.protocol.messages import (
     Abandoned,
     Approved,
+    Behind,
     Body,
     Close,
     Closed,
@@ -96,7 +97,7 @@ def charter_of(body: Body) -> str | None:
             return body.charter.digest()
         case Close():
             return body.release.manifest.charter.digest()
-        case Approved() | Joined() | Closed() | Pruned() | DriftVerdict():
+        case Approved() | Behind() | Joined() | Closed() | Pruned() | DriftVerdict():
             return body.charter
         case Refused() | Received():
             return None

@@ -25,10 +25,11 @@ class Cohort(Record):
 def quorum_for(charter: Charter, step: Step) -> int:
     """The plan's first stage counts the whole roster, and every later share rests on that.
 
-    A frozen backbone's first round sets the standardisation, which no later round can mend.
+    The first round of averaged heads sets the standardisation, which no later round can mend.
     """
     study = charter.study
-    standardises = study.is_frozen and not study.epsilon and step == Step(stage="train", round=1)
+    by_gradients = study.epsilon if charter.protocol == 1 else study.folds
+    standardises = study.is_frozen and not by_gradients and step == Step(stage="train", round=1)
     needs_all = step.stage == charter.plan[0][0] or standardises
     return len(charter.sites) if needs_all else charter.quorum
 
@@ -41,7 +42,7 @@ def cohort_of(charter: Charter, context: Context, answers: Mapping[str, Message]
     """The cohort that the sites' Ready and Declined messages make, if it is a lawful one."""
     keys = {}
     for site, message in answers.items():
-        _require_author(charter, site, message)
+        require_author(charter, site, message)
         body = message.body
         # Peers that were fed another input could be made to add nothing.
         if not isinstance(body, Ready | Declined) or body.context != context:
@@ -69,13 +70,13 @@ def check_uploads(charter: Charter, cohort: Cohort, uploads: Mapping[str, Messag
         raise Refusal(Code.UPLOADS_MISSING, "The uploads are not those of the whole cohort.")
     expected = (cohort.context, cohort.digest())
     for site, message in uploads.items():
-        _require_author(charter, site, message)
+        require_author(charter, site, message)
         body = message.body
         if not isinstance(body, Upload) or (body.context, body.cohort) != expected:
             raise Refusal(Code.UPLOADS_MISSING, f"The upload of {site} is for another cohort.")
 
 
-def _require_author(charter: Charter, site: str, message: Message) -> None:
+def require_author(charter: Charter, site: str, message: Message) -> None:
     if site not in charter.sites:
         raise Refusal(Code.BAD_COHORT, f"{site} is not on the study's roster.")
     if not message.is_from(charter.sites[site]):

@@ -16,6 +16,8 @@ Words = NDArray[np.unsignedinteger[Any]]
 
 CHECK_WORDS = 8
 """Zeros at the end of every vector. They sum to zero only if all the masks cancelled."""
+TAG_WORDS = 32
+"""Between the values and the zeros of a vector that travels. See `tags`."""
 BLOCK = 2**15
 """Values handled at a time, so that every intermediate array stays in the processor's cache."""
 
@@ -38,13 +40,17 @@ def statistics_ring(length: int, fraction_bits: int = 0) -> Ring:
     return Ring(bits=64, averages=False, segments=(segment,))
 
 
-def zeros(ring: Ring) -> Words:
-    return np.zeros(ring.length + CHECK_WORDS, f"<u{ring.bits // 8}")
+def size_in_bytes(ring: Ring, *, tagged: bool = False) -> int:
+    return (ring.length + tagged * TAG_WORDS + CHECK_WORDS) * ring.bits // 8
 
 
-def as_words(ring: Ring, payload: Bytes) -> Words:
-    """A view of a vector that was stored or received."""
-    if memoryview(payload).nbytes != (ring.length + CHECK_WORDS) * ring.bits // 8:
+def zeros(ring: Ring, *, tagged: bool = False) -> Words:
+    return np.zeros(size_in_bytes(ring, tagged=tagged), np.uint8).view(f"<u{ring.bits // 8}")
+
+
+def as_words(ring: Ring, payload: Bytes, *, tagged: bool = False) -> Words:
+    """A view of a vector that was stored or received. Those of protocol 1 have no tag."""
+    if memoryview(payload).nbytes != size_in_bytes(ring, tagged=tagged):
         raise Refusal(Code.BAD_MESSAGE, "A vector is not as long as its ring says.")
     return np.frombuffer(payload, f"<u{ring.bits // 8}")
 
@@ -53,8 +59,8 @@ def as_bytes(words: Words | NDArray[np.float32]) -> memoryview:
     return words.data.cast("B")
 
 
-def encode(ring: Ring, vector: Vector) -> Words:
-    words = zeros(ring)
+def encode(ring: Ring, vector: Vector, *, tagged: bool = False) -> Words:
+    words = zeros(ring, tagged=tagged)
     for segment, part, target in zip(ring.segments, vector, signed_parts(ring, words), strict=True):
         values = part.values.ravel()
         if len(values) != segment.length or not 0 <= part.share <= 1:
