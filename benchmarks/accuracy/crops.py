@@ -27,9 +27,9 @@ CUT = 0.05
 """The share of a box, or of a still's light, whose loss counts as a cut."""
 
 
-def kept(picture: Image.Image) -> np.ndarray:
-    mask = find_region([picture], Modality.ULTRASOUND)
-    return np.asarray(mask or Image.new("1", picture.size, 1))
+def kept(image: Image.Image) -> np.ndarray:
+    mask = find_region([image], Modality.ULTRASOUND)
+    return np.asarray(mask or Image.new("1", image.size, 1))
 
 
 def on_a_screen(still: Image.Image, number: int) -> tuple[Image.Image, np.ndarray]:

@@ -2,7 +2,7 @@
 
     python -m benchmarks robustness/faults [--seed N]
 
-Three studies train a tiny network on pictures. Between them, every message of the coordinator's
+Three studies train a tiny network on images. Between them, every message of the coordinator's
 meets each kind of fault once, a random moment after it is signed. A fourth has a quorum, a linear
 model, and sites that stay away long enough to be left out. Every kill is SIGKILL.
 """

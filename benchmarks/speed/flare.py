@@ -20,7 +20,7 @@ from tests.support.command import COMMAND
 from tests.support.small_study import write_pictures
 
 ROUNDS = 6
-PICTURES = 40
+IMAGES = 40
 FLARE = "FLARE, unencrypted"
 
 
@@ -50,11 +50,11 @@ def whole_study() -> Timeline:
 
 
 def launches() -> list[Timeline]:
-    """Two studies by the real commands, on pictures. Each site approves once it has the offer."""
+    """Two studies by the real commands, on images. Each site approves once it has the offer."""
     with deployment() as ours:
         data = {}
         for seed, name in enumerate(ours.names):
-            folder = write_pictures(ours.output.path / f"data-{name}", seed, PICTURES, words={})
+            folder = write_pictures(ours.output.path / f"data-{name}", seed, IMAGES, words={})
             source = DataSource(folder=folder)
             data[name] = (source, read_study_data(ours.site(name), source, RESNET, silent).digest())
         ours.serve()

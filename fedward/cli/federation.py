@@ -48,12 +48,12 @@ def invite(
     from fedward_core.protocol.identity import fingerprint
     from fedward_server.federation import enrolment
 
-    letter = enrolment.invite(_opened(home), site)
+    invitation = enrolment.invite(_opened(home), site)
     advice = (
         f"Send it to {site}. By another channel, tell them the coordinator's fingerprint:\n"
-        f"  {fingerprint(letter.content.signer)}"
+        f"  {fingerprint(invitation.content.signer)}"
     )
-    send_letter(letter, out or Path(f"{site}.invitation.json"), advice, as_json)
+    send_letter(invitation, out or Path(f"{site}.invitation.json"), advice, as_json)
 
 
 def admit(

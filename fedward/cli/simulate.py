@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from fedward.cli.console import Json, Verbose, out, print_json
+from fedward.cli.study.figures import print_federation_figures, print_licence
 from fedward_core.errors import InputError
 
 if TYPE_CHECKING:
@@ -15,6 +16,11 @@ if TYPE_CHECKING:
     from fedward_core.study.config import Study
 
 PARTIAL_EXIT_CODE = 3
+_REPEATABLE = (
+    "Draw the sites' noise from the seed, so that a rerun gives the same model. "
+    "Such noise protects no patient, and the release says so."
+)
+_CACHE = "Keep prepared images and features here, for later simulations."
 
 
 def simulate(
@@ -45,6 +51,8 @@ def simulate(
         bool,
         typer.Option("--leave-one-out", help="Also run a federation without each site in turn."),
     ] = False,
+    repeatable: Annotated[bool, typer.Option("--repeatable", help=_REPEATABLE)] = False,
+    cache: Annotated[Path | None, typer.Option(metavar="DIR", help=_CACHE)] = None,
     as_json: Json = False,
     verbose: Verbose = False,
 ) -> None:
@@ -57,8 +65,13 @@ def simulate(
     study = read_study(study_file)
     if seed is not None:
         study = study.model_copy(update={"seed": seed})
+    if repeatable:
+        study = study.model_copy(update={"repeatable": True})
     sources = _sources(site, site_file, cut, parts)
-    summary = run_with_view(study, sources, output, pooled=pooled, leave_one_out=leave_one_out)
+    summary = run_with_view(
+        study, sources, output, cache, pooled=pooled, leave_one_out=leave_one_out
+    )
+    print_licence(study)
     if as_json:
         print_json(summary.model_dump(mode="json"))
     else:
@@ -68,47 +81,32 @@ def simulate(
 
 
 def run_with_view(
-    study: "Study", sources: Mapping[str, "DataSource"], output: Path, **comparisons: bool
+    study: "Study",
+    sources: Mapping[str, "DataSource"],
+    output: Path,
+    cache: Path | None = None,
+    **comparisons: bool,
 ) -> "Summary":
     from fedward.cli.simulate_view import LiveView
     from fedward.simulation import run
     from fedward.simulation.output import Output
 
     with LiveView(study) as view:
-        return run.simulate(study, sources, Output(output), view, **comparisons)
+        return run.simulate(study, sources, Output(output), view, cache=cache, **comparisons)
 
 
 def print_summary(summary: "Summary", output: Path) -> None:
-    from rich.table import Table
-
+    from fedward.cli.simulate_view import print_site_figures
     from fedward.simulation.output import Output
-    from fedward_core.report import percent
+    from fedward_core.study.release import MANIFEST_FILE, SignedManifest
 
-    def number(value: float | None) -> str:
-        return "too few" if value is None else f"{value:.2f}"
-
-    sites = summary.sites.values()
-    table = Table("On test patients", *summary.sites, box=None)
-    table.add_row("Patients", *(str(site.test_patients) for site in sites))
-    first = next(iter(sites))
-    for index, name in enumerate(first.auc):
-        table.add_row(f"AUC, {name}", *(number(site.auc[name]) for site in sites))
-        yardsticks = {
-            "alone": [site.gain.classes[index].alone for site in sites],
-            "pooled": [site.pooled_auc[name] if site.pooled_auc else None for site in sites],
-            "left out": [site.left_out.auc[name] if site.left_out else None for site in sites],
-        }
-        for label, values in yardsticks.items():
-            if any(value is not None for value in values):
-                table.add_row(f"  {label}", *map(number, values), style="dim")
-    target = percent(summary.confidence)
-    table.add_row(f"Coverage (target {target})", *(percent(site.coverage) for site in sites))
-    table.add_row("Mean set size", *(number(site.set_size) for site in sites))
-    table.add_row("Referred", *(percent(site.referral_rate) for site in sites))
-    out.print(table)
+    paths = Output(output)
+    manifest = SignedManifest.load(paths.release / MANIFEST_FILE).manifest
+    print_federation_figures(manifest)
+    print_site_figures(summary)
     if summary.status == "partial":
         out.print("Partial: not every site took part in every round.")
-    out.print(f"Report:  {Output(output).report}\nRelease: {Output(output).release}")
+    out.print(f"Report:  {paths.report}\nRelease: {paths.release}")
 
 
 def _sources(
@@ -125,10 +123,9 @@ def _sources(
         return {f"site-{n + 1}": DataSource(folder=cut, cut=(n, parts)) for n in range(parts)}
     folders = _by_site("--site", "FOLDER", site)
     site_files = _by_site("--site-file", "FILE", site_file)
-    for name in site_files.keys() - folders.keys():
-        raise InputError(
-            f"--site-file names '{name}', which is no site.", "Use a name from --site."
-        )
+    if unknown := sorted(site_files.keys() - folders.keys()):
+        names = " and ".join(f"'{name}', which is no site" for name in unknown)
+        raise InputError(f"--site-file names {names}.", "Use a name from --site.")
     return {
         name: DataSource(folder=folder, site_file=site_files.get(name))
         for name, folder in folders.items()

@@ -1,14 +1,17 @@
-"""The live view of a simulation: the study's step, and what each site is doing."""
+"""A simulation at the terminal: what each site is doing, and at the end each site's figures."""
 
 import time
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 
 from rich.console import RenderableType
 from rich.live import Live
 from rich.progress_bar import ProgressBar
 from rich.table import Table
+from rich.text import Text
 
-from fedward.cli.console import err
+from fedward.cli.console import err, out
+from fedward.cli.study.figures import number, print_unfit, share
+from fedward.simulation.summary import SiteSummary, Summary
 from fedward_client.home import SiteHome
 from fedward_client.runtime.status import Status
 from fedward_core.protocol.messages import Request
@@ -63,3 +66,51 @@ class LiveView(Live):
 
     def _clock(self) -> str:
         return "{}:{:02}".format(*divmod(round(time.monotonic() - self._began), 60))
+
+
+def print_site_figures(summary: Summary) -> None:
+    """A personalised model can hide a ruined shared one, so the shared AUC always comes first."""
+    sites = list(summary.sites.values())
+    out.print()
+    for name, site in summary.sites.items():
+        own = [reason for reason in site.unfit_reasons if reason not in summary.unfit_reasons]
+        print_unfit(own, f"At {name}, the model")
+    table = Table("On each site's test patients", *summary.sites, box=None, pad_edge=False)
+
+    is_personalised = any(site.gain.blend or site.gain.own_layers for site in sites)
+
+    def add(
+        label: str,
+        value: Callable[[SiteSummary], float | None],
+        wording: Callable[[float | None], str] = number,
+    ) -> None:
+        """An indented row is left out where no site has its figure."""
+        values = [value(site) for site in sites]
+        if not label.startswith(" ") or any(each is not None for each in values):
+            cells = (
+                wording(each) if site.has_labels else "no labels"
+                for site, each in zip(sites, values, strict=True)
+            )
+            table.add_row(Text(label), *cells, style="dim" if label.startswith(" ") else None)
+
+    def add_class(index: int, name: str) -> None:
+        add(f"AUC, {name}, shared model", lambda site: site.gain.classes[index].shared)
+        add("  personalised", lambda site: site.auc[name] if is_personalised else None)
+        add("  alone", lambda site: site.gain.classes[index].alone)
+        add("  pooled", lambda site: site.pooled_auc[name] if site.pooled_auc else None)
+        add("  left out", lambda site: site.left_out.auc[name] if site.left_out else None)
+
+    table.add_row("Patients", *(str(site.test_patients) for site in sites))
+    if has_question := any(site.decision for site in sites):
+        add(
+            "Disease not ruled out", lambda s: s.decision.sensitivity if s.decision else None, share
+        )
+        add("Negatives cleared", lambda s: s.decision.cleared if s.decision else None, share)
+        add("Undecided", lambda s: s.decision.undecided if s.decision else None, share)
+    for index, name in enumerate(sites[0].auc):
+        add_class(index, name)
+    if not has_question:
+        add(f"Coverage (target {summary.confidence * 100:g}%)", lambda site: site.coverage, share)
+        add("Mean set size", lambda site: site.set_size)
+        add("Referred", lambda site: site.referral_rate, share)
+    out.print(table)

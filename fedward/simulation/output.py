@@ -9,11 +9,17 @@ from fedward_server.home import CoordinatorHome
 
 @dataclass(frozen=True)
 class Output:
+    """The folder that a simulation writes: its homes, release, report and summary."""
+
     path: Path
 
     @property
     def coordinator(self) -> CoordinatorHome:
         return CoordinatorHome(self.path / "coordinator")
+
+    @property
+    def coordinator_log(self) -> Path:
+        return self.path / "coordinator.log"
 
     def site(self, name: str) -> SiteHome:
         return SiteHome(self.path / "sites" / name)

@@ -1,22 +1,37 @@
-"""Everything before the first message: check the inputs, make the homes, approve the study."""
+"""Everything before the first message: check the inputs, enrol the sites, submit the study."""
 
 import re
+import shutil
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from importlib import import_module
+from pathlib import Path
 
 from fedward.simulation.output import Output
 from fedward_client.consent.approval import approve
-from fedward_client.consent.enrolment import join
+from fedward_client.consent.enrolment import accept
 from fedward_client.data.study_data import StudyData, read_study_data
-from fedward_client.home import DataSource
+from fedward_client.home import DataSource, SiteHome
 from fedward_client.policy import Policy
 from fedward_core.errors import InputError
+from fedward_core.files import make_private, write_atomic
 from fedward_core.process import gc_frozen_imports
 from fedward_core.progress import Progress
+from fedward_core.protocol.enrolment import read_invitation, read_request
+from fedward_core.protocol.identity import fingerprint
+from fedward_core.protocol.messages import PROTOCOL
 from fedward_core.study.charter import MAX_SITES, MIN_COHORT, SITE_NAME, Charter
 from fedward_core.study.config import Study
-from fedward_server.studies.charter import initial_weights, launch
+from fedward_server.federation import enrolment
+from fedward_server.federation.roster import roster_path
+from fedward_server.studies.store import StudyStore
+from fedward_server.studies.submit import request_for, submit
+
+FEDERATION = "simulation"
+ADDRESS = "127.0.0.1:8443"
+"""Where `fedward serve` listens on a simulation's home. The simulation itself takes a free port."""
+_ALLOWED = {"allow_repeatable_noise": True, "allow_unknown_weights": True}
+"""Whoever simulates holds all the data, and chose the weights and the noise."""
 
 
 def prepare(
@@ -25,30 +40,90 @@ def prepare(
     output: Output,
     progress: Progress,
     min_cohort: int = MIN_COHORT,
+    caches: Mapping[str, Path] | None = None,
 ) -> tuple[Charter, dict[str, StudyData]]:
+    """`caches` has, by site, a folder outside its home that is to hold its cache."""
     _check_sites(sources, output, min_cohort)
+    _check_caches(caches or {}, sources, output)
     earlier = _earlier_charter(study, sources, output)
-    coordinator = output.coordinator.identity().public_key
-    keys, data = {}, {}
+    if not roster_path(output.coordinator).exists():
+        enrolment.create(output.coordinator, FEDERATION, ADDRESS)
+    data = {}
     for name, source in sources.items():
         with _at_site(name):
-            keys[name] = join(output.site(name), name, coordinator, Policy(min_cohort=min_cohort))
+            _enrol(output, name, min_cohort)
+            if caches:
+                _link_cache(output.site(name), caches[name])
             # This fills the site's cache, and bad data stops the run before any process starts.
             data[name] = read_study_data(output.site(name), source, study, named(progress, name))
     _require_labels(data, min_cohort)
     digests = {name: each.digest() for name, each in data.items()}
     _require_distinct(digests)
     progress("Preparing the initial weights", 0, 1)
-    if not earlier:
-        with gc_frozen_imports():
-            import_module("timm")
-    charter = earlier or launch(
-        output.coordinator, study, keys, *initial_weights(study), min_cohort=min_cohort
-    )
+    charter = _submitted(output, study, list(sources), min_cohort, earlier)
     for name, source in sources.items():
         with _at_site(name):
             approve(output.site(name), charter, source, digests[name])
+        data[name].write_splits(output.site(name).splits)
     return charter, data
+
+
+def _enrol(output: Output, name: str, min_cohort: int) -> None:
+    """The steps of `federation invite`, `site join` and `federation admit`. Safe to repeat."""
+    coordinator, site = output.coordinator, output.site(name)
+    invitation = read_invitation(enrolment.invite(coordinator, name).text().encode())
+    policy = site.policy() if site.policy_file.exists() else Policy(min_cohort=min_cohort)
+    make_private(site.path)
+    write_atomic(site.policy_file, policy.model_copy(update=_ALLOWED).as_yaml())
+    request = read_request(accept(site, invitation).text().encode())
+    enrolment.admit(coordinator, request, fingerprint(request.signing_key))
+
+
+def _link_cache(home: SiteHome, folder: Path) -> None:
+    """A link, so that every later command on the home finds the cache, a withdrawal too."""
+    if home.cache.is_symlink():
+        home.cache.unlink()
+    elif home.cache.exists() and folder.exists():
+        shutil.rmtree(home.cache)
+    elif home.cache.exists():
+        folder.parent.mkdir(parents=True, exist_ok=True)
+        shutil.move(home.cache, folder)
+    make_private(folder)
+    home.cache.symlink_to(folder.resolve(), target_is_directory=True)
+
+
+def _submitted(
+    output: Output, study: Study, sites: list[str], min_cohort: int, earlier: Charter | None
+) -> Charter:
+    home, store = output.coordinator, StudyStore(output.coordinator.path)
+    if earlier is None:
+        with gc_frozen_imports():
+            import_module("timm")
+        return Charter.load(
+            home.study(submit(home, study, sites, None, min_cohort).charter).charter
+        )
+    # A run may have been killed between storing its charter and queueing it.
+    if not store.order_file((request := request_for(earlier)).id).exists():
+        store.place(request)
+    return earlier
+
+
+def _check_caches(
+    caches: Mapping[str, Path], sources: Mapping[str, DataSource], output: Output
+) -> None:
+    for cache in caches.values():
+        if cache.parent.exists() and not cache.parent.is_dir():
+            raise InputError(f"--cache {cache.parent} is not a folder.", "Name a folder.")
+        for name, source in sources.items():
+            if cache.resolve().is_relative_to(output.site(name).path.resolve()):
+                raise InputError(
+                    f"{cache} lies inside the home of {name}.", "Choose a --cache outside --out."
+                )
+            if cache.resolve().is_relative_to(source.folder.resolve()):
+                raise InputError(
+                    f"{cache} lies inside the data of {name}, which is never written to.",
+                    "Choose a --cache outside every site's folder.",
+                )
 
 
 def _check_sites(sources: Mapping[str, DataSource], output: Output, min_cohort: int) -> None:
@@ -91,8 +166,22 @@ def _earlier_charter(
     study: Study, sources: Mapping[str, DataSource], output: Output
 ) -> Charter | None:
     """The charter of the run to resume, if there is one."""
-    for files in output.coordinator.studies():
+    home = output.coordinator
+    # Studies that were launched in this home afterwards are not the simulation's.
+    launched = [home.study(view.order.charter) for view in StudyStore(home.path).studies()]
+    for files in launched or home.studies():
         charter = Charter.load(files.charter)
+        if charter.protocol != PROTOCOL:
+            state = (
+                f"Its report, release and homes still open: see {output.report}."
+                if output.summary.exists()
+                else "It did not finish."
+            )
+            raise InputError(
+                f"{output.path} holds a run of another version of fedward (protocol "
+                f"{charter.protocol}), which this one cannot continue. {state}",
+                "Choose another --out to run the study again.",
+            )
         changed = [key for key, value in study.shared() if getattr(charter.study, key) != value]
         if charter.sites.keys() != sources.keys():
             changed.append("the sites")

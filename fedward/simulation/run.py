@@ -1,11 +1,13 @@
 """A whole simulation, from the study and the sites' data to the report."""
 
 from collections.abc import Mapping
+from pathlib import Path
 from typing import Protocol
 
+from fedward.simulation.coordinator import run_to_the_end
 from fedward.simulation.output import Output
 from fedward.simulation.prepare import named, prepare
-from fedward.simulation.processes import log_of, run_federation
+from fedward.simulation.processes import log_of
 from fedward.simulation.report import write_report
 from fedward.simulation.summary import Summary, summarise
 from fedward_client.data.study_data import StudyData
@@ -19,12 +21,13 @@ from fedward_core.protocol.messages import Request
 from fedward_core.study.charter import MIN_COHORT
 from fedward_core.study.config import Study
 from fedward_server.protocol.session import SiteRefused
-from fedward_server.protocol.study_run import Outcome, run_study
-from fedward_strategies.driver import StudyState, titles_of
-from fedward_strategies.recipes import stages_of
+from fedward_server.protocol.study_run import Outcome
+from fedward_strategies.driver import StudyState
 
 
 class Watcher(Protocol):
+    """Shows a person how a simulation is going."""
+
     def progress(self, activity: str, done: int, total: int) -> None:
         """Work outside the federation's steps."""
 
@@ -43,9 +46,14 @@ def simulate(
     *,
     pooled: bool = False,
     leave_one_out: bool = False,
+    cache: Path | None = None,
 ) -> Summary:
-    """Run again on the same output, it resumes, and adds the comparisons that it lacks."""
-    outcome, data = _federate(study, sources, output, watcher)
+    """Run again on the same output, it resumes, and adds the comparisons that it lacks.
+
+    The folder `cache` keeps each site's prepared images and features for later simulations.
+    """
+    caches = {name: cache / f"{name}.cache" for name in sources} if cache else None
+    outcome, data = _federate(study, sources, output, watcher, caches)
     # Only now, so that bad input is refused without the wait for PyTorch.
     from fedward.simulation import comparisons
 
@@ -62,7 +70,8 @@ def simulate(
         others = {other: source for other, source in sources.items() if other != name}
         plain = study.model_copy(update={"compare_alone": False})
         labelled = sum(not data[other].is_pictures_only for other in others)
-        _federate(plain, others, output.without(name), watcher, min(labelled, MIN_COHORT))
+        read = {other: output.site(other).cache for other in others}
+        _federate(plain, others, output.without(name), watcher, read, min(labelled, MIN_COHORT))
         left_out[name] = comparisons.left_out(data[name], output.without(name), watcher.progress)
     watcher.progress("Writing the report", 0, 1)
     summary = summarise(outcome, results, gains, together, left_out)
@@ -77,24 +86,15 @@ def _federate(
     sources: Mapping[str, DataSource],
     output: Output,
     watcher: Watcher,
+    caches: Mapping[str, Path] | None,
     min_cohort: int = MIN_COHORT,
 ) -> tuple[Outcome, dict[str, StudyData]]:
-    charter, data = prepare(study, sources, output, watcher.progress, min_cohort)
-    titles = titles_of(stages_of(charter))
+    charter, data = prepare(study, sources, output, watcher.progress, min_cohort, caches)
     watcher.progress("Starting the coordinator and the sites", 0, 1)
     watcher.follow({name: output.site(name) for name in sources})
+    sizes = {name: len(each.dataset.examples) for name, each in data.items()}
     try:
-        outcome = run_federation(
-            output,
-            sources,
-            lambda exchange: run_study(
-                output.coordinator,
-                charter,
-                exchange,
-                output.release,
-                lambda request, state: watcher.step(titles[request.step.stage], request, state),
-            ),
-        )
+        outcome = run_to_the_end(output, charter, sizes, watcher.step)
     except SiteRefused as refusal:
         raise _with_reason(refusal, output) from refusal
     return outcome, data

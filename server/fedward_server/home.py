@@ -10,6 +10,8 @@ from fedward_strategies.evidence import StudyFiles
 
 @dataclass(frozen=True)
 class CoordinatorHome:
+    """The paths in a coordinator's home folder."""
+
     path: Path
 
     @property

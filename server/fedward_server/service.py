@@ -1,4 +1,4 @@
-"""The coordinator's long-running process: one public port, and the studies on its desk."""
+"""The coordinator's long-running process: one public port, and the studies in its store."""
 
 import logging
 import math
@@ -16,6 +16,7 @@ from fedward_server.federation.roster import Roster, read_roster, roster_path
 from fedward_server.home import CoordinatorHome
 from fedward_server.status.drift_verdicts import DriftVerdictLog
 from fedward_server.status.page import LOOPBACK_NAMES, open_status_page
+from fedward_server.studies.listener import Listener
 from fedward_server.studies.presence import PresenceTracker
 from fedward_server.studies.queue import TrainingQueue
 from fedward_server.studies.scheduler import Scheduler
@@ -37,15 +38,17 @@ def serve(
     host: str | None = None,
     port: int | None = None,
     status_port: int | None = None,
+    listener: Listener | None = None,
 ) -> None:
     """Serve until `stop` is set. Whatever was running goes on at the next start."""
-    roster = read_roster(home)
+    roster, hears = read_roster(home), listener or Listener()
     host, port = host or _default_host(roster), roster.port if port is None else port
     with ExitStack() as stack:
         ledger = stack.enter_context(closing(Ledger(home.ledger, home.identity(), sole=True)))
         tls = ensure_tls(home.tls, roster.hosts)
         link = stack.enter_context(open_link(host, port, tls, roster.node_keys(), home.path))
         log.info("Serving %r to its sites on %s, port %d.", roster.name, host, link.port)
+        hears.listening(link.port)
         page = None
         if status_port is not None:
             try:
@@ -55,7 +58,7 @@ def serve(
                 log.warning("%s %s", error.cause, error.remedy)
 
         def main(channel: Channel) -> None:
-            _Coordinator(home, roster, ledger, link, channel, page).run(stop)
+            _Coordinator(home, roster, ledger, link, channel, page, hears).run(stop)
 
         link.run(server_app(main, link.nodes, lambda: None))
     log.info("Stopped. Studies go on at the next start.")
@@ -69,6 +72,8 @@ def _default_host(roster: Roster) -> str:
 
 
 class _Coordinator:
+    """The server's loop. It follows the roster, the certificate and the studies."""
+
     def __init__(
         self,
         home: CoordinatorHome,
@@ -77,14 +82,18 @@ class _Coordinator:
         link: EmbeddedSuperLink,
         channel: Channel,
         page: str | None,
+        listener: Listener,
     ) -> None:
         self._home = home
         self._roster = roster
         self._link = link
         self._page = page
+        self._listener = listener
         self._store = StudyStore(home.path)
         self._tracker = PresenceTracker(link, roster.signing_keys())
-        worker_for = partial(Worker, home, ledger, channel, self._tracker, TrainingQueue())
+        worker_for = partial(
+            Worker, home, ledger, channel, self._tracker, TrainingQueue(), listener
+        )
         self._studies = Scheduler(self._store, self._tracker, worker_for)
         self._verdicts = DriftVerdictLog(self._store, ledger)
         self._roster_version: tuple[int, int] | None = None
@@ -112,6 +121,7 @@ class _Coordinator:
                         if chore.__name__ not in self._troubles:
                             log.error("%s", error)
                         self._troubles[chore.__name__] = " ".join(str(error).splitlines())
+                self._listener.tick(self._studies.views)
                 stop.wait(TICK_SECONDS)
         finally:
             with suppress(OSError):
@@ -128,7 +138,7 @@ class _Coordinator:
             log.info("Admitted sites: %s.", ", ".join(roster.node_keys()) or "none")
 
     def _keep_certificates(self) -> None:
-        """The coordinator's own is renewed here. The door takes up the new one by itself."""
+        """The coordinator's own is renewed here. The HTTPS server picks it up by itself."""
         period = CERTIFICATE_SECONDS / (60 if self._expiring else 1)
         if time.monotonic() - self._certificates_at >= period:
             self._certificates_at = time.monotonic()
@@ -156,7 +166,7 @@ class _Coordinator:
         shown = ({site: view.presence for site, view in sites.items()}, warnings, has_ended)
         if shown == self._shown and time.monotonic() - self._written_at < WRITE_SECONDS:
             return
-        ServerStatus(
+        status = ServerStatus(
             federation=self._roster.name,
             address=self._roster.address,
             port=self._link.port,
@@ -165,5 +175,6 @@ class _Coordinator:
             has_ended=has_ended,
             sites=sites,
             warnings=warnings,
-        ).save(self._store.serving_file)
+        )
+        self._store.publish(status)
         self._shown, self._written_at = shown, time.monotonic()

@@ -1,18 +1,25 @@
 """`fedward serve` and `fedward study` as a coordinator runs them, with sites that really train."""
 
+import errno
 import json
 import re
+import shutil
 import subprocess
+from datetime import timedelta
+from types import SimpleNamespace
 
 import pytest
 
+from fedward.cli.study import commands
 from fedward_client.home import Policy
 from fedward_client.runtime import service
 from fedward_client.runtime.study_work import StudyWork
-from fedward_core.errors import InputError
+from fedward_core.errors import FedwardError, InputError
 from fedward_core.protocol.ledger import read_ledger
+from fedward_core.study.charter import Charter
 from fedward_core.study.release import read_release
-from fedward_server.studies.store import Phase, StudyStatus
+from fedward_server.studies import store
+from fedward_server.studies.store import Phase, ServerStatus, StudyStatus
 from fedward_strategies.audit.report import html
 from fedward_strategies.recipes.study_file import read_study
 from tests.support.command import COMMAND, fedward
@@ -103,6 +110,47 @@ def test_a_study_is_stopped_and_resumed_while_nothing_serves(tmp_path):
     assert (listed["serving"], listed["studies"][0]["state"]) == (False, "queued")
     assert study(homes, "sites").returncode == 1
     assert "Did you mean 'points'?" in study(homes, "status", "pionts").stderr
+
+
+def test_the_readiness_table_fails_while_every_site_is_offline(make_served):
+    served = make_served()
+    served.serve()
+    table = study(served, "sites")
+    assert (table.returncode, "No site is in contact" in table.stderr) == (3, True)
+    served.start("a")
+    wait_for(lambda: served.presence("a") == "connected")
+    assert study(served, "sites").returncode == 0
+
+
+def test_a_full_disk_is_not_taken_for_a_server_that_has_ended(make_served, monkeypatch, capsys):
+    def refuse(*_):
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    def said():
+        commands.status(served.home.path)
+        return capsys.readouterr().err
+
+    monkeypatch.setattr("fedward_server.service.WRITE_SECONDS", 0.05)
+    served = make_served()
+    served.serve()
+    monkeypatch.setattr(ServerStatus, "save", refuse)
+    monkeypatch.setattr(store, "SERVING_LASTS", timedelta(seconds=1))
+    wait_for(lambda: "running, but cannot write" in said())
+    monkeypatch.setattr(shutil, "disk_usage", lambda _: SimpleNamespace(free=0))
+    assert "The coordinator's disk is full" in said()
+
+
+def test_a_study_of_protocol_1_says_how_to_launch_it_again(make_served):
+    served = make_served()
+    request = served.launch()
+    path = served.home.study(request.charter).charter
+    charter = Charter.load(path)
+    charter.model_copy(update={"protocol": 1}).save(path)
+    served.serve()
+    failed = served.ended(request)
+    assert "fedward study launch" in failed.report.remedy
+    with pytest.raises(FedwardError, match="fedward study launch"):
+        served.store.resume(failed)
 
 
 @pytest.mark.parametrize(

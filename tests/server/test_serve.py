@@ -185,7 +185,7 @@ def test_a_study_that_waits_for_a_lost_site_gives_way_to_one_without_it(make_ser
     assert not served.audited("abcd").checks(Check.NOT_MADE)
 
 
-def test_a_line_cut_in_round_3_and_a_coordinator_killed_in_round_4(make_served):
+def test_a_connection_cut_in_round_3_and_a_coordinator_killed_in_round_4(make_served):
     served, third, fourth = make_served(), Held(3), Held(4)
     command = [*COMMAND, "serve", "--home", served.home.path, "--status-port", "0"]
     with Relay(served.port) as relay, subprocess.Popen(command) as server:
@@ -297,18 +297,18 @@ def test_another_protocol_version_is_refused_before_training(
     assert kinds(served.site("a").ledger) == ["approved"]
 
 
-def test_a_pulse_holds_fixed_codes_and_no_count(make_served):
+def test_a_heartbeat_holds_fixed_codes_and_no_count(make_served):
     served, held = make_served(), Held()
-    pulses, parse = set(), presence._parsed
+    heartbeats, parse = set(), presence._parsed
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(presence, "_parsed", lambda text: pulses.add(text) or parse(text))
+        patch.setattr(presence, "_parsed", lambda text: heartbeats.add(text) or parse(text))
         served.serve()
         served.start("ab")
         served.start("c", held)
         served.launch(SHORT)
-        wait_for(lambda: any('"quarters":2' in heartbeat for heartbeat in set(pulses)))
+        wait_for(lambda: any('"quarters":2' in heartbeat for heartbeat in set(heartbeats)))
     working = next(
-        json.loads(heartbeat) for heartbeat in set(pulses) if '"quarters":2' in heartbeat
+        json.loads(heartbeat) for heartbeat in set(heartbeats) if '"quarters":2' in heartbeat
     )
     assert working == {
         "activity": "working",

@@ -1,6 +1,7 @@
 """A stock Flower deployment on loopback, with TLS and node keys, run as Flower's docs describe."""
 
 import json
+import os
 import shutil
 import socket
 import subprocess
@@ -140,6 +141,9 @@ def stock_flower(folder: Path, programs: Path | None = None) -> Iterator[StockFl
     """
     environment = peer_environment(programs or Path(sys.executable).parent)
     environment["FLWR_HOME"] = str(folder)
+    if programs is None:
+        roots = [str(Path(__file__).parents[2]), environment.get("PYTHONPATH")]
+        environment["PYTHONPATH"] = os.pathsep.join(filter(None, roots))
     with Processes(folder, environment) as running:
         yield StockFlower(folder, running, environment)
 

@@ -8,7 +8,8 @@ import typer
 
 from fedward.cli.console import Json, Verbose, err, out, print_json
 from fedward.cli.study import formatting
-from fedward_core.errors import FedwardError, InputError
+from fedward.cli.study.figures import print_licence, print_unfit
+from fedward_core.errors import InputError
 from fedward_core.process import gc_frozen_imports
 
 if TYPE_CHECKING:
@@ -17,6 +18,7 @@ if TYPE_CHECKING:
 HELP = "For the coordinator: write, launch, watch, stop, resume and recalibrate studies."
 POLL_SECONDS = 0.25
 EXIT_CODES = {"complete": 0, "partial": 3}
+OUT_OF_CONTACT = ("offline", "other version", "revoked")
 YEAR_SECONDS = 366 * 24 * 3600
 
 Home = Annotated[Path, typer.Option(envvar="FEDWARD_HOME", help="The coordinator's home folder.")]
@@ -71,7 +73,7 @@ def launch(
     deadlines = _deadlines(grace, deadline)
     err.print("Preparing the initial weights.")
     with gc_frozen_imports():
-        order = submit(
+        request = submit(
             CoordinatorHome(home),
             study,
             site or (),
@@ -81,7 +83,8 @@ def launch(
             base=None,
             **deadlines,
         )
-    _launched(store, order, wait, as_json)
+    print_licence(study)
+    _launched(store, request, wait, as_json)
 
 
 def recalibrate(
@@ -106,10 +109,10 @@ def recalibrate(
 
     store, deadlines = _store(home), _deadlines(grace, deadline)
     earlier, sites = store.find(study), site or ()
-    order = submit_recalibration(
+    request = submit_recalibration(
         CoordinatorHome(home), earlier, sites, quorum, min_cohort, name, confidence, **deadlines
     )
-    _launched(store, order, wait, as_json)
+    _launched(store, request, wait, as_json)
 
 
 def status(
@@ -129,9 +132,10 @@ def status(
     views, serving = store.studies(), store.serving()
     if as_json:
         studies = [formatting.as_dict(store, view) for view in views]
-        print_json({"serving": serving is not None, "studies": studies})
+        warnings = formatting.warnings_of(store)
+        print_json({"serving": serving is not None, "studies": studies, "warnings": warnings})
     else:
-        formatting.print_warnings(serving)
+        formatting.print_warnings(store)
         formatting.print_studies(views)
 
 
@@ -173,16 +177,22 @@ def sites(
     as_json: Json = False,
     verbose: Verbose = False,
 ) -> None:
-    """The readiness table: who is connected, and who has approved. Exit 1 if nothing serves."""
+    """The readiness table: who is connected, and who has approved.
+
+    Exit 1 if nothing serves, and 3 if the server runs but no site is in contact with it.
+    """
     store = _store(home)
     if (serving := store.serving()) is None:
-        raise FedwardError(*formatting.NOT_SERVING)
+        raise store.outage()
     rows = formatting.readiness(store, serving, store.find(study) if study else None)
     if as_json:
         print_json({"sites": rows, "warnings": serving.warnings})
     else:
-        formatting.print_warnings(serving)
+        formatting.print_warnings(store)
         formatting.print_readiness(rows)
+    if rows and all(row["state"] in OUT_OF_CONTACT for row in rows.values()):
+        err.print("No site is in contact. At each hospital, run: fedward site doctor")
+        raise typer.Exit(3)
 
 
 def release(
@@ -199,11 +209,19 @@ def release(
     view = _store(home).find(study)
     copy_out_release(CoordinatorHome(home), view, target)
     if as_json:
-        print_json({"release": str(target), "state": view.phase, "shortfalls": view.shortfalls})
+        print_json(
+            {
+                "release": str(target),
+                "state": view.phase,
+                "shortfalls": view.shortfalls,
+                "unfit_reasons": view.report.unfit_reasons,
+            }
+        )
     else:
         out.print(
             "\n".join([f"The release of {view.order.name} is in {target}.", *view.shortfalls])
         )
+        print_unfit(view.report.unfit_reasons)
 
 
 SUBCOMMANDS = (new, launch, status, watch, sites, stop, resume, release, recalibrate)
@@ -225,12 +243,12 @@ def _deadlines(grace: float | None, deadline: float | None) -> dict[str, float]:
     return {name: seconds for name, seconds in given.items() if seconds is not None}
 
 
-def _launched(store: "StudyStore", order: "StudyRequest", wait: bool, as_json: bool) -> None:
+def _launched(store: "StudyStore", request: "StudyRequest", wait: bool, as_json: bool) -> None:
     (err if as_json else out).print(
-        f"Launched {order.name} as {order.id}, for {', '.join(order.sites)}.\n"
+        f"Launched {request.name} as {request.id}, for {', '.join(request.sites)}.\n"
         "Each site now runs: fedward site approve"
     )
-    _report(store, order.id, wait, as_json)
+    _report(store, request.id, wait, as_json)
 
 
 def _report(store: "StudyStore", study_id: str, wait: bool, as_json: bool) -> None:
@@ -242,7 +260,7 @@ def _report(store: "StudyStore", study_id: str, wait: bool, as_json: bool) -> No
     elif wait:
         formatting.print_study(store, view)
     elif not view.phase.has_ended:
-        formatting.print_warnings(store.serving())
+        formatting.print_warnings(store)
     if wait:
         raise typer.Exit(EXIT_CODES.get(view.phase, 1))
 
@@ -253,7 +271,7 @@ def _follow(store: "StudyStore", study_id: str) -> None:
     while not (view := store.study(study_id)).phase.has_ended:
         summary = view.summary if store.serving() else None
         if summary != said:
-            line = formatting.headline(store, view) if summary else " ".join(formatting.NOT_SERVING)
+            line = formatting.headline(store, view) if summary else " ".join(store.outage().args)
             err.print(f"{time.strftime('%H:%M:%S')}  {line}")
             said = summary
         time.sleep(POLL_SECONDS)

@@ -1,19 +1,18 @@
-"""How `fedward study` words what is on the coordinator's desk."""
+"""How `fedward study` words what is in the study store."""
 
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
 from fedward.cli.console import err, out
+from fedward.cli.study.figures import print_federation_figures
 
 if TYPE_CHECKING:
     from fedward_server.studies.store import ServerStatus, StudyStore, StudyView
 
-NOT_SERVING = ("The coordinator is not running, so no study moves.", "Start it: fedward serve")
-
 
 def as_dict(store: "StudyStore", view: "StudyView") -> dict[str, Any]:
     private = {"format", "resumed", "stopped", "phase"}
-    release = store.home / "studies" / view.order.id / "release"
+    release = store.study_folder(view.order.id) / "release"
     return {
         "id": view.order.id,
         "state": view.phase,
@@ -64,8 +63,13 @@ def print_readiness(rows: dict[str, Any]) -> None:
             out.print(row["advice"])
 
 
-def print_warnings(serving: "ServerStatus | None") -> None:
-    for warning in serving.warnings if serving else [" ".join(NOT_SERVING)]:
+def warnings_of(store: "StudyStore") -> list[str]:
+    serving = store.serving()
+    return list(serving.warnings) if serving else [" ".join(store.outage().args)]
+
+
+def print_warnings(store: "StudyStore") -> None:
+    for warning in warnings_of(store):
         err.print(warning, style="yellow")
 
 
@@ -91,17 +95,19 @@ def headline(store: "StudyStore", view: "StudyView") -> str:
 
 
 def print_study(store: "StudyStore", view: "StudyView") -> None:
-    order, report = view.order, view.report
-    quorum = f"; quorum {order.quorum}" if order.quorum < len(order.sites) else ""
+    request, report = view.order, view.report
+    quorum = f"; quorum {request.quorum}" if request.quorum < len(request.sites) else ""
     early = ", stopped early" if report.stopped_early else ""
-    lines = [f"{order.name} ({order.id}): {headline(store, view)}"]
+    lines = [f"{request.name} ({request.id}): {headline(store, view)}"]
     if view.phase == "failed":
         lines.append(str(report.remedy))
-    lines += [
-        f"Sites: {', '.join(order.sites)}{quorum}",
-        f"A recalibration of {order.recalibrates}, so nothing is trained"
-        if order.recalibrates
-        else f"Rounds: {view.rounds_done} of {order.rounds}{early}",
+    out.print("\n".join(lines))
+    _print_release(store, view)
+    lines = [
+        f"Sites: {', '.join(request.sites)}{quorum}",
+        f"A recalibration of {request.recalibrates}, so nothing is trained"
+        if request.recalibrates
+        else f"Rounds: {view.rounds_done} of {request.rounds}{early}",
     ]
     for name, losses in (
         ("Training", report.training_losses),
@@ -112,8 +118,16 @@ def print_study(store: "StudyStore", view: "StudyView") -> None:
             lines.append(f"{name} loss: {first}{known[-1]:.3f}{' at last' if first else ''}")
     lines += view.shortfalls
     if view.phase.has_release:
-        lines.append(f"To copy the release: fedward study release {order.id} --out FOLDER")
+        lines.append(f"To copy the release: fedward study release {request.id} --out FOLDER")
     out.print("\n".join(lines))
+
+
+def _print_release(store: "StudyStore", view: "StudyView") -> None:
+    from fedward_core.study.release import MANIFEST_FILE, SignedManifest
+
+    path = store.study_folder(view.order.id) / "release" / MANIFEST_FILE
+    if view.phase.has_release and path.exists():
+        print_federation_figures(SignedManifest.load(path).manifest)
 
 
 def _print_table(header: list[str], rows: list[list[str]]) -> None:

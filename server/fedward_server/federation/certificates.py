@@ -30,7 +30,7 @@ _SERVER_NAME = x509.Name([x509.NameAttribute(NameOID.COMMON_NAME, "fedward coord
 
 @dataclass(frozen=True)
 class TlsFiles:
-    """Sites get a copy of `authority`. The other two stay with the coordinator."""
+    """The coordinator's TLS files. Sites get a copy of `authority`, and of nothing else."""
 
     authority: Path
     certificate: Path
@@ -55,17 +55,17 @@ def renew_tls(folder: Path, hosts: Sequence[str]) -> TlsFiles:
 
 
 def certificate_end(folder: Path) -> datetime:
-    return _end_of(TlsFiles.within(folder).certificate)
+    return end_of(TlsFiles.within(folder).certificate)
 
 
 def expiry_warnings(folder: Path) -> list[str]:
     files, now, warnings = TlsFiles.within(folder), datetime.now(UTC), []
-    if (end := _end_of(files.certificate)) - now <= RENEW_WITHIN:
+    if (end := end_of(files.certificate)) - now <= RENEW_WITHIN:
         warnings.append(
             f"The coordinator's certificate is valid only until {end:%Y-%m-%d}. "
             "Run `fedward federation renew`. The sites need do nothing."
         )
-    if (end := _end_of(files.authority)) - now <= RENEW_AUTHORITY_WITHIN:
+    if (end := end_of(files.authority)) - now <= RENEW_AUTHORITY_WITHIN:
         warnings.append(
             f"The federation's certificate authority is valid only until {end:%Y-%m-%d}. "
             "Run `fedward federation renew`, then send each site a new invitation to join with."
@@ -73,7 +73,7 @@ def expiry_warnings(folder: Path) -> list[str]:
     return warnings
 
 
-def _end_of(path: Path) -> datetime:
+def end_of(path: Path) -> datetime:
     try:
         return x509.load_pem_x509_certificate(path.read_bytes()).not_valid_after_utc
     except (OSError, ValueError) as error:
@@ -91,7 +91,7 @@ def _keep_tls(folder: Path, hosts: Sequence[str], *, renewing: bool) -> TlsFiles
         _issue_authority(files.authority, _new_key(authority_key))
     try:
         authority = x509.load_pem_x509_certificate(files.authority.read_bytes())
-        if renewing and _end_of(files.authority) - datetime.now(UTC) <= RENEW_AUTHORITY_WITHIN:
+        if renewing and end_of(files.authority) - datetime.now(UTC) <= RENEW_AUTHORITY_WITHIN:
             _issue_authority(files.authority, _read_key(authority_key))
         if renewing or not _is_current(files, authority, names):
             _issue_server(files, _read_key(authority_key), names)

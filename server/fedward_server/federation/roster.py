@@ -15,11 +15,15 @@ from fedward_server.home import CoordinatorHome
 
 
 class Standing(StrEnum):
+    """Whether a site in the roster may still connect."""
+
     ADMITTED = "admitted"
     REVOKED = "revoked"
 
 
 class Member(Record):
+    """One site's public keys in the roster."""
+
     signing_key: Hex32
     """What charters name, and what signs the site's messages."""
     node_key: str
@@ -29,6 +33,8 @@ class Member(Record):
 
 
 class Roster(Record):
+    """A federation's name, address and sites, as `roster.json` holds them."""
+
     format: Literal[1] = 1
     name: str
     address: str

@@ -15,16 +15,16 @@ class TrainingQueue:
         self._able: dict[str, tuple[bool, datetime]] = {}
 
     def take(
-        self, order: StudyRequest, started: datetime | None, waiting: Callable[[], None]
+        self, request: StudyRequest, started: datetime | None, waiting: Callable[[], None]
     ) -> None:
         """A study that has begun goes before one that has not."""
         with self._changed:
-            self._able[order.id] = (started is None, started or order.launched)
-            while min(self._able, key=self._able.__getitem__) != order.id:
+            self._able[request.id] = (started is None, started or request.launched)
+            while min(self._able, key=self._able.__getitem__) != request.id:
                 waiting()
                 self._changed.wait(0.2)
 
-    def give_way(self, order: StudyRequest) -> None:
+    def give_way(self, request: StudyRequest) -> None:
         with self._changed:
-            if self._able.pop(order.id, None):
+            if self._able.pop(request.id, None):
                 self._changed.notify_all()

@@ -1,4 +1,4 @@
-"""Keeps a worker running for each study whose order asks for one, and saves their reports."""
+"""Keeps a worker running for each study whose request asks for one, and saves their statuses."""
 
 import logging
 from collections.abc import Callable
@@ -13,6 +13,8 @@ log = logging.getLogger(__name__)
 
 
 class Scheduler:
+    """Starts and interrupts workers as the study requests change. `tick` drives it."""
+
     def __init__(
         self,
         store: StudyStore,
@@ -29,7 +31,7 @@ class Scheduler:
         self.unreadable: dict[str, str] = {}
 
     def tick(self) -> None:
-        self._read_orders()
+        self._read_requests()
         self._collect()
         for id_, view in sorted(self.views.items(), key=lambda each: each[1].order.launched):
             if worker := self._workers.get(id_):
@@ -52,7 +54,7 @@ class Scheduler:
         awaited = (w.report.waiting_for.items() for w in self._workers.values())
         return {site for each in awaited for site, presence in each if presence == Presence.SLOW}
 
-    def _read_orders(self) -> None:
+    def _read_requests(self) -> None:
         for path in self._store.orders.glob("*.json"):
             id_, version = path.stem, file_version(path)
             if self._versions.get(id_) == version:

@@ -1,11 +1,13 @@
 """The files through which `fedward study` and `fedward serve` talk. Nothing here is evidence.
 
-The commands write orders, and the server writes the rest. No heavy library is imported, so that
-asking for a status is quick.
+The commands write study requests, and the server writes the rest. No heavy library is imported,
+so that asking for a status is quick.
 """
 
 import math
 import re
+import shutil
+import time
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
 from enum import StrEnum
@@ -14,18 +16,23 @@ from typing import Literal
 
 from pydantic import AwareDatetime, Field
 
-from fedward_core.errors import InputError, did_you_mean
+from fedward_core.errors import FedwardError, InputError, did_you_mean
+from fedward_core.protocol.messages import require_current_protocol
 from fedward_core.records import Hex32, Record
-from fedward_core.study.charter import study_id
+from fedward_core.study.charter import Charter, study_id
 
 GRACE_SECONDS = 300.0
 MAX_ACTIVE_STUDIES = 16
 """Fewer than the offers that a site keeps, so that none of ours displaces another."""
 SERVING_LASTS = timedelta(seconds=15)
 """A server that has written nothing for this long is taken for dead."""
+FULL_DISK_BYTES = 2**20
+"""With less than this free, the home's disk is reported as full."""
 
 
 class Phase(StrEnum):
+    """Where a launched study stands."""
+
     QUEUED = "queued"
     AWAITING_APPROVAL = "waiting for approval"
     RUNNING = "running"
@@ -46,6 +53,8 @@ class Phase(StrEnum):
 
 
 class Presence(StrEnum):
+    """What the coordinator knows of a site from its heartbeats."""
+
     CONNECTED = "connected"
     WORKING = "working"
     SLOW = "slow"
@@ -63,6 +72,8 @@ class Presence(StrEnum):
 
 
 class StudyRequest(Record):
+    """What the `study` commands ask the server to do with one study. Stored in `desk/orders`."""
+
     format: Literal[1] = 1
     charter: Hex32
     name: str
@@ -85,10 +96,12 @@ class StudyRequest(Record):
 
 
 class StudyStatus(Record):
+    """The server's account of how far one study has come. Stored in `desk/reports`."""
+
     format: Literal[1] = 1
     phase: Phase = Phase.QUEUED
     resumed: int = 0
-    """As in the order that this answers."""
+    """As in the study request that this answers."""
     started: AwareDatetime | None = None
     ended: AwareDatetime | None = None
     approved: tuple[str, ...] = ()
@@ -104,11 +117,14 @@ class StudyStatus(Record):
     undelivered: tuple[str, ...] = ()
     faults: dict[str, str] = Field(default_factory=dict)
     """Of sites that the study has gone on without."""
+    unfit_reasons: tuple[str, ...] = ()
     cause: str | None = None
     remedy: str | None = None
 
 
 class SharedVerdict(Record):
+    """A site's one-word drift verdict, with its place in that site's ledger."""
+
     study: str
     verdict: str
     received: AwareDatetime
@@ -117,11 +133,15 @@ class SharedVerdict(Record):
 
 
 class Verdicts(Record):
+    """The latest drift verdict of each site that shares them."""
+
     format: Literal[1] = 1
     sites: dict[str, SharedVerdict] = Field(default_factory=dict)
 
 
 class SiteView(Record):
+    """One site's presence and progress, as the server last published them."""
+
     presence: Presence
     quarters: int = 0
     last_contact: AwareDatetime | None = None
@@ -129,6 +149,8 @@ class SiteView(Record):
 
 
 class ServerStatus(Record):
+    """What the running server publishes every few seconds, in `desk/serving.json`."""
+
     format: Literal[1] = 1
     federation: str
     address: str
@@ -142,12 +164,14 @@ class ServerStatus(Record):
 
 @dataclass(frozen=True)
 class StudyView:
+    """A study's request (`order`) together with its status (`report`)."""
+
     order: StudyRequest
     report: StudyStatus
 
     @property
     def phase(self) -> Phase:
-        """The server may not have seen the latest order yet, or may not be running."""
+        """The server may not have seen the latest request yet, or may not be running."""
         phase = self.report.phase
         if self.order.stopped and not phase.has_release:
             return Phase.STOPPED
@@ -162,6 +186,8 @@ class StudyView:
         report, phase = self.report, self.phase
         if phase == Phase.FAILED:
             return f"failed: {report.cause}"
+        if phase.has_release and report.unfit_reasons:
+            return f"{phase}, but unfit"
         if phase.has_ended or phase == Phase.QUEUED:
             return phase
         step = (
@@ -188,6 +214,8 @@ class StudyView:
 
 @dataclass(frozen=True)
 class StudyStore:
+    """The study requests and statuses in a coordinator's home."""
+
     home: Path
 
     @property
@@ -253,17 +281,54 @@ class StudyStore:
             return serving
         return None
 
+    def publish(self, status: ServerStatus) -> None:
+        try:
+            status.save(self.serving_file)
+        except OSError:
+            # A file's time can be set on a full disk, and tells `outage` that the server lives.
+            if self.serving_file.exists() and not status.has_ended:
+                self.serving_file.touch()
+            raise
+
+    def outage(self) -> FedwardError:
+        """Why `serving` is None."""
+        path = self.serving_file
+        last = ServerStatus.load(path) if path.exists() else None
+        age = time.time() - path.stat().st_mtime if last and not last.has_ended else math.inf
+        is_running = age < SERVING_LASTS.total_seconds()
+        if shutil.disk_usage(self.home).free < FULL_DISK_BYTES:
+            return FedwardError(
+                f"The coordinator's disk is full, so no study moves, and what {self.home} says of "
+                "the studies may be out of date.",
+                "Free some space, as with 'fedward prune'. "
+                + ("Then" if is_running else "Start 'fedward serve' if it is not running, and")
+                + " resume any study that has failed.",
+            )
+        if is_running:
+            return FedwardError(
+                f"The coordinator is running, but cannot write to {path.parent}, so what that "
+                "says of the studies may be out of date.",
+                "Check the disk's free space, the quota and the permissions. The log of "
+                "'fedward serve' has the error.",
+            )
+        return FedwardError(
+            "The coordinator is not running, so no study moves.", "Start it: fedward serve"
+        )
+
+    def study_folder(self, id_: str) -> Path:
+        return self.home / "studies" / id_
+
     def verdicts(self) -> Verdicts:
         return Verdicts.load(self.verdicts_file) if self.verdicts_file.exists() else Verdicts()
 
-    def place(self, order: StudyRequest) -> None:
-        others = (view for view in self.studies() if view.order.id != order.id)
-        if not order.stopped and sum(not v.phase.has_ended for v in others) >= MAX_ACTIVE_STUDIES:
+    def place(self, request: StudyRequest) -> None:
+        others = (view for view in self.studies() if view.order.id != request.id)
+        if not request.stopped and sum(not v.phase.has_ended for v in others) >= MAX_ACTIVE_STUDIES:
             raise InputError(
                 f"{MAX_ACTIVE_STUDIES} studies are already running or waiting.",
                 "Let one finish, or end one with: fedward study stop NAME",
             )
-        order.save(self.order_file(order.id))
+        request.save(self.order_file(request.id))
 
     def stop(self, study: StudyView) -> None:
         _require_unfinished(study)
@@ -273,6 +338,7 @@ class StudyStore:
         require_quorum_for(deadlines, study.order.quorum, len(study.order.sites))
         if not study.report.undelivered:
             _require_unfinished(study)
+        require_current_protocol(Charter.load(self.study_folder(study.order.id) / "charter.json"))
         changes = {"stopped": False, "resumed": study.order.resumed + 1, **deadlines}
         self.place(study.order.model_copy(update=changes))
 

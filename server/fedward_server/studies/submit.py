@@ -1,4 +1,4 @@
-"""A study's way onto the coordinator's desk, and its release's way out."""
+"""Submits a study or a recalibration to the study store, and copies a release out."""
 
 from collections.abc import Callable, Sequence
 from itertools import count
@@ -7,7 +7,7 @@ from pathlib import Path
 from pydantic import ValidationError
 
 from fedward_core.errors import FedwardError, InputError, did_you_mean
-from fedward_core.study.charter import MIN_COHORT, study_id
+from fedward_core.study.charter import MIN_COHORT, Charter, study_id
 from fedward_core.study.config import TRIAL_SUFFIX, Study
 from fedward_core.study.release import MANIFEST_FILE, SignedManifest, copy_release, read_release
 from fedward_core.training.weights import Layout, Weights
@@ -44,28 +44,32 @@ def submit(
     base: SignedManifest | None = None,
     **deadlines: float,
 ) -> StudyRequest:
-    """With no `sites`, all that are admitted. `deadlines` are fields of the order."""
+    """With no `sites`, all that are admitted. `deadlines` are fields of the study request."""
     store, keys = StudyStore(home.path), _keys(home, sites)
     launching.check_numbers(len(keys), quorum, min_cohort)
     require_quorum_for(deadlines, quorum or len(keys), len(keys))
     _require_same_version(store, keys)
     charter = launching.launch(home, study, keys, *prepare(study), quorum, min_cohort, base)
-    order = StudyRequest(
-        charter=charter.digest(),
-        name=study.name,
-        launched=now(),
-        rounds=0 if base else study.rounds,
-        recalibrates=study_id(base.manifest.charter.digest()) if base else None,
-        sites=keys,
-        quorum=charter.quorum,
-    ).model_copy(update=deadlines)
-    if store.order_file(order.id).exists():
+    request = request_for(charter, base).model_copy(update=deadlines)
+    if store.order_file(request.id).exists():
         raise InputError(
-            f"This very study has been launched before, and is {store.study(order.id).phase}.",
-            f"Watch or resume {order.id}, or give the new one another name.",
+            f"This very study has been launched before, and is {store.study(request.id).phase}.",
+            f"Watch or resume {request.id}, or give the new one another name.",
         )
-    store.place(order)
-    return order
+    store.place(request)
+    return request
+
+
+def request_for(charter: Charter, base: SignedManifest | None = None) -> StudyRequest:
+    return StudyRequest(
+        charter=charter.digest(),
+        name=charter.study.name,
+        launched=now(),
+        rounds=0 if base else charter.study.rounds,
+        recalibrates=study_id(base.manifest.charter.digest()) if base else None,
+        sites=charter.sites,
+        quorum=charter.quorum,
+    )
 
 
 def submit_recalibration(

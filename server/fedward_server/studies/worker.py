@@ -1,4 +1,4 @@
-"""One launched study inside `fedward serve`: a thread, and its report as it goes."""
+"""One launched study inside `fedward serve`: a thread, and its status as it goes."""
 
 import logging
 import threading
@@ -6,11 +6,12 @@ import time
 
 from fedward_core.errors import FedwardError, explained
 from fedward_core.protocol.ledger import Ledger
-from fedward_core.protocol.messages import Request
+from fedward_core.protocol.messages import Request, require_current_protocol
 from fedward_core.study.charter import Charter
 from fedward_server.home import CoordinatorHome
 from fedward_server.protocol.session import Session
-from fedward_server.protocol.study_run import StudyRun
+from fedward_server.protocol.study_run import Outcome, StudyRun
+from fedward_server.studies.listener import Listener
 from fedward_server.studies.presence import PresenceTracker, QuorumWaitPolicy
 from fedward_server.studies.queue import TrainingQueue
 from fedward_server.studies.store import Phase, Presence, StudyRequest, StudyStatus, now
@@ -28,13 +29,16 @@ class Interrupted(BaseException):
 
 
 class Worker(threading.Thread):
+    """Runs one study from wherever it stands to its release, and keeps its status current."""
+
     def __init__(
         self,
         home: CoordinatorHome,
         ledger: Ledger,
         channel: Channel,
         tracker: PresenceTracker,
-        turns: TrainingQueue,
+        queue: TrainingQueue,
+        listener: Listener,
         order: StudyRequest,
         report: StudyStatus,
     ) -> None:
@@ -45,7 +49,8 @@ class Worker(threading.Thread):
         self._ledger = ledger
         self._channel = channel
         self._tracker = tracker
-        self._turns = turns
+        self._queue = queue
+        self._listener = listener
         self._is_late_delivery = report.phase.has_release
         self._stage = Phase.QUEUED
         self._moved_at = time.monotonic()
@@ -57,7 +62,7 @@ class Worker(threading.Thread):
 
     def run(self) -> None:
         try:
-            self._conduct()
+            self._listener.ended(self.order.id, self._conduct())
         except Interrupted:
             pass
         except Exception as raised:
@@ -71,13 +76,15 @@ class Worker(threading.Thread):
             log.error("Study %r failed. %s", self.order.name, error, exc_info=not is_foreseen)
             self._note(cause=error.cause, remedy=error.remedy)
             self._enter(Phase.FAILED)
+            self._listener.ended(self.order.id, raised)
         finally:
-            self._turns.give_way(self.order)
+            self._queue.give_way(self.order)
             self._note(waiting_for={})
             self._study = None
 
-    def _conduct(self) -> None:
+    def _conduct(self) -> Outcome:
         charter = Charter.load(self._home.study(self.order.charter).charter)
+        require_current_protocol(charter)
         wait_policy = QuorumWaitPolicy(
             self._channel, self._tracker, charter, self.order, self._awaiting
         )
@@ -99,6 +106,7 @@ class Worker(threading.Thread):
                 stage_title=titles[request.step.stage],
             )
             self._take_turn()
+            self._listener.step(self.order.id, titles[request.step.stage], request, state)
             if request.step not in study.history.sums:
                 log.info("Study %r: %s", self.order.name, request.step)
 
@@ -110,7 +118,8 @@ class Worker(threading.Thread):
         if self._is_late_delivery:
             wait_policy.grace_seconds = 0
         session.faults.clear()
-        undelivered = study.close(state).undelivered
+        outcome = study.close(state)
+        undelivered = outcome.undelivered
         phase = Phase.PARTIAL if state.partial or undelivered else Phase.COMPLETE
         self._note(
             undelivered=undelivered,
@@ -119,6 +128,7 @@ class Worker(threading.Thread):
             phase=phase,
         )
         log.info("Study %r is %s.", self.order.name, phase)
+        return outcome
 
     def _take_turn(self) -> None:
         def waiting() -> None:
@@ -127,7 +137,7 @@ class Worker(threading.Thread):
 
         self._check_interrupt()
         if not self._is_late_delivery:
-            self._turns.take(self.order, self.report.started, waiting)
+            self._queue.take(self.order, self.report.started, waiting)
         self._enter(Phase.RUNNING)
         self._moved_at = time.monotonic()
 
@@ -138,7 +148,7 @@ class Worker(threading.Thread):
             self._moved_at = time.monotonic()
         is_held_up = time.monotonic() - self._moved_at > GIVE_WAY_SECONDS
         if is_held_up:
-            self._turns.give_way(self.order)
+            self._queue.give_way(self.order)
         if self._stage in (Phase.RUNNING, Phase.WAITING):
             self._enter(Phase.WAITING if is_held_up else Phase.RUNNING)
         self._note(waiting_for=presences, approved=tuple(sorted(self._study.history.joined)))
@@ -160,6 +170,7 @@ class Worker(threading.Thread):
                 training_losses=state.training_losses,
                 validation_losses=state.validation_losses,
                 stopped_early=state.stopped_early,
+                unfit_reasons=state.unfit_reasons,
                 missed={site: len(steps) for site, steps in state.missed().items()},
                 abandoned=tuple(map(str, state.abandoned)),
                 **fields,

@@ -3,6 +3,8 @@
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
+from types import SimpleNamespace
 
 from fedward_client.transport.client_app import client_app
 from fedward_client.transport.supernode import ensure_node_key, run_node
@@ -11,6 +13,7 @@ from fedward_server.federation.certificates import ensure_tls
 from fedward_server.transport.server_app import server_app
 from fedward_server.transport.superlink import open_link
 from tests.support.relay import relay
+from tests.support.run_study import WaitForEver
 
 HOST = "127.0.0.1"
 NAME = "coordinator.test"  # reached only through a relay, never looked up
@@ -61,7 +64,12 @@ class Federation:
             assert time.monotonic() < deadline, "gave up waiting"
             watch()
 
-        app = server_app(lambda c: results.append(main(c)), self.link.nodes, watch_the_clock)
+        def run(channel):
+            policy = WaitForEver(watch_the_clock)
+            exchange = partial(channel.exchange, needed=0, wait_policy=policy)
+            results.append(main(SimpleNamespace(exchange=exchange)))
+
+        app = server_app(run, self.link.nodes, lambda: None)
         self.link.run(app)
         return results[0]
 

@@ -14,8 +14,8 @@ from tests.end_to_end.flower.federation import HOST, PATIENCE, echo, wait_until
 SITE_THAT_IS_KILLED = """
 import os, signal, sys, threading
 from pathlib import Path
-from fedward_client.app import client_app
-from fedward_client.fleet import run_node
+from fedward_client.transport.client_app import client_app
+from fedward_client.transport.supernode import run_node
 
 app = client_app(lambda packet: os.kill(os.getpid(), signal.SIGKILL))
 run_node(app, sys.argv[1], Path(sys.argv[2]), Path(sys.argv[3]), threading.Event())
@@ -61,7 +61,7 @@ def test_a_cut_transfer_resumes_and_the_site_works_once(federation):
 
 
 @pytest.mark.parametrize("seed", range(3))
-def test_every_reply_comes_once_wherever_the_line_is_cut(federation, seed):
+def test_every_reply_comes_once_wherever_the_connection_is_cut(federation, seed):
     federation.open()
     cuts, asked = sorted(random.Random(seed).sample(range(60_000), 8)), []
     relay = federation.relay(cuts=cuts)

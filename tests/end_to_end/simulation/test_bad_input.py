@@ -73,6 +73,11 @@ def output_with_other_files(folder, arguments):
     return ["would be overwritten"]
 
 
+def cache_inside_the_data(folder, arguments):
+    arguments += ["--cache", folder / "a"]
+    return ["Choose a --cache outside every site's folder"]
+
+
 def pickled_weights(folder, arguments):
     (folder / "weights.pt").write_bytes(b"")
     replace_in(folder / "study.yaml", "pretrained: false", "pretrained: weights.pt")
@@ -94,6 +99,7 @@ def pickled_weights(folder, arguments):
         name_that_is_a_path,
         output_inside_the_data,
         output_with_other_files,
+        cache_inside_the_data,
         pickled_weights,
     ],
 )

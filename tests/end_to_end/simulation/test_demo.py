@@ -76,7 +76,7 @@ def test_an_image_gets_the_same_answer_alone_as_among_others(demo, north):
     assert alone.uncertainty == pytest.approx(among.uncertainty, rel=1e-3)
 
 
-def test_a_strange_picture_is_referred_and_a_damaged_file_is_skipped(demo, tmp_path):
+def test_a_strange_image_is_referred_and_a_damaged_file_is_skipped(demo, tmp_path):
     squares = np.indices((8, 8)).sum(axis=0) % 2
     colours = np.kron(squares, np.ones((16, 16), int))[..., None] * [255, 0, -255] + [0, 255, 255]
     Image.fromarray(colours.astype(np.uint8)).save(tmp_path / "flag.png")

@@ -2,6 +2,7 @@
 
 import json
 import os
+import shutil
 import signal
 import subprocess
 import time
@@ -9,6 +10,13 @@ from pathlib import Path
 
 import pytest
 
+from fedward.simulation.output import Output
+from fedward.simulation.prepare import prepare
+from fedward_client.home import DataSource
+from fedward_core.progress import silent
+from fedward_server.federation.roster import read_roster
+from fedward_server.home import CoordinatorHome
+from fedward_strategies.recipes.study_file import read_study
 from tests.end_to_end.simulation.folders import write_study
 from tests.support.command import COMMAND, fedward, read_rows
 
@@ -51,7 +59,7 @@ def story(tmp_path_factory):
     sheet = folder / "c" / "labels.csv"
     sheet.write_text(sheet.read_text().replace("left", "links"))
     (folder / "c.yaml").write_text("labels: {links: left}")
-    arguments += ["--site-file", f"c={folder / 'c.yaml'}"]
+    arguments += ["--site-file", f"c={folder / 'c.yaml'}", "--cache", folder / "kept"]
     # A terminal sends Ctrl-C to the whole foreground group.
     interrupted = stop_at(arguments, "Round 2", lambda run: os.killpg(run.pid, signal.SIGINT))
     after_interrupt = processes_naming(folder / "out")
@@ -85,6 +93,37 @@ def test_the_same_command_resumes_and_learns_both_findings(story):
     assert summary["status"] == "complete"
     assert [each["number"] for each in summary["rounds"]] == [1, 2, 3, 4]
     assert min(auc for site in summary["sites"].values() for auc in site["auc"].values()) > 0.9
+
+
+def test_the_study_ran_in_a_served_federation(story):
+    home = story["folder"] / "out" / "coordinator"
+    assert list(read_roster(CoordinatorHome(home)).admitted()) == ["a", "b", "c"]
+    status = fedward("study", "status", "patches <b>", "--home", home).stdout
+    assert "complete" in status and "The shared model, on about" in status
+
+
+def test_a_finished_run_is_shown_again_without_its_sites(story):
+    out = story["folder"] / "out"
+    for log in out.glob("sites/*/site.log"):
+        log.unlink()
+    shutil.rmtree(out / "release")
+    again = fedward(*story["arguments"])
+    assert again.returncode == 0, again.stderr
+    assert "AUC, left, shared model" in again.stdout
+    assert not list(out.glob("sites/*/site.log"))
+    assert (out / "release" / "release.json").exists()
+    assert json.loads((out / "summary.json").read_text()) == json.loads(story["resumed"].stdout)
+
+
+def test_the_cache_outlasts_the_output_and_spares_a_second_decoding(story, tmp_path):
+    folder, study = story["folder"], read_study(story["folder"] / "study.yaml")
+    pixels = {path: path.stat().st_ino for path in (folder / "kept").glob("*.cache/??/*")}
+    assert len(pixels) == 180
+    sources = {name: DataSource(folder=folder / name) for name in "ab"}
+    caches = {name: folder / "kept" / f"{name}.cache" for name in sources}
+    prepare(study, sources, Output(tmp_path), silent, 2, caches)
+    assert {path: path.stat().st_ino for path in pixels} == pixels
+    assert not list(tmp_path.rglob("index.sqlite"))
 
 
 def test_the_coordinator_holds_no_patient_id_or_data_path(story):

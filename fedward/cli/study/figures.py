@@ -1,0 +1,77 @@
+"""How the terminal words a finished study: whether it is fit, and then its clinical figures."""
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
+
+from fedward.cli.console import err, out
+
+if TYPE_CHECKING:
+    from fedward_core.study.config import Study
+    from fedward_core.study.release import Estimate, Manifest
+
+TOO_FEW = "too few"
+
+
+def print_unfit(reasons: Sequence[str], whose: str = "The release") -> None:
+    if reasons:
+        out.print(f"{whose} is UNFIT, and gives no confident answer:", style="bold red")
+        out.print("\n".join(f"  {reason}" for reason in reasons))
+
+
+def print_licence(study: "Study") -> None:
+    """Of the pretrained weights, which binds the release. It loads timm."""
+    from fedward_strategies.licence import weights_licence
+
+    if licence := weights_licence(study):
+        err.print(licence)
+
+
+def question_of(study: "Study") -> str:
+    return f"Ruling out {' or '.join(study.positive)}, one answer for each {study.unit}"
+
+
+def share(value: float | None) -> str:
+    """A share that is neither none nor all never reads as either."""
+    if value is None:
+        return TOO_FEW
+    if 0 < value < 0.005 or 0.995 <= value < 1:
+        return "<1%" if value < 0.5 else ">99%"
+    return f"{value:.0%}"
+
+
+def number(value: float | None) -> str:
+    return TOO_FEW if value is None else f"{value:.2f}"
+
+
+def print_federation_figures(manifest: "Manifest") -> None:
+    """What the coordinator may know: the shared model on all the sites' test patients."""
+    study, evaluation = manifest.charter.study, manifest.evaluation
+    print_unfit(manifest.unfit_reasons)
+    if evaluation is None:
+        out.print("No test figures: the sites have too few test patients.")
+        return
+    rows = {}
+    if study.positive and (decision := evaluation.decision):
+        out.print(question_of(study), style="bold")
+        promise = f"; the promise is at least {study.promised_sensitivity * 100:g}%"
+        rows = {
+            "Disease not ruled out": _with_interval(decision.sensitivity) + promise,
+            "Negatives cleared": _with_interval(decision.cleared),
+            "Undecided": _with_interval(decision.undecided),
+            "AUC": number(decision.auc.value if decision.auc else None),
+        }
+    else:
+        for name, auc in zip(study.classes, evaluation.auc, strict=True):
+            rows[f"AUC, {name}"] = number(auc)
+        target = f"; the target is {study.confidence * 100:g}%"
+        rows["Coverage"] = _with_interval(evaluation.coverage) + target
+        rows["Referred"] = _with_interval(evaluation.referral)
+    out.print(f"The shared model, on about {evaluation.patients} test patients at all sites:")
+    width = max(map(len, rows))
+    out.print("\n".join(f"  {label:{width}}  {text}" for label, text in rows.items()))
+
+
+def _with_interval(estimate: "Estimate | None") -> str:
+    if estimate is None:
+        return TOO_FEW
+    return f"{share(estimate.value)} ({share(estimate.low)} to {share(estimate.high)})"

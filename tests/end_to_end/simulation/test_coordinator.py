@@ -1,0 +1,58 @@
+"""What a simulation adds to `fedward serve`: its share of the cores, and its refusal to wait."""
+
+from unittest.mock import Mock
+
+import pytest
+
+from fedward.simulation import coordinator
+from fedward.simulation.processes import threads_by_site
+from fedward_core.study.charter import Charter
+from fedward_server.protocol.session import SiteRefused
+from tests.support.served import HOST, Served
+
+
+@pytest.mark.parametrize(
+    ("sizes", "cores", "threads"),
+    [
+        ((100, 100, 100), 2, (1, 1, 1)),
+        ((600, 340, 170), 2, (2, 1, 1)),
+        ((900, 50, 50), 1, (1, 1, 1)),
+        ((100, 200, 700), 16, (1, 3, 12)),
+    ],
+)
+def test_the_largest_site_can_use_the_cores_that_the_others_leave(sizes, cores, threads):
+    assert tuple(threads_by_site(dict(zip("abc", sizes, strict=True)), cores).values()) == threads
+
+
+@pytest.fixture
+def simulation(tmp_path, monkeypatch):
+    """Returns the homes, and a function that runs their study with the sites as threads."""
+    served = Served(tmp_path)
+    charter = Charter.load(served.home.study(served.launch().charter).charter)
+    sites = Mock(
+        start=lambda port: served.start("abc", address=f"{HOST}:{port}"),
+        close=lambda: served.end(*"abc"),
+    )
+    monkeypatch.setattr(coordinator, "SiteProcesses", lambda *_: sites)
+    yield served, lambda: coordinator.run_to_the_end(served.output, charter, {}, Mock())
+    served.close()
+
+
+def test_a_paused_site_ends_the_run_and_the_next_run_finishes_it(simulation):
+    served, run = simulation
+    served.site("b").paused.touch()
+    with pytest.raises(SiteRefused, match=r"site b .*paused"):
+        run()
+    served.site("b").paused.unlink()
+    assert run().undelivered == ()
+
+
+def test_a_failed_study_raises_its_own_error_and_is_resumed(simulation):
+    served, run = simulation
+    weights = served.home.studies()[0].initial_weights
+    moved = weights.rename(weights.with_suffix(".moved"))
+    with pytest.raises(coordinator.FedwardError, match=r"initial-weights\.f32 is missing"):
+        run()
+    moved.rename(weights)
+    assert run().undelivered == ()
+    assert served.store.find(None).phase == "complete"
