@@ -35,13 +35,11 @@ def agreement(box: np.ndarray | None, lesions: np.ndarray) -> list[float]:
     return [shared.any(), inside.any(), (shared / both).max()]
 
 
-def anywhere(
-    box: np.ndarray | None, picture: Box, random: np.random.Generator
-) -> np.ndarray | None:
+def anywhere(box: np.ndarray | None, image: Box, random: np.random.Generator) -> np.ndarray | None:
     if box is None:
         return None
     size = box[2:] - box[:2]
-    corner = picture[:2] + random.random(2) * (np.subtract(picture[2:], picture[:2]) - size)
+    corner = image[:2] + random.random(2) * (np.subtract(image[2:], image[:2]) - size)
     return np.concatenate([corner, corner + size])
 
 

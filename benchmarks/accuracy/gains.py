@@ -1,149 +1,129 @@
-"""What the default settings gain, as paired differences over seeds.
+"""What federating gains, and how the prediction sets behave, from whole simulations over seeds.
 
-    python -m benchmarks accuracy/gains DATA/breast --cache FOLDER
-    python -m benchmarks accuracy/gains DATA/breast --cache FOLDER --strategies --seeds 0 1 2
-    python -m benchmarks accuracy/gains DATA/breast --cache FOLDER --epsilons 1 3 8
+    python -m benchmarks accuracy/gains DATA/breast --cache FOLDER --pooled --references
+    python -m benchmarks accuracy/gains DATA/breast --cache FOLDER --arms '{}' '{epsilon: 3}'
 
-Against the frozen-backbone references, each site alone, and pooled training. Every finished run
-is kept in the cache, so an interrupted benchmark goes on where it stopped.
+Each arm is a set of study keys, and is compared with the first. AUCs are for the last class.
+Figures are means over sites and seeds, and differences are paired by seed. Finished runs stay in
+the cache, so an interrupted benchmark goes on where it stopped: empty it after changing the code.
 """
 
 import argparse
 import json
-from collections.abc import Callable
-from functools import cached_property, partial
+from collections import defaultdict
+from functools import cache
 from pathlib import Path
+from typing import Any
 
 import numpy as np
+import timm
 import torch
-from scipy import stats
+import yaml
+from sklearn.linear_model import LogisticRegression
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import StandardScaler
 
-from benchmarks.accuracy.references import References
-from benchmarks.support.cached_task import Cached, Task, by_itself, federate
-from fedward_core.study.config import STRATEGIES, Study
-from fedward_core.study.splits import Split, split_of
+from benchmarks.support.recipe_task import difference, sites_in, study_in
+from benchmarks.support.simulation import simulate
+from fedward_core.files import sha256
+from fedward_core.study.splits import Split
+from fedward_strategies.nn.augment import as_batch
+from fedward_strategies.statistics.metrics import auc_of
 
-Aucs = dict[str, list[float]]
-"""Each model's AUC at each site."""
+OURS = "AUC"
+BACKBONES = {
+    "ResNet-18": ("resnet18", {}),
+    "DINOv2": ("vit_small_patch14_dinov2.lvd142m", {"img_size": 224}),
+}
+
+Figures = dict[str, list[float | None]]
+"""By name, a figure for each site."""
 
 
-class Runs:
-    def __init__(self, folder: Path, cache: Path, **settings: object) -> None:
-        self._folder, self._cache = folder, cache
-        self.task = Task(folder, cache, **settings)
-
-    @cached_property
-    def _cached(self) -> Cached:
-        return Cached(self.task)
-
-    @cached_property
-    def _references(self) -> References:
-        return References(self._folder, self._cache)
-
-    def over(self, seeds: list[int], run: Callable[[Study], Aucs], **changes: object) -> dict:
-        """Each model's AUCs, as (seeds, sites)."""
-        results = []
-        for seed in seeds:
-            study = self.task.study.model_copy(update={"seed": seed, **changes})
-            path = self._cache / self._folder.name / f"{run.__name__}-{study.digest()[:16]}.json"
-            if not path.exists():
-                path.write_text(json.dumps(run(study)))
-            results.append(json.loads(path.read_text()))
-        return {name: np.array([each[name] for each in results]) for name in results[0]}
-
-    def federated(self, study: Study) -> Aucs:
-        run = federate(self._cached, study, partial(split_of, seed=study.seed))
-        tests = self._tests(study)
-        return {
-            kind: [self.task.auc(logits[name], rows) for name, rows in tests.items()]
-            for kind, logits in (("shared", run.shared), ("personalised", run.personalised))
+def figures_of(summary: dict[str, Any]) -> Figures:
+    figures = defaultdict(list)
+    for site in summary["sites"].values():
+        gain = site["gain"]["classes"][-1]
+        found = {
+            OURS: site["auc"][gain["name"]],
+            "AUC, shared model": gain["shared"],
+            "AUC, alone": gain["alone"],
+            "AUC, pooled": (site["pooled_auc"] or {}).get(gain["name"]),
+            **{f"decision, {key}": value for key, value in (site["decision"] or {}).items()},
+            **{key: site[key] for key in ("coverage", "set_size", "referral_rate")},
         }
-
-    def alone(self, study: Study) -> Aucs:
-        by_site = [self._rows(study, name) for name in self.task.names()]
-        aucs = [self.task.auc(by_itself(self._cached, study, r), r[Split.TEST]) for r in by_site]
-        return {"alone": aucs}
-
-    def pooled(self, study: Study) -> Aucs:
-        rows = self._rows(study)
-        logits, sites = by_itself(self._cached, study, rows), self.task.sites[rows[Split.TEST]]
-        tests = self._tests(study).items()
-        return {"pooled": [self.task.auc(logits[sites == name], rows) for name, rows in tests]}
-
-    def references(self, study: Study) -> Aucs:
-        return self._references.aucs(partial(split_of, seed=study.seed))
-
-    def _rows(self, study: Study, site: str | None = None) -> dict:
-        return self.task.rows(partial(split_of, seed=study.seed), site)
-
-    def _tests(self, study: Study) -> dict[str, np.ndarray]:
-        return {name: self._rows(study, name)[Split.TEST] for name in self.task.names()}
+        for name, value in found.items():
+            figures[name].append(value)
+    return figures
 
 
-def paired(first: np.ndarray, second: np.ndarray) -> str:
-    """Of (seeds, sites) or (seeds,): the mean difference, with a 95% t interval over seeds."""
-    by_site = (first - second).reshape(len(first), -1)
-    differences = np.nanmean(by_site[~np.isnan(by_site).all(axis=1)], axis=1)
-    half = stats.t.ppf(0.975, len(differences) - 1) * stats.sem(differences)
-    mean = differences.mean()
-    return f"{mean:+.3f} ({mean - half:+.3f} to {mean + half:+.3f})"
+@cache
+def frozen_features(task: Path, folder: Path, backbone: str) -> dict[str, np.ndarray]:
+    """By site, a row for each example: the backbone's output for the product's pixels."""
+    model, options = BACKBONES[backbone]
+    network = timm.create_model(model, pretrained=True, num_classes=0, **options).eval()
+    mean, std = (torch.tensor(network.pretrained_cfg[k]).view(3, 1, 1) for k in ("mean", "std"))
+
+    @torch.no_grad()
+    def row(pixels: np.ndarray) -> np.ndarray:
+        output = network.forward_features((as_batch([pixels], torch.device("cpu"))[0] - mean) / std)
+        if output.ndim == 4:
+            return output.mean((0, 2, 3)).numpy()
+        return torch.cat([output[:, 0], output[:, 1:].mean(1)], 1).mean(0).numpy()
+
+    return {
+        name: np.array([row(site.dataset.pixels(n)) for n in range(len(site.dataset.examples))])
+        for name, site in sites_in(task, study_in(task, image_size=224), folder).items()
+    }
 
 
-def level(aucs: np.ndarray) -> float:
-    return float(np.nanmean(aucs, axis=1).mean())
+def references(task: Path, folder: Path, seed: int) -> Figures:
+    """Logistic regression on a frozen backbone, fitted to every patient who is not tested."""
+    sites, figures = sites_in(task, study_in(task, image_size=224, seed=seed), folder), {}
+    fitting = [split for split in Split if split != Split.TEST]
+    for backbone in BACKBONES:
+        features = frozen_features(task, folder, backbone)
 
+        def gathered(names: list[str], splits: list[Split], features: dict = features) -> tuple:
+            parts = [(name, split) for name in names for split in splits]
+            inputs = np.concatenate([features[n][sites[n].indices[s]] for n, s in parts])
+            return inputs, np.concatenate([sites[n].cases[s].truth[:, -1] for n, s in parts])
 
-def compare_baselines(runs: Runs, seeds: list[int]) -> None:
-    references = runs.over(seeds, runs.references)
-    others = runs.over(seeds, runs.federated)
-    ours = others.pop("personalised")
-    print(f"Default: {level(ours):.3f}; by seed {np.nanmean(ours, axis=1).round(3)}", flush=True)
-    others |= runs.over(seeds, runs.alone) | runs.over(seeds, runs.pooled)
-    for name, aucs in (others | references).items():
-        print(f"{name}: {level(aucs):.3f}; default less this {paired(ours, aucs)}")
-    print("Best reference:", max(references, key=lambda name: level(references[name])))
-    for column, site in enumerate(runs.task.names()):
-        print(f"{site}, less alone: {paired(ours[:, column], others['alone'][:, column])}")
-
-
-def compare_strategies(runs: Runs, seeds: list[int]) -> None:
-    default = runs.over(seeds, runs.federated)["personalised"]
-    for strategy in STRATEGIES:
-        aucs = runs.over(seeds, runs.federated, strategy=strategy)
-        shared, own = aucs["shared"], aucs["personalised"]
-        print(
-            f"{strategy}: shared {level(shared):.3f}, personalised {level(own):.3f}, "
-            f"less the default {paired(own, default)}",
-            flush=True,
-        )
-
-
-def compare_epsilons(runs: Runs, seeds: list[int], epsilons: list[float]) -> None:
-    """The noise is not seeded, so these differ from run to run."""
-    plain = runs.over(seeds, runs.pooled)["pooled"]
-    print(f"The same head, pooled and without noise: {level(plain):.3f}")
-    for epsilon in epsilons:
-        aucs = runs.over(seeds, runs.federated, epsilon=epsilon)
-        print(
-            f"epsilon {epsilon:g}: shared {level(aucs['shared']):.3f}, "
-            f"personalised {level(aucs['personalised']):.3f}, "
-            f"shared less no noise {paired(aucs['shared'], plain)}"
-        )
+        for kind in ("alone", "pooled"):
+            aucs = figures[f"AUC, frozen {backbone}, {kind}"] = []
+            for name in sites:
+                model = make_pipeline(StandardScaler(), LogisticRegression(C=0.01, max_iter=1000))
+                model.fit(*gathered([name] if kind == "alone" else list(sites), fitting))
+                inputs, truth = gathered([name], [Split.TEST])
+                aucs.append(auc_of(model.decision_function(inputs), truth))
+    return figures
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("task", type=Path)
     parser.add_argument("--cache", type=Path, required=True)
-    parser.add_argument("--seeds", type=int, nargs="+", default=list(range(10)))
-    parser.add_argument("--strategies", action="store_true")
-    parser.add_argument("--epsilons", type=float, nargs="+")
-    parser.add_argument("--threads", type=int, default=1)
-    options = parser.parse_args()
-    torch.set_num_threads(options.threads)
-    if options.epsilons:
-        private = Runs(options.task, options.cache, epsilon=options.epsilons[0])
-        compare_epsilons(private, options.seeds, options.epsilons)
-        return
-    runs = Runs(options.task, options.cache)
-    (compare_strategies if options.strategies else compare_baselines)(runs, options.seeds)
+    parser.add_argument("--seeds", type=int, nargs="+", default=[0, 1, 2])
+    parser.add_argument("--arms", type=yaml.safe_load, nargs="+", default=[{}], help="as YAML")
+    parser.add_argument("--pooled", action="store_true", help="also train in one place")
+    parser.add_argument("--references", action="store_true", help="also on frozen backbones")
+    given, first = parser.parse_args(), None
+    folder = given.cache / given.task.name
+    for arm in given.arms:
+        means = defaultdict(list)
+        for seed in given.seeds:
+            out = folder / "runs" / f"{sha256(json.dumps(arm).encode())[:8]}-{seed}"
+            options = [f"--cache={folder}", *["--pooled"] * given.pooled]
+            figures = figures_of(simulate(given.task, out, arm | {"seed": seed}, *options))
+            figures |= references(given.task, given.cache, seed) if given.references else {}
+            for name, by_site in figures.items():
+                known = [value for value in by_site if value is not None]
+                means[name].append(np.mean(known) if known else np.nan)
+        if first:
+            means["AUC, first arm"] = first
+        first = first or means[OURS]
+        print(f"\n| `{arm}` | Mean | This arm's AUC minus it |\n|---|---|---|")
+        for name, values in means.items():
+            if not np.isnan(values).all():
+                gain = difference(means[OURS], values) if name.startswith("AUC,") else ""
+                print(f"| {name} | {np.nanmean(values):.3f} | {gain} |", flush=True)

@@ -83,7 +83,7 @@ def table(runs: list[Mapping[str, list[float]]]) -> str:
         lines.append(f"| {NAMES[name]} | {' | '.join(f'{row.mean():.3f}' for row in rows)} |")
     for name, other in [*((name, "base") for name in list(NAMES)[1:]), ("linear", "average")]:
         gains = map(difference, by_way[name], by_way[other])
-        lines.append(f"| {NAMES[name]} less {NAMES[other].lower()} | {' | '.join(gains)} |")
+        lines.append(f"| {NAMES[name]} minus {NAMES[other].lower()} | {' | '.join(gains)} |")
     return "\n".join(lines)
 
 

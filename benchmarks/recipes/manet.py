@@ -79,7 +79,7 @@ def main() -> None:
             for percent in arguments.percents:
                 results[percent, arm].append(row := figures(study, sites, percent))
                 print(f"<!-- seed {seed}, {percent}%, {arm}: {np.round(row, 4)} -->", flush=True)
-    print(f"| Labels | Arm | {' | '.join(FIGURES)} | AUC less labels alone |\n{'|---' * 10}|")
+    print(f"| Labels | Arm | {' | '.join(FIGURES)} | AUC minus labels alone |\n{'|---' * 10}|")
     for (percent, arm), rows in sorted(results.items()):
         base = results[percent, next(iter(ARMS))]
         gain = "" if rows is base else difference([r[0] for r in rows], [r[0] for r in base])

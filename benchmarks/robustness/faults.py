@@ -80,10 +80,10 @@ class Run:
     """One study. With no `turn`, nothing disturbs it."""
 
     def __init__(
-        self, homes: Homes, order: StudyRequest, chance: random.Random, turn: int | None
+        self, homes: Homes, request: StudyRequest, chance: random.Random, turn: int | None
     ) -> None:
-        self.homes, self.order, self.chance, self.turn = homes, order, chance, turn
-        self.has_quorum = order.quorum < len(order.sites)
+        self.homes, self.request, self.chance, self.turn = homes, request, chance, turn
+        self.has_quorum = request.quorum < len(request.sites)
         self.faults: list[tuple[str, str]] = []
         self._seen: set[tuple[str, str]] = set()
         self._returns: list[tuple[float, str]] = []
@@ -92,15 +92,15 @@ class Run:
 
     def to_the_end(self) -> None:
         with ExitStack() as stack:
-            for name in self.order.sites:
+            for name in self.request.sites:
                 self._relays[name] = stack.enter_context(relay(self.homes.port))
             stack.enter_context(self._parties)
-            for name in (COORDINATOR, *self.order.sites):
+            for name in (COORDINATOR, *self.request.sites):
                 self._start(name)
             deadline = time.monotonic() + PATIENCE
             while not self._has_ended():
                 if time.monotonic() > deadline:
-                    raise RuntimeError(f"stuck: {self.homes.view(self.order).summary}")
+                    raise RuntimeError(f"stuck: {self.homes.view(self.request).summary}")
                 if self._returns and self._returns[0][0] < time.monotonic():
                     self._start(heapq.heappop(self._returns)[1])
                 if self._pipe.poll(0.05):
@@ -113,7 +113,7 @@ class Run:
                 raise RuntimeError("a cut never took place")
 
     def _has_ended(self) -> bool:
-        view = self.homes.view(self.order)
+        view = self.homes.view(self.request)
         if view.phase == "failed":
             raise RuntimeError(view.summary)
         return view.phase.has_ended and not view.report.undelivered
@@ -160,17 +160,17 @@ class Run:
 
     def _present(self) -> list[str]:
         away = {name for _, name in self._returns}
-        return [name for name in self.order.sites if name not in away]
+        return [name for name in self.request.sites if name not in away]
 
     def verified_model(self) -> str:
         """Raises unless every ledger is intact and all seven checks of the audit pass."""
-        result = self.homes.audited(self.order.sites)
+        result = self.homes.audited(self.request.sites)
         if len(result.checks(Check.PASSED)) != 7:
             raise RuntimeError(result.headline)
-        manifest = read_release(self.homes.home.study(self.order.charter).release).manifest
+        manifest = read_release(self.homes.home.study(self.request.charter).release).manifest
         if any(
-            self.homes.site(name).study(self.order.charter).manifest() != manifest
-            for name in self.order.sites
+            self.homes.site(name).study(self.request.charter).manifest() != manifest
+            for name in self.request.sites
         ):
             raise RuntimeError("a site has another release")
         return f"{manifest.weights[:16]}/{manifest.calibration.digest()[:16]}"
@@ -213,9 +213,9 @@ def main() -> None:
         folders = {name: write_pictures(root / name, seed, 40) for seed, name in enumerate("abc")}
         for turn in (None, *range(len(FAULTS))):
             homes = Homes(root / f"study-{turn}")
-            order = submit(homes.home, NETWORK_STUDY)
-            homes.approve_pictures(order, folders)
-            run, began = Run(homes, order, chance, turn), time.monotonic()
+            request = submit(homes.home, NETWORK_STUDY)
+            homes.approve_pictures(request, folders)
+            run, began = Run(homes, request, chance, turn), time.monotonic()
             run.to_the_end()
             models.add(model := run.verified_model())
             faults.update(run.faults)

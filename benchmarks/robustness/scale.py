@@ -25,13 +25,13 @@ def run(sites: int, rounds: int) -> dict[int, float]:
     with deployment(sites) as ours:
         ours.serve()
         ours.start_idle_sites()
-        order = ours.launch(study, LAYOUT.model_copy(update={"tensors": (tensor,)}))
+        request = ours.launch(study, LAYOUT.model_copy(update={"tensors": (tensor,)}))
         began = time.monotonic()
-        while not (view := ours.view(order)).phase.has_ended:
+        while not (view := ours.view(request)).phase.has_ended:
             memory[view.rounds_done] = ours.running.resident_mb(COORDINATOR)
             time.sleep(0.25)
         took = time.monotonic() - began
-        ours.require_sound_end(order)
+        ours.require_sound_end(request)
     if view.rounds_done != rounds:
         raise RuntimeError(view.summary)
     print(

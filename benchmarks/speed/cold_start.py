@@ -4,19 +4,17 @@ Each time is a whole process's. Ours is `fedward simulate` into an empty folder,
 """
 
 import json
+import statistics
 import subprocess
 import sys
 import tempfile
 from collections.abc import Iterator
-from contextlib import redirect_stdout
 from pathlib import Path
 
-import yaml
-
-from benchmarks.accuracy.simulate import over_sites, show, simulate
 from benchmarks.peers import tutorial
 from benchmarks.support.comparison import Comparison, Setup, Skipped
 from benchmarks.support.recipe_task import study_in
+from benchmarks.support.simulation import simulate
 from benchmarks.support.stopwatch import timed
 from fedward.simulation.output import Output
 from fedward_core.study.splits import Split
@@ -50,13 +48,10 @@ def compare(setup: Setup) -> Iterator[Comparison]:
 
 def ours(task: Path, out: Path, settings: dict[str, object]) -> tuple[float, float]:
     """Seconds, and the mean site AUC for the disease."""
-    study, file = study_in(task), out.with_suffix(".yaml")
-    file.write_text(yaml.safe_dump(yaml.safe_load((task / "study.yaml").read_text()) | settings))
     with timed(f"fedward simulate, {out.name}") as run:
-        summary = simulate(task, study.seed, out, file)
-    with redirect_stdout(sys.stderr):
-        show("  ", figures := over_sites(summary))
-    return run.seconds, figures[f"AUC {study.classes[-1]}"]
+        summary = simulate(task, out, settings)
+    aucs = (site["auc"][study_in(task).classes[-1]] for site in summary["sites"].values())
+    return run.seconds, statistics.mean(auc for auc in aucs if auc is not None)
 
 
 def theirs(task: Path, output: Output) -> tuple[float, float]:

@@ -48,9 +48,9 @@ def _one_study(ours: Deployment, number: int) -> float:
     others = (tensor.model_copy(update=tiny) for tensor in resnet()[0].tensors)
     layout = LAYOUT.model_copy(update={"tensors": (*LAYOUT.tensors, *others)})
     study = STUDY.model_copy(update={"name": f"study-{number}", "rounds": ROUNDS, "patience": 0})
-    launched, order = time.time(), ours.launch(study, layout)
-    waited = ours.round_began(order, 1) - launched
-    ours.require_complete(order)
+    launched, request = time.time(), ours.launch(study, layout)
+    waited = ours.round_began(request, 1) - launched
+    ours.require_complete(request)
     return waited
 
 

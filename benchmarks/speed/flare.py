@@ -44,8 +44,8 @@ def whole_study() -> Timeline:
     with deployment() as ours:
         ours.serve()
         ours.start_idle_sites()
-        order, timeline = ours.timeline(ROUNDS)
-        ours.require_sound_end(order)
+        request, timeline = ours.timeline(ROUNDS)
+        ours.require_sound_end(request)
         return replace(timeline, coordinator_mb=ours.running.peak_mb(COORDINATOR))
 
 
@@ -67,15 +67,15 @@ def _launch(ours: Deployment, name: str, data: dict[str, tuple[DataSource, str]]
     file.write_text(json.dumps(RESNET.model_dump(mode="json", exclude_none=True) | {"name": name}))
     launched = time.time()
     ours.running.start(name, [*COMMAND, "study", "launch", file, "--home", ours.home.path])
-    order = ours.running.wait_for(lambda: ours.store.studies()[earlier:])[0].order
+    request = ours.running.wait_for(lambda: ours.store.studies()[earlier:])[0].order
     for site, (source, digest) in data.items():
-        offer = ours.site(site).study(order.charter).offer
+        offer = ours.site(site).study(request.charter).offer
         ours.running.wait_for(offer.exists)
         approve(ours.site(site), Charter.load(offer), source, digest)
-    began = ours.round_began(order, 1)
-    submitted = ours.home.study(order.charter).initial_weights.stat().st_mtime
-    ours.store.stop(ours.view(order))
-    ours.running.wait_for(lambda: all(_has_answered(ours, site, order.charter) for site in data))
+    began = ours.round_began(request, 1)
+    submitted = ours.home.study(request.charter).initial_weights.stat().st_mtime
+    ours.store.stop(ours.view(request))
+    ours.running.wait_for(lambda: all(_has_answered(ours, site, request.charter) for site in data))
     ours.wait_for_idle_sites()
     return Timeline(launched, submitted, [began], ours.running.peak_mb(COORDINATOR))
 

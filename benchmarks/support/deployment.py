@@ -73,40 +73,40 @@ class Deployment(Homes):
 
     def launch_resnet(self, rounds: int) -> StudyRequest:
         study = RESNET.model_copy(update={"rounds": rounds})
-        order = submit(self.home, study, prepare=lambda study: resnet())
-        self.approve(order, self.names)
-        return order
+        request = submit(self.home, study, prepare=lambda study: resnet())
+        self.approve(request, self.names)
+        return request
 
-    def round_began(self, order: StudyRequest, number: int) -> float:
+    def round_began(self, request: StudyRequest, number: int) -> float:
         """Waits until every site holds that round's model, and gives the moment the last did.
 
         A site stores a request once it has verified the model, just before it works on it.
         """
         name = f"train-{number:04}.request.json"
-        stored = [self.site(site).study(order.charter).steps / name for site in self.names]
-        self.running.wait_for(lambda: all(map(Path.exists, stored)) or self._require_going(order))
+        stored = [self.site(site).study(request.charter).steps / name for site in self.names]
+        self.running.wait_for(lambda: all(map(Path.exists, stored)) or self._require_going(request))
         return max(path.stat().st_mtime for path in stored)
 
     def timeline(self, rounds: int) -> tuple[StudyRequest, Timeline]:
         """Launch ResNet-18 at idle sites, and follow it to the start of its last round."""
-        launched, order = time.time(), self.launch_resnet(rounds)
-        moments = [self.round_began(order, number) for number in range(1, rounds + 1)]
-        return order, Timeline(launched, launched, moments, self.running.peak_mb(COORDINATOR))
+        launched, request = time.time(), self.launch_resnet(rounds)
+        moments = [self.round_began(request, number) for number in range(1, rounds + 1)]
+        return request, Timeline(launched, launched, moments, self.running.peak_mb(COORDINATOR))
 
-    def require_complete(self, order: StudyRequest) -> None:
-        self.running.wait_for(lambda: self.view(order).phase.has_ended)
-        if self.view(order).phase != Phase.COMPLETE:
-            raise self.running.failure(self.view(order).summary)
+    def require_complete(self, request: StudyRequest) -> None:
+        self.running.wait_for(lambda: self.view(request).phase.has_ended)
+        if self.view(request).phase != Phase.COMPLETE:
+            raise self.running.failure(self.view(request).summary)
 
-    def require_sound_end(self, order: StudyRequest) -> None:
+    def require_sound_end(self, request: StudyRequest) -> None:
         """The study must complete, and pass every check of the audit."""
-        self.require_complete(order)
+        self.require_complete(request)
         result = self.audited(self.names[:3])
         if len(result.checks(Status.PASSED)) < len(Check):
             raise RuntimeError(result.headline)
 
-    def _require_going(self, order: StudyRequest) -> None:
-        if (view := self.view(order)).phase == Phase.FAILED:
+    def _require_going(self, request: StudyRequest) -> None:
+        if (view := self.view(request)).phase == Phase.FAILED:
             raise self.running.failure(view.summary)
 
 

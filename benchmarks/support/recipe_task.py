@@ -83,5 +83,7 @@ def headline_auc(logits: Floats, truth: Flags, multi_label: bool) -> float:
 def difference(ours: Sequence[float], other: Sequence[float]) -> str:
     """Paired by seed, with a 95% t interval."""
     gains = np.subtract(ours, other)
+    if len(gains) < 2:
+        return f"{gains.mean():+.3f}"
     reach = stats.t.ppf(0.975, len(gains) - 1) * stats.sem(gains)
     return f"{gains.mean():+.3f} ({gains.mean() - reach:+.3f} to {gains.mean() + reach:+.3f})"

@@ -59,16 +59,16 @@ def test_a_trial_from_launch_to_release_and_a_shared_drift_verdict(
             served.start("abc", StudyWork)
             launched = study(served, "launch", tmp_path / "study.yaml", "--trial", "--json")
             assert json.loads(launched.stdout)["name"] == "findings-trial"
-            order = served.store.find(None).order
-            wait_for(lambda: all(served.site(n).study(order.id).offer.exists() for n in "abc"))
-            served.approve_pictures(order, {"a": folders["a"]})
-            wait_for(lambda: served.view(order).report.approved)
+            request = served.store.find(None).order
+            wait_for(lambda: all(served.site(n).study(request.id).offer.exists() for n in "abc"))
+            served.approve_pictures(request, {"a": folders["a"]})
+            wait_for(lambda: served.view(request).report.approved)
             table = json.loads(study(served, "sites", "findings-trial", "--json").stdout)["sites"]
             assert [(row["approval"], row["ready"]) for row in table.values()] == [
                 ("approved", True),
                 *[("waiting for approval", False)] * 2,
             ]
-            served.approve_pictures(order, {name: folders[name] for name in "bc"})
+            served.approve_pictures(request, {name: folders[name] for name in "bc"})
             watched = study(served, "watch")
             assert (watched.returncode, watched.stdout.count("Rounds: 1 of 1")) == (0, 1)
             wait_for(lambda: served.store.verdicts().sites)
@@ -85,7 +85,7 @@ def test_a_trial_from_launch_to_release_and_a_shared_drift_verdict(
     assert list(served.store.verdicts().sites) == ["a"]
     for name, verdicts in (("a", 1), ("b", 0)):
         site = served.site(name)
-        assert len(list(site.study(order.id).drift.glob("reports/*.html"))) == 1
+        assert len(list(site.study(request.id).drift.glob("reports/*.html"))) == 1
         assert [m.body.kind for m in read_ledger(site.ledger)].count("verdict") == verdicts
     assert "Drift verdicts, one word each" in html(served.audited("abc"))
 
@@ -93,10 +93,10 @@ def test_a_trial_from_launch_to_release_and_a_shared_drift_verdict(
 @pytest.mark.parametrize(("phase", "code"), [(Phase.PARTIAL, 3), (Phase.FAILED, 1)])
 def test_the_exit_code_says_how_a_study_ended(tmp_path, phase, code):
     homes = Homes(tmp_path)
-    order = homes.launch()
+    request = homes.launch()
     report = StudyStatus(phase=phase, missed={"c": 2}, cause="Why.", remedy="What to do.")
-    report.save(homes.store.report_file(order.id))
-    watched = study(homes, "watch", order.id[:6])
+    report.save(homes.store.report_file(request.id))
+    watched = study(homes, "watch", request.id[:6])
     assert watched.returncode == code
     assert "c was absent from 2 of the sums" in watched.stdout
 

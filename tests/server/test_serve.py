@@ -92,23 +92,23 @@ def test_a_slow_site_a_paused_one_and_a_dead_one_look_different(make_served, mon
     served.serve()
     served.start("ab")
     served.start("c", held)
-    order = served.launch(SHORT)
+    request = served.launch(SHORT)
     wait_for(lambda: served.presence("c") == Presence.SLOW)
-    assert served.view(order).phase == Phase.RUNNING
+    assert served.view(request).phase == Phase.RUNNING
     wait_for(lambda: served.store.serving().sites["c"].quarters == 2)
     contact = Status.load(served.site("c").status).last_contact
     wait_for(lambda: Status.load(served.site("c").status).last_contact > contact)
 
     served.site("c").paused.touch()
-    wait_for(lambda: served.view(order).summary == "waiting for sites at train-0001: c (paused)")
+    wait_for(lambda: served.view(request).summary == "waiting for sites at train-0001: c (paused)")
     wait_for(lambda: "refused" in kinds(served.site("c").ledger))
     held.go.set()
     served.end("c")
-    wait_for(lambda: served.view(order).report.waiting_for == {"c": Presence.OFFLINE})
+    wait_for(lambda: served.view(request).report.waiting_for == {"c": Presence.OFFLINE})
     assert held.trained == []
     served.site("c").paused.unlink()
     served.start("c", held)
-    assert served.ended(order).phase == Phase.COMPLETE
+    assert served.ended(request).phase == Phase.COMPLETE
     served.audited("abc")
 
 
@@ -116,22 +116,22 @@ def test_under_a_quorum_a_late_site_is_waited_for_and_a_lost_one_is_not(make_ser
     served, held = make_served("abcd"), Held(2)
     served.serve()
     served.start("abc")
-    order = served.launch(quorum=3, grace_seconds=0.3)
-    wait_for(lambda: served.view(order).report.waiting_for == {"d": Presence.OFFLINE})
+    request = served.launch(quorum=3, grace_seconds=0.3)
+    wait_for(lambda: served.view(request).report.waiting_for == {"d": Presence.OFFLINE})
     served.start("d", held)
     wait_for(held.entered.is_set)
     served.end("d")
-    view = served.ended(order)
+    view = served.ended(request)
     assert (view.phase, view.report.undelivered) == (Phase.PARTIAL, ("d",))
     assert view.report.training_losses[0] and view.report.training_losses[1:] == (None, None)
 
     served.end("coordinator")
     served.serve()
     served.start("d")
-    wait_for(lambda: not served.view(order).report.undelivered)
-    assert served.view(order).phase == Phase.PARTIAL
-    release = read_release(served.site("d").study(order.charter).release)
-    assert release.manifest == read_release(served.home.study(order.charter).release).manifest
+    wait_for(lambda: not served.view(request).report.undelivered)
+    assert served.view(request).phase == Phase.PARTIAL
+    release = read_release(served.site("d").study(request.charter).release)
+    assert release.manifest == read_release(served.home.study(request.charter).release).manifest
     assert not served.audited("abcd").checks(Check.NOT_MADE)
 
 
@@ -140,10 +140,10 @@ def test_a_deadline_ends_the_wait_for_a_site_at_work(make_served):
     served.serve()
     served.start("abc")
     served.start("d", held)
-    order = served.launch(STUDY, quorum=3, deadline_seconds=0.5)
-    wait_for(lambda: served.view(order).report.missed)
+    request = served.launch(STUDY, quorum=3, deadline_seconds=0.5)
+    wait_for(lambda: served.view(request).report.missed)
     held.go.set()
-    view = served.ended(order)
+    view = served.ended(request)
     assert (view.phase, view.report.undelivered) == (Phase.PARTIAL, ())
     assert "d" in view.report.missed
     served.audited("abcd")
@@ -154,17 +154,17 @@ def test_a_stop_a_resume_and_a_restart_cost_no_training(make_served):
     served.serve()
     served.start("ab")
     served.start("c", held)
-    order = served.launch(SHORT)
-    wait_for(lambda: held.entered.is_set() and served.view(order).report.waiting_for)
-    served.store.stop(served.view(order))
-    wait_for(lambda: not served.view(order).report.waiting_for)
-    assert served.view(order).phase == Phase.STOPPED
+    request = served.launch(SHORT)
+    wait_for(lambda: held.entered.is_set() and served.view(request).report.waiting_for)
+    served.store.stop(served.view(request))
+    wait_for(lambda: not served.view(request).report.waiting_for)
+    assert served.view(request).phase == Phase.STOPPED
     served.end("coordinator")
     assert served.store.serving() is None
-    served.store.resume(served.view(order))
+    served.store.resume(served.view(request))
     served.serve()
     held.go.set()
-    assert served.ended(order).phase == Phase.COMPLETE
+    assert served.ended(request).phase == Phase.COMPLETE
     assert held.trained == [1]
 
 
@@ -194,7 +194,7 @@ def test_a_connection_cut_in_round_3_and_a_coordinator_killed_in_round_4(make_se
             served.start("a", third, relay.address)
             served.start("b", fourth)
             served.start("c")
-            order = served.launch(STUDY.model_copy(update={"rounds": 4}))
+            request = served.launch(STUDY.model_copy(update={"rounds": 4}))
             wait_for(third.entered.is_set)
             # As a firewall drops connections that look idle.
             relay.cuts += [0, 0]
@@ -205,7 +205,7 @@ def test_a_connection_cut_in_round_3_and_a_coordinator_killed_in_round_4(make_se
         server.wait()
         served.serve()
         fourth.go.set()
-        assert served.ended(order).phase == Phase.COMPLETE
+        assert served.ended(request).phase == Phase.COMPLETE
         served.end("a")
         relay.shutdown()
     assert (relay.cuts, third.trained, fourth.trained) == ([], [1, 2, 3, 4], [1, 2, 3, 4])
@@ -224,7 +224,7 @@ def test_a_crash_at_launch_and_a_full_disk_fail_the_study_and_lose_nothing(
     make_served, monkeypatch
 ):
     served = make_served()
-    broken, order = served.launch(named("broken")), served.launch()
+    broken, request = served.launch(named("broken")), served.launch()
     served.home.study(broken.charter).initial_weights.write_bytes(b"damaged")
     write = secure_sum.write_atomic
 
@@ -237,12 +237,12 @@ def test_a_crash_at_launch_and_a_full_disk_fail_the_study_and_lose_nothing(
     served.serve()
     served.start("abc")
     assert "initial-weights.f32 is missing, or" in served.ended(broken).summary
-    view = served.ended(order)
+    view = served.ended(request)
     assert (view.phase, view.rounds_done) == (Phase.FAILED, 2)
     assert "No space left" in view.report.cause
     monkeypatch.setattr(secure_sum, "write_atomic", write)
     served.store.resume(view)
-    assert served.ended(order).phase == Phase.COMPLETE
+    assert served.ended(request).phase == Phase.COMPLETE
 
 
 def test_the_roster_and_the_certificate_are_followed_live(make_served, monkeypatch):
@@ -253,7 +253,7 @@ def test_the_roster_and_the_certificate_are_followed_live(make_served, monkeypat
         serve(served.home, threading.Event(), HOST, 0)
     served.start("ab")
     served.start("c", held)
-    order = served.launch(SHORT)
+    request = served.launch(SHORT)
     wait_for(held.entered.is_set)
 
     served.admit("d")
@@ -275,7 +275,7 @@ def test_the_roster_and_the_certificate_are_followed_live(make_served, monkeypat
     renewed = ensure_tls(served.home.tls, [HOST, "localhost"]).certificate.read_text()
     wait_for(lambda: ssl.get_server_certificate((HOST, served.port)).split() == renewed.split())
     held.go.set()
-    assert served.ended(order).phase == Phase.COMPLETE
+    assert served.ended(request).phase == Phase.COMPLETE
     assert held.trained == [1]
 
 
@@ -286,9 +286,9 @@ def test_another_protocol_version_is_refused_before_training(
     monkeypatch.setattr(supernode, "PROTOCOL", version)
     served = make_served()
     served.serve()
-    order = served.launch()
+    request = served.launch()
     served.start("a")
-    assert served.ended(order).report.remedy == f"{who} must upgrade fedward."
+    assert served.ended(request).report.remedy == f"{who} must upgrade fedward."
     remedy = wait_for(lambda: Status.load(served.site("a").status).link_remedy)
     assert remedy == f"{who.replace('The site a', 'This site')} must upgrade fedward."
     wait_for(lambda: served.presence("a") == Presence.OTHER_VERSION)

@@ -100,30 +100,30 @@ class Homes:
 
     def launch(self, study=STUDY, layout=LAYOUT, approved=True, **options):
         weights = (layout, np.zeros(layout.size(), np.float32))
-        order = submit(self.home, study, prepare=lambda study: weights, **options)
+        request = submit(self.home, study, prepare=lambda study: weights, **options)
         if approved:
-            self.approve(order, order.sites)
-        return order
+            self.approve(request, request.sites)
+        return request
 
-    def approve(self, order, sites):
-        charter = Charter.load(self.home.study(order.charter).charter)
+    def approve(self, request, sites):
+        charter = Charter.load(self.home.study(request.charter).charter)
         for name in sites:
             approve(self.site(name), charter, DataSource(folder=self.output.path), "0" * 64)
 
-    def approve_pictures(self, order, folders):
+    def approve_pictures(self, request, folders):
         """`folders` has each site's real data."""
-        charter = Charter.load(self.home.study(order.charter).charter)
+        charter = Charter.load(self.home.study(request.charter).charter)
         for name, folder in folders.items():
             source = DataSource(folder=folder)
             data = read_study_data(self.site(name), source, charter.study, silent)
             approve(self.site(name), charter, source, data.digest())
 
-    def view(self, order):
-        return self.store.study(order.id)
+    def view(self, request):
+        return self.store.study(request.id)
 
-    def ended(self, order):
-        wait_for(lambda: self.view(order).phase.has_ended)
-        return self.view(order)
+    def ended(self, request):
+        wait_for(lambda: self.view(request).phase.has_ended)
+        return self.view(request)
 
     def presence(self, site):
         serving = self.store.serving()
