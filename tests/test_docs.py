@@ -1,16 +1,17 @@
 """The manual's links lead somewhere, and its commands and options exist."""
 
 import re
-from importlib import import_module
 from pathlib import Path
 
 import pytest
 import typer
 
-from fedward.cli import COMMANDS
+from fedward.cli import COMMANDS, module_of
 
 ROOT = Path(__file__).parents[1]
-PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md")), *sorted(ROOT.glob("deploy/*.md"))]
+PAGES = [
+    page for name in ("*.md", "docs/**/*.md", "deploy/*.md") for page in sorted(ROOT.glob(name))
+]
 FENCED = re.compile(r"^```.*?^```", re.DOTALL | re.MULTILINE)
 COMMAND = re.compile(r"(?:^|`|bin/|site )fedward ([a-z][^`#|\n]*)", re.MULTILINE)
 
@@ -44,7 +45,7 @@ def options():
     """By command, as in `site approve`. A group's name alone has none."""
     found = {}
     for name in COMMANDS:
-        module = import_module(f"fedward.cli.{name}")
+        module = module_of(name)
         functions = getattr(module, "SUBCOMMANDS", ())
         found[name] = {"--help"} if functions else options_of(getattr(module, name))
         found |= {f"{name} {each.__name__}": options_of(each) for each in functions}

@@ -51,7 +51,9 @@ def test_tests_import_no_benchmark():
     imported = [
         (str(path), name)
         for path, node in nodes_of(files_in("tests"), ast.Import, ast.ImportFrom)
-        for name in ([node.module or ""] if hasattr(node, "module") else [n.name for n in node.names])
+        for name in (
+            [node.module or ""] if hasattr(node, "module") else [n.name for n in node.names]
+        )
     ]
     assert [(path, name) for path, name in imported if name.split(".")[0] == "benchmarks"] == []
 

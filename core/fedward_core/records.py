@@ -26,6 +26,8 @@ Signature = Annotated[str, StringConstraints(pattern=r"^[0-9a-f]{128}$")]
 
 
 class Record(BaseModel):
+    """An immutable, validated set of fields that is saved as JSON and can be hashed."""
+
     model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False, defer_build=True)
 
     def canonical(self) -> bytes:
