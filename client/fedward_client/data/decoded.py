@@ -7,6 +7,9 @@ from fedward_core.records import Record
 FORMAT = 4
 """Raise this with any change to decoding or preparation, so that caches are filled again."""
 
+EXPORT_AGAIN = "Export it again as DICOM, PNG, JPEG, TIFF, BMP, NIfTI, MP4 or AVI."
+BLANK = "blank: nearly constant as a viewer would show it"
+
 
 class Box(NamedTuple):
     """A rectangle in pixels; `x1` and `y1` are exclusive."""
@@ -32,6 +35,7 @@ class Header(Record):
     study_date: str = ""
     laterality: str = ""
     body_part: str = ""
+    instance_uid: str = ""
 
 
 class Geometry(Record):
@@ -86,6 +90,10 @@ class DecodedImage(Record):
 
     An outline has that of the image which it lies on, so that the two are erased together.
     """
+    overlays: tuple[str, ...] = ()
+    """The kinds of overlay that were found in it, and from format 2 on taken out."""
+    looks_like: str = ""
+    """What it is instead of an examination, such as a mask or a form."""
 
 
 class OutlineRequest(Record):
@@ -97,12 +105,18 @@ class OutlineRequest(Record):
     structures: tuple[str, ...]
     """With fewer than two, every value but 0 is structure 1."""
 
+    @property
+    def shown_frame(self) -> int:
+        """The frame that stands for the image, counting from 0."""
+        sampled = self.image.frame_numbers
+        return sampled[len(sampled) // 2] if self.frame is None else self.frame
+
 
 class DecodeFailure(Record):
     """Why a file gives no picture."""
 
     reason: str
-    remedy: str = "Export it again as DICOM, PNG, JPEG, TIFF, BMP, MP4 or AVI."
+    remedy: str = EXPORT_AGAIN
     header: Header = Header()
     harmless: bool = False
     """The file never was a picture, like a report or `Thumbs.db`, so nothing is lost with it."""
@@ -122,6 +136,12 @@ Reading = DecodedImage | DecodeFailure
 class Unusable(Exception):
     """Raised by a decoder; the message completes "skipped because it is ..."."""
 
-    def __init__(self, reason: str, *, harmless: bool = False) -> None:
+    def __init__(self, reason: str, *, harmless: bool = False, remedy: str = EXPORT_AGAIN) -> None:
         super().__init__(reason)
         self.harmless = harmless
+        self.remedy = remedy
+
+    def failure(self, header: Header | None = None) -> DecodeFailure:
+        return DecodeFailure(
+            reason=str(self), remedy=self.remedy, header=header or Header(), harmless=self.harmless
+        )

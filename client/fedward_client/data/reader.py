@@ -22,7 +22,7 @@ from fedward_client.data.decoded import (
     Unusable,
 )
 from fedward_client.data.decoder_pool import Job, decode
-from fedward_client.data.imaging.formats import recognise
+from fedward_client.data.imaging.formats import START_BYTES, recognise
 from fedward_core.files import sha256
 from fedward_core.process import usable_cores
 from fedward_core.progress import Progress
@@ -96,7 +96,7 @@ class Reader:
             try:
                 stamp, kind, content_hash = _identify(path, cache)
             except Unusable as error:
-                yield position, DecodeFailure(reason=str(error), harmless=error.harmless)
+                yield position, error.failure()
                 continue
             except OSError as error:
                 yield (
@@ -158,7 +158,7 @@ def _identify(path: Path, cache: Cache) -> tuple[str, str, str]:
         return stamp, kind, content_hash
     settled = time.time() - status.st_ctime > _SETTLED_SECONDS
     with path.open("rb") as file:
-        kind = recognise(file.read(512), path.suffix)
+        kind = recognise(file.read(START_BYTES), path.suffix)
         if status.st_size > MAX_FILE_BYTES:
             raise Unusable(f"too large: over {MAX_FILE_BYTES // 2**30} GiB")
         file.seek(0)

@@ -46,6 +46,11 @@ def walk(folder: Path, leave_out: Path) -> Listing:
                 "Point at the folder that holds only this study's export.",
             )
 
+    if folder.is_file():
+        raise InputError(
+            f"{folder} is a file, not a folder.",
+            "Give the folder that holds the images. If this is an archive, unpack it first.",
+        )
     try:
         visit(str(folder), "")
     except OSError as error:

@@ -7,7 +7,7 @@ from pydicom import uid
 from pydicom.encaps import generate_frames, get_frame
 from pydicom.pixels import apply_modality_lut, apply_voi_lut, convert_color_space
 
-from fedward_client.data.imaging.dicom_codecs import decode_jpeg, decode_rle
+from fedward_client.data.imaging.dicom.codecs import decode_jpeg, decode_rle
 from tests.client.data.made import (
     colours,
     dicom,

@@ -15,9 +15,19 @@ _LOSSY_NOISE = 32
 
 def read_outline(file: BinaryIO, kind: str, request: OutlineRequest) -> np.ndarray:
     """uint8, of shape (1, image_size, image_size, 1): 0 is background, and k structure k."""
-    if kind != formats.STILL:
-        raise Unusable("not a still image")
-    values = _still(file, request)
+    if kind == formats.STILL:
+        values = _still(file, request)
+    elif kind == formats.NIFTI:
+        from fedward_client.data.imaging.nifti import Nifti
+
+        nifti = Nifti(file)
+        values = nifti.values(_frame_in(nifti.frame_count, request))
+    elif kind == formats.DICOM:
+        from fedward_client.data.imaging.dicom.segmentation import read_segmentation
+
+        values = read_segmentation(file, request)
+    else:
+        raise Unusable("a video, which does not keep a mask's values")
     geometry = request.image.geometry
     if values.shape != (geometry.height, geometry.width):
         raise Unusable(
@@ -28,7 +38,7 @@ def read_outline(file: BinaryIO, kind: str, request: OutlineRequest) -> np.ndarr
     return _carried(numbers, geometry, request.image.shape[1])[None, ..., None]
 
 
-def frame_in(mask_frames: int, request: OutlineRequest) -> int:
+def _frame_in(mask_frames: int, request: OutlineRequest) -> int:
     """Which of a mask's frames is the wanted one."""
     image = request.image
     if mask_frames == 1:
@@ -37,13 +47,12 @@ def frame_in(mask_frames: int, request: OutlineRequest) -> int:
         return 0
     if mask_frames != image.stored_frames:
         raise Unusable(f"of {mask_frames} frames, while its image has {image.stored_frames}")
-    middle = image.frame_numbers[len(image.frame_numbers) // 2]
-    return middle if request.frame is None else request.frame
+    return request.shown_frame
 
 
 def _still(file: BinaryIO, request: OutlineRequest) -> np.ndarray:
     stored, frame_count = open_image(file)
-    stored.seek(frame_in(frame_count, request))
+    stored.seek(_frame_in(frame_count, request))
     image = ImageOps.exif_transpose(stored)
     several = len(request.structures) > 1
     if image.mode == "1" or image.mode.startswith(("I", "F")) or (several and image.mode == "P"):

@@ -1,4 +1,4 @@
-"""The one path from decoded frames to what a model sees: crop, mask, scale and pad."""
+"""The one path from decoded frames to what a model sees: crop, clean, scale and pad."""
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
@@ -6,7 +6,9 @@ from dataclasses import dataclass
 import numpy as np
 from PIL import Image
 
-from fedward_client.data.decoded import Box, Geometry, Unusable
+from fedward_client.data.decoded import BLANK, Box, Geometry, Unusable
+from fedward_client.data.imaging.content import DOCUMENT, looks_like
+from fedward_client.data.imaging.overlays import find_overlays
 from fedward_client.data.imaging.region import find_region
 from fedward_client.data.imaging.source import Source, sample
 from fedward_core.study.config import Preprocessing
@@ -19,10 +21,14 @@ _BLANK_CONTRAST = 6
 
 @dataclass(frozen=True)
 class Prepared:
+    """An image or clip as a model sees it, and what was found on the way."""
+
     pixels: np.ndarray
     """uint8, of shape (frames, image_size, image_size, 1 or 3)."""
     geometry: Geometry
     frame_numbers: Sequence[int]
+    overlays: tuple[str, ...] = ()
+    looks_like: str = ""
 
 
 def prepare(
@@ -37,6 +43,7 @@ def prepare(
         window = tuple(np.rint(source.region / scale).astype(int).tolist())
         frames = [picture.crop(window) for picture in frames]
     _refuse_blank(frames)
+    other = DOCUMENT if source.is_document else looks_like(frames[len(frames) // 2])
 
     mask = find_region(frames, settings.modality)
     inner = (mask and mask.getbbox()) or (0, 0, *frames[0].size)
@@ -46,16 +53,24 @@ def prepare(
     others = (_shrunk([each], settings)[1][0].crop(window) for each in source.frames(wanted or ()))
     numbers = wanted or indices
 
+    def cut_out(frame: Image.Image) -> Image.Image:
+        masked = Image.composite(frame, Image.new(frame.mode, frame.size), mask) if mask else frame
+        return masked.crop(inner)
+
+    frames = [cut_out(frame) for frame in frames]
+    overlays = find_overlays(frames, is_scan=settings.modality.traits.crop == "scan")
+
     x0, y0, x1, y1 = placed
     pixels = np.zeros((len(numbers), settings.image_size, settings.image_size, 3), np.uint8)
-    for target, picture in zip(pixels, others if wanted else frames, strict=True):
-        if mask:
-            picture = Image.composite(picture, Image.new(picture.mode, picture.size), mask)
-        scaled = picture.crop(inner).resize((x1 - x0, y1 - y0), Image.Resampling.BILINEAR)
+    for target, frame in zip(pixels, map(cut_out, others) if wanted else frames, strict=True):
+        clean = overlays.removed_from(frame) if settings.format > 1 else frame
+        scaled = clean.resize((x1 - x0, y1 - y0), Image.Resampling.BILINEAR)
         target[y0:y1, x0:x1] = np.asarray(scaled.convert("RGB"))
     if all(np.array_equal(pixels[..., 0], pixels[..., channel]) for channel in (1, 2)):
         pixels = np.ascontiguousarray(pixels[..., :1])
-    return Prepared(pixels, _geometry(source, size, crop, Box(*placed)), numbers)
+    return Prepared(
+        pixels, _geometry(source, size, crop, Box(*placed)), numbers, overlays.kinds, other
+    )
 
 
 def unprepared(source: Source, wanted: Sequence[int]) -> Prepared:
@@ -86,6 +101,8 @@ def _shrunk(
         raise Unusable("a clip whose frames differ in size")
     if min(width, height) < MIN_SIDE:
         raise Unusable(f"too small: {width} by {height} pixels")
+    if len({frame.mode for frame in kept}) > 1:
+        kept = [frame.convert("RGB") for frame in kept]
     return (width, height), kept
 
 
@@ -95,7 +112,7 @@ def _refuse_blank(frames: Sequence[Image.Image]) -> None:
         coarse = np.asarray(frame.reduce(max(1, min(frame.size) // 64)))
         if np.ptp(coarse, axis=(0, 1)).max() >= _BLANK_CONTRAST:
             return
-    raise Unusable("blank: nearly constant as a viewer would show it")
+    raise Unusable(BLANK)
 
 
 def _centred(crop: Box, pixel_aspect: float, side: int) -> tuple[int, int, int, int]:

@@ -1,22 +1,25 @@
-"""PNG, JPEG, TIFF, BMP, GIF and WebP."""
+"""The still formats that Pillow reads: PNG, JPEG, TIFF and others."""
 
 from collections.abc import Iterator, Sequence
+from functools import cache
 from typing import BinaryIO
 
 import numpy as np
 from PIL import Image, ImageOps, UnidentifiedImageError
+from PIL.ImageFile import ImageFile
 
 from fedward_client.data.decoded import Unusable
-from fedward_client.data.imaging.source import Source, check_size, to_bytes, white_level
+from fedward_client.data.imaging.levels import own_range, to_bytes, unsigned_range
+from fedward_client.data.imaging.source import Source, check_size
 
-_FORMATS = ("PNG", "JPEG", "TIFF", "BMP", "GIF", "WEBP")
+_FORMATS = ("PNG", "JPEG", "TIFF", "BMP", "GIF", "WEBP", "PPM", "JPEG2000", "AVIF")
 _TIFF_PHOTOMETRIC, _WHITE_IS_ZERO = 262, 0
 
 # `check_size` is stricter, and gives the size in its message.
 Image.MAX_IMAGE_PIXELS = None
 
 
-def open_image(file: BinaryIO) -> tuple[Image.Image, int]:
+def open_image(file: BinaryIO) -> tuple[ImageFile, int]:
     """The image, not yet decoded, and how many frames it has."""
     try:
         image = Image.open(file, formats=_FORMATS)
@@ -30,36 +33,67 @@ def open_image(file: BinaryIO) -> tuple[Image.Image, int]:
     return image, frame_count
 
 
-def open_still(file: BinaryIO) -> Source:
+def open_still(file: BinaryIO, legacy: bool = False) -> Source:
     image, frame_count = open_image(file)
     size = image.size
+    deep_colour = frame_count == 1 and _is_deep_colour(image)
+
+    @cache
+    def levels() -> tuple[float, float]:
+        """A clip's frames share the middle one's."""
+        image.seek(frame_count // 2)
+        return own_range(finite(np.asarray(image)), legacy)
 
     def frames(indices: Sequence[int]) -> Iterator[Image.Image]:
         for index in indices:
+            if deep_colour and (shown := _deep_colour(file, image, legacy)):
+                yield shown
+                continue
             image.seek(index)
-            if image.size != size:
+            if image.size not in (size, size[::-1]):
                 raise Unusable("a file of several pages that differ in size, so not a clip")
-            yield _displayed(image)
+            if image.mode.startswith(("I", "F")):
+                values = finite(np.asarray(ImageOps.exif_transpose(image)))
+                # Pillow inverts white-is-zero TIFF only up to 8 bits.
+                inverted = getattr(image, "tag_v2", {}).get(_TIFF_PHOTOMETRIC) == _WHITE_IS_ZERO
+                grey = to_bytes(values, *levels())
+                yield Image.fromarray(~grey if inverted else grey)
+            else:
+                yield _opaque(ImageOps.exif_transpose(image))
 
     return Source(frame_count, frames)
 
 
-def _displayed(stored: Image.Image) -> Image.Image:
-    image = ImageOps.exif_transpose(stored)
-    if image.mode.startswith(("I", "F")):
-        grey = _deep_grey(np.asarray(image))
-        # Pillow inverts white-is-zero TIFF only up to 8 bits.
-        inverted = getattr(stored, "tag_v2", {}).get(_TIFF_PHOTOMETRIC) == _WHITE_IS_ZERO
-        return Image.fromarray(~grey if inverted else grey)
+def finite(values: np.ndarray) -> np.ndarray:
+    if values.dtype.kind == "f" and not np.isfinite(values).all():
+        raise Unusable("damaged: some pixels are not numbers")
+    return values
+
+
+def _opaque(image: Image.Image) -> Image.Image:
     if image.has_transparency_data:
         black = Image.new("RGBA", image.size, "black")
         image = Image.alpha_composite(black, image.convert("RGBA"))
     return image if image.mode in ("L", "RGB") else image.convert("RGB")
 
 
-def _deep_grey(values: np.ndarray) -> np.ndarray:
-    if not np.isfinite(values).all():
-        raise Unusable("damaged: some pixels are not numbers")
-    if values.dtype.kind == "f" or values.min() < 0:
-        return to_bytes(values, float(values.min()), float(values.max()))
-    return to_bytes(values, 0, white_level(values))
+def _is_deep_colour(image: ImageFile) -> bool:
+    in_colour = image.format in ("PNG", "TIFF") and image.mode in ("RGB", "RGBA")
+    return in_colour and any(";16" in str(tile.args) for tile in image.tile)
+
+
+def _deep_colour(file: BinaryIO, image: ImageFile, legacy: bool) -> Image.Image | None:
+    """None where the values fill their 16 bits, so that Pillow's keeping the top 8 is right."""
+    import av
+
+    file.seek(0)
+    (frame,) = av.CodecContext.create(str(image.format).lower(), "r").decode(av.Packet(file.read()))
+    assert isinstance(frame, av.VideoFrame)
+    values = frame.to_ndarray(format="rgba64le")
+    colours = values[..., :3] * (values[..., 3:] > 0)
+    _, white = unsigned_range(colours, legacy, legacy_white=2**16 - 1)
+    if white == 2**16 - 1:
+        return None
+    shown = Image.fromarray(to_bytes(colours, 0, white))
+    shown.info["exif"] = image.getexif().tobytes()
+    return ImageOps.exif_transpose(shown)

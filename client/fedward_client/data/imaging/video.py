@@ -6,6 +6,7 @@ from contextlib import contextmanager
 from typing import BinaryIO
 
 import av
+import numpy as np
 from av.container import InputContainer
 from PIL import Image
 
@@ -60,12 +61,28 @@ def open_video(file: BinaryIO, promised_frames: int = 0) -> Source:
             if frame.is_corrupt:
                 break
             count += 1
-            picture = Image.fromarray(frame.to_ndarray(format="rgb24"))
-            yield picture.rotate(frame.rotation, expand=True) if frame.rotation else picture
+            yield _upright(frame)
         if count != len(indices):
             raise Unusable("damaged: some of its frames cannot be decoded")
 
+    if aspect != 1:
+        with _opened(file) as (container, stream):
+            first = next(container.decode(stream), None)
+            aspect = 1 / aspect if first and first.rotation % 180 == 90 else aspect
     return Source(len(shown), frames, aspect)
+
+
+def _upright(frame: av.VideoFrame) -> Image.Image:
+    """The frame under its display matrix, which may mirror it as well as turn it."""
+    pixels = frame.to_ndarray(format="rgb24")
+    matrix = frame.side_data.get("DISPLAYMATRIX")
+    if matrix is None:
+        return Image.fromarray(pixels)
+    # A stored (x, y) is shown at (a x + c y, b x + d y): ISO 14496-12, 6.2.2.
+    a, b, _, c, d = np.frombuffer(bytes(matrix), np.int32)[:5].tolist()
+    if abs(b) > abs(a):
+        pixels, a, d = pixels.swapaxes(0, 1), c, b
+    return Image.fromarray(pixels[:: -1 if d < 0 else 1, :: -1 if a < 0 else 1])
 
 
 @contextmanager

@@ -34,26 +34,31 @@ def read(job: Job) -> Reading:
         with Path(job.path).open("rb") as file:
             if job.outline:
                 return _outline(job, file, OutlineRequest.model_validate_json(job.outline))
-            # A folder of JPEGs should not wait for pydicom and FFmpeg to load.
+            settings = job.preprocessing and Preprocessing.model_validate_json(job.preprocessing)
+            legacy = bool(settings and settings.format == 1)
+            # A folder of JPEGs should not wait for pydicom, nibabel and FFmpeg to load.
             if job.format == formats.DICOM:
                 from fedward_client.data.imaging.dicom import Dicom
 
-                dicom = Dicom(file)
+                dicom = Dicom(file, legacy)
                 header = dicom.header
                 source = dicom.source()
+            elif job.format == formats.NIFTI:
+                from fedward_client.data.imaging.nifti import Nifti
+
+                source = Nifti(file).source()
             elif job.format == formats.VIDEO:
                 from fedward_client.data.imaging.video import open_video
 
                 source = open_video(file)
             else:
-                source = open_still(file)
-            if job.preprocessing:
-                settings = Preprocessing.model_validate_json(job.preprocessing)
+                source = open_still(file, legacy)
+            if isinstance(settings, Preprocessing):
                 prepared = prepare(source, settings, job.frames)
             else:
                 prepared = unprepared(source, job.frames or [0])
     except Unusable as error:
-        return DecodeFailure(reason=str(error), header=header, harmless=error.harmless)
+        return error.failure(header)
     except MemoryError:
         reason = f"too large: decoding it needs over {decoder_pool.MEMORY_CAP // 2**20} MiB"
         return DecodeFailure(reason=reason, header=header, lasting=False)
@@ -72,6 +77,8 @@ def read(job: Job) -> Reading:
         frame_numbers=tuple(prepared.frame_numbers),
         pixel_hash=sha256(prepared.pixels.data),
         fingerprint=fingerprint(prepared.pixels) if job.preprocessing else "",
+        overlays=prepared.overlays,
+        looks_like=prepared.looks_like,
     )
 
 

@@ -17,9 +17,9 @@ from pydicom.pixels.decoders.base import get_decoder
 from pydicom.pixels.utils import as_pixel_options, get_expected_length
 
 from fedward_client.data.decoded import Box, Header, Unusable
-from fedward_client.data.imaging.dicom_codecs import decode_jpeg, decode_rle
-from fedward_client.data.imaging.dicom_display import displayed, frame_settings
-from fedward_client.data.imaging.source import Source, check_size
+from fedward_client.data.imaging.dicom.codecs import decode_jpeg, decode_rle
+from fedward_client.data.imaging.dicom.display import Display, frame_settings
+from fedward_client.data.imaging.source import Source, check_size, checked_aspect, plausible_mm
 from fedward_client.data.labels.placeholders import real_id
 
 _PIXEL_DATA = (0x7FE0, 0x0010)
@@ -27,15 +27,19 @@ _TWO_DIMENSIONAL = 1
 """The Region Spatial Format of a scan, as against M-mode or a spectrum (PS3.3 C.8.5.5.1.1)."""
 _CENTIMETRES = 3
 """A region's Physical Units (PS3.3 C.8.5.5.1.15)."""
-_MAX_SKEWED_PIXEL = 10
-_PLAUSIBLE_MM = (0.001, 5.0)
+_JPEG_XL = tuple(f"1.2.840.10008.1.2.4.{number}" for number in (110, 111, 112))
+_FRAME_STARTS = (b"\xff\xd8\xff", b"\xff\x4f\xff")
+"""How a JPEG or JPEG-LS frame begins, and a JPEG 2000 one."""
+_ROUNDED_SPACING = 0.02
 _JPEG = (uid.JPEGBaseline8Bit, uid.JPEGExtended12Bit)
 
 
 class Dicom:
     """A file whose header has been read, so that even a damaged image can be tied to its row."""
 
-    def __init__(self, file: BinaryIO) -> None:
+    def __init__(self, file: BinaryIO, legacy: bool = False) -> None:
+        self._legacy, self._partial_range = legacy, False
+        self._display: Display | None = None
         if file.read(4) != b"DICM":
             file.seek(0)
         self._dataset = dataset = pydicom.dcmread(file, stop_before_pixels=True, force=True)
@@ -54,12 +58,17 @@ class Dicom:
             birth_date=self._text("PatientBirthDate"),
             study_date=self._text("StudyDate"),
             laterality=self._text("ImageLaterality") or self._text("Laterality"),
+            instance_uid=self._text("SOPInstanceUID"),
             body_part=self._text("BodyPartExamined"),
         )
 
     def source(self) -> Source:
         dataset = self._dataset
+        if dataset.get("Modality") == "SEG":
+            raise Unusable("a DICOM segmentation, which is a mask", harmless=True)
         self._enter_pixel_data()
+        check_size(dataset.Columns, dataset.Rows)
+        self._mend_header()
         frame_count = int(dataset.get("NumberOfFrames") or 1)
         check_size(dataset.Columns, dataset.Rows, frame_count)
         self._check_complete(frame_count)
@@ -72,9 +81,17 @@ class Dicom:
             source = open_video(stream, frame_count)
         else:
             source = Source(frame_count, self._frames)
+        spacing = _mm_per_pixel(dataset)
         aspect = _pixel_aspect(dataset) or source.pixel_aspect
-        region, spacing = _scan_region(dataset), _mm_per_pixel(dataset)
-        return replace(source, pixel_aspect=aspect, region=region, mm_per_pixel=spacing)
+        if aspect == 1 and spacing and abs(spacing[1] / spacing[0] - 1) > _ROUNDED_SPACING:
+            aspect = checked_aspect(spacing[1], spacing[0])
+        return replace(
+            source,
+            pixel_aspect=aspect,
+            region=_scan_region(dataset),
+            mm_per_pixel=spacing,
+            is_document=self._text("ConversionType") == "SD",
+        )
 
     def _text(self, keyword: str) -> str:
         value = self._dataset.get(keyword) or ""
@@ -83,6 +100,9 @@ class Dicom:
 
     def _enter_pixel_data(self) -> None:
         """Step over the element's tag and length, where `dcmread` stopped."""
+        if self._syntax in _JPEG_XL:
+            remedy = "Have the archive send it uncompressed, or as JPEG-LS or JPEG 2000."
+            raise Unusable("compressed as JPEG XL, which fedward does not read", remedy=remedy)
         if not self._syntax.is_transfer_syntax:
             raise Unusable(f"compressed in a private transfer syntax ({self._syntax})")
         element = self._file.read(8)
@@ -109,6 +129,46 @@ class Dicom:
             return Unusable(f"a DICOM {what} object, not an image", harmless=True)
         return Unusable("a DICOM file with no pixel data")
 
+    def _mend_header(self) -> None:
+        """Put right what the pixel data shows to be misstated: subsampling, or how many frames."""
+        dataset, file = self._dataset, self._file
+        stated = int(dataset.get("NumberOfFrames") or 0)
+        if not self._syntax.is_encapsulated:
+            photometric = str(dataset.PhotometricInterpretation)
+            if photometric.endswith("_422"):
+                full = 3 * dataset.Rows * dataset.Columns * dataset.BitsAllocated // 8
+                unpacked = self._length >= full * stated if stated else self._length % full < 2
+                # pydicom unpacks only this one, and the two differ only in their range.
+                dataset.PhotometricInterpretation = "YBR_FULL" if unpacked else "YBR_FULL_422"
+                self._partial_range = "PARTIAL" in photometric
+            if not stated:
+                dataset.NumberOfFrames = 1
+                count, rest = divmod(self._length, get_expected_length(dataset))
+                if count > 1 and rest < 2 and self._rows_line_up():
+                    dataset.NumberOfFrames = count
+        elif not stated and self._syntax not in uid.MPEGTransferSyntaxes:
+            parse_basic_offsets(file)
+            count, offsets = parse_fragments(file)
+            if self._syntax != uid.RLELossless:
+                count = sum(self._bytes_at(offset + 8, 3) in _FRAME_STARTS for offset in offsets)
+            dataset.NumberOfFrames = max(1, count)
+        file.seek(self._start)
+
+    def _bytes_at(self, offset: int, count: int) -> bytes:
+        self._file.seek(offset)
+        return self._file.read(count)
+
+    def _rows_line_up(self) -> bool:
+        """Whether a row is as long as the header says: then it is most like the one below it."""
+        dataset = self._dataset
+        row = get_expected_length(dataset) // int(dataset.NumberOfFrames or 1) // dataset.Rows
+        middle = self._bytes_at(self._start + dataset.Rows // 2 * row, 16 * row)
+        values = np.frombuffer(middle, np.uint8).astype(np.int16)
+        compared = min(len(values) // 2, 2**14)
+        lags = range(row // 2, min(4 * row, len(values) - compared) + 1)
+        unlike = {lag: abs(values[:compared] - values[lag : lag + compared]).sum() for lag in lags}
+        return row in unlike and bool(unlike[row] <= 1.2 * min(unlike.values()))
+
     def _check_complete(self, frame_count: int) -> None:
         """Sampling would not notice a file that was cut off after the last sampled frame."""
         file = self._file
@@ -121,8 +181,15 @@ class Dicom:
             end = offsets[-1] + 8 + int.from_bytes(file.read(4), "little")
         else:
             expected = get_expected_length(self._dataset)
-            # More than a row too many means that the stated size is wrong, and would shear.
-            if not expected <= self._length <= expected + self._dataset.Columns:
+            excess = self._length - expected
+            # More than a row too many is padding, or else the stated size is wrong and would shear.
+            if excess < 0 or (
+                excess > self._dataset.Columns
+                and not (
+                    len(set(self._bytes_at(self._start + expected, min(excess, 2**20)))) == 1
+                    and self._rows_line_up()
+                )
+            ):
                 raise Unusable(
                     f"damaged: it has {self._length} bytes of pixels where its header needs "
                     f"{expected}"
@@ -134,14 +201,21 @@ class Dicom:
         file.seek(self._start)
 
     def _frames(self, indices: Sequence[int]) -> Iterator[Image.Image]:
-        dataset = self._dataset
+        decoded = {}
+        if indices and not self._display:
+            middle = indices[len(indices) // 2]
+            decoded[middle] = self._decode(middle)
+            self._display = Display(self._dataset, decoded[middle][0], middle, self._legacy)
         for index in indices:
-            self._file.seek(self._start)
-            values, photometric = self._decode(index)
-            yield displayed(values, photometric, dataset, index)
+            values, photometric = decoded.get(index) or self._decode(index)
+            assert self._display
+            yield self._display.shown(
+                values, "YBR_PARTIAL" if self._partial_range else photometric, index
+            )
 
     def _decode(self, index: int) -> tuple[np.ndarray, str]:
         """A frame's stored values, and the colour space that the decoder left them in."""
+        self._file.seek(self._start)
         options: dict[str, Any] = as_pixel_options(
             self._dataset, pixel_keyword="PixelData", pixel_vr=self._vr
         )
@@ -173,10 +247,7 @@ def _pixel_aspect(dataset: pydicom.Dataset) -> float | None:
     spacings = (frame_settings(dataset, 0).get("PixelSpacing"), dataset.get("ImagerPixelSpacing"))
     for pair in (dataset.get("PixelAspectRatio"), *spacings):
         if isinstance(pair, MultiValue) and len(pair) == 2 and all(pair):
-            aspect = float(pair[0]) / float(pair[1])
-            if not 1 / _MAX_SKEWED_PIXEL <= aspect <= _MAX_SKEWED_PIXEL:
-                raise Unusable(f"damaged: its pixels claim a shape of {pair[0]} to {pair[1]}")
-            return aspect
+            return checked_aspect(float(pair[0]), float(pair[1]))
     return None
 
 
@@ -197,8 +268,7 @@ def _mm_per_pixel(dataset: pydicom.Dataset) -> tuple[float, float] | None:
         (scale,) = scales
     except (AttributeError, TypeError, ValueError):
         return None
-    least, most = _PLAUSIBLE_MM
-    return scale if all(least <= each <= most for each in scale) else None
+    return plausible_mm(*scale)
 
 
 def _scans(dataset: pydicom.Dataset) -> list[pydicom.Dataset]:

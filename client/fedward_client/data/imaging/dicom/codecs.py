@@ -17,6 +17,9 @@ from pydicom import Dataset
 
 from fedward_client.data.decoded import Unusable
 
+_BLACK_CONVERTED = np.array([0, 135, 0])
+"""What black becomes where RGB values are converted as if they were YCbCr."""
+
 
 def decode_rle(frame: bytes, dataset: Dataset) -> tuple[np.ndarray, str]:
     """For unsigned bytes. Each sample is a segment in TIFF's PackBits (PS3.5 annex G)."""
@@ -56,7 +59,12 @@ def _eight_bits(frame: bytes, dataset: Dataset) -> tuple[np.ndarray, str]:
     if stated == "RGB" and not marked:
         # libjpeg takes an unmarked frame for YCbCr; asking for that leaves the values alone.
         image.draft("YCbCr", image.size)
-    return np.asarray(image), "RGB"
+    values = np.asarray(image)
+    if np.mean(abs(values[::4, ::4] - _BLACK_CONVERTED).max(axis=2) <= 4) > 0.08:
+        image = cast(JpegImageFile, Image.open(io.BytesIO(frame), formats=("JPEG",)))
+        image.draft("YCbCr", image.size)
+        values = np.asarray(image)
+    return values, "RGB"
 
 
 def _twelve_bits(frame: bytes, dataset: Dataset) -> tuple[np.ndarray, str]:
