@@ -5,6 +5,8 @@ import threading
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import closing, contextmanager
 
+from fedward.simulation.cores import share_cores
+from fedward_core.process import usable_cores
 from fedward.simulation.output import Output
 from fedward.simulation.processes import LOOPBACK, SiteProcesses
 from fedward_core.errors import FedwardError
@@ -44,7 +46,8 @@ def run_to_the_end(
     else:
         if view.phase.has_ended:
             store.resume(view)
-        with _logging_to_file(output), closing(SiteProcesses(output, sizes)) as sites:
+        shares = share_cores(sizes, usable_cores(), charter.study.is_cross_fitted)
+        with _logging_to_file(output), closing(SiteProcesses(output, shares)) as sites:
             simulation = _Simulation(id_, sites, on_step)
             serve(home, simulation.has_ended, LOOPBACK, 0, listener=simulation)
         outcome = simulation.outcome()

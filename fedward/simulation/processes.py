@@ -1,13 +1,13 @@
 """One process for each simulated site, on loopback, with a share of the cores."""
 
-import math
 import os
 import subprocess
 import sys
 from collections.abc import Mapping
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from pathlib import Path
 
+from fedward.simulation.cores import CoreShare
 from fedward.simulation.output import Output
 from fedward_client.home import SiteHome
 from fedward_core.errors import FedwardError
@@ -16,23 +16,21 @@ from fedward_core.process import usable_cores
 LOOPBACK = "127.0.0.1"
 SITE_MODULE = "fedward.simulation.site_process"
 
-SPARE_CORE = 0.2
-"""The largest site gets a further thread once its share is within this of filling its cores."""
 SPIN_COUNT = 2000
 """How long an OpenMP thread spins for more work before it yields its core to another site."""
 
 
 class SiteProcesses:
-    """The sites of a simulation. `sizes` has each one's number of examples."""
+    """The processes of a simulation's sites. Closing it ends them."""
 
-    def __init__(self, output: Output, sizes: Mapping[str, int]) -> None:
+    def __init__(self, output: Output, shares: Mapping[str, CoreShare]) -> None:
         self._output = output
-        self._threads = threads_by_site(sizes, usable_cores())
+        self._shares = shares
         self._processes: dict[str, subprocess.Popen[bytes]] = {}
         self._cleanup = ExitStack()
 
     def start(self, port: int) -> None:
-        for name, threads in self._threads.items():
+        for name, share in self._shares.items():
             home = self._output.site(name)
             with log_of(home).open("ab") as log:
                 process = subprocess.Popen(
@@ -44,13 +42,16 @@ class SiteProcesses:
                     stdin=subprocess.PIPE,
                     stdout=log,
                     stderr=log,
-                    env=os.environ | self._limits(threads),
+                    env=os.environ | self._limits(share.threads),
                     # Ctrl-C then reaches this process alone, which ends the sites in good order.
-                    start_new_session=True,
+                    process_group=0,
                 )
             self._processes[name] = self._cleanup.enter_context(process)
             # A site's state is durable at every instant, so there is nothing to wait for.
             self._cleanup.callback(process.kill)
+            niceness = os.getpriority(os.PRIO_PROCESS, 0) + share.niceness
+            with suppress(OSError):  # A sandbox may forbid it, which costs only time.
+                os.setpriority(os.PRIO_PROCESS, process.pid, niceness)
 
     def require_running(self) -> None:
         for name, process in self._processes.items():
@@ -64,28 +65,13 @@ class SiteProcesses:
         self._cleanup.close()
 
     def _limits(self, threads: int) -> dict[str, str]:
-        # OpenBLAS's idle threads cannot be told to yield, so it gets no more than an even share.
-        even = max(1, usable_cores() // len(self._threads))
-        return {
-            "OMP_NUM_THREADS": str(threads),
-            "MKL_NUM_THREADS": str(threads),
-            "OPENBLAS_NUM_THREADS": str(min(threads, even)),
-            "GOMP_SPINCOUNT": str(SPIN_COUNT),
-        }
+        names = ("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS")
+        limits = dict.fromkeys(names, str(threads))
+        if sum(share.threads for share in self._shares.values()) > usable_cores():
+            # Idle threads must then yield their core, which OpenBLAS's cannot be told to do.
+            limits |= {"OPENBLAS_NUM_THREADS": "1", "GOMP_SPINCOUNT": str(SPIN_COUNT)}
+        return limits
 
 
 def log_of(home: SiteHome) -> Path:
     return home.path / "site.log"
-
-
-def threads_by_site(sizes: Mapping[str, int], cores: int) -> dict[str, int]:
-    """Cores in proportion to the sites' examples, rounded up for the largest site.
-
-    Every step waits for that site, which can then use a core that the others have left. The
-    numbers never change during a run: rounding depends on them, and a resumed run must give the
-    same model.
-    """
-    shares = {name: cores * size / (sum(sizes.values()) or 1) for name, size in sizes.items()}
-    threads = {name: max(1, math.floor(share)) for name, share in shares.items()}
-    largest = max(sorted(shares), key=shares.__getitem__)
-    return threads | {largest: min(cores, math.ceil(shares[largest] + SPARE_CORE))}

@@ -5,23 +5,26 @@ from unittest.mock import Mock
 import pytest
 
 from fedward.simulation import coordinator
-from fedward.simulation.processes import threads_by_site
+from fedward.simulation.cores import CoreShare, share_cores
 from fedward_core.study.charter import Charter
 from fedward_server.protocol.session import SiteRefused
 from tests.support.served import HOST, Served
 
 
 @pytest.mark.parametrize(
-    ("sizes", "cores", "threads"),
+    ("sizes", "cores", "only_infers", "threads", "niceness"),
     [
-        ((100, 100, 100), 2, (1, 1, 1)),
-        ((600, 340, 170), 2, (2, 1, 1)),
-        ((900, 50, 50), 1, (1, 1, 1)),
-        ((100, 200, 700), 16, (1, 3, 12)),
+        ((100, 100, 100), 2, True, (1, 1, 1), (0, 0, 0)),
+        ((600, 340, 170), 2, True, (1, 1, 1), (0, 3, 6)),
+        ((800, 150, 50), 2, True, (2, 1, 1), (0, 4, 6)),
+        ((800, 150, 50), 2, False, (1, 1, 1), (0, 6, 6)),
+        ((800, 150, 50), 1, True, (1, 1, 1), (0, 6, 6)),
+        ((100, 200, 700), 16, False, (2, 3, 11), (0, 0, 0)),
     ],
 )
-def test_the_largest_site_can_use_the_cores_that_the_others_leave(sizes, cores, threads):
-    assert tuple(threads_by_site(dict(zip("abc", sizes, strict=True)), cores).values()) == threads
+def test_cores_are_shared_by_the_sites_sizes(sizes, cores, only_infers, threads, niceness):
+    shares = share_cores(dict(zip("abc", sizes, strict=True)), cores, only_infers)
+    assert list(shares.values()) == list(map(CoreShare, threads, niceness))
 
 
 @pytest.fixture
@@ -34,7 +37,7 @@ def simulation(tmp_path, monkeypatch):
         close=lambda: served.end(*"abc"),
     )
     monkeypatch.setattr(coordinator, "SiteProcesses", lambda *_: sites)
-    yield served, lambda: coordinator.run_to_the_end(served.output, charter, {}, Mock())
+    yield served, lambda: coordinator.run_to_the_end(served.output, charter, {"a": 1}, Mock())
     served.close()
 
 
