@@ -6,10 +6,10 @@ from collections.abc import Callable, Iterator, Mapping
 from contextlib import closing, contextmanager
 
 from fedward.simulation.cores import share_cores
-from fedward_core.process import usable_cores
 from fedward.simulation.output import Output
 from fedward.simulation.processes import LOOPBACK, SiteProcesses
 from fedward_core.errors import FedwardError
+from fedward_core.process import usable_cores
 from fedward_core.protocol.ledger import Ledger
 from fedward_core.protocol.messages import Code, Request
 from fedward_core.study.charter import Charter, study_id

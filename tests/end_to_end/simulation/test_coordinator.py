@@ -1,13 +1,23 @@
 """What a simulation adds to `fedward serve`: its share of the cores, and its refusal to wait."""
 
+import tarfile
 from unittest.mock import Mock
 
 import pytest
 
 from fedward.simulation import coordinator
 from fedward.simulation.cores import CoreShare, share_cores
+from fedward.simulation.output import Output
+from fedward.simulation.prepare import prepare
+from fedward_client.home import DataSource
+from fedward_core.errors import FedwardError, InputError
+from fedward_core.progress import silent
 from fedward_core.study.charter import Charter
+from fedward_core.study.release import read_release
 from fedward_server.protocol.session import SiteRefused
+from fedward_strategies.audit.verify import audit
+from tests.stored.conftest import ARCHIVE
+from tests.support.enrolled import snapshot
 from tests.support.served import HOST, Served
 
 
@@ -54,8 +64,21 @@ def test_a_failed_study_raises_its_own_error_and_is_resumed(simulation):
     served, run = simulation
     weights = served.home.studies()[0].initial_weights
     moved = weights.rename(weights.with_suffix(".moved"))
-    with pytest.raises(coordinator.FedwardError, match=r"initial-weights\.f32 is missing"):
+    with pytest.raises(FedwardError, match=r"initial-weights\.f32 is missing"):
         run()
     moved.rename(weights)
     assert run().undelivered == ()
     assert served.store.find(None).phase == "complete"
+
+
+def test_a_folder_of_version_0_1_0_is_left_as_it_is_and_still_audits(tmp_path):
+    with tarfile.open(ARCHIVE, "r|xz") as archive:
+        wanted = (member for member in archive if member.name.startswith("simulation/"))
+        archive.extractall(tmp_path, wanted, filter="data")
+    output = Output(tmp_path / "simulation")
+    before, study = snapshot(output.path), read_release(output.release).study
+    sources = {name: DataSource(folder=ARCHIVE.parent) for name in ("north", "east", "south")}
+    with pytest.raises(InputError, match=r"protocol 1.*still open(.|\n)*another --out"):
+        prepare(study, sources, output, silent)
+    assert snapshot(output.path) == before
+    assert audit(output.coordinator.path).ok
