@@ -1,8 +1,11 @@
 """A site's home: its keys, policy, ledger, cache, and all that each study leaves behind."""
 
 from dataclasses import dataclass
+from datetime import datetime
 from pathlib import Path
 from typing import Literal
+
+from pydantic import ConfigDict
 
 from fedward_client.data.withdrawn import WITHDRAWN_FILE
 from fedward_client.policy import Policy as Policy
@@ -17,15 +20,19 @@ from fedward_core.yaml_file import read_yaml
 
 
 class Membership(Record):
+    """A site's name in its federation, and its coordinator's key and address."""
+
     format: Literal[1] = 1
     name: SiteName
     coordinator: Hex32
     federation: str = "simulation"
     address: str | None = None
-    """The coordinator's, as host:port. A simulation picks a new port at every start."""
+    """The coordinator's, as host:port. None only in a home that 0.1.0's `simulate` wrote."""
 
 
 class DataSource(Record):
+    """The folder of images that a site gives to a study."""
+
     folder: Path
     site_file: Path | None = None
     """Where the site file is, if the folder is read-only and cannot hold it."""
@@ -38,6 +45,8 @@ class DataSource(Record):
 
 
 class Approval(Record):
+    """A site's consent to one charter, on one set of data."""
+
     format: Literal[1] = 1
     charter: Charter
     data: DataSource
@@ -47,13 +56,31 @@ class Approval(Record):
 
 
 class Declining(Record):
+    """A site's refusal of a study."""
+
     format: Literal[1] = 1
     reason: str
     """For the site's own staff. The coordinator learns only that the study is not approved."""
 
 
+class DriftOutcome(Record):
+    """The few fields of a stored drift check that a status needs, read without NumPy."""
+
+    model_config = ConfigDict(extra="ignore")
+
+    time: datetime
+    verdict: str
+    promise_failed: bool = False
+
+    @property
+    def is_alarm(self) -> bool:
+        return self.verdict == "drift" or self.promise_failed
+
+
 @dataclass(frozen=True)
 class StudyFolder:
+    """All that one study leaves in a site's home."""
+
     path: Path
 
     @property
@@ -103,6 +130,10 @@ class StudyFolder:
     def drift(self) -> Path:
         return self.path / "drift"
 
+    def last_drift_check(self) -> DriftOutcome | None:
+        checks = map(DriftOutcome.load, self.drift.glob("looks/*.json"))
+        return max(checks, key=lambda check: check.time, default=None)
+
     def has_begun(self) -> bool:
         """Whether the site has been asked for a vector."""
         return any(self.steps.glob("*"))
@@ -127,6 +158,8 @@ class StudyFolder:
 
 @dataclass(frozen=True)
 class SiteHome:
+    """The folder that holds a site's keys, policy, ledger, caches and studies."""
+
     path: Path
 
     @property
@@ -182,6 +215,18 @@ class SiteHome:
     @property
     def gpu_seen(self) -> Path:
         return self.path / "gpu-seen"
+
+    @property
+    def in_use(self) -> Path:
+        return self.path / "in-use.json"
+
+    @property
+    def pacs(self) -> Path:
+        return self.path / "pacs"
+
+    @property
+    def metrics(self) -> Path:
+        return self.path / "metrics"
 
     def member(self) -> Membership:
         if not self.membership.is_file():

@@ -63,6 +63,7 @@ def write_atomic(
 
 def make_private(folder: Path) -> None:
     """A folder that only its owner may enter, even if it was there before."""
+    folder = folder.resolve()  # A link to a folder that has been deleted gets it back.
     folder.mkdir(mode=0o700, parents=True, exist_ok=True)
     folder.chmod(0o700)
 

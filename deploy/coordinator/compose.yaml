@@ -18,7 +18,8 @@ services:
     security_opt: [no-new-privileges]
     stop_grace_period: 30s
     healthcheck:
-      test: [CMD, fedward, study, sites]
+      # 3 means that it serves, and that no site is in contact.
+      test: [CMD, sh, -c, "fedward study sites || [ $$? = 3 ]"]
       interval: 15s
       timeout: 20s
       retries: 2

@@ -17,7 +17,7 @@ from fedward_client.device_policy import under_policy_of
 from fedward_core import VERSION
 
 COMMANDS = (
-    *("demo", "simulate", "check", "predict", "drift", "calibrate", "export"),
+    *("demo", "simulate", "check", "predict", "drift", "calibrate", "export", "pacs"),
     *("federation", "serve", "study", "site", "audit", "prune"),
 )
 _MODULES = {"study": "study.commands"}

@@ -6,11 +6,11 @@ import pytest
 
 from fedward_client.drift.history import Budget, DriftCheck, DriftHistory
 from fedward_client.home import StudyFolder
-from fedward_client.runtime.scheduled_drift import _looks_per_year
+from fedward_client.runtime.scheduled_drift import looks_per_year
 from fedward_core.errors import FedwardError
 
 
-def look(study, time, plan):
+def check(study, time, plan):
     fields = {"patients": 30, "verdict": "stable", "p_value": 0.5, "effect_size": 0, "grade": None}
     batch = f"{int(time.timestamp()):064x}"
     DriftHistory(study.drift).record(
@@ -23,9 +23,9 @@ def test_every_report_of_a_year_fits_beside_those_made_by_hand(tmp_path, days, b
     study, every = StudyFolder(tmp_path), timedelta(days=days)
     now = datetime(2028, 1, 1, 1).astimezone()
     for minute in range(1, by_hand + 1):
-        look(study, now - timedelta(minutes=minute), 12)
+        check(study, now - timedelta(minutes=minute), 12)
     while now.year == 2028:
-        look(study, now, _looks_per_year(study, now, every))
+        check(study, now, looks_per_year(study, now, every))
         now += every
     budget = Budget.after(DriftHistory(study.drift).all())
     assert not budget.exceeded
@@ -34,7 +34,7 @@ def test_every_report_of_a_year_fits_beside_those_made_by_hand(tmp_path, days, b
 
 def test_a_spent_budget_stops_the_schedule_until_the_new_year(tmp_path):
     study, now = StudyFolder(tmp_path), datetime(2028, 6, 1).astimezone()
-    look(study, now, 1)
+    check(study, now, 1)
     with pytest.raises(FedwardError, match="spent its budget"):
-        _looks_per_year(study, now, timedelta(days=7))
-    assert _looks_per_year(study, now.replace(year=2029), timedelta(days=7)) == 53
+        looks_per_year(study, now, timedelta(days=7))
+    assert looks_per_year(study, now.replace(year=2029), timedelta(days=7)) == 53

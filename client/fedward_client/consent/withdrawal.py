@@ -1,4 +1,4 @@
-"""Withdraws a patient: from the cache, from drift references, and from every study to come."""
+"""Withdraws a patient: from the caches, the PACS spool, drift references and later studies."""
 
 import shutil
 from collections.abc import Collection, Mapping, Sequence
@@ -11,11 +11,12 @@ from fedward_client.data.cache import open_cache
 from fedward_client.data.patients import Patient, Patients, shared_ids
 from fedward_client.data.withdrawn import Withdrawn, read_withdrawn
 from fedward_client.drift.reference import INDEX_FILE, Rows
-from fedward_client.drift.withdrawal import Forgotten, forget_patient
+from fedward_client.drift.withdrawal import Forgotten, forget_patient, is_shown
 from fedward_client.home import SiteHome, StudyFolder
+from fedward_client.pacs.spool import spools_of
 from fedward_client.training import strategy_state
 from fedward_client.training.feature_store import FeatureStore
-from fedward_core.errors import InputError, did_you_mean
+from fedward_core.errors import InputError
 from fedward_core.files import locked
 from fedward_core.study.splits import Split
 
@@ -30,6 +31,8 @@ SHAPED = {
 
 @dataclass(frozen=True)
 class Affected:
+    """A study that a withdrawn patient was in, and what becomes of it."""
+
     study: str
     charter: str
     shaped: list[str]
@@ -40,9 +43,12 @@ class Affected:
 
 @dataclass(frozen=True)
 class Withdrawal:
+    """What a withdrawal erased, and the studies that it affects."""
+
     ids: list[str]
     files: int
     cached_images: int
+    """In the image cache, and among those that `fedward pacs` holds."""
     reference_images: int
     reports: list[Path]
     studies: list[Affected]
@@ -59,12 +65,16 @@ def withdraw(home: SiteHome, patient: str, *, unseen: bool = False) -> Withdrawa
     held = {folder: each.patients + each.drift_only for folder, each in records.items()}
     with open_cache(home.cache) as cache, locked(home.withdrawn):
         earlier = read_withdrawn(home.withdrawn)
-        ids, files = _identify(patient, cache.sources_of(patient), held.values())
-        if not (files or unseen or patient in earlier.ids):
+        received = (spool.sources_of(patient) for spool in spools_of(home))
+        ids, files = _identify(patient, cache.sources_of(patient).union(*received), held.values())
+        is_known = files or unseen or patient in earlier.ids
+        if not (is_known or any(is_shown(each.drift, patient) for each in home.studies())):
             known = {n for each in chain(*held.values()) for n in (each.name, *each.ids)}
+            # Only the same id in other capitals: one that differs by a digit is another person's.
+            same = sorted(n for n in known if n.casefold() == patient.strip().casefold())
             raise InputError(
-                f"No study or cached image here has the patient {patient!r}."
-                + did_you_mean(patient, known),
+                f"No study, report or stored image here has the patient {patient!r}."
+                + (f" Did you mean '{same[0]}'?" if same else ""),
                 "Check the id. To keep out a patient who is yet to be exported, add --unseen.",
             )
         files = files.union(*map(cache.sources_of, ids - {patient}))
@@ -77,6 +87,7 @@ def withdraw(home: SiteHome, patient: str, *, unseen: bool = False) -> Withdrawa
             if (theirs := [each for each in _behind(folder, served) if each.files & files])
         ]
         cached = cache.forget(ids, files)
+        cached += sum(spool.forget(ids, files) for spool in spools_of(home))
         FeatureStore(home.cache).forget(files)
         forgotten = [
             each
@@ -117,7 +128,7 @@ def _forget_in(
     names = {each.name for each in theirs} | {
         e.patient for e in entries if e.picture.source in files
     }
-    # A test patient is not in the reference, and a report may show their picture under any name.
+    # A test patient is not in the reference, and a report may show their image under any name.
     pictures = [picture.pixel_hash for each in theirs for picture in each.pictures]
     return [forget_patient(folder.drift, name, pictures) for name in ids | names]
 

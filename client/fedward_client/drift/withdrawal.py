@@ -14,13 +14,15 @@ from fedward_core.study.splits import Split
 REPORTS_FOLDER = "reports"
 
 # Users' text is escaped in a page, so it can neither hold these tags nor end them early.
-_PICTURE = re.compile(r'<figure data-shows="([^"]*)">.*?</figure>', re.DOTALL)
+_FIGURE = re.compile(r'<figure data-shows="([^"]*)">.*?</figure>', re.DOTALL)
 _SKIPPED_FILE = re.compile(r'<tr class="file">.*?</tr>', re.DOTALL)
 _REMOVED = "Removed: the patient withdrew."
 
 
 @dataclass(frozen=True)
 class Forgotten:
+    """What a withdrawal took out of one study's drift folder."""
+
     images: int
     """Taken out of the reference."""
     reports: tuple[Path, ...]
@@ -28,9 +30,17 @@ class Forgotten:
 
 
 def marks_of(example: Example) -> str:
-    """Hashes by which a page's picture can be found again, without the page naming the patient."""
+    """Hashes by which a page's image can be found again, without the page naming the patient."""
     entry = Entry.of(example, Split.TEST)
-    return " ".join(sorted(map(_mark, {entry.patient, *entry.ids, example.digest})))
+    return " ".join(sorted(map(_tag, {entry.patient, *entry.ids, example.digest})))
+
+
+def is_shown(drift_folder: Path, patient: str) -> bool:
+    """Whether a stored report has an image of this patient. It needs no cache."""
+    wanted = _tag(encodable(patient))
+    pages = (drift_folder / REPORTS_FOLDER).glob("*.html")
+    tags = (found for page in pages for found in _FIGURE.findall(page.read_text("utf-8")))
+    return any(wanted in each.split() for each in tags)
 
 
 def forget_patient(drift_folder: Path, patient: str, files: Iterable[str] = ()) -> Forgotten:
@@ -45,23 +55,23 @@ def forget_patient(drift_folder: Path, patient: str, files: Iterable[str] = ()) 
     aliases = {each.patient for each in entries if patient in (each.patient, each.file, *each.ids)}
     theirs = [entry for entry in entries if entry.patient in aliases]
     names |= {name for entry in theirs for name in (entry.file, *entry.ids)}
-    marks = {_mark(name) for name in (*names, *(entry.picture.pixel_hash for entry in theirs))}
+    tags = {_tag(name) for name in (*names, *(entry.picture.pixel_hash for entry in theirs))}
     # The pages come first, since only the reference knows the patient's other names.
     pages = sorted((drift_folder / REPORTS_FOLDER).glob("*.html"))
-    rewritten = tuple(page for page in pages if _blank(page, names, marks))
+    rewritten = tuple(page for page in pages if _blank(page, names, tags))
     if rows:
         # Even with nobody to take out: it clears away arrays that a crash left behind.
         rows.keeping([entry.patient not in aliases for entry in entries]).save(drift_folder)
     return Forgotten(len(theirs), rewritten)
 
 
-def _mark(name: str) -> str:
+def _tag(name: str) -> str:
     return sha256(name.encode())[:16]
 
 
-def _blank(page: Path, names: Set[str], marks: Set[str]) -> bool:
-    def picture(found: re.Match[str]) -> str:
-        is_theirs = marks & set(found[1].split())
+def _blank(page: Path, names: Set[str], tags: Set[str]) -> bool:
+    def figure(found: re.Match[str]) -> str:
+        is_theirs = tags & set(found[1].split())
         return f"<figure><figcaption>{_REMOVED}</figcaption></figure>" if is_theirs else found[0]
 
     def skipped_file(found: re.Match[str]) -> str:
@@ -71,7 +81,7 @@ def _blank(page: Path, names: Set[str], marks: Set[str]) -> bool:
         return f'<tr><td colspan="2">{_REMOVED}</td></tr>' if is_theirs else found[0]
 
     before = page.read_text("utf-8")
-    after = _SKIPPED_FILE.sub(skipped_file, _PICTURE.sub(picture, before))
+    after = _SKIPPED_FILE.sub(skipped_file, _FIGURE.sub(figure, before))
     if after != before:
         write_atomic(page, after, private=True)
     return after != before

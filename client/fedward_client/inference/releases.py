@@ -1,10 +1,52 @@
-"""The releases that a home can use: those of its finished studies, and those it calibrated."""
+"""The releases that a home can use, and which of them it monitors for drift."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Literal
+
+from pydantic import Field
 
 from fedward_client.home import SiteHome, StudyFolder
 from fedward_core.errors import InputError
+from fedward_core.files import locked
+from fedward_core.records import Record
+from fedward_core.study.modality import Modality
 from fedward_core.study.release import MANIFEST_FILE, Manifest
 
 _OR_CALIBRATE = "A hospital that took no part runs: fedward calibrate RELEASE FOLDER --home HOME"
+
+
+class InUse(Record):
+    """A home's `in-use.json`: for each modality, the id of a study."""
+
+    format: Literal[1] = 1
+    named: dict[Modality, str] = Field(default_factory=dict)
+    """By `fedward site use`."""
+    kept: dict[Modality, str] = Field(default_factory=dict)
+    """The one that the site was monitoring, so that checking another does not replace it."""
+
+
+@dataclass(frozen=True)
+class Released:
+    """A study whose release is in a home, because it finished there or was calibrated there."""
+
+    folder: StudyFolder
+    manifest: Manifest
+
+    @property
+    def id(self) -> str:
+        return self.folder.path.name
+
+    @property
+    def name(self) -> str:
+        return self.manifest.charter.study.name
+
+    @property
+    def modality(self) -> Modality:
+        return self.manifest.charter.study.modality
+
+    def __str__(self) -> str:
+        return f"'{self.name}' ({self.modality}, id {self.id})"
 
 
 def site_name(home: SiteHome) -> str:
@@ -13,7 +55,8 @@ def site_name(home: SiteHome) -> str:
 
 
 def study_of(home: SiteHome, manifest: Manifest) -> StudyFolder:
-    if (folder := home.study(manifest.charter.digest())) not in _released(home):
+    if not (folder := home.study(manifest.charter.digest())).has_release():
+        _require_releases(home)
         raise InputError(
             f"The site in {home.path} has no thresholds for this release.",
             f"Use the release of a study that the site finished. {_OR_CALIBRATE}",
@@ -21,33 +64,105 @@ def study_of(home: SiteHome, manifest: Manifest) -> StudyFolder:
     return folder
 
 
-def released_study(home: SiteHome, wanted: str | None = None) -> StudyFolder:
-    """The latest study with this name or id. With neither, the home must be of one modality.
+def in_use(home: SiteHome) -> InUse:
+    return InUse.load(home.in_use) if home.in_use.exists() else InUse()
 
-    A trial is chosen only if it is named, or there is no other.
+
+def monitored_studies(home: SiteHome) -> list[Released]:
+    """For each modality, the release that a drift report is about unless it is told another."""
+    released, chosen = _released(home), in_use(home)
+    return [
+        _monitored([each for each in released if each.modality == modality], chosen)
+        for modality in dict.fromkeys(each.modality for each in released)
+    ]
+
+
+def released_study(home: SiteHome, wanted: str | None = None) -> StudyFolder:
+    """The study for a drift report, by name or id. With neither, the home must be of one modality.
+
+    It also notes which study the site is monitoring, so that this report cannot change that.
     """
-    studies = {folder: folder.manifest().charter.study for folder in _released(home)}
-    choices = "; ".join(f"'{s.name}' ({s.modality}, id {f.path.name})" for f, s in studies.items())
-    matching = [f for f, study in studies.items() if wanted in (None, study.name, f.path.name)]
-    if not matching:
-        raise InputError(
-            f"No study with the name or id '{wanted}' has finished in {home.path}.",
-            f"Choose one of: {choices}.",
-        )
-    matching = [f for f in matching if not f.manifest().charter.study.is_trial] or matching
-    if len({studies[folder].modality for folder in matching}) > 1:
+    matching, monitored = _matching(home, wanted), monitored_studies(home)
+    if len({each.modality for each in matching}) > 1:
         raise InputError(
             f"{home.path} holds studies of several kinds of image.",
-            f"Choose one with --study: {choices}.",
+            f"Choose one with --study: {'; '.join(map(str, matching))}.",
         )
-    return matching[-1]
+    kept = {each.modality: each.id for each in monitored if each.folder.last_drift_check()}
+    if kept != in_use(home).kept:
+        with locked(home.in_use):
+            InUse(named=in_use(home).named, kept=kept).save(home.in_use)
+    ids = {each.id for each in monitored}
+    return next((each for each in matching if each.id in ids), _latest(matching)).folder
 
 
-def _released(home: SiteHome) -> list[StudyFolder]:
-    """At least one, oldest first."""
+def use_release(home: SiteHome, wanted: str) -> Released:
+    """Name the release that is in use for its modality. The site monitors it from now on."""
+    chosen, *others = _matching(home, wanted)
+    if others:
+        raise InputError(
+            f"Several studies are called '{wanted}': {'; '.join(map(str, (chosen, *others)))}.",
+            "Name one by its id.",
+        )
+    with locked(home.in_use):
+        before = in_use(home)
+        InUse(named=before.named | {chosen.modality: chosen.id}, kept=before.kept).save(home.in_use)
+    return chosen
+
+
+def _monitored(released: Sequence[Released], chosen: InUse) -> Released:
+    """Among releases of one modality."""
+    by_id, modality = {each.id: each for each in released}, released[0].modality
+    if named := by_id.get(chosen.named.get(modality, "")):
+        return named
+    checked = {
+        each.id: check.time
+        for each in released
+        if not each.manifest.charter.study.is_trial and (check := each.folder.last_drift_check())
+    }
+    if not checked:
+        return _latest(released)
+    kept = chosen.kept.get(modality)
+    current = by_id[kept if kept in checked else max(checked, key=checked.__getitem__)]
+    # A recalibration is the same model with newer thresholds, and no experiment.
+    recalibrations = [
+        each
+        for each in released
+        if each.manifest.charter.base and each.manifest.weights == current.manifest.weights
+    ]
+    return (recalibrations or [current])[-1]
+
+
+def _latest(released: Sequence[Released]) -> Released:
+    """A trial or an unfit release only if there is no other."""
+
+    def rank(each: Released) -> tuple[bool, bool]:
+        return each.manifest.charter.study.is_trial, bool(each.manifest.unfit_reasons)
+
+    return min(reversed(released), key=rank)
+
+
+def _matching(home: SiteHome, wanted: str | None) -> list[Released]:
+    _require_releases(home)
+    released = _released(home)
+    if matching := [each for each in released if wanted in (None, each.name, each.id)]:
+        return matching
+    raise InputError(
+        f"No study with the name or id '{wanted}' has finished in {home.path}.",
+        f"Choose one of: {'; '.join(map(str, released))}.",
+    )
+
+
+def _released(home: SiteHome) -> list[Released]:
+    """Oldest first."""
     folders = [folder for folder in home.studies() if folder.has_release()]
-    if folders:
-        return sorted(folders, key=lambda each: (each.release / MANIFEST_FILE).stat().st_mtime_ns)
+    folders.sort(key=lambda each: (each.release / MANIFEST_FILE).stat().st_mtime_ns)
+    return [Released(folder, folder.manifest()) for folder in folders]
+
+
+def _require_releases(home: SiteHome) -> None:
+    if any(folder.has_release() for folder in home.studies()):
+        return
     if home.membership.exists():
         raise InputError(
             f"No study has finished at the site in {home.path}.",

@@ -107,21 +107,28 @@ class TaskExecutor:
             self.clear()
 
     def purge_cache(self) -> None:
-        """Old pixels and features go when the cache is used, which an idle site never does."""
-        if time.monotonic() < self._purge_at or self._open or not self._home.cache.exists():
+        if time.monotonic() < self._purge_at or self._open:
             return
-        from fedward_client.data.cache import open_cache
-        from fedward_client.training.feature_store import FeatureStore
-
         self._purge_at = time.monotonic() + PURGE_EVERY_SECONDS
         try:
-            with self._lock, open_cache(self._home.cache):
-                features = FeatureStore(self._home.cache)
-                features.purge()
-                # A chunk that was being computed during a withdrawal is stored after it.
-                features.forget(read_withdrawn(self._home.withdrawn).files)
+            with self._lock:
+                purge_caches(self._home)
         except (FedwardError, OSError) as error:
             self._status.fault(error)
+
+
+def purge_caches(home: SiteHome) -> None:
+    """Old pixels and features go when the cache is used, which an idle site never does."""
+    if not home.cache.exists():
+        return
+    from fedward_client.data.cache import open_cache
+    from fedward_client.training.feature_store import FeatureStore
+
+    with open_cache(home.cache):
+        features = FeatureStore(home.cache)
+        features.purge()
+        # A chunk that was being computed during a withdrawal is stored after it.
+        features.forget(read_withdrawn(home.withdrawn).files)
 
 
 @dataclass(frozen=True)

@@ -3,10 +3,13 @@
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from enum import StrEnum
+from pathlib import Path
 
-from fedward_client.home import Declining, SiteHome, StudyFolder
+from fedward_client.home import Declining, DriftOutcome, SiteHome, StudyFolder
+from fedward_client.inference.releases import in_use, monitored_studies
 from fedward_client.runtime.status import Status
 from fedward_core.errors import FedwardError, InputError
+from fedward_core.records import Record
 from fedward_core.study.charter import Charter
 
 HEALTHY_SECONDS = 60
@@ -14,6 +17,8 @@ SHORTEST_HASH = 6
 
 
 class ApprovalState(StrEnum):
+    """How far a study has come at a site."""
+
     OFFERED = "waiting for approval"
     DECLINED = "declined"
     APPROVED = "approved"
@@ -23,6 +28,8 @@ class ApprovalState(StrEnum):
 
 @dataclass(frozen=True)
 class StudyListing:
+    """A study that was offered to a site, and its state there."""
+
     folder: StudyFolder
     charter: Charter
     state: ApprovalState
@@ -34,6 +41,41 @@ class StudyListing:
 
     def __str__(self) -> str:
         return f"{self.folder.path.name}  {self.charter.study.name!r}: {self.state}"
+
+
+class DriftStanding(Record):
+    """A release that a site monitors, and what its last drift check found."""
+
+    study: str
+    id: str
+    named: bool
+    """Whether the site has named it as the release in use."""
+    last_check: DriftOutcome | None
+    reports: Path
+
+    def lines(self) -> list[str]:
+        how = "in use" if self.named else "until another is named with: fedward site use STUDY"
+        found = "Not checked yet"
+        if check := self.last_check:
+            verdict = check.verdict.replace("too_few", "too few patients")
+            verdict += ", and the promise has failed" * check.promise_failed
+            found = verdict.upper() if check.is_alarm else verdict.capitalize()
+            found += f", on {check.time:%Y-%m-%d}. Reports: {self.reports}"
+        return [f"Monitors     {self.id}  {self.study!r}, {how}", f"Drift        {found}"]
+
+
+def drift_standing(home: SiteHome) -> list[DriftStanding]:
+    named = in_use(home).named.values()
+    return [
+        DriftStanding(
+            study=each.name,
+            id=each.id,
+            named=each.id in named,
+            last_check=each.folder.last_drift_check(),
+            reports=each.folder.drift / "reports",
+        )
+        for each in monitored_studies(home)
+    ]
 
 
 def studies_of(home: SiteHome) -> list[StudyListing]:

@@ -20,15 +20,29 @@ from fedward_core.records import Record
 log = logging.getLogger(__name__)
 
 RETRY_AFTER = timedelta(hours=1)
+PACS_REPORT_FILE = "last-drift-report.json"
+
+
+class PacsReport(Record):
+    """The last drift report of `fedward pacs`, whose verdict only the running site can share."""
+
+    format: Literal[1] = 1
+    time: AwareDatetime
+    study: str
+    verdict: str
 
 
 class Schedule(Record):
+    """When the running site last made or shared a drift report, and what it shared."""
+
     format: Literal[1] = 1
     reported: AwareDatetime
     shared: Message | None = None
 
 
 class ScheduledDrift:
+    """Reports on the drift inbox when one is due, and shares the verdict if the policy allows."""
+
     def __init__(
         self, home: SiteHome, executor: TaskExecutor, gate: OutboundGate, status: StatusWriter
     ) -> None:
@@ -39,7 +53,7 @@ class ScheduledDrift:
         self._path = home.path / "drift-schedule.json"
         self._not_before = datetime.min.replace(tzinfo=UTC)
         self.shared: Message | None = None
-        """What the pulse carries."""
+        """What the heartbeat carries."""
 
     def tick(self, now: datetime) -> None:
         """Make a report if one is due. A fault goes into the status file, and is tried again."""
@@ -58,7 +72,11 @@ class ScheduledDrift:
         last = Schedule.load(self._path) if self._path.exists() else None
         self.shared = last.shared if last and policy.share_drift_verdict else None
         every = timedelta(days=max(1.0, policy.drift_every_days))
-        if policy.drift_inbox is None or (last and now < last.reported + every):
+        if policy.drift_inbox is None:
+            if policy.share_drift_verdict:
+                self._share_pacs_verdict(last)
+            return
+        if last and now < last.reported + every:
             return
         if self._home.paused.exists() or not any(s.has_release() for s in self._home.studies()):
             return
@@ -72,7 +90,7 @@ class ScheduledDrift:
         study = released_study(self._home, self._home.policy().drift_study)
         with self._executor.task():
             self._executor.clear()
-            plan = _looks_per_year(study, now, every)
+            plan = looks_per_year(study, now, every)
             findings = report_drift(
                 inbox,
                 self._home.path,
@@ -84,24 +102,34 @@ class ScheduledDrift:
         log.warning("Drift report: %s. Read %s", findings.verdict, findings.report)
         if not self._home.policy().share_drift_verdict or (findings.repeated and self.shared):
             return None
+        return self._share(study, findings.verdict.value)
+
+    def _share_pacs_verdict(self, last: Schedule | None) -> None:
+        reports = map(PacsReport.load, self._home.pacs.glob(f"*/{PACS_REPORT_FILE}"))
+        report = max(reports, key=lambda each: each.time, default=None)
+        if report and not (last and last.reported >= report.time):
+            self.shared = self._share(self._home.study(report.study), report.verdict) or self.shared
+            Schedule(reported=report.time, shared=self.shared).save(self._path)
+
+    def _share(self, study: StudyFolder, verdict: str) -> Message | None:
         if not study.approval.exists():
             return None  # A release that the site only calibrated is none of this federation's.
         charter = study.manifest().charter.digest()
-        return self._gate.share(DriftVerdict(charter=charter, verdict=findings.verdict.value))
+        return self._gate.share(DriftVerdict(charter=charter, verdict=verdict))
 
 
-def _looks_per_year(study: StudyFolder, now: datetime, every: timedelta) -> int:
-    """A plan under which the year's remaining reports fit in what its looks so far have left."""
+def looks_per_year(study: StudyFolder, now: datetime, every: timedelta) -> int:
+    """A plan under which the year's remaining reports fit in what its checks so far have left."""
     from fedward_client.drift.history import Budget, DriftHistory
     from fedward_strategies.drift.budget import ALPHA, MAX_LOOKS_PER_YEAR
 
     now = now.astimezone()
-    looks = [look for look in DriftHistory(study.drift).all() if look.time.year == now.year]
-    left = ALPHA - (Budget.after(looks).false_alarm_bound if looks else 0)
+    checks = [each for each in DriftHistory(study.drift).all() if each.time.year == now.year]
+    left = ALPHA - (Budget.after(checks).false_alarm_bound if checks else 0)
     to_come = math.ceil((datetime(now.year + 1, 1, 1, tzinfo=now.tzinfo) - now) / every)
     if left < ALPHA / MAX_LOOKS_PER_YEAR:
         raise FedwardError(
-            f"This year's {len(looks)} drift reports have spent its budget of false alarms.",
+            f"This year's {len(checks)} drift reports have spent its budget of false alarms.",
             "Scheduled reports go on next year. Until then, run fedward drift by hand.",
         )
     plan = max(math.ceil(timedelta(days=366) / every), math.ceil(round(to_come * ALPHA / left, 3)))

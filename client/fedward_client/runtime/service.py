@@ -1,16 +1,21 @@
 """The site's long-running process, the same in a hospital and in a simulation."""
 
+import logging
 import threading
 from collections.abc import Callable
 from contextlib import closing, suppress
 from datetime import UTC, datetime
+from pathlib import Path
 
 from fedward_client.home import SiteHome
+from fedward_client.runtime import metrics
 from fedward_client.runtime.executor import OpenWork, Stopping
 from fedward_client.runtime.router import MessageRouter
 from fedward_client.transport.client_app import client_app
 from fedward_client.transport.supernode import Hooks, run_node
 from fedward_core.errors import FedwardError, InputError
+
+log = logging.getLogger(__name__)
 
 RETRY_SECONDS = 5.0
 CHORE_SECONDS = 10.0
@@ -23,6 +28,7 @@ def run_site(
     open_work: OpenWork,
     stop: threading.Event,
     warm_up: Callable[[], str] | None = None,
+    metrics_folder: Path | None = None,
 ) -> None:
     """Serve until `stop` is set, which also breaks off training. It is set on return.
 
@@ -31,16 +37,20 @@ def run_site(
     `warm_up` runs once, soon after the start, and no work runs beside it. It names the device.
     """
     with closing(MessageRouter(home, open_work, stop)) as site:
-        chores = threading.Thread(
-            target=_do_chores, args=[site, stop, warm_up], name="chores", daemon=True
-        )
-        chores.start()
+        chores = [threading.Thread(target=_do_chores, args=[site, stop, warm_up], daemon=True)]
+        if metrics_folder:
+            # Apart from the other chores, which wait for a task that may take hours.
+            arguments = [site, home, metrics_folder, stop]
+            chores.append(threading.Thread(target=_write_metrics, args=arguments, daemon=True))
+        for thread in chores:
+            thread.start()
         try:
             with suppress(Stopping):
                 _answer(site, home, address, stop)
         finally:
             stop.set()
-            chores.join()
+            for thread in chores:
+                thread.join()
 
 
 def _answer(site: MessageRouter, home: SiteHome, address: str, stop: threading.Event) -> None:
@@ -54,6 +64,18 @@ def _answer(site: MessageRouter, home: SiteHome, address: str, stop: threading.E
             if isinstance(error, InputError):
                 raise
             stop.wait(RETRY_SECONDS)
+
+
+def _write_metrics(
+    site: MessageRouter, home: SiteHome, folder: Path, stop: threading.Event
+) -> None:
+    delay = WARM_UP_AFTER_SECONDS
+    while not stop.wait(delay):
+        delay = metrics.EVERY_SECONDS
+        try:
+            metrics.write_for_site(home, folder, site.executor.activity()[0])
+        except (FedwardError, OSError, ValueError) as error:
+            log.error("Cannot write the metrics in %s: %s", folder, error)
 
 
 def _do_chores(

@@ -2,7 +2,20 @@
 
 from fedward.cli.site.consent import approve, withdraw
 from fedward.cli.site.enrolment import doctor, join, renew
-from fedward.cli.site.operation import health, pause, policy, resume, run, status
+from fedward.cli.site.operation import health, pause, policy, resume, run, status, use
 
 HELP = "For a hospital: join a federation, run the site, and decide what it takes part in."
-SUBCOMMANDS = (join, doctor, run, status, health, approve, policy, pause, resume, withdraw, renew)
+SUBCOMMANDS = (
+    join,
+    doctor,
+    run,
+    status,
+    health,
+    approve,
+    policy,
+    use,
+    pause,
+    resume,
+    withdraw,
+    renew,
+)

@@ -1,6 +1,5 @@
-"""`fedward site` run, status, health, policy, pause and resume."""
+"""`fedward site` run, status, health, policy, use, pause and resume."""
 
-import logging
 import os
 import sys
 import tempfile
@@ -13,21 +12,18 @@ import typer
 from fedward.cli import console
 from fedward.cli.console import Json, Verbose, stop_on_signals
 from fedward.cli.enrolment_files import STREAM
-from fedward.cli.site.options import Home, joined
+from fedward.cli.site.options import Home, MetricsFolder, joined, start_log
 from fedward_core.files import write_atomic
 from fedward_core.process import gc_frozen_imports
 
 
-def run(home: Home, verbose: Verbose = False) -> None:
+def run(home: Home, metrics_dir: MetricsFolder = None, verbose: Verbose = False) -> None:
     """Keep in contact with the coordinator, and work on approved studies, until stopped."""
     site = joined(home)
     address = site.address()
     if site.policy().device == "cpu":
         os.environ["CUDA_VISIBLE_DEVICES"] = ""
-    logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s")
-    log = logging.getLogger("fedward_client")
-    log.setLevel(logging.INFO)
-    stop = stop_on_signals()
+    log, stop = start_log(), stop_on_signals()
 
     from fedward_client.runtime.service import run_site
 
@@ -47,18 +43,25 @@ def run(home: Home, verbose: Verbose = False) -> None:
         return StudyWork(*arguments)
 
     log.info("The site %s is connecting to %s.", site.member().name, address)
-    run_site(site, address, open_work, stop, warm_up)
+    run_site(site, address, open_work, stop, warm_up, metrics_dir or site.metrics)
     log.info("Stopped. Nothing that was finished is lost.")
 
 
 def status(home: Home, as_json: Json = False, verbose: Verbose = False) -> None:
     """Show the contact with the coordinator, what the site is doing, and its studies."""
-    from fedward_client.runtime.overview import ApprovalState, ill_health, read_status, studies_of
+    from fedward_client.runtime.overview import (
+        ApprovalState,
+        drift_standing,
+        ill_health,
+        read_status,
+        studies_of,
+    )
     from fedward_core.protocol.identity import fingerprint
 
     site = joined(home)
     member, now, studies = site.member(), read_status(site), studies_of(site)
     ill, paused = ill_health(now), site.paused.exists()
+    monitored = drift_standing(site)
     ours, theirs = fingerprint(site.identity().public_key), fingerprint(member.coordinator)
     if as_json:
         console.print_json(
@@ -71,6 +74,7 @@ def status(home: Home, as_json: Json = False, verbose: Verbose = False) -> None:
                 "healthy": ill is None,
                 "paused": paused,
                 **now.model_dump(mode="json", exclude={"format"}),
+                "drift": [each.model_dump(mode="json") for each in monitored],
                 "studies": [
                     {
                         "name": each.charter.study.name,
@@ -99,6 +103,8 @@ def status(home: Home, as_json: Json = False, verbose: Verbose = False) -> None:
         lines.append(f"Computes on  {now.device}")
     if now.fault:
         lines.append(f"Last fault   {now.fault} {now.remedy or ''}")
+    for standing in monitored:
+        lines += standing.lines()
     for each in studies:
         lines.append(f"Study        {each}")
         if each.reason:
@@ -152,6 +158,36 @@ def policy(
         console.out.print(f"The new policy is in force, in {site.policy_file}.")
     else:
         sys.stdout.buffer.write(site.policy_file.read_bytes())
+
+
+def use(
+    study: Annotated[str, typer.Argument(help="A finished study's name or id.")],
+    home: Home,
+    as_json: Json = False,
+    verbose: Verbose = False,
+) -> None:
+    """Name the release that is in use. Drift reports are then about it, whatever finishes later."""
+    from fedward_client.home import SiteHome
+    from fedward_client.inference.releases import use_release
+
+    site = SiteHome(home)
+    chosen = use_release(site, study)
+    notes = [f"It is unfit for use: {reason}" for reason in chosen.manifest.unfit_reasons]
+    other = site.policy().drift_study if site.policy_file.exists() else None
+    if other not in (None, chosen.name, chosen.id):
+        notes.append(f"The drift inbox is still checked under '{other}': blank 'drift_study'.")
+    if as_json:
+        release = str(chosen.folder.release)
+        console.print_json(
+            {"study": chosen.name, "id": chosen.id, "release": release, "notes": notes}
+        )
+    else:
+        lines = [
+            f"In use, and monitored: {chosen}",
+            f"Predict with {chosen.folder.release}",
+            *notes,
+        ]
+        console.out.print("\n".join(lines))
 
 
 def pause(home: Home, verbose: Verbose = False) -> None:

@@ -1,5 +1,6 @@
 """What the site's commands share."""
 
+import logging
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -12,6 +13,21 @@ if TYPE_CHECKING:
 Home = Annotated[
     Path, typer.Option(envvar="FEDWARD_HOME", readable=False, help="The site's home folder.")
 ]
+MetricsFolder = Annotated[
+    Path | None,
+    typer.Option(
+        envvar="FEDWARD_METRICS_DIR",
+        help="Where to write metrics for Prometheus's node exporter. Default: HOME/metrics.",
+    ),
+]
+
+
+def start_log() -> logging.Logger:
+    """For a command that runs until it is stopped."""
+    logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s")
+    log = logging.getLogger("fedward_client")
+    log.setLevel(logging.INFO)
+    return log
 
 
 def joined(path: Path) -> "SiteHome":
