@@ -1,4 +1,4 @@
-"""Prints a CycloneDX bill of the Python and Debian packages that are installed where it runs.
+"""Prints a CycloneDX bill of the packages installed where it runs, and the libraries in them.
 
 docker run --rm -i --network none --entrypoint python fedward - < deploy/sbom.py > sbom.json
 """
@@ -12,6 +12,19 @@ from importlib import metadata
 from urllib.parse import quote
 
 Component = dict[str, object]
+
+BUNDLED = re.compile(r"[^/]+\.libs/lib(?P<name>.+?)-[0-9a-f]{8}.*\.so\.?(?P<version>[0-9.]*)")
+"""Where auditwheel puts the shared libraries that a wheel brings with it."""
+FFMPEG = ("avcodec", "avdevice", "avfilter", "avformat", "avutil", "swresample", "swscale")
+COPYLEFT = {
+    **dict.fromkeys(("x264", "x265"), "GPL-2.0-or-later"),
+    # It calls itself LGPL, but is linked with those two, which FFmpeg's LICENSE.md makes GPL.
+    **dict.fromkeys(FFMPEG, "GPL-3.0-or-later as linked with x264 and x265"),
+    **dict.fromkeys(("gmp", "nettle", "hogweed", "unistring"), "LGPL-3.0-or-later"),
+    **dict.fromkeys(("gnutls", "asound", "quadmath"), "LGPL-2.1-or-later"),
+    **dict.fromkeys(("gfortran", "gomp"), "GPL-3.0-or-later WITH GCC-exception-3.1"),
+}
+"""A wheel's metadata says nothing of these. The other bundled libraries get no licence here."""
 
 
 def component(kind: str, name: str, version: str, licence: str | None = None) -> Component:
@@ -31,6 +44,16 @@ def python_packages() -> Iterator[Component]:
         )
         name = re.sub(r"[-_.]+", "-", package.name).lower()
         yield component("pypi", name, package.version, licence)
+        yield from bundled_libraries(name, package)
+
+
+def bundled_libraries(wheel: str, package: metadata.Distribution) -> Iterator[Component]:
+    """The version is the one in the file's name, which is that of the library's interface."""
+    for file in package.files or ():
+        if found := BUNDLED.fullmatch(file.as_posix()):
+            name, version = found["name"], found["version"] or "0"
+            library = component(f"generic/{wheel}", f"lib{name}", version, COPYLEFT.get(name))
+            yield library | {"description": f"Bundled in the wheel {wheel}, as {file.name}"}
 
 
 def debian_packages() -> Iterator[Component]:

@@ -1,4 +1,4 @@
-"""Quick checks of deploy/. tests/containers.py runs the real thing."""
+"""Quick checks of deploy/. containers.py runs the real thing."""
 
 import json
 import re
@@ -53,10 +53,22 @@ def test_systemd_accepts_the_units(tmp_path):
         text = (DEPLOY / "systemd" / unit.name).read_text()
         unit.write_text(text.replace("/opt/fedward/bin/fedward", sys.executable))
     done = subprocess.run(["systemd-analyze", "verify", *units], capture_output=True, text=True)
-    assert (len(units), done.returncode) == (2, 0)
+    assert (len(units), done.returncode) == (3, 0)
     assert "fedward-" not in done.stderr
 
 
 def test_the_bill_of_materials_names_what_is_installed():
     bill = json.loads(subprocess.check_output([sys.executable, DEPLOY / "sbom.py"]))
     assert f"pkg:pypi/flwr@{locked('cuda.txt')['flwr']}" in {c["purl"] for c in bill["components"]}
+    (encoder,) = (each for each in bill["components"] if each["name"] == "libx264")
+    assert encoder["licenses"] == [{"license": {"name": "GPL-2.0-or-later"}}]
+    assert "wheel av" in encoder["description"]
+
+
+@pytest.mark.skipif(not shutil.which("promtool"), reason="Prometheus is not installed")
+def test_each_example_alert_fires_when_it_should():
+    cases = Path(__file__).with_name("alerts_test.yaml")
+    done = subprocess.run(["promtool", "test", "rules", cases], capture_output=True, text=True)
+    assert done.returncode == 0, done.stdout + done.stderr
+    rules = set(re.findall(r"alert: (\w+)", (DEPLOY / "alerts.yaml").read_text()))
+    assert rules == set(re.findall(r'alertname="(\w+)"', cases.read_text()))

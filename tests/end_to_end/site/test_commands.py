@@ -31,6 +31,9 @@ def test_a_hospital_joins_a_running_federation_renews_its_key_and_is_revoked(
             assert command("federation", "admit", "d.request.json", *ours, *hub).code == 0
             wait_for(lambda: command("site", "health").code == 0)
 
+            wait_for(lambda: "Computes on  the " in command("site", "status").out)
+            wait_for((home.metrics / "fedward-site.prom").exists)
+
             request = command("site", "renew", "--out", "-").out.encode()
             assert command("federation", "renew", "-", *ours, *hub, typed=request).code == 0
             wait_for(lambda: command("site", "health").code == 1)

@@ -6,7 +6,9 @@ import pytest
 
 from fedward_client.consent.approval import standing_approval
 from fedward_client.data.load import load_batch, load_site
+from fedward_client.drift.withdrawal import marks_of
 from fedward_client.training.feature_store import ExampleKey, FeatureStore
+from fedward_core.files import write_atomic
 from fedward_core.protocol.messages import Refusal
 from tests.client.data.made import dicom, save, speckle
 from tests.end_to_end.site.ward import STUDY, Ward
@@ -102,12 +104,23 @@ def test_a_mistyped_id_withdraws_nobody(ward, tmp_path):
     ward.approve(ward.offer())
     said = ward.site("withdraw", "mrn-3")
     assert (said.code, "Did you mean 'MRN-3'" in said.err) == (2, True)
+    assert "mean" not in ward.site("withdraw", "MRN-33").err  # MRN-3 is another person.
     assert not ward.home.withdrawn.exists()
     assert ward.site("withdraw", "MRN-77", "--unseen").code == 0
     assert ward.states() == ["approved"]
     assert patients_in(ward, scans(tmp_path / "later", ["MRN-77", "MRN-78"]), load_batch) == {
         "MRN-78"
     }
+
+
+def test_a_patient_who_is_only_in_a_drift_report_is_found_without_the_cache(ward, tmp_path):
+    batch = load_batch(scans(tmp_path / "batch", ["NEW-1", "NEW-2"]), STUDY, ward.home.cache)
+    page = ward.home.study(ward.offer().digest()).drift / "reports" / "report.html"
+    figures = (f'<figure data-shows="{marks_of(e)}">{e.patient}</figure>' for e in batch.examples)
+    write_atomic(page, "".join(figures))
+    shutil.rmtree(ward.home.cache)
+    assert ward.site("withdraw", "NEW-1", "--json").json["reports"] == [str(page)]
+    assert "NEW-1" not in page.read_text() and "NEW-2" in page.read_text()
 
 
 def test_either_id_serves_but_an_id_that_everybody_has_takes_nobody_else(ward, tmp_path):
