@@ -17,10 +17,11 @@ if TYPE_CHECKING:
     from fedward_client.calibration.newcomer import Calibrated
     from fedward_client.drift.findings import Findings
     from fedward_client.inference.model import Model
-    from fedward_client.inference.results import Prediction, Predictions
+    from fedward_client.inference.results import Answer, Prediction, Predictions
     from fedward_core.errors import FedwardError, InputError
 
 __all__ = [
+    "Answer",
     "Calibrated",
     "FedwardError",
     "Findings",
@@ -37,7 +38,8 @@ _AnyPath = str | PathLike[str]
 _TYPES = {
     "fedward_client.drift.findings": ("Findings",),
     "fedward_client.calibration.newcomer": ("Calibrated",),
-    "fedward_client.inference.model": ("Model", "Prediction", "Predictions"),
+    "fedward_client.inference.model": ("Model",),
+    "fedward_client.inference.results": ("Answer", "Prediction", "Predictions"),
     "fedward_core.errors": ("FedwardError", "InputError"),
 }
 

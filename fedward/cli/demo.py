@@ -22,6 +22,8 @@ MONITORED = "north"
 
 
 class Story(StrEnum):
+    """The demos, each named after the recipe that it shows."""
+
     STANDARD = "standard"
     CHDNET = "chdnet"
     MANET = "manet"

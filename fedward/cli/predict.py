@@ -1,6 +1,10 @@
 """`fedward predict`"""
 
 import json
+import os
+import signal
+import threading
+from collections import Counter
 from dataclasses import asdict
 from pathlib import Path
 from typing import Annotated
@@ -9,6 +13,7 @@ import typer
 
 import fedward
 from fedward.cli.console import Json, Verbose, err, out, print_json, progress_bar
+from fedward_core.errors import InputError
 from fedward_core.process import gc_frozen_imports
 
 ReleaseFolder = Annotated[Path, typer.Argument(help="The release folder that a study wrote.")]
@@ -23,11 +28,31 @@ Strict = Annotated[
     typer.Option("--strict", help="Never rule out a class that the site has too few patients of."),
 ]
 
+_IN_WORDS = {
+    "negative": "negative, ruled out",
+    "undecided": "undecided, work up",
+    "positive": "positive, work up",
+    "cannot assess": "cannot assess, work up",
+}
+
+
+def _require_writable(path: Path) -> None:
+    """Asked first, since predicting may take hours."""
+    folder = next(each for each in path.absolute().parents if each.exists())
+    if path.is_dir() or not (folder.is_dir() and os.access(folder, os.W_OK | os.X_OK)):
+        raise InputError(f"Cannot write {path}.", "Name a file in a folder that you may write to.")
+
 
 def predict(
     release: ReleaseFolder,
     inputs: Annotated[list[Path], typer.Argument(help="Images, clips, or folders of them.")],
     csv: Annotated[Path | None, typer.Option(help="Write one row a file here.")] = None,
+    answers: Annotated[
+        Path | None,
+        typer.Option(
+            metavar="FILE", help="Write one row for each image, examination or patient here."
+        ),
+    ] = None,
     explain: Annotated[
         Path | None,
         typer.Option(
@@ -42,19 +67,35 @@ def predict(
     as_json: Json = False,
     verbose: Verbose = False,
 ) -> None:
-    """Give each image a prediction set, or refer it to a clinician."""
+    """Answer the study's clinical question for each input, or refer it to a clinician."""
+    from fedward_client.inference.results import require_question
+
+    for path in filter(None, (csv, answers)):
+        _require_writable(path)
+    # As Ctrl-C does, so that the prepared pixels are erased on the way out.
+    if threading.current_thread() is threading.main_thread():
+        signal.signal(signal.SIGTERM, signal.default_int_handler)
     with progress_bar() as progress:
         with gc_frozen_imports():
             model = fedward.load(release, home=home, confidence=confidence, strict=strict)
+        if answers:
+            require_question(model.study)
         predictions = model.predict(*inputs, explain=explain, progress=progress)
     if csv:
         predictions.write_csv(csv)
+    if answers:
+        predictions.write_answers(answers)
     skipped = [{"file": each.file, "reason": each.reason} for each in predictions.skipped]
     if as_json:
         rows = [asdict(row) for row in predictions.rows]
-        print_json({"predictions": rows, "skipped": skipped, "notes": predictions.notes})
+        found = {"predictions": rows, "answers": [asdict(each) for each in predictions.answers]}
+        print_json(found | {"skipped": skipped, "notes": predictions.notes})
         return
-    for row in () if csv else predictions.rows:
+    for each in () if csv or answers else predictions.answers:
+        name = each.files[0] if len(each.files) == 1 else f"{each.patient} {each.exam}".strip()
+        why = each.reason or f"p = {each.p_positive:.2f}"
+        out.print(f"{name}: {_IN_WORDS[each.decision]} ({why})")
+    for row in () if csv or predictions.answers else predictions.rows:
         verdict = "refer, unfamiliar" if row.unfamiliar else "refer" if row.refer else "decided"
         out.print(
             f"{row.file}: {{{', '.join(row.set)}}} {verdict}, uncertainty {row.uncertainty:.2g}"
@@ -63,9 +104,14 @@ def predict(
             if value not in (None, "", [], {}):
                 out.print(f"  {name}: {json.dumps(value, ensure_ascii=False)}")
     referred = sum(row.refer for row in predictions.rows)
+    if predictions.answers:
+        counts, study = Counter(each.decision for each in predictions.answers), model.study
+        tally = ", ".join(f"{counts[decision]} {decision}" for decision in _IN_WORDS)
+        out.print(f"{' or '.join(study.positive)}, by {study.unit}: {tally}.")
     out.print(
         f"{len(predictions.rows)} predicted, of which {referred} referred; {len(skipped)} skipped."
         + (f" Written to {csv}." if csv else "")
+        + (f" Answers are in {answers}." if answers else "")
         + (f" Explanations are in {explain}." if explain else "")
     )
     lines = [f"Skipped {s['file']}: {s['reason']}" for s in skipped]

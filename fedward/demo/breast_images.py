@@ -15,6 +15,8 @@ ROWS, COLUMNS = 112, 128
 
 @dataclass(frozen=True)
 class Scanner:
+    """A made-up scanner, and how it colours its images."""
+
     model: str
     software: str
     gain: float

@@ -16,6 +16,8 @@ from fedward_core.files import write_atomic, write_csv
 
 @dataclass(frozen=True)
 class Hospital:
+    """A made-up hospital: its scanner and its case mix."""
+
     scanner: Scanner
     case_mix: tuple[float, float, float]
 

@@ -25,6 +25,8 @@ _INFLOW, _OUTFLOW = (0.8, 0.15, 0.1), (0.1, 0.3, 0.9)
 
 @dataclass(frozen=True)
 class Shunt:
+    """A made-up defect, and the frames and box in which it shows."""
+
     frames: range
     """Those that it shows in."""
     box: Box
@@ -32,6 +34,8 @@ class Shunt:
 
 @dataclass(frozen=True)
 class Loop:
+    """A made-up echo loop, with its defects."""
+
     pixels: Pixels
     """RGB, (FRAMES, ROWS, COLUMNS, 3)."""
     shunts: dict[str, Shunt]

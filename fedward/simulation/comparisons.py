@@ -22,6 +22,7 @@ from fedward_core.study.config import Study
 from fedward_core.study.release import read_release
 from fedward_core.study.splits import Split
 from fedward_core.training.data import Labels, Sample, SplitData
+from fedward_strategies.driver import GlobalWeights
 from fedward_strategies.evidence import initial_state
 from fedward_strategies.recipes import network_of
 from fedward_strategies.statistics import conformal, metrics
@@ -30,6 +31,8 @@ from fedward_strategies.statistics.task import task_of
 
 
 class Pooled(Record):
+    """Each site's test AUCs under a model trained on all the patients in one place."""
+
     sites: dict[str, Aucs]
 
 
@@ -44,6 +47,9 @@ def pooled(
     network = network_of(study)
     to_best_device(network)
     initial = initial_state(charter, output.coordinator.study(charter.digest())).model
+    if study.folds:
+        # A head is fitted afresh on the release's features, so its lesion finder stays.
+        initial = GlobalWeights.of(read_release(output.release).weights)
     with TemporaryDirectory(prefix="fedward-") as folder:
         learner = Learner(study, network, split_data, Path(folder), progress)
         logits = alone_logits(learner, initial)

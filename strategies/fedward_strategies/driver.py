@@ -5,7 +5,9 @@ Running, resuming and auditing differ only in where the sums come from.
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Protocol, runtime_checkable
+from typing import Any, Protocol, runtime_checkable
+
+from numpy.typing import NDArray
 
 from fedward_core.arrays import Floats
 from fedward_core.errors import FedwardError
@@ -16,6 +18,7 @@ from fedward_core.study.release import Calibration, Evaluation, Scaling
 from fedward_core.study.splits import Split
 from fedward_core.training.weights import Weights, weights_digest
 from fedward_strategies.secure_sum.fixed_point import Words, decode
+from fedward_strategies.statistics.descent import Descent
 
 
 @dataclass(frozen=True)
@@ -33,11 +36,10 @@ class SumResult:
 
 @dataclass(frozen=True)
 class GlobalWeights:
+    """The shared model's weights, and their hash."""
+
     weights: Weights
     digest: str
-    base: str | None = None
-    update: SumResult | None = None
-    """With `averaging.updated`, turns the weights that hash to `base` into these."""
 
     @classmethod
     def of(cls, weights: Weights) -> "GlobalWeights":
@@ -55,13 +57,18 @@ class Best:
 
 @dataclass(frozen=True)
 class Count:
+    """How many sites and patients stand behind a split or a group."""
+
     sites: int
     patients: int
     examples: int
+    """What sites are weighted by. Under protocol 2 it is the patients again."""
 
 
 @dataclass(frozen=True)
 class Absence:
+    """The sites that were away for one sum."""
+
     step: Step
     sites: tuple[str, ...]
 
@@ -80,8 +87,13 @@ class StudyState:
     """Of the initial model, and then after each round. Empty if validation patients are few."""
     part_losses: dict[str, tuple[float | None, ...]] = field(default_factory=dict)
     """For each further stage that makes the model, an entry for each of its sums so far."""
-    memory: tuple[Weights, ...] = ()
+    memory: tuple[NDArray[Any], ...] = ()
     """The strategy's, or the present stage's."""
+    descents: dict[str, Descent] = field(default_factory=dict)
+    """By stage. A site works out from them how it would have scored patients who never trained."""
+    class_counts: tuple[int, ...] = ()
+    count_noise: float = 0.0
+    """The standard deviation of each count of patients."""
     best: Best | None = None
     stopped_early: bool = False
     """If so, `model` is the best one and not the last."""
@@ -145,11 +157,15 @@ def titles_of(stages: Sequence[Stage]) -> dict[str, str]:
 
 
 def request_of(
-    stage: Stage, state: StudyState, inputs: Record | None = None, round_number: int = 1
+    stage: Stage,
+    state: StudyState,
+    inputs: Record | None = None,
+    round_number: int = 1,
+    ring: Ring | None = None,
 ) -> Request:
     return Request(
         step=Step(stage=stage.name, round=round_number),
-        ring=stage.ring,
+        ring=ring or stage.ring,
         weights=state.model.digest,
         inputs=inputs.model_dump(mode="json") if inputs else {},
     )

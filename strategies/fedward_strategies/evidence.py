@@ -32,8 +32,8 @@ from fedward_core.study.release import MODEL_CARD_FILE, WEIGHTS_FILE, Manifest, 
 from fedward_strategies.driver import GlobalWeights, StudyState, SumResult
 from fedward_strategies.secure_sum.cohort import absent_from
 from fedward_strategies.secure_sum.fixed_point import as_words
-from fedward_strategies.stages.calibrate import Calibrated, CalibrateStage
-from fedward_strategies.stages.evaluate import EvaluateStage
+from fedward_strategies.stages.released.calibrate import Calibrated, CalibrateStage
+from fedward_strategies.stages.released.evaluate import EvaluateStage
 
 
 @dataclass(frozen=True)

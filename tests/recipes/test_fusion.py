@@ -9,7 +9,6 @@ from sklearn.metrics.pairwise import rbf_kernel
 from sklearn.svm import LinearSVC
 
 import fedward
-from benchmarks.fusion import svm_fitted
 from fedward.simulation.output import Output
 from fedward_client.home import DataSource
 from fedward_client.inference.decision_rule import rule_for
@@ -31,6 +30,7 @@ from fedward_strategies.recipes.fusion.svm import class_weights
 from fedward_strategies.recipes.study_file import new_study
 from tests.support import small_study
 from tests.support.learners import federate, learner_of, pictures, tiny_study
+from tests.support.svm import svm_fitted
 from tests.support.tasks import tensor_task_for
 
 BRIGHT = np.arange(12) % 2 == 0

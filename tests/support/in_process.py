@@ -19,8 +19,9 @@ from fedward_core.training.site import Update
 from fedward_core.training.weights import Layout, Role, TensorSpec
 from fedward_server.protocol.study_run import run_study
 from fedward_server.studies.charter import launch
-from fedward_strategies.recipes import site_recipe_of
+from fedward_strategies.recipes import plan_in, site_recipe_of, stages_of
 from fedward_strategies.recipes.study_file import new_study
+from fedward_strategies.statistics.noise import Noise
 from fedward_strategies.statistics.task import SINGLE_LABEL
 
 # A site collects garbage after each study, which need not go through PyTorch's modules every time.
@@ -42,6 +43,7 @@ class PointsWork:
     def __init__(self, charter, seed, patients):
         self.charter = charter
         self.requests = []
+        self.noise = Noise(bytes([seed]))
         random = np.random.default_rng(seed)
         self.labels = {split: np.arange(patients[split]) % 3 for split in Split}
         self.points = {
@@ -52,9 +54,11 @@ class PointsWork:
     def vector(self, request, state):
         self.requests.append(request)
         self.weights = state.model.weights
-        return site_recipe_of(self, self.charter.study, self.charter.layout).vector(request)
+        recipe = site_recipe_of(self, plan_in(self.charter), stages_of(self.charter))
+        exact = recipe.contribution(request, state)
+        return None if exact is None else self.noise.added(exact, request.digest())
 
-    def finish(self, release):
+    def finish(self, release, state):
         self.release = release
 
     def cases(self, split):
@@ -67,6 +71,9 @@ class PointsWork:
         return Outputs(
             logits, points.astype(np.float32), SINGLE_LABEL.probabilities(logits).var(axis=1)
         )
+
+    def features(self, split):
+        return self.points[split].astype(np.float32)
 
     def validation_logits(self):
         return self.outputs(Split.VALIDATION).logits

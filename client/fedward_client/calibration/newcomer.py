@@ -15,11 +15,11 @@ from fedward_client.drift.findings import SkippedFile, skipped_files
 from fedward_client.drift.known import Known
 from fedward_client.drift.reference import save_reference
 from fedward_client.evaluation.report import write_site_report
-from fedward_client.evaluation.results import SiteResults, Tested, cases_among, site_results
+from fedward_client.evaluation.results import SiteResults, Tested, site_results
 from fedward_client.home import SiteHome, StudyFolder
 from fedward_client.inference.decision_rule import rule_for
 from fedward_client.inference.predictor import Predictor
-from fedward_core.arrays import Flags
+from fedward_core.arrays import Flags, Integers
 from fedward_core.errors import InputError
 from fedward_core.progress import Progress, silent
 from fedward_core.protocol.identity import fingerprint
@@ -29,6 +29,8 @@ from fedward_core.study.splits import Split
 from fedward_core.training.data import Outputs
 from fedward_strategies.drift.federation import FederationDistance, federation_distance
 from fedward_strategies.statistics.conformal import outcome_names, prediction_sets
+from fedward_strategies.statistics.decision import ScoredUnits, decided
+from fedward_strategies.statistics.fitness import failures_at_a_site
 from fedward_strategies.statistics.task import task_of
 
 FOLDS = 10
@@ -81,18 +83,25 @@ def calibrate(
     everyone = batch.examples
     labelled = [row for row, example in enumerate(everyone) if example.labels is not None]
     tested = _cross_validated(
-        manifest, [everyone[row] for row in labelled], _rows(outputs, labelled)
+        manifest, [everyone[row] for row in labelled], outputs.among(np.array(labelled, int))
     )
     cases = cases_of(tested.examples, study)
     calibration = SiteCalibration.fit(manifest, None, tested.own_logits, cases)
+    failures = tuple(failures_at_a_site(tested.own_logits, cases, study))
+    calibration = calibration.model_copy(update={"unfit_reasons": failures})
+    results = site_results(manifest, calibration, {Split.CALIBRATION: tested.examples}, tested)
+    calibration = calibration.model_copy(update={"unfit_reasons": results.unfit_reasons})
     if not replace:
         _require_nothing_lost(place, calibration)
-    results = site_results(manifest, calibration, {Split.CALIBRATION: tested.examples}, tested)
 
     kept = labelled or list(range(len(everyone)))
     indices = {Split.CALIBRATION: [batch.indices[row] for row in kept]}
     save_reference(
-        place.drift, manifest, dataset, indices, {Split.CALIBRATION: _rows(outputs, kept)}
+        place.drift,
+        manifest,
+        dataset,
+        indices,
+        {Split.CALIBRATION: outputs.among(np.array(kept, int))},
     )
     record_patients(place, {Split.CALIBRATION: [everyone[row] for row in kept]})
     calibration.save(place.calibration, private=True)
@@ -114,17 +123,13 @@ def calibrate(
     )
 
 
-def _rows(outputs: Outputs, rows: Sequence[int]) -> Outputs:
-    return Outputs(*(values[list(rows)] for values in vars(outputs).values()))
-
-
 def _cross_validated(manifest: Manifest, examples: Sequence[Example], outputs: Outputs) -> Tested:
     """Each patient's sets come from the other folds' thresholds, or coverage would be flattered."""
     study = manifest.charter.study
     cases = cases_of(examples, study)
     folds = [cases.patients % FOLDS == fold for fold in range(FOLDS)]
     calibrations = [
-        SiteCalibration.fit(manifest, None, outputs.logits[~held], cases_among(cases, ~held))
+        SiteCalibration.fit(manifest, None, outputs.logits[~held], cases.among(~held))
         for held in folds
     ]
 
@@ -135,14 +140,20 @@ def _cross_validated(manifest: Manifest, examples: Sequence[Example], outputs: O
             sets[held] = prediction_sets(outputs.logits[held], thresholds, task_of(study))
         return sets
 
-    return Tested(examples, outputs, outputs.logits, own_sets)
+    def own_calls(units: ScoredUnits, doubtful: Flags) -> Integers:
+        each = [
+            decided(units.log_odds, c.decision_thresholds(manifest), doubtful) for c in calibrations
+        ]
+        return np.asarray(np.array(each)[units.patients % FOLDS, np.arange(len(doubtful))])
+
+    return Tested(examples, outputs, outputs.logits, own_sets, own_calls)
 
 
 def _require_nothing_lost(place: StudyFolder, new: SiteCalibration) -> None:
     if not place.has_release():
         return
     earlier = SiteCalibration.load(place.calibration)
-    if earlier != new and any(row[-1] for row in earlier.histograms):
+    if earlier.histograms != new.histograms and any(row[-1] for row in earlier.histograms):
         raise InputError(
             "This home is already calibrated for the release, on other labelled patients.",
             "Add --replace to calibrate on this folder instead, or watch it with `fedward drift`.",

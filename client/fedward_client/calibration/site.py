@@ -5,35 +5,49 @@ from typing import Literal, Self
 
 import numpy as np
 
+from fedward_client.calibration.promise import Promise, promise_of
 from fedward_client.training.personalisation import Personalisation
 from fedward_core.arrays import Floats
 from fedward_core.errors import InputError
 from fedward_core.records import Hex32, Record
-from fedward_core.study.release import Level, Manifest, Thresholds
+from fedward_core.study.release import DecisionLevel, Level, Manifest, Thresholds
 from fedward_core.training.data import Labels
 from fedward_strategies.statistics import conformal
+from fedward_strategies.statistics.decision import ScoredUnits, confidences
+from fedward_strategies.statistics.histograms import histogram
 from fedward_strategies.statistics.task import task_of
 
 
 class SiteCalibration(Record):
+    """Fine histograms of a site's calibration scores, from which its own thresholds follow."""
+
     format: Literal[1] = 1
     release: Hex32
     personalisation: Hex32
     is_member: bool
     """False at a newcomer, which took no part in the study and uses the shared model as it is."""
     histograms: tuple[tuple[int, ...], ...]
+    decision: tuple[tuple[int, ...], ...] = ()
+    """Of the clinical question's negatives and positives."""
+    unfit_reasons: tuple[str, ...] = ()
+    """Why the model failed its test at this site, and so gives no confident answer here."""
 
     @classmethod
     def fit(
         cls, manifest: Manifest, own: Personalisation | None, logits: Floats, cases: Labels
     ) -> Self:
         """`logits` are under `own`, which a newcomer does not have."""
-        histograms = conformal.score_histograms(logits, cases, manifest.charter.study)
+        study = manifest.charter.study
+        histograms = conformal.score_histograms(logits, cases, study)
+        sides = ScoredUnits.of(logits, cases, study).true_scores() if study.positive else ()
         return cls(
             release=manifest.digest(),
             personalisation=(own or Personalisation()).digest(),
             is_member=own is not None,
             histograms=histograms.astype(int).tolist(),
+            decision=[
+                histogram(*side, conformal.SCORE_EDGES).astype(int).tolist() for side in sides
+            ],
         )
 
     def own_model(self, folder: Path, manifest: Manifest) -> Personalisation:
@@ -58,7 +72,20 @@ class SiteCalibration(Record):
             np.array(self.histograms), shared, study, confidence, strict
         )
 
-    def shared_at(self, level: Level) -> Thresholds:
+    def decision_thresholds(self, manifest: Manifest, strict: bool = False) -> Thresholds:
+        assert manifest.calibration.decision is not None, "only such a study asks"
+        shared = self.shared_at(manifest.calibration.decision)
+        sides = zip(self.decision, shared, confidences(manifest.charter.study), strict=True)
+        return tuple(
+            conformal.soft_threshold(np.array(row), fallback, confidence, strict)
+            for row, fallback, confidence in sides
+        )
+
+    def promise(self, manifest: Manifest, strict: bool = False) -> Promise:
+        rules_out = self.decision_thresholds(manifest, strict)[1] is not None
+        return promise_of(manifest, self.decision[1][-1], rules_out, self.is_member)
+
+    def shared_at(self, level: Level | DecisionLevel) -> Thresholds:
         """What the site falls back on."""
         return level.members if self.is_member else level.thresholds
 

@@ -8,20 +8,24 @@ from pathlib import Path
 
 import numpy as np
 
-from fedward_client.data.dataset import Dataset, Example
+from fedward_client.data.dataset import Dataset, Example, Unreadable
 from fedward_client.data.load import load_site
 from fedward_client.data.patients import record_patients
+from fedward_client.data.splitting import splits_of
 from fedward_client.home import DataSource, SiteHome, StudyFolder
+from fedward_core.arrays import Flags, Pixels
 from fedward_core.errors import InputError
 from fedward_core.files import sha256, write_csv
 from fedward_core.progress import Progress
 from fedward_core.study.config import Study
-from fedward_core.study.splits import Split, part_of, split_of
+from fedward_core.study.splits import Split, part_of
 from fedward_core.training.data import Labels, Sample, SplitData
 from fedward_strategies.recipes import RECIPES, options_class, options_of
 
 
 class StudyData:
+    """A site's examples, and the part of one study that each serves."""
+
     def __init__(
         self,
         dataset: Dataset,
@@ -35,7 +39,8 @@ class StudyData:
         """In a recalibration: the folder's labelled patients who are not new."""
         self.labels_set_aside = labels_set_aside
         """Patients whose labels are not used, since the site takes part by its pictures alone."""
-        self._split = split or partial(split_of, seed=study.seed)
+        self._study = study
+        self._split = split or _splits(dataset.examples, study).__getitem__
         self.indices: dict[Split, list[int]] = {split: [] for split in Split}
         """Where each split's examples are in the dataset."""
         self.unlabelled: list[int] = []
@@ -48,7 +53,11 @@ class StudyData:
             elif learns_unlabelled:
                 trains = self._split(example.patient) == Split.TRAIN
                 (self.unlabelled if trains else spare).append(index)
-        self.cases = {split: cases_of(self.examples(split), study) for split in Split}
+        self.serving = dict(self.indices)
+        """Like `indices`, but cross-fitted training examples validate and calibrate too."""
+        for part in (Split.VALIDATION, Split.CALIBRATION) if study.is_cross_fitted else ():
+            self.serving[part] = self.indices[Split.TRAIN] + self.indices[part]
+        self.cases = {split: cases_of(self.at(self.serving[split]), study) for split in Split}
         self.is_pictures_only = learns_unlabelled and not self.patient_count
         self.drift_only: list[int] = spare if self.is_pictures_only else []
         """In no sum. With no calibration patients, drift needs others that the model never saw."""
@@ -66,19 +75,28 @@ class StudyData:
         return labelled | {Split.TRAIN: labelled[Split.TRAIN] + self.at(self.unlabelled)}
 
     def split_data(self) -> SplitData:
-        samples = {split: list(map(self._sample, self.indices[split])) for split in Split}
+        samples = {split: list(map(self._sample, self.serving[split])) for split in Split}
         return SplitData(self.cases, samples, list(map(self._sample, self.unlabelled)))
 
     def _sample(self, index: int) -> Sample:
         dataset, example = self.dataset, self.dataset.examples[index]
         key_frames = partial(dataset.key_frames, index) if example.marks else None
         frames = partial(dataset.pixels, index)
-        return Sample(example.patient, frames, key_frames, example.marks, example.footage)
+        is_outlined = self._study.find_lesions and (example.boxes or _has_lesion(dataset, index))
+        return Sample(
+            example.patient,
+            frames,
+            key_frames,
+            example.marks,
+            example.footage,
+            partial(_outlined, dataset, index) if is_outlined else None,
+            (example.picture.source, example.digest),
+        )
 
     @property
     def patient_count(self) -> int:
         """Those with labels."""
-        return sum(cases.patient_count for cases in self.cases.values())
+        return sum(map(self.patients_at, self.indices.values()))
 
     def patients_at(self, indices: Sequence[int]) -> int:
         return len({example.patient for example in self.at(indices)})
@@ -112,8 +130,9 @@ class StudyData:
             (
                 (e.digest, e.patient, e.labels, e.marks),
                 (e.key_picture and e.key_picture.pixel_hash, e.footage and e.footage.digest),
+                *_further_facts(e, split, self._study),
             )
-            for each in self.summed().values()
+            for split, each in self.summed().items()
             for e in each
         ]
         return sha256(json.dumps(rows).encode())
@@ -125,8 +144,6 @@ class StudyData:
     def record_in(self, home: SiteHome, folder: StudyFolder) -> None:
         """Note who serves which part of the study, for its staff and for a later withdrawal."""
         self.write_splits(folder.splits)
-        if home.member().address is None:
-            self.write_splits(home.splits)  # A simulated site has one study.
         record_patients(folder, self.summed(), self.at(self.drift_only))
 
 
@@ -196,4 +213,51 @@ def cases_of(labelled: Sequence[Example], study: Study) -> Labels:
     for row, example in zip(truth, labelled, strict=True):
         row[list(example.labels or ())] = True
     patients = np.unique([example.patient for example in labelled], return_inverse=True)[1]
-    return Labels(patients, truth)
+    if study.unit == "image":
+        return Labels(patients, truth)
+    names = [json.dumps(unit_of(example, study)) for example in labelled]
+    return Labels(patients, truth, np.unique(names, return_inverse=True)[1])
+
+
+def unit_of(example: Example | Unreadable, study: Study) -> tuple[str, str, str]:
+    """The patient, examination and file that name what the example's answer is about."""
+    if study.unit == "patient":
+        return example.patient, "", ""
+    is_of_exam = study.unit == "exam" and example.exam
+    return example.patient, example.exam, "" if is_of_exam else example.file
+
+
+def _splits(examples: Sequence[Example], study: Study) -> dict[str, Split]:
+    """Cross-fitting needs no patients set aside, other than those that the site sets aside."""
+    splits = splits_of(examples, study)
+    if not study.is_cross_fitted:
+        return splits
+    kept = {each.patient for each in examples if each.split not in (None, Split.TRAIN)}
+    return {
+        patient: split if split is Split.TEST or patient in kept else Split.TRAIN
+        for patient, split in splits.items()
+    }
+
+
+def _further_facts(example: Example, split: Split, study: Study) -> tuple[object, ...]:
+    """What a first-edition approval did not cover."""
+    masks = [mask.pixel_hash for mask in example.masks]
+    return () if study.edition == 1 else (split, example.exam, example.boxes, masks)
+
+
+def _has_lesion(dataset: Dataset, index: int) -> bool:
+    outline = dataset.outline(index)
+    return outline is not None and bool(outline.any())
+
+
+def _outlined(dataset: Dataset, index: int) -> tuple[Pixels, Flags]:
+    """Without an outline, a lesion is taken to be the ellipse in its box."""
+    pixels = dataset.key_pixels(index)
+    if (outline := dataset.outline(index)) is not None and outline.any():
+        return pixels, outline > 0
+    down, across = np.indices(pixels.shape[:2]) + 0.5
+    inside = [
+        np.hypot((2 * across - x0 - x1) / (x1 - x0), (2 * down - y0 - y1) / (y1 - y0)) <= 1
+        for x0, y0, x1, y1 in dataset.examples[index].boxes
+    ]
+    return pixels, np.logical_or.reduce(inside)

@@ -47,6 +47,8 @@ def read_folder(
 
 @dataclass(frozen=True)
 class Batch:
+    """The examples of a folder's new patients."""
+
     dataset: Dataset
     indices: Sequence[int]
     """Where the new patients' examples are in the dataset."""

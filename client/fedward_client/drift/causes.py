@@ -28,6 +28,8 @@ _DIRECTIONS = {
 
 
 class ScannerShare(Record):
+    """One scanner's share of the patients, at calibration and now."""
+
     name: str
     """Empty where the files name none."""
     before: float
@@ -38,6 +40,8 @@ class ScannerShare(Record):
 
 
 class Quality(Record):
+    """One measure of image quality, at calibration and now."""
+
     name: str
     before: float
     now: float
@@ -46,6 +50,8 @@ class Quality(Record):
 
 
 class Cause(Record):
+    """A likely cause of a change, in words."""
+
     kind: Literal["scanner", "quality", "prevalence", "unknown"]
     text: str
 

@@ -11,6 +11,8 @@ from fedward_strategies.drift.federation import Grade
 
 
 class DriftCheck(Record):
+    """One drift check of one batch, as the site's history keeps it."""
+
     format: Literal[1] = 1
     batch: Hex32
     time: datetime

@@ -28,6 +28,8 @@ SEEN_BY_THE_MODEL = (Split.TRAIN, Split.VALIDATION, Split.CALIBRATION)
 
 @dataclass(frozen=True)
 class Reference:
+    """The site's patients at calibration, ready to be compared with a batch."""
+
     scans: ScoredBatch
     """The calibration patients'. A site without labels has others that the model never saw."""
     training: tuple[Embeddings, Integers]
@@ -145,9 +147,12 @@ def load_reference(folder: Path, manifest: Manifest) -> Reference:
     if rows.release != manifest.digest():
         raise _unusable(folder / INDEX_FILE, "was made for another release")
     calibration, training = rows.of_split(Split.CALIBRATION), rows.of_split(Split.TRAIN).scans()
+    # A small cross-fitted site spares nobody for whitening, yet its reference taught the model.
+    is_spared = len(training.patients) or not manifest.charter.study.is_cross_fitted
+    taught = training if is_spared or manifest.charter.base else calibration.scans()
     return Reference(
         scans=calibration.scans(),
-        training=(training.outputs.embeddings, training.patients),
+        training=(taught.outputs.embeddings, taught.patients),
         truth=calibration.arrays["truth"],
         whitening=Whitening.fit(
             training.outputs.embeddings, training.patients, manifest.calibration.scaling

@@ -21,6 +21,8 @@ from fedward_strategies.statistics.task import Task
 
 
 class SinceCalibration(Record):
+    """Whether a batch differs from the site's calibration patients, and why it might."""
+
     verdict: Verdict
     test: Change
     causes: tuple[Cause, ...]

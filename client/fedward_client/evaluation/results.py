@@ -6,12 +6,13 @@ from typing import Literal
 
 import numpy as np
 
+from fedward_client.calibration.promise import Promise
 from fedward_client.calibration.site import SiteCalibration
 from fedward_client.data.dataset import Example
 from fedward_client.data.study_data import cases_of
+from fedward_client.evaluation.decisions import ReaderComparison, against_readers, figures_of
 from fedward_client.evaluation.subgroups import breakdowns
-from fedward_client.inference.decisions import unfamiliar_among
-from fedward_core.arrays import Flags, Floats
+from fedward_core.arrays import Flags, Floats, Integers
 from fedward_core.records import Record
 from fedward_core.study.charter import MIN_PATIENTS
 from fedward_core.study.config import Study
@@ -20,7 +21,10 @@ from fedward_core.study.splits import Split
 from fedward_core.training.data import Labels, Outputs
 from fedward_strategies.recipes import options_of
 from fedward_strategies.statistics import metrics, performance
-from fedward_strategies.statistics.conformal import outcome_names, prediction_sets
+from fedward_strategies.statistics.baselines import unfamiliar_among
+from fedward_strategies.statistics.conformal import outcome_names, prediction_sets, referrals
+from fedward_strategies.statistics.decision import ScoredUnits, any_in_unit
+from fedward_strategies.statistics.fitness import broken_promises
 from fedward_strategies.statistics.task import task_of
 
 ROC_POINTS = 500
@@ -72,32 +76,6 @@ class Unlabelled(Record):
     """Patients whose labels were too few to be used."""
 
 
-class Promise(Record):
-    """What a site is promised about missed disease."""
-
-    target: float
-    """The study's sensitivity."""
-    patients: int
-    """The site's positive calibration patients."""
-    needed: int
-    """How many give the site a threshold of its own."""
-    assured: float
-    """The sensitivity to expect here, however the site differs from the federation."""
-    rules_out: bool
-    """False if the patients are too few for any threshold, so that nobody is ruled out."""
-    in_words: str
-
-
-class ReaderComparison(Record):
-    """The model and the site's clinicians, on the test patients who have a `reader` call."""
-
-    readers: DecisionFigures
-    model: DecisionFigures
-    sensitivity_difference: Estimate | None
-    cleared_difference: Estimate | None
-    """The model's figure minus the clinicians', paired by patient."""
-
-
 class SiteResults(Record):
     """How a release does on one site's test patients, as `results.json` holds it."""
 
@@ -124,6 +102,8 @@ class SiteResults(Record):
     membership: Estimate | None = None
     """The AUC with which the released model's loss tells training patients from test patients.
     At 0.5 it cannot tell them apart."""
+    unreferred_errors: Estimate | None = None
+    """Of the prediction sets that were not referred, those that lack the truth."""
     is_cross_fitted: bool = False
     """Whether the training patients also calibrate, each under a head that never saw them."""
 
@@ -144,6 +124,8 @@ class Tested:
     own_logits: Floats
     own_sets: Callable[[float, bool], Flags]
     """At a confidence, and strict or not, under thresholds that owe nothing to the example."""
+    own_calls: Callable[[ScoredUnits, Flags], Integers]
+    """The decisions under such thresholds, given which units cannot be assessed."""
 
 
 def site_results(
@@ -155,16 +137,16 @@ def site_results(
     study = manifest.charter.study
     confidence, task = study.confidence, task_of(study)
     cases = cases_of(tested.examples, study)
-    unfamiliar = unfamiliar_among(tested.shared, manifest)
+    unfamiliar = unfamiliar_among(tested.shared, manifest.calibration)
     everyone = np.ones(len(cases), bool)
 
     def of_sets(sets: Flags, at: float = confidence, rows: Flags = everyone) -> SetResult | None:
-        among = cases_among(cases, rows)
+        among = cases.among(rows)
         tallies = performance.set_tallies(sets[rows], unfamiliar[rows], among, task)
         return performance.set_result_from(tallies, study, at) if rows.any() else None
 
     def subgroup(name: str, rows: Flags) -> Subgroup:
-        among = cases_among(cases, rows)
+        among = cases.among(rows)
         enough = among.patient_count >= MIN_PATIENTS
         return Subgroup(
             name=name,
@@ -181,7 +163,27 @@ def site_results(
     shared = manifest.calibration.thresholds(confidence)
     thresholds = calibration.thresholds(manifest, confidence)
     behind = calibration.patients(manifest)
+    figures = reader = None
+    if study.positive and len(cases):
+        units = ScoredUnits.of(tested.own_logits, cases, study)
+        calls = tested.own_calls(units, any_in_unit(unfamiliar, units.of_example))
+        figures = figures_of(units, calls)
+        reader = against_readers(units, calls, tested.examples, study)
+    answered = ~referrals(own_sets, unfamiliar, task)
+    wrong = task.by_question(own_sets & task.true_outcomes(cases.truth)).sum(axis=2) == 0
+    whose = np.broadcast_to(cases.patients[:, None], answered.shape)
     return SiteResults(
+        decision=figures,
+        reader=reader,
+        promise=calibration.promise(manifest) if study.positive else None,
+        unreferred_errors=metrics.patient_rate(wrong[answered], whose[answered]),
+        unfit_reasons=(
+            *calibration.unfit_reasons,
+            *broken_promises(headline.coverage if headline else None, figures, study),
+        ),
+        is_cross_fitted=study.is_cross_fitted
+        and calibration.is_member
+        and not manifest.charter.base,
         patients={split: len({e.patient for e in splits.get(split, ())}) for split in Split},
         examples={split: len(splits.get(split, ())) for split in Split},
         has_patient_ids=all(e.has_patient_id for each in splits.values() for e in each),
@@ -208,10 +210,6 @@ def site_results(
             for each in breakdowns(tested.examples)
         ],
     )
-
-
-def cases_among(cases: Labels, rows: Flags) -> Labels:
-    return Labels(cases.patients[rows], cases.truth[rows])
 
 
 def _performance(logits: Floats, cases: Labels, study: Study) -> Performance:

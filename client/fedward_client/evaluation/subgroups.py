@@ -21,6 +21,8 @@ _LONGEST_NAME = 80
 
 @dataclass(frozen=True)
 class Breakdown:
+    """The groups into which one column divides a site's test examples."""
+
     column: str
     groups: dict[str, Flags]
     """Each group's rows. Empty if the column is no grouping."""

@@ -1,6 +1,6 @@
 """Which thresholds and personalisation apply to a release, and what they promise."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from fedward_client.calibration.site import SiteCalibration
@@ -14,6 +14,8 @@ from fedward_strategies.statistics import conformal
 
 @dataclass(frozen=True)
 class DecisionRule:
+    """The thresholds and the personalisation under which a release predicts."""
+
     confidence: float
     thresholds: Thresholds
     own: Personalisation
@@ -23,16 +25,34 @@ class DecisionRule:
     """The outcomes that the notes are about."""
     site: SiteCalibration | None = None
     is_strict: bool = False
+    decision: Thresholds | None = None
+    """Of the clinical question, if the study asks one."""
+    unfit_reasons: tuple[str, ...] = ()
+    """If there are any, no threshold rules anything out."""
 
 
 def rule_for(
     manifest: Manifest, home: Path | None, confidence: float | None = None, strict: bool = False
 ) -> DecisionRule:
     """With a site's `home`, that site's own rule. Otherwise the shared one."""
-    study = manifest.charter.study
-    confidence = study.confidence if confidence is None else confidence
+    confidence = manifest.charter.study.confidence if confidence is None else confidence
     if home is None:
-        return _shared_rule(manifest, confidence, strict)
+        rule = _shared_rule(manifest, confidence, strict)
+    else:
+        rule = _site_rule(manifest, home, confidence, strict)
+    if not (reasons := (*manifest.unfit_reasons, *(rule.site.unfit_reasons if rule.site else ()))):
+        return rule
+    return replace(
+        rule,
+        thresholds=(None,) * len(rule.thresholds),
+        decision=rule.decision and (None, None),
+        notes=(f"The model is unfit, so every input is referred. {' '.join(reasons)}",),
+        unfit_reasons=reasons,
+    )
+
+
+def _site_rule(manifest: Manifest, home: Path, confidence: float, strict: bool) -> DecisionRule:
+    study = manifest.charter.study
     folder = study_of(SiteHome(home), manifest)
     calibration = SiteCalibration.load(folder.calibration)
     thresholds = calibration.thresholds(manifest, confidence, strict)
@@ -47,7 +67,13 @@ def rule_for(
         for name, (patients, always_in) in too_few.items()
     )
     own = calibration.own_model(folder.path, manifest)
-    return DecisionRule(confidence, thresholds, own, notes, tuple(too_few), calibration, strict)
+    decision = None
+    if study.positive:
+        decision = calibration.decision_thresholds(manifest, strict)
+        notes = (calibration.promise(manifest, strict).in_words, *notes)
+    return DecisionRule(
+        confidence, thresholds, own, notes, tuple(too_few), calibration, strict, decision
+    )
 
 
 def consequence(patients: int, confidence: float, always_in: bool) -> str:
@@ -68,11 +94,15 @@ def _shared_rule(manifest: Manifest, confidence: float, strict: bool) -> Decisio
             "Add --home, or leave --strict out.",
         )
     thresholds = manifest.calibration.thresholds(confidence)
-    needed = conformal.patients_needed(confidence) + 1
     names = conformal.outcome_names(manifest.charter.study)
     too_few = tuple(name for name, limit in zip(names, thresholds, strict=True) if limit is None)
     notes = ["The shared thresholds cover the federation as a whole, not any one hospital."] + [
-        f"{name}: the federation had under {needed} patients of it, so it is always in the set."
+        f"{name}: the federation had too few patients of it, so it is always in the set."
         for name in too_few
     ]
-    return DecisionRule(confidence, thresholds, Personalisation(), tuple(notes), too_few)
+    decision = manifest.calibration.decision.thresholds if manifest.calibration.decision else None
+    if decision and decision[1] is None:
+        notes.append("The federation had too few positive patients, so nobody is ruled out.")
+    return DecisionRule(
+        confidence, thresholds, Personalisation(), tuple(notes), too_few, decision=decision
+    )

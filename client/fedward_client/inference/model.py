@@ -1,7 +1,7 @@
 """Predictions for a user's files, one row a file."""
 
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Generator, Iterator, Sequence
+from contextlib import closing, contextmanager
 from functools import partial
 from pathlib import Path
 from queue import Empty, SimpleQueue
@@ -11,8 +11,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from fedward_client.data.dataset import Dataset
+from fedward_client.data.dataset import Dataset, Skipped
 from fedward_client.data.load import listed, load_inputs
+from fedward_client.data.study_data import unit_of
+from fedward_client.inference.answers import ScoredFile, answered
 from fedward_client.inference.decision_rule import DecisionRule
 from fedward_client.inference.decisions import decide
 from fedward_client.inference.explanations import Explainer, folder_for
@@ -47,37 +49,45 @@ class Model:
         Pictures of what each prediction rests on go to the folder `explain`, if there is one.
         """
         folder = None if explain is None else folder_for(Path(explain), map(Path, inputs))
-        rows: list[Prediction] = []
-        with self._read(inputs, progress) as dataset:
-            count = len(dataset.examples)
+        rows, files, skipped = list[Prediction](), list[ScoredFile](), list[Skipped]()
+        for dataset in self._datasets(inputs, progress):
+            count, scored = len(dataset.examples), list[Prediction]()
             with side_by_side() as pool:
-                for row in pool.map(partial(self._row, dataset), range(count)):
-                    rows.append(row)
-                    progress("Scoring", len(rows), count)
+                for row, file in pool.map(partial(self._row, dataset), range(count)):
+                    scored.append(row)
+                    files.append(file)
+                    progress("Scoring", len(rows) + len(scored), len(rows) + count)
             if folder:
                 with self._borrowed() as (predictor, details):
                     explainer = Explainer(predictor.own_network, self._rule.own, details)
-                    rows = explainer.explained(rows, dataset, folder, progress)
-        return Predictions(self.study, rows, dataset.skipped, self.notes)
+                    scored = explainer.explained(scored, dataset, folder, progress)
+            rows += scored
+            skipped += dataset.skipped
+            files += [
+                ScoredFile(e.file, unit_of(e, self.study), None, e.reason)
+                for e in dataset.unreadable
+            ]
+        if not rows:
+            raise _nothing_usable(skipped)
+        rows, answers = answered(rows, files, self._rule, self.study)
+        return Predictions(self.study, rows, skipped, self.notes, answers)
 
     def pixels(self, file: AnyPath) -> NDArray[np.uint8]:
         """What the network sees of one file: RGB, of shape (frames, size, size, 3)."""
         if Path(file).is_dir():
             raise InputError(f"{file} is a folder.", "Give one image or clip.")
-        with self._read([file], silent) as dataset:
+        with closing(self._datasets([file], silent)) as datasets:
+            dataset = next(datasets)
+            if not dataset.examples:
+                raise _nothing_usable(dataset.skipped)
             return np.array(dataset.pixels(0))
 
-    @contextmanager
-    def _read(self, inputs: Sequence[AnyPath], progress: Progress) -> Iterator[Dataset]:
+    def _datasets(
+        self, inputs: Sequence[AnyPath], progress: Progress
+    ) -> Generator[Dataset, None, None]:
         paths = [Path(each) for each in inputs]
         with TemporaryDirectory(prefix="fedward-") as cache:
-            dataset = load_inputs(paths, self._manifest.preprocessing, Path(cache), progress)
-            if not dataset.examples:
-                raise InputError(
-                    f"There is no usable image among the inputs.\n{listed(dataset.skipped)}",
-                    "Give image files, or folders that hold some.",
-                )
-            yield dataset
+            yield load_inputs(paths, self._manifest.preprocessing, Path(cache), progress)
 
     @contextmanager
     def _borrowed(self) -> Iterator[tuple[Predictor, PredictionExtras[Any]]]:
@@ -94,26 +104,42 @@ class Model:
     def _with_details(self, predictor: Predictor) -> tuple[Predictor, PredictionExtras[Any]]:
         return predictor, extras_of(self._manifest, self._rule, predictor.own_network)
 
-    def _row(self, dataset: Dataset, index: int) -> Prediction:
+    def _row(self, dataset: Dataset, index: int) -> tuple[Prediction, ScoredFile]:
         """Scored alone, because the last bits of a matrix product depend on the batch's size."""
         with self._borrowed() as (predictor, details):
             _, outputs = predictor.shared_and_own(dataset, [index])
             columns = details.columns(dataset, index, outputs)
-        decisions = decide(outputs, self._manifest, self._rule.thresholds)
+        example, thresholds = dataset.examples[index], self._rule.thresholds
+        if example.not_assessable:
+            thresholds = (None,) * len(thresholds)
+        decisions = decide(outputs, self._manifest, thresholds)
+        unfamiliar = bool(decisions.unfamiliar[0] or example.not_assessable)
+        doubt = (
+            example.not_assessable or "unlike the images that the model learnt from" * unfamiliar
+        )
+        scored = ScoredFile(example.file, unit_of(example, self.study), outputs.logits[0], doubt)
         classes, task = self.study.classes, task_of(self.study)
         chances, in_set = decisions.probabilities[0], decisions.sets[0]
 
         def named(chosen: Flags) -> tuple[str, ...]:
             return tuple(classes[place] for place in np.flatnonzero(chosen))
 
-        return Prediction(
-            file=dataset.examples[index].file,
+        row = Prediction(
+            file=example.file,
             prediction=named(task.predicted(outputs.logits)[0]),
             set=named(task.present(in_set)),
             refer=bool(decisions.referred.any()),
             probabilities=dict(zip(classes, chances.tolist(), strict=True)),
             uncertainty=float(outputs.uncertainty[0]),
-            unfamiliar=bool(decisions.unfamiliar[0]),
+            unfamiliar=unfamiliar,
             undecided=() if task.exclusive else named(decisions.referred[0]),
             details=columns,
         )
+        return row, scored
+
+
+def _nothing_usable(skipped: Sequence[Skipped]) -> InputError:
+    return InputError(
+        f"There is no usable image among the inputs.\n{listed(skipped)}",
+        "Give image files, or folders that hold some.",
+    )

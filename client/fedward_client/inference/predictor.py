@@ -22,6 +22,8 @@ from fedward_strategies.recipes import network_of
 
 
 class Predictor:
+    """A release's network and a site's personalisation, ready to score images."""
+
     def __init__(self, release: Release, own: Personalisation | None = None) -> None:
         self._temperature = release.manifest.calibration.temperature
         self._own = own or Personalisation()

@@ -2,13 +2,14 @@
 
 import json
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from os import PathLike
 from pathlib import Path
 
 from pydantic import JsonValue
 
 from fedward_client.data.dataset import Skipped
+from fedward_core.errors import InputError
 from fedward_core.files import write_csv
 from fedward_core.study.config import Study
 from fedward_strategies.statistics.task import task_of
@@ -76,12 +77,34 @@ class Predictions:
                 row.uncertainty,
                 str(row.unfamiliar).lower(),
                 *("|".join(row.undecided) for _ in per_class),
+                *((row.decision, row.p_positive) if self.study.positive else ()),
                 *map(_cell, row.details.values()),
             ]
             for row in self.rows
         )
-        header += ["uncertainty", "unfamiliar", *per_class, *self.rows[0].details]
+        header += ["uncertainty", "unfamiliar", *per_class]
+        header += [
+            *(("decision", "p_positive") if self.study.positive else ()),
+            *self.rows[0].details,
+        ]
         write_csv(Path(path), header, rows)
+
+    def write_answers(self, path: AnyPath) -> None:
+        """One row for each image, examination or patient."""
+        require_question(self.study)
+        rows = (
+            (a.patient, a.exam, "|".join(a.files), a.decision, a.p_positive, a.reason)
+            for a in self.answers
+        )
+        write_csv(Path(path), [field.name for field in fields(Answer)], rows)
+
+
+def require_question(study: Study) -> None:
+    if not study.positive:
+        raise InputError(
+            "The release's study asks no clinical question, so it has no answers.",
+            "Use --csv, or run a study with 'positive'.",
+        )
 
 
 def _cell(value: JsonValue) -> object:

@@ -38,7 +38,7 @@ class Work(Protocol):
 
     def vector(self, request: Request, state: StudyState) -> Vector | None: ...
 
-    def finish(self, release: Release) -> None:
+    def finish(self, release: Release, state: StudyState) -> None:
         """Work out what stays at the site: its own thresholds, results and drift reference."""
 
 
@@ -111,7 +111,7 @@ class Participant:
             release = verified_release(message.release, files)
         except InputError as error:
             raise Refusal(Code.BAD_RELEASE, error.cause) from error
-        self.work.finish(release)
+        self.work.finish(release, state)
         self.contributor.tidy()
         Ending(sums=tuple(self._replay.sums)).save(self._ending)
         with still_consenting(self._home, self._folder):

@@ -143,7 +143,7 @@ class LazyStudyWork:
         with self.executor.task():
             return self.executor.work(self.approval, self.stamp).vector(request, state)
 
-    def finish(self, release: Release) -> None:
+    def finish(self, release: Release, state: StudyState) -> None:
         with self.executor.task():
-            self.executor.work(self.approval, self.stamp).finish(release)
+            self.executor.work(self.approval, self.stamp).finish(release, state)
             self.executor.clear()

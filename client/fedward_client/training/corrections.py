@@ -8,6 +8,8 @@ from fedward_strategies.nn.network import Network
 
 
 class GradientCorrections:
+    """FedProx's proximal term (`pull`) and SCAFFOLD's correction (`push`), applied in training."""
+
     def __init__(self, network: Network, pull: float, push: Weights | None) -> None:
         names = [tensor.name for tensor in network.layout.tensors if tensor.role == Role.TRAINED]
         self._trained = [network.get_parameter(name) for name in names]

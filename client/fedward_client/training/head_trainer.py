@@ -28,9 +28,6 @@ def train_head(
     corrections: GradientCorrections,
 ) -> float:
     """Full-batch Nesterov descent, in place. Returns the mean loss."""
-    if not head.weight.any():
-        # Once only: a later sum that lacked a site would give away that site's means.
-        head.measure(features)
     inputs = head.standardised(features)
     width = head.in_features
     # Each finding is a regression of its own, and the loss is their mean.

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager
+from dataclasses import replace
 from itertools import count
 from pathlib import Path
 
@@ -13,28 +14,45 @@ from torch import Tensor
 from fedward_client.training.corrections import GradientCorrections
 from fedward_client.training.device import training_precision
 from fedward_client.training.feature_cache import ActivationCache
+from fedward_client.training.feature_store import ExampleKey, FeatureStore
 from fedward_client.training.features import features_of, logits_of
 from fedward_client.training.head_trainer import train_head
 from fedward_client.training.personalisation import Personalisation
 from fedward_client.training.strategy_state import FOLDER, StrategyState
 from fedward_client.training.trainer import epochs_and_steps, train_round
+from fedward_core import VERSION
 from fedward_core.arrays import Floats, Integers
 from fedward_core.progress import Progress
 from fedward_core.study.config import Study
 from fedward_core.study.splits import Split
 from fedward_core.training.data import Labels, Outputs, Sample, SplitData
 from fedward_core.training.site import Loss, Objective, TrainingJob, Update
-from fedward_core.training.weights import Role, Weights
-from fedward_strategies.driver import GlobalWeights
+from fedward_core.training.weights import Role, Weights, weights_digest
+from fedward_strategies.driver import GlobalWeights, StudyState
 from fedward_strategies.nn.augment import augmentation_of, augmented_batch
 from fedward_strategies.nn.network import Network
+from fedward_strategies.stages.descent import HeadStage
 from fedward_strategies.stages.train import TrainStage
-from fedward_strategies.statistics.personal_head import ScoredExamples, choose_head
+from fedward_strategies.statistics.descent import Descent
+from fedward_strategies.statistics.histograms import even_rows
+from fedward_strategies.statistics.noise import NO_NOISE
+from fedward_strategies.statistics.personal_head import (
+    ScoredExamples,
+    choose_cross_fitted_head,
+    choose_head,
+    out_of_fold_logits,
+)
 from fedward_strategies.strategy import strategy_of
+
+_ROWS_AT_ONCE = 4096
+_BEHIND_FEATURES = {"edition", "recipe", "recipe_options", "model", "pooling", "find_lesions"}
 
 
 class Learner:
-    """Implements `LocalSite`. `folder` keeps the strategy's memory and the personalisation."""
+    """A site's examples and one network: the `LocalSite` that a recipe works with.
+
+    `folder` keeps the strategy's memory and the personalisation, and `store` the features.
+    """
 
     def __init__(
         self,
@@ -43,6 +61,7 @@ class Learner:
         split_data: SplitData,
         folder: Path,
         progress: Progress,
+        store: FeatureStore | None = None,
     ) -> None:
         self.study = study
         self.network = network
@@ -53,13 +72,21 @@ class Learner:
         self._model: GlobalWeights | None = None
         self._loaded: str | None = None
         """The hash of the weights that the network holds, if it is known."""
+        self._store = store
+        self._descent: Descent | None = None
+        self._shifts: dict[tuple[str, bool], Floats] = {}
+        self._out_of_fold: Floats | None = None
         self._features: dict[tuple[str, Split], NDArray[np.float32]] = {}
-        self._feature_names = _Names(network.behind_features)
+        self._feature_names = _PartHashes(network.behind_features)
         self._activations: dict[str, ActivationCache | None] = {}
-        self._frozen_names = _Names(network.frozen_among)
+        self._frozen_names = _PartHashes(network.frozen_among)
 
     def use(self, model: GlobalWeights) -> None:
         self._model = model
+
+    def follow(self, state: StudyState) -> None:
+        """Take the study's model, and the descent that made its head."""
+        self._model, self._descent = state.model, state.descents.get(HeadStage.name)
 
     @property
     def model(self) -> GlobalWeights:
@@ -87,7 +114,11 @@ class Learner:
         return training_precision(self.network.device)
 
     def outputs(self, split: Split, temperature: float = 1.0) -> Outputs:
-        return self.network.outputs(self.features(split), temperature)
+        return self._outputs(split, temperature, is_summed=True)
+
+    def local_outputs(self, split: Split, temperature: float) -> Outputs:
+        """Like `outputs`, for what stays at the site and so may rest on all its patients."""
+        return self._outputs(split, temperature, is_summed=False)
 
     def features(self, split: Split) -> NDArray[np.float32]:
         return self._features_under(self.model, split)
@@ -105,12 +136,24 @@ class Learner:
         return rows.astype(np.float64)
 
     def head_inputs(self, split: Split) -> NDArray[np.float32]:
-        return self.network.head.standardised(self._top(self.model, split)).cpu().numpy()
+        head = self.loaded_network().head
+        features = self.features(split)[:, : head.in_features]
+        inputs = np.empty(features.shape, np.float32)
+        for start in range(0, len(inputs), _ROWS_AT_ONCE):
+            rows = slice(start, start + _ROWS_AT_ONCE)
+            inputs[rows] = head.standardised(head.weight.new_tensor(features[rows])).cpu().numpy()
+        return inputs
 
     def own_logits(self, split: Split, temperature: float) -> Floats:
         own = self.personalisation()
         seen = self._seen(own, split)
-        return own.logits(seen.logits, seen.features) / temperature
+        logits = own.logits(seen.logits, seen.features)
+        if own.head and (trained := self._trained_rows(split)):
+            if self._out_of_fold is None:
+                self._out_of_fold = out_of_fold_logits(self._seen(own, Split.TRAIN), self.study)
+            shared, blend = seen.logits[:trained], own.head.blend
+            logits[:trained] = (1 - blend) * shared + blend * self._out_of_fold
+        return logits / temperature
 
     def personalisation(self) -> Personalisation:
         """Made once for a model and then stored, so the one calibrated is the one applied."""
@@ -123,7 +166,11 @@ class Learner:
             own = Personalisation(None, places, weights[places])
         if self.study.personalise:
             training, validation = (self._seen(own, s) for s in (Split.TRAIN, Split.VALIDATION))
-            head = choose_head(training, validation, self.study)
+            if trained := self._trained_rows(Split.VALIDATION):
+                left_out = replace(training, logits=validation.logits[:trained])
+                head = choose_cross_fitted_head(left_out, self.study)
+            else:
+                head = choose_head(training, validation, self.study)
             own = Personalisation(head, own.places, own.values)
         own.save(self._folder, self.model.digest)
         return own
@@ -141,17 +188,19 @@ class Learner:
         model = self.model if start is None else GlobalWeights.of(start)
         self._load(model)
         targets = torch.from_numpy(self.cases(Split.TRAIN).truth).float().to(network.device)
-        corrections = GradientCorrections(network, pull, push)
+        corrections, seed = GradientCorrections(network, pull, push), (study.seed, round_number)
         try:
             if study.is_frozen and not objective.job:
-                inputs, head = self._top(model, Split.TRAIN), network.head
+                rows = even_rows(self.cases(Split.TRAIN).patients, np.random.default_rng(seed))
+                inputs, head = self._top(model, Split.TRAIN)[rows], network.head
                 loss = train_head(
-                    head, inputs, targets, objective, study, round_number, corrections
+                    head, inputs, targets[rows], objective, study, round_number, corrections
                 )
             else:
                 job = objective.job or self._job(objective.loss, targets, round_number)
-                seed = (study.seed, round_number)
-                loss = train_round(network, job, seed, corrections, self.progress)
+                loss = train_round(
+                    network, _by_patient(job, seed), seed, corrections, self.progress
+                )
         finally:
             self._loaded = None
         trained = network.read_summed_weights(TrainStage.name)
@@ -164,7 +213,11 @@ class Learner:
         try:
             self._train_only(stage)
             loss = train_round(
-                network, job, seed, GradientCorrections(network, 0, None), self.progress
+                network,
+                _by_patient(job, seed),
+                seed,
+                GradientCorrections(network, 0, None),
+                self.progress,
             )
         finally:
             self._loaded = None
@@ -182,7 +235,22 @@ class Learner:
     def extract(self, split: Split) -> NDArray[np.float32]:
         """The features of the split's examples, under the weights that the network holds."""
         samples = self.samples(split)
-        return features_of(self.network, lambda n: samples[n].frames(), len(samples), self.progress)
+
+        def compute(rows: Sequence[int]) -> NDArray[np.float32]:
+            def progress(activity: str, done: int, total: int) -> None:
+                self.progress(activity, rows[done - 1] + 1, len(samples))
+
+            return features_of(
+                self.network, lambda n: samples[rows[n]].frames(), len(rows), progress
+            )
+
+        keys = [ExampleKey(*each.key) for each in samples if each.key]
+        # A fine-tuned network's features serve one model, and would push out those that last.
+        if not (self._store and self.study.is_frozen and keys and len(keys) == len(samples)):
+            return compute(range(len(samples)))
+        reading = self.study.model_dump_json(include=_BEHIND_FEATURES)
+        model = f"{VERSION} {reading} {self._feature_names.latest}"
+        return self._store.features(model, keys, self.network.feature_width, compute)
 
     def remember(self, round_number: int, arrays: Mapping[str, Weights]) -> None:
         self._memory.remember(round_number, arrays)
@@ -192,7 +260,8 @@ class Learner:
 
     def _job(self, loss: Loss, targets: Tensor, round_number: int) -> TrainingJob:
         config, kept = self.study.optimiser_in(round_number), self._kept_activations()
-        epochs, steps = epochs_and_steps(len(targets), config)
+        patients = self.cases(Split.TRAIN).patients
+        epochs, steps = epochs_and_steps(len(even_rows(patients, np.random.default_rng(0))), config)
         steps_so_far = count((round_number - 1) * epochs * steps)
 
         def batch_loss(rows: Integers, random: np.random.Generator) -> Tensor:
@@ -202,7 +271,7 @@ class Learner:
                 logits = self.training_logits(rows, random)
             return loss(logits.float(), targets[rows])
 
-        return TrainingJob(len(targets), batch_loss, config)
+        return TrainingJob(len(targets), batch_loss, config, patients)
 
     def _kept_activations(self) -> ActivationCache | None:
         if (frozen := self._frozen_names.of(self.model)) not in self._activations:
@@ -212,13 +281,42 @@ class Learner:
         return self._activations[frozen]
 
     def _seen(self, own: Personalisation, split: Split) -> ScoredExamples:
-        weights = own.own_weights(self.weights)
-        features = self._features_under(
-            self.model if weights is None else GlobalWeights.of(weights), split
-        )
+        if (weights := own.own_weights(self.weights)) is None:
+            logits = self.local_outputs(split, 1.0).logits
+            return ScoredExamples(self.cases(split), self.features(split), logits)
+        features = self._features_under(GlobalWeights.of(weights), split)
         return ScoredExamples(
             self.cases(split), features, self.network.outputs(features, 1.0).logits
         )
+
+    def _trained_rows(self, split: Split) -> int:
+        """How many of the split's first rows also trained the head, and so must be left out."""
+        overlaps = self.study.is_cross_fitted and split in (Split.VALIDATION, Split.CALIBRATION)
+        return len(self.cases(Split.TRAIN)) * overlaps
+
+    def _outputs(self, split: Split, temperature: float, *, is_summed: bool) -> Outputs:
+        features = self.features(split)
+        if not (trained := self._trained_rows(split)):
+            return self.network.outputs(features, temperature)
+        shift = self._left_out(alone=is_summed and bool(self.study.epsilon))
+        shift = np.pad(shift, ((0, len(features) - trained), (0, 0)))
+        return self.network.head_outputs(features, temperature, shift)
+
+    def _left_out(self, *, alone: bool) -> Floats:
+        """The change in each training example's logits, had its patient never trained."""
+        assert self._descent is not None, "the head is trained before anyone calibrates"
+        if (key := (self.model.digest, alone)) not in self._shifts:
+            labels, stage = (
+                self.cases(Split.TRAIN),
+                HeadStage(self.study, self.network.layout, NO_NOISE),
+            )
+            problem = stage.problem(self.head_inputs(Split.TRAIN), labels)
+            self._shifts[key] = (
+                -problem.own_part(self._descent)
+                if alone
+                else problem.left_out(self._descent, labels.patients % self.study.folds)
+            )
+        return self._shifts[key]
 
     def _train_only(self, stage: str) -> None:
         roles = {each.name: each.role for each in self.network.layout.of_stage(stage).tensors}
@@ -232,6 +330,8 @@ class Learner:
     def _features_under(self, model: GlobalWeights, split: Split) -> NDArray[np.float32]:
         self._load(model)
         # With a frozen backbone, one pass serves every round, and the calibration too.
+        if len(self.cases(split)) == self._trained_rows(split) > 0:
+            split = Split.TRAIN
         key = (self._feature_names.of(model), split)
         if key not in self._features:
             self._features[key] = self.extract(split)
@@ -243,16 +343,27 @@ class Learner:
             self._loaded = model.digest
 
 
-class _Names:
-    """Names a part of each model's weights after the first of a run of models that share it."""
+def _by_patient(job: TrainingJob, seed: Sequence[int]) -> TrainingJob:
+    if job.patients is None:
+        return job
+    rows = even_rows(job.patients, np.random.default_rng(seed))
+    return TrainingJob(len(rows), lambda batch, random: job.loss(rows[batch], random), job.config)
+
+
+class _PartHashes:
+    """Hashes one part of each model's weights, which successive models often share."""
 
     def __init__(self, part_of: Callable[[Weights], Weights]) -> None:
         self._part_of = part_of
-        self._latest: tuple[Weights, str] | None = None
+        self._model: GlobalWeights | None = None
+        self.latest = ""
 
     def of(self, model: GlobalWeights) -> str:
+        before, self._model = self._model, model
+        if before and before.digest == model.digest:
+            return self.latest
         part = self._part_of(model.weights)
         # Comparing is several times as fast as hashing.
-        if self._latest is None or not np.array_equal(self._latest[0], part):
-            self._latest = part, model.digest
-        return self._latest[1]
+        if not (before and np.array_equal(self._part_of(before.weights), part)):
+            self.latest = weights_digest(part)
+        return self.latest

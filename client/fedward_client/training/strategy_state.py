@@ -13,6 +13,8 @@ FOLDER = "memory"
 
 
 class StrategyState:
+    """The arrays that a strategy keeps at a site between rounds."""
+
     def __init__(self, folder: Path) -> None:
         self._folder = folder
 

@@ -106,8 +106,8 @@ class Study(Record):
     pooling: tuple[Pool, ...] = Field((), max_length=5)
     """What a frozen backbone's head reads from several layers. Empty: the backbone's own output."""
     folds: int = Field(0, ge=0, le=10)
-    """How many heads are cross-fitted on a frozen backbone. 1: one head, on the training split.
-    0: the head is trained by averaging sites' updates, under the study's strategy."""
+    """From 1, a frozen backbone's head is trained by noisy gradient descent, and not by averaging.
+    From 2, it is cross-fitted: training patients calibrate too, a fold at a time."""
     find_lesions: bool = False
     """Whether the head reads the region that a lesion finder, learnt from outlines, points at."""
     penalty: float = Field(0.3, gt=0, le=1e4)
@@ -121,10 +121,12 @@ class Study(Record):
     confidence: float = Field(0.95, ge=0.5, le=0.999)
     guarantee: Annotated[Literal["per-class", "overall"], KEYWORD] = "per-class"
     epsilon: float | None = Field(None, ge=0.1, le=50)
-    """If set, the weights are differentially private for each patient."""
+    """If set, every sum is differentially private for each patient."""
     delta: float = Field(1e-5, ge=1e-9, le=1e-5)
     repeatable: bool = False
     """Whether the noise follows from the seed, and so hides nothing. For simulations only."""
+    check_labels: bool = True
+    """Whether a study stops where the sites' labels contradict each other."""
     personalise: bool = True
     compare_alone: bool = True
     """Whether each site also trains by itself, to learn what it gained."""
@@ -181,6 +183,10 @@ class Study(Record):
                 "'epsilon' trains a head by noisy gradient descent, for every round: leave out "
                 "'trainable', 'strategy' and 'patience'"
             )
+        if self.folds and (not self.is_frozen or self.strategy != "fedavg"):
+            raise ValueError("'folds' needs 'trainable: head', and no 'strategy'")
+        if self.epsilon and self.edition > 1 and not self.folds:
+            raise ValueError("'epsilon' trains a head by noisy gradient descent: leave out 'folds'")
         # A site keeps only its latest layers, which would not fit an earlier round's model.
         if self.strategy == "fedbn" and self.patience:
             raise ValueError("fedbn cannot go back to an earlier round: leave out 'patience'")

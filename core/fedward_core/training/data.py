@@ -28,6 +28,8 @@ RUN = 16
 
 @dataclass(frozen=True)
 class StridedClip:
+    """Every few frames of a clip, for a recipe that learns from how the image moves."""
+
     numbers: Sequence[int]
     """Where each frame is in the clip, from 0 and rising."""
     frames: Callable[[], NDArray[np.uint8]]
@@ -58,6 +60,12 @@ class Labels:
     """(n,) Equal numbers mean the same patient."""
     truth: Flags
     """(n, classes) One true class a row, or any number in a multi-label study."""
+    units: Integers | None = None
+    """(n,) Equal numbers get one answer to the clinical question. None: each example its own."""
+
+    def among(self, rows: Flags | Integers) -> "Labels":
+        units = None if self.units is None else self.units[rows]
+        return Labels(self.patients[rows], self.truth[rows], units)
 
     def __len__(self) -> int:
         return len(self.patients)
@@ -78,11 +86,18 @@ class Sample:
     """Like `frames`, but those that `marks` lie on."""
     marks: Sequence[Annotation] = ()
     footage: StridedClip | None = None
+    outline: Callable[[], tuple[Pixels, Flags]] | None = None
+    """One frame, and where on it a lesion is. None if no lesion is outlined or boxed."""
+    key: tuple[str, str] | None = None
+    """The hashes of its file and of its pixels, under which its features are kept."""
 
 
 @dataclass(frozen=True)
 class SplitData:
-    """All that a site may learn from, calibrate on or test with."""
+    """All that a site may learn from, calibrate on or test with.
+
+    In a cross-fitted study, the validation and calibration splits begin with the training examples.
+    """
 
     cases: Mapping[Split, Labels]
     samples: Mapping[Split, Sequence[Sample]]
@@ -100,3 +115,11 @@ class Outputs:
     """(n, width) What the image looks like to the network, for distances and drift."""
     uncertainty: Floats
     """(n,) Variance of the class probabilities over MC-dropout passes, averaged over classes."""
+
+    def among(self, rows: Flags | Integers) -> "Outputs":
+        return Outputs(self.logits[rows], self.embeddings[rows], self.uncertainty[rows])
+
+    def followed_by(self, other: "Outputs") -> "Outputs":
+        return Outputs(
+            *map(np.concatenate, zip(vars(self).values(), vars(other).values(), strict=True))
+        )

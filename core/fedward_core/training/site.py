@@ -32,10 +32,14 @@ class TrainingJob:
     loss: Callable[[Integers, np.random.Generator], "Tensor"]
     """A batch's mean. It draws only from the generator and from PyTorch's, which are seeded."""
     config: OptimiserConfig
+    patients: Integers | None = None
+    """Whose each row is. If given, rows are drawn so that each patient weighs one."""
 
 
 @dataclass(frozen=True)
 class Objective:
+    """What a site minimises in one round of averaged training."""
+
     loss: Loss
     penalty: float
     """On the squared weights of a frozen backbone's head, for each training example."""
@@ -47,6 +51,8 @@ class Objective:
 
 @dataclass(frozen=True)
 class Update:
+    """What one round of local training changed, and its loss."""
+
     change: Weights
     """In the weights that are summed."""
     loss: float
@@ -71,7 +77,7 @@ class SiteScorer(SiteData, Protocol):
     """What the model that the current request names makes of a site's examples."""
 
     def outputs(self, split: Split, temperature: float = 1.0) -> Outputs:
-        """Row for row with `cases(split)`."""
+        """Row for row with `cases(split)`, and as if the example had never trained the head."""
 
     def features(self, split: Split) -> NDArray[np.float32]:
         """(n, width) What `outputs` are made from."""
@@ -80,7 +86,7 @@ class SiteScorer(SiteData, Protocol):
         """Of what the stage `train` fits, in training's precision."""
 
     def head_inputs(self, split: Split) -> NDArray[np.float32]:
-        """(n, width) What the linear head multiplies by its weights."""
+        """(n, width) What the linear head multiplies by its weights. The array is the caller's."""
 
     def own_logits(self, split: Split, temperature: float) -> Floats:
         """Like `outputs(...).logits`, under the site's personalisation of a finished model."""

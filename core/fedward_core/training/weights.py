@@ -29,6 +29,8 @@ class Role(StrEnum):
 
 
 class TensorSpec(Record):
+    """The name, shape and role of one tensor in the flat weights."""
+
     name: str
     shape: tuple[int, ...]
     role: Role
@@ -41,6 +43,8 @@ class TensorSpec(Record):
 
 
 class Layout(Record):
+    """The table of a model's tensors, in the order of the flat weights."""
+
     tensors: tuple[TensorSpec, ...]
     embedding_width: int
     other_stages: dict[str, dict[str, Role]] = Field(default_factory=dict)
@@ -54,6 +58,9 @@ class Layout(Record):
             t.model_copy(update={"role": roles.get(t.name, Role.FROZEN)}) for t in self.tensors
         )
         return Layout(tensors=tuple(tensors), embedding_width=self.embedding_width)
+
+    def shape_of(self, name: str) -> tuple[int, ...]:
+        return next(tensor.shape for tensor in self.tensors if tensor.name == name)
 
     def summed(self) -> list[TensorSpec]:
         """In the order of a sum."""

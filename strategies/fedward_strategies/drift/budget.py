@@ -19,6 +19,8 @@ _RESOLUTION = 10
 
 
 class Verdict(StrEnum):
+    """What a drift check concludes."""
+
     STABLE = "stable"
     WATCH = "watch"
     DRIFT = "drift"

@@ -16,12 +16,16 @@ _TIE = 1e-4
 
 
 class Statistic(Record):
+    """One statistic of the test for change, with its p-value."""
+
     p_value: float
     effect_size: float
     """The gap between the groups' means in standard deviations, less what chance would give."""
 
 
 class Change(Record):
+    """The result of the permutation test between reference and new patients."""
+
     p_value: float
     """Of the four together. Exact if the reference and the new patients are exchangeable."""
     appearance: Statistic

@@ -26,12 +26,16 @@ from fedward_strategies.statistics.task import task_of
 
 
 class Grade(StrEnum):
+    """How far a batch lies from the federation's patients."""
+
     NEAR = "near"
     SHIFTED = "shifted"
     FAR = "far"
 
 
 class CutOffs(Record):
+    """The values of a measure from which a batch is graded shifted, and far."""
+
     shifted: float
     far: float
 
@@ -46,7 +50,7 @@ CUT_OFFS = {
     "largest_gap": CutOffs(shifted=0.3, far=0.6),
     "unfamiliar": CutOffs(shifted=0.1, far=0.5),
 }
-"""The first lies between members and left-out hospitals in benchmarks/drift_left_out.py."""
+"""The first lies between members and left-out hospitals in benchmarks/drift/left_out.py."""
 
 
 class Comparison(Record):
@@ -59,6 +63,8 @@ class Comparison(Record):
 
 
 class FederationDistance(Record):
+    """How a batch compares with the baselines of the whole federation."""
+
     grade: Grade
     """The worst of `grades`; only that of `unfamiliar` where the batch is `like_own_training`."""
     grades: dict[str, Grade]

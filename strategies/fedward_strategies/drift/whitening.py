@@ -17,6 +17,8 @@ Embeddings = NDArray[np.float32]
 
 @dataclass(frozen=True)
 class Whitening:
+    """A linear map under which embeddings vary about equally in every direction."""
+
     mean: Embeddings
     """(width,)"""
     matrix: Embeddings

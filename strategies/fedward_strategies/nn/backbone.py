@@ -15,12 +15,16 @@ from fedward_core.study.config import Study
 
 @dataclass(frozen=True)
 class Layer:
+    """A module of a backbone whose output is a map of features."""
+
     name: str
     width: int
 
 
 @dataclass(frozen=True)
 class Backbone:
+    """A network without its classifier, and what fedward needs to know of its parts."""
+
     module: nn.Module
     """From (n, 3, size, size) to (n, width)."""
     width: int
@@ -48,6 +52,12 @@ class Backbone:
                 parameter.requires_grad_(True)
             # A closing normalisation is a group of its own in timm, but it is no block.
             blocks_left -= any(parameter.ndim > 1 for parameter in parameters)
+
+
+def is_pretrained(study: Study) -> bool:
+    """Whether its batch statistics are worth keeping. A plug-in's are not known to be."""
+    is_plug_in = study.edition > 1 and not timm.is_model(study.model)
+    return study.pretrained is not False and not is_plug_in
 
 
 def backbone_of(study: Study, fetch_pretrained: bool) -> Backbone:

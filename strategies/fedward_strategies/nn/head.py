@@ -18,6 +18,8 @@ _ROWS_AT_ONCE = 1024
 
 
 class Head(nn.Linear):
+    """A linear classifier that starts from zero, with MC dropout for its uncertainty."""
+
     def reset_parameters(self) -> None:
         # A random head would push noise into good pretrained features in the first steps.
         for parameter in self.parameters():
@@ -26,17 +28,21 @@ class Head(nn.Linear):
     def standardised(self, features: Tensor) -> Tensor:
         return features
 
-    def measure(self, features: Tensor) -> None:
-        """Fit the standardisation to a site's training features."""
-
     def forward(self, input: Tensor) -> Tensor:
         return super().forward(self.standardised(input))
 
     @torch.no_grad()
     def logits_and_uncertainty(
-        self, features: NDArray[np.float32], temperature: float, task: Task
+        self,
+        features: NDArray[np.float32],
+        temperature: float,
+        task: Task,
+        shift: Floats | None = None,
     ) -> tuple[Floats, Floats]:
-        """Dropout sits after the backbone, so MC passes repeat only one small product."""
+        """Dropout sits after the backbone, so MC passes repeat only one small product.
+
+        `shift` is added to each example's logits, before the temperature.
+        """
         weight = self.weight.cpu().double().numpy().T / temperature
         bias = self.bias.cpu().double().numpy() / temperature
         thinned = np.concatenate(_kept(len(weight)) * (weight / (1 - DROPOUT)), axis=1)
@@ -44,8 +50,9 @@ class Head(nn.Linear):
         for start in range(0, len(features), _ROWS_AT_ONCE):
             rows = slice(start, start + _ROWS_AT_ONCE)
             top = self.standardised(self.weight.new_tensor(features[rows])).cpu().double().numpy()
-            passes = (top @ thinned).reshape(len(top), MC_PASSES, -1) + bias
-            logits[rows] = top @ weight + bias
+            added = bias + (np.zeros((len(top), 1)) if shift is None else shift[rows] / temperature)
+            passes = (top @ thinned).reshape(len(top), MC_PASSES, -1) + added[:, None]
+            logits[rows] = top @ weight + added
             uncertainty[rows] = task.probabilities(passes).var(axis=1).mean(axis=1)
         return logits, uncertainty
 
@@ -58,7 +65,7 @@ def _kept(width: int) -> Flags:
 
 
 class StandardisingHead(Head):
-    """For a frozen backbone, whose features come on any scale. Sites average the two buffers."""
+    """For a frozen backbone, whose features come on any scale. A stage sets the two buffers."""
 
     centre: Tensor
     spread: Tensor
@@ -71,13 +78,9 @@ class StandardisingHead(Head):
     def standardised(self, features: Tensor) -> Tensor:
         return (features - self.centre) / self.spread.clamp(min=LEAST_SPREAD)
 
-    def measure(self, features: Tensor) -> None:
-        self.centre.copy_(features.mean(0))
-        self.spread.copy_(features.std(0, correction=0))
-
 
 class PrivateHead(Head):
-    """Under differential privacy, where a mean or spread of patients' features would leak."""
+    """The head of a first-edition release with `epsilon`, which has no centre or spread."""
 
     def __init__(self, width: int, classes: int) -> None:
         super().__init__(width, classes)
@@ -90,5 +93,6 @@ class PrivateHead(Head):
 
 
 def head_of(study: Study, width: int) -> Head:
-    kind = PrivateHead if study.epsilon else StandardisingHead if study.is_frozen else Head
+    is_unscaled = study.epsilon and study.edition == 1
+    kind = PrivateHead if is_unscaled else StandardisingHead if study.is_frozen else Head
     return kind(width, len(study.classes))

@@ -10,13 +10,22 @@ from numpy.typing import NDArray
 from timm.models import VisionTransformer
 from torch import Tensor, nn
 
+from fedward_core.arrays import Floats
 from fedward_core.study.config import Study
 from fedward_core.training import weights as flat
 from fedward_core.training.data import Outputs
 from fedward_core.training.weights import Layout, Role, Weights
-from fedward_strategies.nn.backbone import Backbone, backbone_of
+from fedward_strategies.nn.backbone import Backbone, backbone_of, is_pretrained
+from fedward_strategies.nn.finder import SUMMARIES, LesionFinder
 from fedward_strategies.nn.head import DROPOUT, head_of
-from fedward_strategies.nn.pooling import as_positions, pool, pooled_layers, prefix_tokens
+from fedward_strategies.nn.pooling import (
+    as_positions,
+    evened,
+    located_layers,
+    pool,
+    pooled_layers,
+    prefix_tokens,
+)
 from fedward_strategies.nn.task import tensor_task_of
 from fedward_strategies.nn.vit import lighten
 from fedward_strategies.statistics.task import task_of
@@ -49,11 +58,15 @@ class Network(nn.Module):
         self._pooled = pooled_layers(parts, study)
         self._prefix = prefix_tokens(parts)
         width = len(study.pooling) * sum(layer.width for layer in self._pooled) or parts.width
+        self._located = located_layers(self._pooled, self._prefix, study)
+        self.finder = None
+        if located := sum(layer.width for layer in self._located):
+            self.finder, width = LesionFinder(located), width + SUMMARIES * located
         self.dropout = nn.Dropout(DROPOUT)
         self.head = head_of(study, width)
         # Sites' scanners differ, so their batch statistics would pull a pretrained model apart.
         self.fixed_statistics = study.is_frozen or (
-            study.pretrained is not False and study.strategy != "fedbn"
+            is_pretrained(study) and study.strategy != "fedbn"
         )
         if isinstance(self.backbone, VisionTransformer) and not study.is_frozen:
             lighten(self.backbone, study.patches_kept, lambda: self.training)
@@ -105,23 +118,41 @@ class Network(nn.Module):
         The embedding is taken halfway up the backbone. Training teaches the top to ignore all but
         the diagnosis, so that there a fundus photograph can look like any breast ultrasound.
         """
-        middle: list[Tensor] = []
-        pooled: list[Tensor] = []
+        top, positions = self._positions(frames)
+        pooled = [
+            pool(positions[each.name], self.study.pooling, self._prefix) for each in self._pooled
+        ]
+        if self.finder:
+            pooled.append(self.finder(self._tokens(positions), frames))
+        middle = positions[self._middle.name]
+        # A few of a transformer's positions are so long that they would hide all the others.
+        if self.study.edition > 1 and self._prefix:
+            middle = evened(middle)[:, self._prefix :]
+        return by_example(torch.cat([*(pooled or [top]), middle.mean(1)], dim=1), counts)
+
+    def finder_tokens(self, frames: Tensor) -> Tensor:
+        """(frames, patches, width) What the lesion finder reads."""
+        return self._tokens(self._positions(frames)[1])
+
+    def _tokens(self, positions: Mapping[str, Tensor]) -> Tensor:
+        layers = [evened(positions[each.name])[:, self._prefix :] for each in self._located]
+        return torch.cat(layers, dim=2)
+
+    def _positions(self, frames: Tensor) -> tuple[Tensor, dict[str, Tensor]]:
+        """The backbone's output, and by name that of each layer that is read."""
+        positions: dict[str, Tensor] = {}
         channels_last = getattr(self.backbone, "output_fmt", None) == "NHWC"
 
         def keep(name: str, module: nn.Module, inputs: object, output: Tensor) -> None:
-            positions = as_positions(output, channels_last)
-            if name == self._middle.name:
-                middle.append(positions.mean(1))
-            if any(name == layer.name for layer in self._pooled):
-                pooled.append(pool(positions, self.study.pooling, self._prefix))
+            found = as_positions(output, channels_last)
+            # A later layer may change its input in place.
+            positions[name] = found if self._prefix else found.clone()
 
         with ExitStack() as hooks:
             for name in {layer.name for layer in (self._middle, *self._pooled)}:
                 layer = self.backbone.get_submodule(name)
                 hooks.enter_context(layer.register_forward_hook(partial(keep, name)))
-            top = self.run_backbone(frames)
-        return by_example(torch.cat([*(pooled or [top]), *middle], dim=1), counts)
+            return self.run_backbone(frames), positions
 
     @property
     def feature_width(self) -> int:
@@ -140,8 +171,14 @@ class Network(nn.Module):
         return weights[len(weights) - self.layout.size(Role.FROZEN) :]
 
     def outputs(self, features: NDArray[np.float32], temperature: float) -> Outputs:
+        return self.head_outputs(features, temperature)
+
+    def head_outputs(
+        self, features: NDArray[np.float32], temperature: float, shift: Floats | None = None
+    ) -> Outputs:
+        """The linear head's, with `shift` added to each example's logits."""
         top, embeddings = np.split(features, [self.head.in_features], axis=1)
-        logits, uncertainty = self.head.logits_and_uncertainty(top, temperature, self.task)
+        logits, uncertainty = self.head.logits_and_uncertainty(top, temperature, self.task, shift)
         return Outputs(logits, embeddings, uncertainty)
 
     def read_weights(self) -> Weights:

@@ -35,6 +35,23 @@ def pooled_layers(backbone: Backbone, study: Study) -> list[Layer]:
     return [backbone.layers[depth - 1] for depth in sorted({int(d) for d in np.ceil(depths)})]
 
 
+def located_layers(pooled: Sequence[Layer], prefix: int, study: Study) -> list[Layer]:
+    """Those that the lesion finder reads: two from the middle, and the top."""
+    if not study.find_lesions:
+        return []
+    if not (pooled and prefix):
+        raise InputError(
+            "'find_lesions' reads the patches of a frozen vision transformer, with 'pooling'.",
+            "Leave 'model', 'trainable' and 'pooling' to their defaults, or leave it out.",
+        )
+    return list(dict.fromkeys([*pooled[1:3], pooled[-1]]))
+
+
+def evened(positions: Tensor) -> Tensor:
+    """A few positions of a transformer are hundreds of times as long as the rest."""
+    return functional.layer_norm(positions, positions.shape[-1:])
+
+
 def prefix_tokens(backbone: Backbone) -> int:
     """How many of a transformer's tokens stand for no patch."""
     return getattr(backbone.module, "num_prefix_tokens", 0)
@@ -49,8 +66,7 @@ def as_positions(output: Tensor, channels_last: bool) -> Tensor:
 
 def pool(positions: Tensor, pools: Sequence[Pool], prefix: int) -> Tensor:
     """(n, len(pools) * width)"""
-    # A few positions of a transformer are hundreds of times as long as the rest.
-    even = functional.layer_norm(positions, positions.shape[-1:])
+    even = evened(positions)
     patches = even[:, prefix:]
     return torch.cat(
         [even[:, 0] if each == "token" else _OVER_POSITIONS[each](patches) for each in pools], 1

@@ -39,6 +39,10 @@ class TensorTask(ABC):
     def scores(self, logits: Tensor) -> Tensor:
         """(n, questions, outcomes of each) The log odds against each outcome."""
 
+    @abstractmethod
+    def log_odds_of_any(self, logits: Tensor, classes: list[int]) -> Tensor:
+        """(n,) That an example has at least one of `classes`."""
+
 
 class _SingleLabel(TensorTask):
     def losses(self, logits: Tensor, targets: Tensor) -> Tensor:
@@ -60,6 +64,10 @@ class _SingleLabel(TensorTask):
     def scores(self, logits: Tensor) -> Tensor:
         return -self.log_odds(logits)[:, None]
 
+    def log_odds_of_any(self, logits: Tensor, classes: list[int]) -> Tensor:
+        rest = [number for number in range(logits.shape[1]) if number not in classes]
+        return logits[:, classes].logsumexp(1) - logits[:, rest].logsumexp(1)
+
 
 class _MultiLabel(TensorTask):
     def losses(self, logits: Tensor, targets: Tensor) -> Tensor:
@@ -79,6 +87,9 @@ class _MultiLabel(TensorTask):
 
     def scores(self, logits: Tensor) -> Tensor:
         return torch.stack([logits, -logits], dim=-1)
+
+    def log_odds_of_any(self, logits: Tensor, classes: list[int]) -> Tensor:
+        return logits[:, classes].amax(1)
 
 
 TENSOR_TASKS: dict[Task, TensorTask] = {SINGLE_LABEL: _SingleLabel(), MULTI_LABEL: _MultiLabel()}

@@ -1,5 +1,6 @@
 """The table of recipes. A part is imported when it is asked for, so a plan needs no PyTorch."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pkgutil import resolve_name
 from typing import TYPE_CHECKING, Any
@@ -7,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 from pydantic import ValidationError
 
 from fedward_core.errors import InputError
+from fedward_core.protocol.messages import PROTOCOL
 from fedward_core.study.charter import Charter
 from fedward_core.study.config import Study
 from fedward_core.training.weights import Layout, Weights
@@ -18,6 +20,7 @@ if TYPE_CHECKING:
     from fedward_strategies.nn.network import Network
     from fedward_strategies.recipes.base.plan import Plan
     from fedward_strategies.recipes.base.site import SiteRecipe
+    from fedward_strategies.statistics.noise import Privacy
 
 
 @dataclass(frozen=True)
@@ -60,13 +63,20 @@ def options_of(study: Study) -> RecipeOptions:
         ) from error
 
 
-def plan_of(study: Study, layout: Layout) -> "Plan":
-    plan: Plan = _part(study.recipe, "plan")(study, layout, options_of(study))
+def plan_of(study: Study, layout: Layout, privacy: "Privacy", protocol: int = PROTOCOL) -> "Plan":
+    plan: Plan = _part(study.recipe, "plan")(study, layout, options_of(study), privacy, protocol)
     return plan
 
 
+def plan_in(charter: Charter) -> "Plan":
+    from fedward_strategies.statistics.noise import Privacy
+
+    privacy = Privacy.of(charter.study, len(charter.sites), charter.min_cohort)
+    return plan_of(charter.study, charter.layout, privacy, charter.protocol)
+
+
 def stages_of(charter: Charter) -> list["Stage"]:
-    return plan_of(charter.study, charter.layout).stages(charter.min_cohort, charter.base is None)
+    return plan_in(charter).stages(charter.min_cohort, charter.base is None)
 
 
 def network_of(
@@ -78,8 +88,8 @@ def network_of(
     return network
 
 
-def site_recipe_of(site: "LocalSite", study: Study, layout: Layout) -> "SiteRecipe[Any]":
-    recipe: SiteRecipe[Any] = _part(study.recipe, "site")(site, study, layout, options_of(study))
+def site_recipe_of(site: "LocalSite", plan: "Plan", stages: Sequence["Stage"]) -> "SiteRecipe[Any]":
+    recipe: SiteRecipe[Any] = _part(plan.study.recipe, "site")(site, plan, stages)
     return recipe
 
 

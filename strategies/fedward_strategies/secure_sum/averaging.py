@@ -9,7 +9,7 @@ from fedward_core.errors import FedwardError
 from fedward_core.protocol.ring import Ring, Segment
 from fedward_core.training.weights import Layout, Role, Weights, weights_digest
 from fedward_strategies.driver import GlobalWeights, SumResult
-from fedward_strategies.secure_sum.fixed_point import BLOCK, Part, signed_parts
+from fedward_strategies.secure_sum.fixed_point import BLOCK, signed_parts
 
 LOSSES = 2
 """The index of the segment after the weights, which holds the training and validation loss."""
@@ -28,10 +28,6 @@ def training_ring(layout: Layout) -> Ring:
             Segment(length=1, whole_bits=10, fraction_bits=20),
         ),
     )
-
-
-def difference_parts(difference: Weights, layout: Layout, share: float) -> list[Part]:
-    return [Part(values, share) for values in np.split(difference, [layout.size(Role.TRAINED)])]
 
 
 def mean_change(total: SumResult) -> Weights:
@@ -65,7 +61,7 @@ def updated(model: GlobalWeights, total: SumResult, layout: Layout) -> GlobalWei
         if tensor.role == Role.RUNNING_VARIANCE:
             # Rounding can take a variance that is almost zero just below it.
             np.maximum(target, 0, out=target)
-    return GlobalWeights(weights, weights_digest(weights), base=model.digest, update=total)
+    return GlobalWeights(weights, weights_digest(weights))
 
 
 def _scaled(words: np.ndarray, segment: Segment) -> Weights:

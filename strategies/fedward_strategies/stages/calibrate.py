@@ -1,129 +1,212 @@
-"""The calibration round: shared conformal thresholds and baselines, from summed histograms.
+"""The calibration round: shared conformal thresholds and baselines, from noisy histograms.
 
-It takes two sums, because credibility and set size are measured against what the first gives.
+The first sum is coarse. The second cuts each histogram into even parts, and the third is fine only
+near the thresholds. The last has the baselines that depend on those thresholds.
 """
 
+import math
 from dataclasses import replace
-from typing import Self
 
 import numpy as np
-from pydantic import Field
 
-from fedward_core.arrays import Floats
+from fedward_core.arrays import Floats, Integers
+from fedward_core.errors import FedwardError
 from fedward_core.protocol.messages import Request
-from fedward_core.records import Record
 from fedward_core.study.config import Study
-from fedward_core.study.release import Calibration, Level, Scaling, Thresholds
+from fedward_core.study.release import Baselines, Calibration, DecisionLevel, Level
 from fedward_core.study.splits import Split
 from fedward_core.training.site import SiteScorer
 from fedward_strategies.driver import StudyState, SumResult, request_of
-from fedward_strategies.secure_sum.fixed_point import Part, Vector, statistics_ring
-from fedward_strategies.statistics import baselines, conformal
-from fedward_strategies.statistics.histograms import BINS
+from fedward_strategies.secure_sum.fixed_point import statistics_ring
+from fedward_strategies.statistics import baselines, conformal, decision, fitness
+from fedward_strategies.statistics.coarse import EDGES, IMPOSSIBLE, LENGTH, Histogram, counted
+from fedward_strategies.statistics.histograms import grid
+from fedward_strategies.statistics.noise import Contribution, Exact, Privacy
 from fedward_strategies.statistics.task import task_of
 
 CONFIDENCES = (0.8, 0.9, 0.95, 0.98, 0.99)
 """Released beside the study's own, since a release holds thresholds and not the histograms."""
-
-
-class CalibrateInputs(Record):
-    temperature: float = Field(gt=0)
-    scaling: Scaling
-
-
-class Calibrated(CalibrateInputs):
-    """The inputs of every later step. A site checks each against the release."""
-
-    thresholds: Thresholds
-    """At the study's confidence."""
-    levels: tuple[Level, ...]
-    score_quantiles: tuple[tuple[float, ...], ...]
-    unfamiliar_beyond: float
-
-    @classmethod
-    def of(cls, calibration: Calibration, study: Study) -> Self:
-        return cls(
-            temperature=calibration.temperature,
-            scaling=calibration.scaling,
-            thresholds=calibration.thresholds(study.confidence),
-            levels=calibration.levels,
-            score_quantiles=calibration.score_quantiles,
-            unfamiliar_beyond=calibration.baselines.distance.p99,
-        )
+NOISE = 0.7
+"""Of each count, in patients."""
+COARSE, EVEN, UPPER, CONFORMAL = range(4)
+_PARTS = (0.15, 0.2, 0.55, 0.1)
+"""Of the stage's share of `epsilon`, for each sum."""
+_SCORE_EDGES = grid(0.3 * np.sinh(np.linspace(-5, 5, EDGES)))
+_MEASURE_EDGES = {
+    "uncertainty": grid(np.geomspace(1e-8, 0.25, EDGES)),
+    "entropy": grid(np.geomspace(1e-3, 5, EDGES)),
+    "distance": grid(np.geomspace(0.3, 6, EDGES)),
+}
+_CONFORMAL_EDGES = {
+    "credibility": grid(np.linspace(0, 1, EDGES)),
+    # Means over findings lie from 0 to 2, and other sizes are whole.
+    "set_size": grid(np.append(np.linspace(0, 2, EDGES - 6), [3, 4, 5, 7, 10, 20])),
+}
 
 
 class CalibrateStage:
+    """Sums histograms of scores under the shared model, then under members' own, then of measures.
+
+    `StudyState.memory` holds the sums so far.
+    """
+
     name = "calibrate"
     title = "Calibration round"
-    discloses = "histograms of the calibration patients' scores, and baselines for drift"
-    rounds = 2
+    discloses = "coarse histograms of the calibration patients' scores, and baselines for drift"
+    rounds = 4
 
-    def __init__(self, study: Study) -> None:
-        self._study = study
+    def __init__(self, study: Study, privacy: Privacy) -> None:
+        self._study, self._privacy = study, privacy
         self._groups = conformal.group_count(study)
-        self.ring = statistics_ring((2 * self._groups + len(baselines.EDGES)) * (BINS + 1))
+        self._confidences = [study.confidence] * self._groups
+        self._confidences += decision.confidences(study) if study.positive else ()
+        # A personal head depends on all of a site's patients, so `epsilon` cannot cover its scores.
+        self._versions = 1 if study.epsilon else 2
+        self._scores = self._versions * len(self._confidences)
+        self._concordances = 2 * (len(study.classes) + 1)
+        self.ring = statistics_ring(self._length(COARSE), fraction_bits=12)
 
     def next(self, state: StudyState) -> Request | None:
-        if state.calibration is None:
-            return request_of(self, state, self._inputs(state))
-        if state.calibration.baselines.set_size is None:
-            return request_of(self, state, Calibrated.of(state.calibration, self._study), 2)
-        return None
+        if (done := self._done(state)) == self.rounds:
+            return None
+        ring = statistics_ring(self._length(done), fraction_bits=12)
+        return request_of(self, state, None, done + 1, ring)
 
     def fold(self, state: StudyState, total: SumResult) -> StudyState:
-        histograms = total.decoded().reshape(-1, BINS + 1)
-        if first := state.calibration:
-            used = histograms[: len(baselines.CONFORMAL_EDGES)]
-            whole = baselines.with_conformal(first.baselines, used)
-            return replace(state, calibration=first.model_copy(update={"baselines": whole}))
-        shared, own, of_measures = np.split(histograms, [self._groups, 2 * self._groups])
-        levels = tuple(
+        done = self._done(state)
+        sums = (*(state.memory if done else ()), total.decoded())
+        losses = state.part_losses | {self.name: (None,) * (done + 1)}
+        state = replace(state, memory=sums, part_losses=losses)
+        most = state.counts[Split.CALIBRATION].patients + IMPOSSIBLE * state.count_noise + 1
+        if not all(each.is_possible(most) for each in self._histograms(state, done)):
+            raise FedwardError(
+                "The calibration round's sum holds histograms that no patients could give, so a "
+                "site's software is faulty or dishonest.",
+                "Have every site install fedward again, and launch a new study.",
+            )
+        if done == UPPER:
+            return replace(state, calibration=self._calibration(state))
+        return self._finished(state) if done == CONFORMAL else state
+
+    def contribution(self, site: SiteScorer, state: StudyState) -> Contribution | None:
+        study, labels, done = self._study, site.cases(Split.CALIBRATION), self._done(state)
+        if not len(labels) and not study.epsilon:
+            return None
+        assert state.scaling is not None, "the scale stage comes first"
+        task, outputs = task_of(study), site.outputs(Split.CALIBRATION, state.temperature)
+        series: list[tuple[Floats, Integers]] = []
+        further = np.zeros(0)
+        if done == CONFORMAL:
+            assert state.calibration is not None
+            thresholds = state.calibration.thresholds(study.confidence)
+            quantiles = state.calibration.score_quantiles
+            measured = baselines.conformal_measures(outputs.logits, thresholds, quantiles, task)
+            further = fitness.concordances(outputs.logits, labels, study).ravel()
+        else:
+            measured = baselines.measures(outputs, state.scaling, task)
+            for version in range(self._versions):
+                logits = (
+                    site.own_logits(Split.CALIBRATION, state.temperature)
+                    if version
+                    else outputs.logits
+                )
+                series += conformal.true_scores(logits, labels, study)
+                if study.positive:
+                    series += decision.ScoredUnits.of(logits, labels, study).true_scores()
+        series += [(values, labels.patients) for values in measured.values()]
+        rows = [counted(*each, e) for each, e in zip(series, self._edges(state, done), strict=True)]
+        return [Exact(np.concatenate([*rows, further]), self._deviation(done))]
+
+    def _calibration(self, state: StudyState) -> Calibration:
+        assert state.scaling is not None, "the scale stage comes first"
+        even, upper = self._histograms(state, EVEN), self._histograms(state, UPPER)
+        count, groups = len(self._confidences), task_of(self._study).outcome_groups(self._study)
+        shared, members = upper[:count], upper[self._scores - count : self._scores]
+        levels = [
             Level(
                 confidence=confidence,
-                thresholds=conformal.shared_thresholds(shared, self._study, confidence),
-                members=conformal.shared_thresholds(own, self._study, confidence),
+                thresholds=[shared[group].threshold(confidence) for group in groups],
+                members=[members[group].threshold(confidence) for group in groups],
             )
             for confidence in sorted({*CONFIDENCES, self._study.confidence})
-        )
-        calibration = Calibration(
-            **dict(self._inputs(state)),
-            levels=levels,
-            baselines=baselines.baselines_from(of_measures),
-            score_quantiles=conformal.score_quantiles(shared, self._study),
-        )
-        return replace(state, calibration=calibration)
-
-    def _inputs(self, state: StudyState) -> CalibrateInputs:
-        assert state.scaling is not None, "the scale stage comes first"
-        return CalibrateInputs(temperature=state.temperature, scaling=state.scaling)
-
-
-def calibrate_vector(site: SiteScorer, request: Request, study: Study) -> Vector | None:
-    if not len(site.cases(Split.CALIBRATION)):
-        return None
-    if request.step.round == 1:
-        return [
-            Part(_first_histograms(site, CalibrateInputs.model_validate(request.inputs), study))
         ]
-    used = _second_histograms(site, Calibrated.model_validate(request.inputs), study).ravel()
-    # A stage has one ring, which the second sum does not fill.
-    return [Part(np.pad(used, (0, request.ring.length - len(used))))]
+        asked = list(enumerate(self._confidences))[self._groups :]
+        measures = dict(
+            zip(
+                _MEASURE_EDGES,
+                zip(even[self._scores :], upper[self._scores :], strict=True),
+                strict=True,
+            )
+        )
+        found = {
+            name: whole.baseline(*tail.at((0.95, 0.99))) for name, (whole, tail) in measures.items()
+        }
+        median, high = measures["distance"][0].at((0.5, 0.9))
+        limit = baselines.unfamiliar_beyond(median, high)
+        found["distance"] = found["distance"].model_copy(update={"p99": limit})
+        return Calibration(
+            temperature=state.temperature,
+            scaling=state.scaling,
+            levels=levels,
+            baselines=Baselines(patients=max(round(even[-1].patients), 1), **found),
+            score_quantiles=[even[group].cuts() for group in groups],
+            decision=DecisionLevel(
+                thresholds=[shared[row].threshold(confidence) for row, confidence in asked],
+                members=[members[row].threshold(confidence) for row, confidence in asked],
+            )
+            if asked
+            else None,
+        )
 
+    def _finished(self, state: StudyState) -> StudyState:
+        assert state.calibration is not None
+        named = zip(_CONFORMAL_EDGES, self._histograms(state, CONFORMAL), strict=True)
+        found = {name: each.baseline(*each.at((0.95, 0.99))) for name, each in named}
+        whole = state.calibration.baselines.model_copy(update=found)
+        skill = np.asarray(state.memory[-1][-self._concordances :], float).reshape(-1, 2)
+        noise = self._privacy.in_sum(self._deviation(CONFORMAL))
+        scores = fitness.standard_scores(skill, np.zeros_like(skill), noise, self._study)
+        return replace(
+            state,
+            calibration=state.calibration.model_copy(update={"baselines": whole}),
+            memory=(skill, np.array([noise])),
+            unfit_reasons=tuple(fitness.no_better_than_chance(scores)),
+        )
 
-def _first_histograms(site: SiteScorer, inputs: CalibrateInputs, study: Study) -> Floats:
-    cases = site.cases(Split.CALIBRATION)
-    outputs = site.outputs(Split.CALIBRATION, inputs.temperature)
-    measured = baselines.measures(outputs, inputs.scaling, task_of(study))
-    own_logits = site.own_logits(Split.CALIBRATION, inputs.temperature)
-    of_scores = [
-        conformal.score_histograms(logits, cases, study) for logits in (outputs.logits, own_logits)
-    ]
-    return np.concatenate([*of_scores, baselines.measure_histograms(measured, cases.patients)])
+    def _edges(self, state: StudyState, which: int) -> list[Floats]:
+        if which == COARSE:
+            return [*[_SCORE_EDGES] * self._scores, *_MEASURE_EDGES.values()]
+        if which == CONFORMAL:
+            return list(_CONFORMAL_EDGES.values())
+        before = self._histograms(state, which - 1)
+        if which == EVEN:
+            return [each.even_edges() for each in before]
+        wanted = self._confidences * self._versions + [0.95] * len(_MEASURE_EDGES)
+        return [each.upper_edges(at) for each, at in zip(before, wanted, strict=True)]
 
+    def _histograms(self, state: StudyState, which: int) -> list[Histogram]:
+        edges, noise = self._edges(state, which), self._privacy.in_sum(self._deviation(which))
+        rows = np.asarray(state.memory[which][: len(edges) * LENGTH], float).reshape(-1, LENGTH)
+        return [
+            Histogram(e, row[:-1], float(row[-1]), noise)
+            for e, row in zip(edges, rows, strict=True)
+        ]
 
-def _second_histograms(site: SiteScorer, inputs: Calibrated, study: Study) -> Floats:
-    logits = site.outputs(Split.CALIBRATION, inputs.temperature).logits
-    measured = baselines.conformal_measures(
-        logits, inputs.thresholds, inputs.score_quantiles, task_of(study)
-    )
-    return baselines.measure_histograms(measured, site.cases(Split.CALIBRATION).patients)
+    def _length(self, which: int) -> int:
+        if which == CONFORMAL:
+            return len(_CONFORMAL_EDGES) * LENGTH + self._concordances
+        return (self._scores + len(_MEASURE_EDGES)) * LENGTH
+
+    def _deviation(self, which: int) -> float:
+        """A patient adds at most one to a histogram's bins, and one to its count."""
+        whole, further = divmod(self._length(which), LENGTH)
+        if which == CONFORMAL:
+            whole, further = len(_CONFORMAL_EDGES), self._concordances
+        questions = task_of(self._study).questions(len(self._study.classes))
+        usual = NOISE * math.sqrt(math.sqrt(questions))
+        return self._privacy.deviation(
+            self.name, usual, math.sqrt(2 * whole + further), _PARTS[which]
+        )
+
+    def _done(self, state: StudyState) -> int:
+        return len(state.part_losses.get(self.name, ()))

@@ -1,31 +1,30 @@
 """Count once, over the whole roster, and stop before training if the study cannot succeed."""
 
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import replace
-from typing import TypeVar
 
 import numpy as np
 
 from fedward_core.errors import InputError
 from fedward_core.protocol.messages import Request
-from fedward_core.records import Record
+from fedward_core.protocol.ring import Ring
 from fedward_core.study.charter import MIN_PATIENTS
 from fedward_core.study.config import Study
 from fedward_core.study.splits import Split
 from fedward_core.training.data import Sample
 from fedward_core.training.site import SiteData
 from fedward_strategies.driver import Count, StudyState, SumResult, request_of
-from fedward_strategies.secure_sum.fixed_point import Part, Vector, statistics_ring
-from fedward_strategies.statistics.task import task_of
+from fedward_strategies.secure_sum.fixed_point import statistics_ring
+from fedward_strategies.statistics.noise import Contribution, Exact, Privacy
 
-Key = TypeVar("Key")
-
-
-class CountInputs(Record):
-    groups: tuple[str, ...] = ()
+COUNT_NOISE = 1.0
+"""In patients."""
 
 
 class CountStage:
+    """Counts the patients of each split, group and class with noise, and the sites exactly."""
+
     name = "count"
     title = "Counting patients"
     rounds = 1
@@ -33,71 +32,68 @@ class CountStage:
     def __init__(
         self,
         study: Study,
+        privacy: Privacy,
         min_cohort: int,
-        trains: bool = True,
-        groups: tuple[str, ...] = (),
+        needed: Sequence[Split],
+        groups: Sequence[str] = (),
         groups_in_words: str = "",
-        learns_unlabelled: bool = False,
+        remedy: str = "",
     ) -> None:
-        self.discloses = "how many new patients and images calibrate, and how many test"
-        if trains:
-            self.discloses = "how many patients and images there are in each split, and patients "
-            self.discloses += f"in each class; {groups_in_words}".removesuffix("; ")
-        self._learns_unlabelled = learns_unlabelled
-        self.ring = statistics_ring(3 * (len(Split) + len(groups)) + len(study.classes))
-        self._groups = groups
-        self._study = study
-        self._min_cohort = min_cohort
-        self._trains = trains
+        """A study stops if a `needed` split is too small. `remedy` is added for too few sites."""
+        self.discloses = "how many patients there are in each split and in each class"
+        self.discloses += f"; {groups_in_words}" if groups and groups_in_words else ""
+        self._study, self._min_cohort, self._needed = study, min_cohort, needed
+        self._groups, self._remedy = groups, remedy
+        rows = len(Split) + len(groups)
+        lengths = (rows, rows + len(study.classes))
+        segments = [statistics_ring(length, fraction_bits=8).segments[0] for length in lengths]
+        self.ring = Ring(bits=64, averages=False, segments=segments)
+        most_counts = 3 + len(groups) + len(study.classes)
+        self.deviation = privacy.deviation(self.name, COUNT_NOISE, math.sqrt(most_counts))
+        self._privacy = privacy
 
     def next(self, state: StudyState) -> Request | None:
-        return None if state.counts else request_of(self, state, CountInputs(groups=self._groups))
+        return None if state.counts else request_of(self, state)
 
     def fold(self, state: StudyState, total: SumResult) -> StudyState:
-        triples, by_class = np.split(total.decoded().astype(int), [-len(self._study.classes)])
-        rows = [Count(*row) for row in triples.reshape(-1, 3).tolist()]
+        sites, patients = (np.rint(total.decoded(n)).clip(0).astype(int).tolist() for n in (0, 1))
+        # Each patient weighs one, so patients stand for examples too.
+        rows = [Count(each, n, n) for each, n in zip(sites, patients, strict=False)]
         counts = dict(zip(Split, rows, strict=False))
-        groups = dict(zip(self._groups, rows[len(Split) :], strict=True))
-        for split in (Split.TRAIN, Split.CALIBRATION) if self._trains else (Split.CALIBRATION,):
+        for split in self._needed:
             self._require_enough(split, counts[split])
-        absent = [name for name, n in zip(self._study.classes, by_class, strict=True) if not n]
-        # A rare finding may be missing from a multi-label study without harming the others.
-        if absent and self._trains and task_of(self._study).exclusive:
-            raise InputError(
-                f"No site has a training patient of the class {', '.join(map(repr, absent))}.",
-                "Add labelled patients, or take the class out of the study file.",
-            )
-        return replace(state, counts=self._usable(counts), groups=self._usable(groups))
+        groups = zip(self._groups, rows[len(Split) :], strict=True)
+        return replace(
+            state,
+            counts={split: count for split, count in counts.items() if self._is_usable(count)},
+            groups={name: count for name, count in groups if self._is_usable(count)},
+            class_counts=tuple(patients[len(rows) :]),
+            count_noise=self._privacy.in_sum(self.deviation),
+        )
 
-    def _usable(self, counts: dict[Key, Count]) -> dict[Key, Count]:
+    def contribution(
+        self, site: SiteData, group: Callable[[str], Sequence[Sample]]
+    ) -> Contribution:
+        counts = [site.cases(split).patient_count for split in Split]
+        counts += [len({each.patient for each in group(name)}) for name in self._groups]
+        # Under `epsilon` a site is in every sum, or its absence would tell of its last patient.
+        present = [bool(count or self._study.epsilon) for count in counts]
+        first = site.cases(self._needed[0])
+        counts += [len(np.unique(first.patients[has_class])) for has_class in first.truth.T]
+        return [Exact(np.array(present, float), 0), Exact(np.array(counts, float), self.deviation)]
+
+    def _is_usable(self, count: Count) -> bool:
         """Smaller sums would say too much about one site or patient, so none is asked for."""
-        return {
-            key: count
-            for key, count in counts.items()
-            if count.sites >= self._min_cohort and count.patients >= MIN_PATIENTS
-        }
+        return count.sites >= self._min_cohort and count.patients >= MIN_PATIENTS
 
     def _require_enough(self, split: Split, count: Count) -> None:
-        share = "about 20%" if self._trains else "75% of the new ones"
-        remedy = f"Add labelled patients. Each site splits its own, and {share} calibrate."
+        remedy = "Add labelled patients. Each site splits its own."
         if count.sites < self._min_cohort:
             have = f"have {count.sites}, need {self._min_cohort}"
-            if self._learns_unlabelled:
-                remedy += " A site without labels can join that many, but is not one of them."
-            raise InputError(f"Too few sites have patients in the {split} split: {have}.", remedy)
+            raise InputError(
+                f"Too few sites have patients in the {split} split: {have}.",
+                f"{remedy} {self._remedy}".strip(),
+            )
         if count.patients < MIN_PATIENTS:
-            have = f"have {count.patients}, need {MIN_PATIENTS}"
+            have = f"have about {count.patients}, need {MIN_PATIENTS}"
             raise InputError(f"Too few patients are in the {split} split: {have}.", remedy)
-
-
-def count_vector(
-    site: SiteData, request: Request, group: Callable[[str], Sequence[Sample]]
-) -> Vector:
-    counts = []
-    for cases in map(site.cases, Split):
-        counts += [len(cases) > 0, cases.patient_count, len(cases)]
-    for samples in map(group, CountInputs.model_validate(request.inputs).groups):
-        counts += [len(samples) > 0, len({each.patient for each in samples}), len(samples)]
-    training = site.cases(Split.TRAIN)
-    counts += [len(np.unique(training.patients[has_class])) for has_class in training.truth.T]
-    return [Part(np.array(counts, np.float64))]

@@ -1,7 +1,9 @@
-"""The whole federation's test figures, from which no single site's can be read."""
+"""The whole federation's test figures from one noisy sum, and whether the model is fit to use."""
 
-from collections.abc import Mapping, Sequence
+import math
+from collections.abc import Sequence
 from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 
@@ -9,127 +11,182 @@ from fedward_core.arrays import Flags, Floats
 from fedward_core.protocol.messages import Request
 from fedward_core.study.charter import MIN_PATIENTS
 from fedward_core.study.config import Study
-from fedward_core.study.release import Estimate, Evaluation, Thresholds
+from fedward_core.study.release import Calibration, Estimate, Evaluation, Thresholds
 from fedward_core.study.splits import Split
 from fedward_core.training.data import Labels
 from fedward_core.training.site import SiteScorer
 from fedward_strategies.driver import StudyState, SumResult, request_of
-from fedward_strategies.secure_sum.fixed_point import Part, Vector, statistics_ring
-from fedward_strategies.stages.calibrate import Calibrated
-from fedward_strategies.statistics import metrics, performance
-from fedward_strategies.statistics.baselines import distances
-from fedward_strategies.statistics.conformal import SCORE_EDGES, outcome_names, prediction_sets
-from fedward_strategies.statistics.histograms import histogram
-from fedward_strategies.statistics.small_counts import shown_performance, shown_sets
+from fedward_strategies.secure_sum.fixed_point import statistics_ring
+from fedward_strategies.statistics import decision, fitness, performance, small_counts
+from fedward_strategies.statistics.baselines import unfamiliar_among
+from fedward_strategies.statistics.conformal import outcome_names, prediction_sets
+from fedward_strategies.statistics.histograms import UNIT
+from fedward_strategies.statistics.metrics import auc_estimate
+from fedward_strategies.statistics.noise import Contribution, Exact, Privacy
 from fedward_strategies.statistics.task import task_of
+
+NOISE = 0.6
+"""Of each tally, in patients."""
+
+
+class Tallies(NamedTuple):
+    """A site's test results, in patients. They add up over sites."""
+
+    sets: Floats
+    rates: Floats
+    confusions: Floats
+    reliability: Floats
+    concordances: Floats
+    decisions: Floats
 
 
 class EvaluateStage:
+    """Sums tallies of the shared model's answers, under the shared thresholds."""
+
     name = "evaluate"
     title = "Evaluating"
-    discloses = "histograms and tallies of the model's results on the test patients"
+    discloses = "tallies of the model's results on the test patients"
     rounds = 1
 
-    def __init__(self, study: Study, confidences: Sequence[float]) -> None:
-        self._confidences = confidences
-        self.ring = statistics_ring(sum(part.size for part in _no_tallies(study, confidences)))
-        self._study = study
+    def __init__(self, study: Study, privacy: Privacy, confidences: Sequence[float]) -> None:
+        self._study, self._privacy, self._confidences = study, privacy, confidences
+        classes = len(study.classes)
+        nobody = Labels(np.zeros(0, np.int64), np.zeros((0, classes), bool))
+        always_in = [(None,) * len(outcome_names(study))] * len(confidences)
+        self._like = self._tallies(
+            np.zeros((0, classes)), np.zeros(0, bool), nobody, always_in, (None, None)
+        )
+        self.ring = statistics_ring(sum(part.size for part in self._like), fraction_bits=12)
+        # No patient adds more than one to a tally, or more than one to a whole table.
+        like, questions = self._like, task_of(study).questions(classes)
+        squared = like.sets.size + like.rates.size + questions + 3 + like.concordances.size + 3
+        usual = NOISE * math.sqrt(math.sqrt(questions))
+        self._deviation = privacy.deviation(self.name, usual, math.sqrt(squared))
 
     def next(self, state: StudyState) -> Request | None:
-        if state.evaluation or Split.TEST not in state.counts:
-            return None
-        assert state.calibration is not None, "the calibration round comes first"
-        return request_of(self, state, Calibrated.of(state.calibration, self._study))
+        is_due = Split.TEST in state.counts and self.name not in state.part_losses
+        return request_of(self, state) if is_due else None
 
     def fold(self, state: StudyState, total: SumResult) -> StudyState:
-        return replace(
-            state, evaluation=evaluation_from(total.decoded(), self._study, self._confidences)
+        pieces = np.split(total.decoded(), np.cumsum([part.size for part in self._like])[:-1])
+        tallies = Tallies(
+            *(p.reshape(each.shape) for p, each in zip(pieces, self._like, strict=True))
+        )
+        noise = self._privacy.in_sum(self._deviation)
+        evaluation = self._evaluation(tallies, noise)
+        before, (earlier_noise,) = (np.asarray(each, float) for each in state.memory)
+        both = math.sqrt(noise * noise + earlier_noise * earlier_noise)
+        scores = fitness.standard_scores(before, tallies.concordances, both, self._study)
+        reasons = (
+            *fitness.no_better_than_chance(scores),
+            *fitness.broken_promises(evaluation.coverage, evaluation.decision, self._study),
+        )
+        losses = state.part_losses | {self.name: (None,)}
+        return replace(state, evaluation=evaluation, unfit_reasons=reasons, part_losses=losses)
+
+    def contribution(self, site: SiteScorer, state: StudyState) -> Contribution | None:
+        labels, calibration = site.cases(Split.TEST), state.calibration
+        if not len(labels) and not self._study.epsilon:
+            return None
+        assert isinstance(calibration, Calibration), "the calibration round comes first"
+        outputs = site.outputs(Split.TEST, calibration.temperature)
+        tallies = self._tallies(
+            outputs.logits,
+            unfamiliar_among(outputs, calibration),
+            labels,
+            [calibration.thresholds(confidence) for confidence in self._confidences],
+            calibration.decision.thresholds if calibration.decision else (None, None),
+        )
+        return [Exact(np.concatenate(tallies, axis=None), self._deviation)]
+
+    def _tallies(
+        self,
+        logits: Floats,
+        unfamiliar: Flags,
+        labels: Labels,
+        levels: Sequence[Thresholds],
+        of_question: Thresholds,
+    ) -> Tallies:
+        study, task = self._study, task_of(self._study)
+        sets = np.array(
+            [
+                performance.set_tallies(
+                    prediction_sets(logits, each, task), unfamiliar, labels, task
+                )
+                for each in levels
+            ]
+        )
+        # A set's size is the one tally to which a patient could add more than one.
+        sets[:, performance.SET_SIZE, 0] /= task.max_set_size(len(study.classes))
+        answers, decisions = performance.answer_tallies(logits, labels, task), np.zeros(0)
+        if study.positive:
+            units = decision.ScoredUnits.of(logits, labels, study)
+            doubtful = decision.any_in_unit(unfamiliar, units.of_example)
+            calls = decision.decided(units.log_odds, of_question, doubtful)
+            decisions = decision.decision_tallies(calls, units.positive, units.patients)
+        return Tallies(
+            sets / (UNIT, 1),
+            answers.rates / (UNIT, 1),
+            answers.confusions / UNIT,
+            answers.reliability / UNIT,
+            fitness.concordances(logits, labels, study),
+            decisions,
         )
 
+    def _evaluation(self, tallies: Tallies, noise: float) -> Evaluation:
+        study, rates = self._study, _possible_rates(tallies.rates)
+        sets = _possible_rates(tallies.sets)
+        # The overall rates are all of the same patients, whose number they give many times over.
+        overall = tallies.sets[:, : performance.OVERALL_RATES]
+        patients = max(round(math.fsum(overall[..., 1].ravel()) / overall[..., 1].size), 1)
+        sets[:, : performance.OVERALL_RATES, 0] = UNIT * overall[..., 0].clip(0, patients)
+        sets[:, : performance.OVERALL_RATES, 1] = patients
+        sets[:, performance.SET_SIZE, 0] *= task_of(study).max_set_size(len(study.classes))
+        reliability = np.where(tallies.reliability[:, :1] > 2 * noise, tallies.reliability, 0)
+        reliability = reliability.clip(0, reliability[:, :1])
+        answers = performance.AnswerTallies(
+            rates, UNIT * tallies.confusions.clip(0), UNIT * reliability
+        )
+        aucs = [
+            _auc(each, *rate[:2, 1])
+            for each, rate in zip(tallies.concordances, rates, strict=False)
+        ]
+        shown = small_counts.shown_performance(
+            performance.performance_from(answers, aucs, study, MIN_PATIENTS)
+        )
+        levels = [
+            small_counts.shown_sets(performance.set_result_from(each, study, confidence))
+            for each, confidence in zip(sets, self._confidences, strict=True)
+        ]
+        headline, question = levels[self._confidences.index(study.confidence)], None
+        if study.positive:
+            negatives, positives = (math.fsum(side) for side in tallies.decisions[0].clip(0))
+            auc = _auc(tallies.concordances[-1], positives, negatives)
+            question = small_counts.shown_decision(
+                decision.decision_figures(tallies.decisions, auc)
+            )
+        evaluation = Evaluation(
+            patients=patients,
+            auc=[each.auc and each.auc.value for each in shown.classes],
+            coverage=headline.coverage,
+            referral=headline.referral,
+            set_size=headline.set_size.value,
+            performance=shown,
+            levels=levels,
+            decision=question,
+        )
+        return small_counts.widened(evaluation, noise)
 
-def evaluate_vector(
-    site: SiteScorer, request: Request, study: Study, confidences: Sequence[float]
-) -> Vector | None:
-    inputs = Calibrated.model_validate(request.inputs)
-    cases = site.cases(Split.TEST)
-    if not len(cases):
+
+def _possible_rates(noisy: Floats) -> Floats:
+    """From (..., 2) noisy totals and patients to what `performance` reads."""
+    patients = np.rint(noisy[..., 1]).clip(0)
+    return np.stack([UNIT * noisy[..., 0].clip(0, patients), patients], axis=-1)
+
+
+def _auc(concordance: Floats, positives: float, negatives: float) -> Estimate | None:
+    """The sites' own AUCs, averaged. A model that only tells sites apart gets no credit."""
+    excess, weight = concordance.tolist()
+    if min(weight, positives, negatives) < 1:
         return None
-    outputs = site.outputs(Split.TEST, inputs.temperature)
-    unfamiliar = distances(outputs.embeddings, inputs.scaling) > inputs.unfamiliar_beyond
-    levels = {level.confidence: level.thresholds for level in inputs.levels}
-    levels = {confidence: levels[confidence] for confidence in confidences}
-    return [Part(evaluation_vector(outputs.logits, unfamiliar, cases, levels, study))]
-
-
-def evaluation_vector(
-    logits: Floats,
-    unfamiliar: Flags,
-    cases: Labels,
-    levels: Mapping[float, Thresholds],
-    study: Study,
-) -> Floats:
-    return np.concatenate(_tallies(logits, unfamiliar, cases, levels, study), axis=None)
-
-
-def evaluation_from(total: Floats, study: Study, confidences: Sequence[float]) -> Evaluation:
-    like = _no_tallies(study, confidences)
-    pieces = np.split(total, np.cumsum([part.size for part in like])[:-1])
-    of_sets, histograms, *of_answers = (
-        piece.reshape(part.shape) for piece, part in zip(pieces, like, strict=True)
-    )
-    aucs = [_auc(*sides) for sides in histograms]
-    answers = performance.AnswerTallies(*of_answers)
-    shown = shown_performance(performance.performance_from(answers, aucs, study, MIN_PATIENTS))
-    exact = [
-        performance.set_result_from(tallies, study, confidence)
-        for tallies, confidence in zip(of_sets, confidences, strict=True)
-    ]
-    levels = [shown_sets(each) for each in exact]
-    headline = levels[confidences.index(study.confidence)]
-    return Evaluation(
-        patients=exact[0].coverage.patients,
-        auc=[each.auc and each.auc.value for each in shown.classes],
-        coverage=headline.coverage,
-        referral=headline.referral,
-        set_size=headline.set_size.value,
-        performance=shown,
-        levels=levels,
-    )
-
-
-def _tallies(
-    logits: Floats,
-    unfamiliar: Flags,
-    cases: Labels,
-    levels: Mapping[float, Thresholds],
-    study: Study,
-) -> list[Floats]:
-    """Of the sets at each reported confidence; two histograms a class; and of the answers."""
-    task = task_of(study)
-    of_sets = [
-        performance.set_tallies(
-            prediction_sets(logits, levels[confidence], task), unfamiliar, cases, task
-        )
-        for confidence in levels
-    ]
-    by_class = zip(task.log_odds(logits).T, cases.truth.T, strict=True)
-    histograms = [
-        [histogram(values[side], cases.patients[side], SCORE_EDGES) for side in (truth, ~truth)]
-        for values, truth in by_class
-    ]
-    of_answers = performance.answer_tallies(logits, cases, task)
-    return [np.array(of_sets), np.array(histograms), *of_answers]
-
-
-def _no_tallies(study: Study, confidences: Sequence[float]) -> list[Floats]:
-    """Of nobody. Their shapes are the vector's layout."""
-    logits = np.zeros((0, len(study.classes)))
-    nobody = Labels(np.zeros(0, np.int64), logits.astype(bool))
-    always_in = (None,) * len(outcome_names(study))
-    levels = dict.fromkeys(confidences, always_in)
-    return _tallies(logits, np.zeros(0, bool), nobody, levels, study)
-
-
-def _auc(positive: Floats, negative: Floats) -> Estimate | None:
-    curve = metrics.roc_curve(positive[:-1], negative[:-1])
-    return curve and metrics.auc_estimate(metrics.area(curve), int(positive[-1]), int(negative[-1]))
+    return auc_estimate(min(max(0.5 + excess / weight, 0), 1), round(positives), round(negatives))

@@ -1,39 +1,57 @@
-"""Rounds of local training, averaged by each site's share of the training examples."""
+"""Rounds of local training, averaged by each site's share of the training patients."""
 
+import math
 from dataclasses import replace
 from functools import cached_property
 
 import numpy as np
 from pydantic import Field
 
+from fedward_core.arrays import Floats
 from fedward_core.protocol.messages import Request
 from fedward_core.records import Record
 from fedward_core.study.config import Study
 from fedward_core.study.splits import Split
-from fedward_core.training.site import LocalSite, Loss, Objective, TrainingJob
-from fedward_core.training.weights import Layout
+from fedward_core.training.data import Labels
+from fedward_core.training.site import LocalSite, Loss, Objective, TrainingJob, Update
+from fedward_core.training.weights import Layout, Role
 from fedward_strategies.driver import Best, StudyState, SumResult, request_of
 from fedward_strategies.secure_sum.averaging import (
     LOSSES,
-    difference_parts,
     mean_change,
     training_ring,
     updated,
     with_step,
 )
-from fedward_strategies.secure_sum.fixed_point import Part, Vector
-from fedward_strategies.statistics.task import task_of
+from fedward_strategies.statistics.noise import Contribution, Exact, Privacy
+from fedward_strategies.statistics.task import Task, task_of
 from fedward_strategies.strategy import Strategy, strategy_of
+
+UPDATE_NOISE = 0.5
+"""Of each weight's change, as a share of the root mean square change in its tensor."""
+UPDATE_CLIP = 8.0
+"""Likewise."""
+HEAD_UPDATE_MU = 4.0
+STATISTICS_NOISE = 0.05
+"""Of each change in a batch statistic, as a share of that change."""
+LOSS_CLIP = 4.0
+LOSS_NOISE = 0.5
+"""Of a loss that is summed over patients."""
 
 
 class TrainInputs(Record):
+    """What a site needs to weigh its change in a round."""
+
     training_examples: int = Field(gt=0)
+    """Under protocol 2, patients."""
     validation_patients: int = Field(ge=0)
     """Zero if they are too few to be summed."""
     after_whole_round: bool = True
 
 
 class TrainStage:
+    """Rounds in which each site trains locally, and the model takes their weighted mean change."""
+
     name = "train"
     title = "Training"
     discloses = "the change that this site's patients make to the weights, and the losses"
@@ -93,7 +111,7 @@ class TrainStage:
         # The untrained model is no candidate: its flat guesses can have the lowest loss of all.
         is_candidate = self._patience and after_round > 0
         if is_candidate and validation is not None and (best is None or validation < best.loss):
-            best = Best(after_round, validation, replace(state.model, base=None, update=None))
+            best = Best(after_round, validation, state.model)
         return replace(state, validation_losses=(*state.validation_losses, validation), best=best)
 
     def _has_stalled(self, state: StudyState, best: Best) -> bool:
@@ -105,38 +123,67 @@ def validation_patients(state: StudyState) -> int:
     return state.counts[Split.VALIDATION].patients if Split.VALIDATION in state.counts else 0
 
 
-def train_vector(
+def clipped_loss(logits: Floats, labels: Labels, task: Task) -> float:
+    """Summed over patients."""
+    return float(np.minimum(task.patient_losses(logits, labels), LOSS_CLIP).sum())
+
+
+def update_contribution(
+    update: Update, layout: Layout, patients: float, everyone: int, study: Study, privacy: Privacy
+) -> Contribution:
+    """A site's clipped change and its loss, each with its noise, weighted by the site's patients.
+
+    No `epsilon` is claimed for it: the noise follows the size of the site's own change.
+    """
+    share, unit = min(patients / everyone, 1), float(bool(privacy.sharers))
+    trained, running = np.split(update.change, [layout.size(Role.TRAINED)])
+    deviations, start = np.empty_like(trained), 0
+    for tensor in (each for each in layout.summed() if each.role == Role.TRAINED):
+        place = slice(start, start := start + tensor.size)
+        size = math.sqrt(float(trained[place] @ trained[place]) / tensor.size)
+        if unit:
+            np.clip(trained[place], -UPDATE_CLIP * size, UPDATE_CLIP * size, out=trained[place])
+        # A linear head bears far more noise than a network, and needs it: it is a sum of features.
+        of_head = math.sqrt(tensor.size / max(patients, 1)) / HEAD_UPDATE_MU
+        deviations[place] = unit * size * max(UPDATE_NOISE, of_head * study.is_frozen)
+    of_loss = privacy.deviation(TrainStage.name, LOSS_NOISE, 0) / max(patients, 1)
+    return [
+        Exact(trained, deviations, share),
+        Exact(running, unit * STATISTICS_NOISE * np.abs(running), share),
+        Exact(np.array([update.loss]), of_loss, share),
+    ]
+
+
+def train_contribution(
     site: LocalSite,
     request: Request,
     study: Study,
     layout: Layout,
+    privacy: Privacy,
     loss: Loss,
     job: TrainingJob | None = None,
-    examples: float | None = None,
-) -> Vector | None:
+    patients: float | None = None,
+) -> Contribution | None:
     """The validation loss of the incoming model rides along, to save a sum each round.
 
-    A `job` takes the place of `loss`. `examples` is what the site counted in the stage's group.
+    A `job` takes the place of `loss`. `patients` is the site's weight in the stage's group.
     """
-    inputs = TrainInputs.model_validate(request.inputs)
+    inputs = TrainInputs.model_validate(
+        {key: request.inputs[key] for key in TrainInputs.model_fields}
+    )
+    everyone, validating = inputs.training_examples, inputs.validation_patients
     training, validation = site.cases(Split.TRAIN), site.cases(Split.VALIDATION)
-    examples = len(training) if examples is None else examples
-    if not examples:
+    if not (patients := training.patient_count if patients is None else patients):
         return None
-    validation_part = Part(np.zeros(1))
-    if inputs.validation_patients and len(validation):
-        logits = site.validation_logits()
-        adjusted = logits + task_of(study).log_priors(training.truth)
-        mean = task_of(study).summed_loss(adjusted, validation) / validation.patient_count
-        validation_part = Part(
-            np.array([mean]), validation.patient_count / inputs.validation_patients
+    task, summed = task_of(study), 0.0
+    if validating and len(validation):
+        summed = clipped_loss(
+            site.validation_logits() + task.log_priors(training), validation, task
         )
-    penalty = study.penalty / inputs.training_examples
-    objective = Objective(loss, penalty, inputs.after_whole_round, job)
+    objective = Objective(loss, study.penalty / everyone, inputs.after_whole_round, job)
     update = strategy_of(study, layout).train(site, objective, request.step.round)
-    share = examples / inputs.training_examples
+    of_loss = privacy.deviation(TrainStage.name, LOSS_NOISE, 0)
     return [
-        *difference_parts(update.change, layout, share),
-        Part(np.array([update.loss]), share),
-        validation_part,
+        *update_contribution(update, layout, patients, everyone, study, privacy),
+        Exact(np.array([summed]) / max(validating, 1), of_loss / max(validating, 1)),
     ]

@@ -11,11 +11,14 @@ from fedward_core.study.config import Study
 from fedward_core.training.site import SiteTrainer, TrainingJob
 from fedward_core.training.weights import Layout
 from fedward_strategies.driver import StudyState, SumResult, request_of
-from fedward_strategies.secure_sum.averaging import LOSSES, difference_parts, training_ring, updated
-from fedward_strategies.secure_sum.fixed_point import Part, Vector
+from fedward_strategies.secure_sum.averaging import LOSSES, training_ring, updated
+from fedward_strategies.stages.train import update_contribution
+from fedward_strategies.statistics.noise import Contribution, Exact, Privacy
 
 
 class PartInputs(Record):
+    """The weight of all the sites together: under protocol 2, their patients."""
+
     examples: int = Field(gt=0)
 
 
@@ -62,16 +65,19 @@ class TrainPartStage:
         return replace(state, part_losses=state.part_losses | {self.name: losses})
 
 
-def part_vector(
-    site: SiteTrainer, request: Request, layout: Layout, job: TrainingJob, examples: int
-) -> Vector | None:
-    """`examples` is what the site counted in the stage's group."""
-    if not examples:
+def part_contribution(
+    site: SiteTrainer,
+    request: Request,
+    study: Study,
+    layout: Layout,
+    privacy: Privacy,
+    job: TrainingJob,
+) -> Contribution | None:
+    """The site weighs by the patients of the job's rows."""
+    assert job.patients is not None, "each patient weighs one"
+    if not (patients := len(np.unique(job.patients))):
         return None
-    share = examples / PartInputs.model_validate(request.inputs).examples
-    update = site.train_part(request.step.stage, job, request.step.round)
-    return [
-        *difference_parts(update.change, layout.of_stage(request.step.stage), share),
-        Part(np.array([update.loss]), share),
-        Part(np.zeros(1)),
-    ]
+    everyone, stage = PartInputs.model_validate(request.inputs).examples, request.step.stage
+    update = site.train_part(stage, job, request.step.round)
+    parts = update_contribution(update, layout.of_stage(stage), patients, everyone, study, privacy)
+    return [*parts, Exact(np.zeros(1), 0)]

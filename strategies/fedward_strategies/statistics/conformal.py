@@ -6,7 +6,6 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from fedward_core.arrays import Flags, Floats, Integers
-from fedward_core.study.charter import MIN_PATIENTS
 from fedward_core.study.config import Study
 from fedward_core.study.release import Thresholds
 from fedward_core.training.data import Labels
@@ -29,17 +28,7 @@ def group_count(study: Study) -> int:
 
 def score_histograms(logits: Floats, cases: Labels, study: Study) -> Floats:
     """(groups, BINS + 1) Of the true outcomes' scores: what a site adds to the calibration sum."""
-    return np.stack([histogram(*each, SCORE_EDGES) for each in _true_scores(logits, cases, study)])
-
-
-def shared_thresholds(histograms: Floats, study: Study, confidence: float) -> Thresholds:
-    """Covers the mixture of the sites, weighted by their patients, for any number of sites.
-
-    Swapping one patient for a fresh one from the same site moves cumulative weight by at most
-    one, which is why the rank is confidence * N + 1 and not the usual confidence * (N + 1).
-    """
-    by_group = [_threshold(row, confidence * row[-1] + 1) for row in histograms]
-    return tuple(by_group[group] for group in task_of(study).outcome_groups(study))
+    return np.stack([histogram(*each, SCORE_EDGES) for each in true_scores(logits, cases, study)])
 
 
 def patients_needed(confidence: float) -> int:
@@ -61,13 +50,29 @@ def site_thresholds(
         row = histograms[group]
         patients = int(row[-1])
         if patients >= patients_needed(confidence):
-            chosen.append(_threshold(row, confidence * (patients + 1)))
+            chosen.append(threshold_at(row, confidence * (patients + 1)))
         elif strict or fallback is None:
             chosen.append(None)
         else:
             largest = _upper_edge(int(np.flatnonzero(row[:-1])[-1])) if patients else fallback
             chosen.append(None if largest is None else max(largest, fallback))
     return tuple(chosen)
+
+
+def soft_threshold(
+    row: Floats, shared: float | None, confidence: float, strict: bool
+) -> float | None:
+    """Like `site_thresholds` for one outcome, but one odd image of a few patients does not decide.
+
+    With too few patients it is the larger of the shared threshold and the site's own quantile.
+    """
+    patients = int(row[-1])
+    if patients >= patients_needed(confidence):
+        return threshold_at(row, confidence * (patients + 1))
+    if strict or shared is None:
+        return None
+    own = threshold_at(row, confidence * patients) if patients else shared
+    return None if own is None else max(own, shared)
 
 
 def site_guarantee(patients: int, confidence: float) -> float:
@@ -93,17 +98,6 @@ def referrals(sets: Flags, unfamiliar: Flags, task: Task) -> Flags:
     return referred
 
 
-def score_quantiles(histograms: Floats, study: Study) -> tuple[tuple[float, ...], ...]:
-    """For each outcome, all that a release may say of its scores: equal parts of ten or more."""
-
-    def cuts(row: Floats) -> tuple[float, ...]:
-        parts = min(int(row[-1]) // MIN_PATIENTS, MAX_QUANTILES)
-        found = (_threshold(row, row[-1] * part / parts) for part in range(1, parts))
-        return tuple(float(SCORE_EDGES[-1]) if cut is None else cut for cut in found)
-
-    return tuple(cuts(histograms[group]) for group in task_of(study).outcome_groups(study))
-
-
 def credibility(logits: Floats, quantiles: Sequence[Sequence[float]], task: Task) -> Floats:
     """(n,) The largest conformal p-value: low where an example is typical of no outcome.
 
@@ -120,7 +114,7 @@ def credibility(logits: Floats, quantiles: Sequence[Sequence[float]], task: Task
     return largest
 
 
-def _true_scores(logits: Floats, cases: Labels, study: Study) -> Iterator[tuple[Floats, Integers]]:
+def true_scores(logits: Floats, cases: Labels, study: Study) -> Iterator[tuple[Floats, Integers]]:
     every_score = task_of(study).scores(logits)
     true = task_of(study).true_outcomes(cases.truth)
     groups = task_of(study).outcome_groups(study)
@@ -129,7 +123,8 @@ def _true_scores(logits: Floats, cases: Labels, study: Study) -> Iterator[tuple[
         yield every_score[rows, columns], cases.patients[rows]
 
 
-def _threshold(row: Floats, weight: float) -> float | None:
+def threshold_at(row: Floats, weight: float) -> float | None:
+    """The least score that has `weight` patients of a fine histogram at or below it."""
     return _upper_edge(first_bin_reaching(row[:-1], weight))
 
 

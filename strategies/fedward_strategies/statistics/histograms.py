@@ -7,6 +7,8 @@ from fedward_core.arrays import Floats, Integers
 BINS = 1024
 UNIT = 2**16
 """One patient's weight. Whole numbers sum exactly, in any order and on any machine."""
+MAX_DRAWS = 8
+"""Of one patient's images in an epoch."""
 
 
 def grid(edges: Floats) -> Floats:
@@ -18,6 +20,16 @@ def patient_weights(patients: Integers) -> Floats:
     """(n,) Each patient's rows share a weight of one."""
     _, which, images = np.unique(patients, return_inverse=True, return_counts=True)
     return 1 / images[which]
+
+
+def even_rows(patients: Integers, random: np.random.Generator) -> Integers:
+    """The rows of one epoch, with the same number for each patient."""
+    _, which, images = np.unique(patients, return_inverse=True, return_counts=True)
+    if not len(images) or images.min() == images.max() <= MAX_DRAWS:
+        return np.arange(len(patients))
+    shuffled = np.lexsort((random.random(len(patients)), which))
+    draws = np.arange(min(round(images.mean()), MAX_DRAWS)) % images[:, None]
+    return np.asarray(shuffled[(np.cumsum(images) - images)[:, None] + draws].ravel())
 
 
 def histogram(values: Floats, patients: Integers, edges: Floats) -> Floats:

@@ -6,7 +6,6 @@ import numpy as np
 
 from fedward_core.arrays import Flags, Floats, Integers
 from fedward_core.study.release import Estimate
-from fedward_strategies.statistics import metrics
 from fedward_strategies.statistics.histograms import patient_weights
 from fedward_strategies.statistics.task import Task
 
@@ -50,6 +49,30 @@ def area(curve: tuple[Floats, Floats]) -> float:
     false, true = curve
     # fsum is exact, so a replay on another machine gives the same bits.
     return math.fsum(np.diff(false) * (true[1:] + true[:-1]) / 2)
+
+
+def concordance(values: Floats, truth: Flags, patients: Integers) -> tuple[float, float]:
+    """The AUC's excess over a half, times a weight; and that weight, P N / (P + N) in patients.
+
+    Both add up over sites, as in van Elteren's test, and one patient moves either by at most one.
+    By chance the excess has a variance of a twelfth of the weight.
+    """
+    distinct, rank = np.unique(values, return_inverse=True)
+    having, lacking = (
+        np.bincount(rank[side], patient_weights(patients[side]), len(distinct)).astype(np.float64)
+        for side in (truth, ~truth)
+    )
+    if (curve := roc_curve(having, lacking)) is None:
+        return 0.0, 0.0
+    weight = float(having.sum() * lacking.sum() / (having.sum() + lacking.sum()))
+    return weight * (area(curve) - 0.5), weight
+
+
+def patient_auc(values: Floats, truth: Flags, patients: Integers) -> Estimate | None:
+    """Each patient weighs one on each side that they have."""
+    excess, weight = concordance(values, truth, patients)
+    sides = (len(np.unique(patients[side])) for side in (truth, ~truth))
+    return auc_estimate(min(max(0.5 + excess / weight, 0), 1), *sides) if weight else None
 
 
 def auc_estimate(auc: float, positives: int, negatives: int) -> Estimate:
@@ -111,8 +134,8 @@ def _placements(values: Floats, truth: Flags) -> Floats:
 
 
 def auc_of(values: Floats | None, truth: Flags) -> float | None:
-    curve = None if values is None else metrics.exact_roc(values, truth)
-    return curve and metrics.area(curve)
+    curve = None if values is None else exact_roc(values, truth)
+    return curve and area(curve)
 
 
 def class_aucs(logits: Floats, truth: Flags, task: Task) -> list[float | None]:

@@ -28,7 +28,9 @@ from fedward_strategies.statistics.metrics import covered, wilson
 from fedward_strategies.statistics.task import Task, task_of
 
 RELIABILITY_BINS = 10
-_OVERALL_RATES = 6
+OVERALL_RATES = 6
+SET_SIZE = 2
+"""Its place among the overall rates."""
 
 
 class AnswerTallies(NamedTuple):
@@ -95,7 +97,7 @@ def performance_from(
 
 
 def set_tallies(sets: Flags, unfamiliar: Flags, cases: Labels, task: Task) -> Floats:
-    """(_OVERALL_RATES + outcomes, 2) Each rate's total and patients."""
+    """(OVERALL_RATES + outcomes, 2) Each rate's total and patients."""
     sizes = set_sizes(sets, task)
     overall = (
         covered(sets, cases.truth, task),
@@ -114,7 +116,7 @@ def set_tallies(sets: Flags, unfamiliar: Flags, cases: Labels, task: Task) -> Fl
 def set_result_from(tallies: Floats, study: Study, confidence: float) -> SetResult:
     """It needs at least one patient."""
     patients = int(tallies[0, 1])
-    means = (tallies[:_OVERALL_RATES, 0] / (patients * UNIT)).tolist()
+    means = (tallies[:OVERALL_RATES, 0] / (patients * UNIT)).tolist()
     coverage, referral, size, empty, ambiguous, unfamiliar = means
     # No variable between 0 and `largest` spreads more than a two-valued one, so Wilson's
     # interval for the scaled size is a safe one, even where every set is alike.
@@ -127,7 +129,7 @@ def set_result_from(tallies: Floats, study: Study, confidence: float) -> SetResu
         empty=empty,
         ambiguous=ambiguous,
         unfamiliar=unfamiliar,
-        outcomes=[_estimate(rate) for rate in tallies[_OVERALL_RATES:]],
+        outcomes=[_estimate(rate) for rate in tallies[OVERALL_RATES:]],
     )
 
 

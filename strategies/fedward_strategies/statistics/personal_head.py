@@ -12,6 +12,8 @@ from fedward_core.training.data import Labels
 from fedward_strategies.statistics.histograms import patient_weights
 from fedward_strategies.statistics.task import adjustment, task_of
 
+MIN_PENALTY = 0.3
+"""The shared head's steps are few, which holds it back as a penalty does. This one converges."""
 BLENDS = (0.25, 0.5, 0.75)
 _SHARPNESSES = np.geomspace(0.25, 4, 9)
 
@@ -27,6 +29,8 @@ class ScoredExamples:
 
 @dataclass(frozen=True)
 class PersonalHead:
+    """A linear head that a site fitted to its own patients, and how much it counts."""
+
     blend: float
     """The own head's share of the logits."""
     weight: Floats
@@ -43,34 +47,56 @@ def choose_head(
     """The blend that serves the validation patients best, if it clearly beats the shared model."""
     if min(training.cases.patient_count, validation.cases.patient_count) < MIN_PATIENTS:
         return None
-    priors = adjustment(training.cases.truth, study)
+    priors = adjustment(training.cases, study)
     weight, bias = _fitted(training, priors, study)
+    blend = _best_blend(validation, validation.features @ weight + bias, priors, study)
+    return PersonalHead(blend, weight, bias) if blend else None
 
-    def losses(logits: Floats) -> Floats:
+
+def choose_cross_fitted_head(training: ScoredExamples, study: Study) -> PersonalHead | None:
+    """Like `choose_head`, where the training patients' logits already leave each of them out."""
+    if training.cases.patient_count < 2 * MIN_PATIENTS:
+        return None
+    priors = adjustment(training.cases, study)
+    blend = _best_blend(training, out_of_fold_logits(training, study), priors, study)
+    return PersonalHead(blend, *_fitted(training, priors, study)) if blend else None
+
+
+def out_of_fold_logits(training: ScoredExamples, study: Study) -> Floats:
+    """Each example's, from a head of the site's own that was fitted without its fold."""
+    priors, logits = adjustment(training.cases, study), np.zeros_like(training.logits)
+    for fold in range(study.folds):
+        held = training.cases.patients % study.folds == fold
+        rest = ScoredExamples(training.cases.among(~held), training.features[~held], logits[~held])
+        weight, bias = _fitted(rest, priors, study)
+        logits[held] = training.features[held] @ weight + bias
+    return logits
+
+
+def _best_blend(unseen: ScoredExamples, own: Floats, priors: Floats, study: Study) -> float:
+    def losses(blend: float) -> Floats:
         # Each at its best sharpness, or a blend would win only by being less sure.
-        return min(
-            (
-                task_of(study).patient_losses(logits * sharpness + priors, validation.cases)
-                for sharpness in _SHARPNESSES
-            ),
-            key=np.sum,
+        logits, task = (1 - blend) * unseen.logits + blend * own, task_of(study)
+        each = (
+            task.patient_losses(logits * sharp + priors, unseen.cases) for sharp in _SHARPNESSES
         )
+        return min(each, key=np.sum)
 
-    def assured_gain(head: PersonalHead) -> float:
+    def assured_gain(blend: float) -> float:
         """Less one standard error: among a few dozen patients, some blend often wins by chance."""
-        gains = shared - losses(head.logits(validation.logits, validation.features))
+        gains = shared - losses(blend)
         return float(gains.mean() - gains.std(ddof=1) / np.sqrt(len(gains)))
 
-    shared = losses(validation.logits)
-    best = max((PersonalHead(blend, weight, bias) for blend in BLENDS), key=assured_gain)
-    return best if assured_gain(best) > 0 else None
+    shared = losses(0)
+    best = max(BLENDS, key=assured_gain)
+    return best if assured_gain(best) > 0 else 0
 
 
 def _fitted(training: ScoredExamples, priors: Floats, study: Study) -> tuple[Floats, Floats]:
     """Ridge-penalised logistic regression, with each patient weighing one."""
     from scipy.optimize import minimize
 
-    task, penalty = task_of(study), study.penalty
+    task, penalty = task_of(study), max(study.penalty, MIN_PENALTY)
     mean, spread = training.features.mean(axis=0), training.features.std(axis=0)
     scale = 1 / (np.maximum(spread, 1e-6) * np.sqrt(len(mean)))
     inputs = (training.features - mean) * scale.astype(np.float32)
@@ -86,6 +112,6 @@ def _fitted(training: ScoredExamples, priors: Floats, study: Study) -> tuple[Flo
         return loss + penalty / 2 * float(flat @ flat), gradient.ravel()
 
     start = np.zeros(len(mean) * truth.shape[1])
-    found = minimize(objective, start, jac=True, method="L-BFGS-B", options={"maxiter": 100}).x
+    found = minimize(objective, start, jac=True, method="L-BFGS-B", options={"maxiter": 50}).x
     weight = found.reshape(-1, truth.shape[1]) * scale[:, None]
     return weight, -mean @ weight

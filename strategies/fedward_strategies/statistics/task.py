@@ -105,14 +105,15 @@ class Task(ABC):
         total: Floats = -(np.exp(logs) * logs).sum(axis=-1)
         return total / self.questions(logits.shape[-1])
 
-    def log_priors(self, truth: Flags) -> Floats:
+    def log_priors(self, labels: Labels) -> Floats:
         """(classes,) For logit adjustment (Menon et al., ICLR 2021), which handles imbalance.
 
         A site adds the log of its own class frequencies to the logits inside its loss. No site
         then pulls the model towards its case mix, or has to tell anyone what that mix is. One
-        example is added to each count, so that a class that a site lacks stays finite.
+        patient is added to each count, so that a class that a site lacks stays finite.
         """
-        return self.priors_from(truth.sum(axis=0) + 1.0, (~truth).sum(axis=0) + 1.0)
+        weights = patient_weights(labels.patients)
+        return self.priors_from(weights @ labels.truth + 1, weights @ ~labels.truth + 1)
 
     def patient_losses(self, logits: Floats, labels: Labels, smoothing: float = 0) -> Floats:
         """(patients,) Mean cross-entropy. `smoothing` is the share of doubt in each label."""
@@ -227,9 +228,9 @@ def task_of(study: Study) -> Task:
     return MULTI_LABEL if study.multi_label else SINGLE_LABEL
 
 
-def adjustment(truth: Flags, study: Study) -> Floats:
+def adjustment(labels: Labels, study: Study) -> Floats:
     """What training added to the logits. Private training may not use a site's case mix."""
-    return np.zeros(truth.shape[1]) if study.epsilon else task_of(study).log_priors(truth)
+    return np.zeros(len(study.classes)) if study.epsilon else task_of(study).log_priors(labels)
 
 
 def _interleave(even: Floats | Flags, odd: Floats | Flags) -> Floats:

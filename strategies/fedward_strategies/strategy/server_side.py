@@ -45,6 +45,8 @@ class _Adaptive(Strategy):
 
 
 class FedAdam(_Adaptive):
+    """Adam at the coordinator, on the sites' mean change (Reddi et al., ICLR 2021)."""
+
     def _correction(self, round_number: int) -> float:
         # Products and not powers, whose last bit differs between maths libraries.
         first, second = (math.prod([b] * (round_number + 1)) for b in (self.beta_1, self.beta_2))
@@ -52,6 +54,8 @@ class FedAdam(_Adaptive):
 
 
 class FedYogi(_Adaptive):
+    """Yogi at the coordinator, on the sites' mean change (Reddi et al., ICLR 2021)."""
+
     def _second_moment(self, before: Weights, square: Weights) -> Weights:
         after: Weights = before - (1 - self.beta_2) * square * np.sign(before - square)
         return after

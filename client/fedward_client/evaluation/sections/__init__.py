@@ -28,6 +28,8 @@ _GENERAL = ("noise_sweep:NoiseSweep", "tsne:Tsne")
 
 @dataclass(frozen=True)
 class FinishedStudy:
+    """What a section of the report is worked out from."""
+
     manifest: Manifest
     data: "StudyData"
     learner: "Learner"

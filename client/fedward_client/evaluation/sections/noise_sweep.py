@@ -5,7 +5,6 @@ from typing import Self
 
 import numpy as np
 
-from fedward_client.evaluation.results import cases_among
 from fedward_client.evaluation.sections import FinishedStudy, ReportSection, evenly
 from fedward_client.inference.decisions import decide
 from fedward_core.arrays import Floats, Pixels
@@ -23,6 +22,8 @@ MAX_EXAMPLES = 300
 
 
 class UnderNoise(Record):
+    """The model's results at one level of added noise."""
+
     sigma: float
     auc: float | None
     """The mean over the classes that have one."""
@@ -51,7 +52,7 @@ class NoiseSweep(ReportSection):
             return None
         chosen = evenly(len(tested), MAX_EXAMPLES)
         samples = [tested[row] for row in np.flatnonzero(chosen).tolist()]
-        cases, network = cases_among(learner.cases(Split.TEST), chosen), learner.loaded_network()
+        cases, network = learner.cases(Split.TEST).among(chosen), learner.loaded_network()
 
         def pixels(sigma: float, row: int) -> Pixels:
             return noisy(samples[row].frames(), sigma, np.random.default_rng([study.seed, row]))

@@ -14,6 +14,7 @@ from fedward_core.study.config import Preprocessing
 from fedward_core.study.release import MODEL_CARD_FILE, Release, Thresholds
 from fedward_strategies.recipes import options_of
 from fedward_strategies.statistics.conformal import outcome_names
+from fedward_strategies.statistics.decision import Decision
 
 MODEL_FILE = "model.onnx"
 DESCRIPTION_FILE = "model.json"
@@ -36,6 +37,10 @@ class Description(Record):
     confidence: float
     thresholds: Thresholds
     unfamiliar_beyond: float
+    positive: tuple[str, ...] = ()
+    unit: str = "image"
+    decisions: tuple[str, ...] = tuple(Decision)
+    """What the numbers in the output `decision` mean."""
     notes: tuple[str, ...]
     largest_difference: float
     """Between ONNX Runtime's outputs and fedward's, when it was exported."""
@@ -63,6 +68,8 @@ def export(release: Release, model_card: bytes, rule: DecisionRule, out: Path) -
         confidence=rule.confidence,
         thresholds=rule.thresholds,
         unfamiliar_beyond=manifest.calibration.baselines.distance.p99,
+        positive=study.positive,
+        unit=study.unit,
         notes=rule.notes,
         largest_difference=largest_difference(content, release, rule),
     )

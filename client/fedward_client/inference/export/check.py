@@ -7,15 +7,17 @@ import numpy as np
 import onnxruntime
 from numpy.typing import NDArray
 from scipy.ndimage import gaussian_filter
+from scipy.special import expit
 
 from fedward_client.data.dataset import Dataset
 from fedward_client.inference.decision_rule import DecisionRule
 from fedward_client.inference.decisions import decide
-from fedward_client.inference.export.graph import INPUT, OUTPUTS
+from fedward_client.inference.export.graph import INPUT, outputs_of
 from fedward_client.inference.predictor import Predictor
 from fedward_core.errors import FedwardError
 from fedward_core.study.release import Release
 from fedward_strategies.statistics.baselines import distances
+from fedward_strategies.statistics.decision import unit_log_odds
 from fedward_strategies.statistics.task import task_of
 
 TOLERANCE = 2e-3
@@ -41,7 +43,7 @@ def largest_difference(model: bytes, release: Release, rule: DecisionRule) -> fl
         noise = random.normal(size=(*shape, study.image_size, study.image_size, 3))
         smooth = gaussian_filter(noise, 2, axes=(2, 3))
         clips = (100 + 50 * smooth / smooth.std()).clip(0, 255).astype(np.uint8)
-        found = dict(zip(OUTPUTS, session.run(OUTPUTS, {INPUT: clips}), strict=True))
+        found = dict(zip(outputs_of(study), session.run(None, {INPUT: clips}), strict=True))
         made_up = _MadeUp((), (), Path(), clips=clips)
         _, outputs = predictor.shared_and_own(made_up, range(len(clips)))
         expected = {
@@ -50,6 +52,9 @@ def largest_difference(model: bytes, release: Release, rule: DecisionRule) -> fl
             "scores": task_of(study).scores(outputs.logits),
             "distance": distances(outputs.embeddings, manifest.calibration.scaling),
         }
+        if study.positive:
+            units = np.arange(len(clips)) * (study.unit == "image")
+            expected["p_positive"] = expit(unit_log_odds(outputs.logits, units, study))[units]
         differences += [
             np.max(np.abs(found[name] - values) / np.maximum(np.abs(values), 1))
             for name, values in expected.items()

@@ -17,14 +17,24 @@ from torch import Tensor, nn
 from fedward_client.inference.decision_rule import DecisionRule
 from fedward_client.inference.explanations.maps import in_tensors
 from fedward_core.errors import FedwardError
+from fedward_core.study.config import Study
 from fedward_core.study.release import Release
 from fedward_strategies.nn.task import tensor_task_of
 from fedward_strategies.recipes import network_of
 from fedward_strategies.statistics.baselines import deviations
+from fedward_strategies.statistics.decision import (
+    CANNOT_ASSESS,
+    NEGATIVE,
+    POSITIVE,
+    UNDECIDED,
+    positive_classes,
+)
 
 OPSET = 18
 INPUT = "pixels"
 OUTPUTS = ("logits", "probabilities", "scores", "in_set", "distance", "unfamiliar", "refer")
+DECISION_OUTPUTS = ("p_positive", "decision")
+"""If the study asks a question. With the unit `exam` or `patient`, a batch is one unit."""
 _BETWEEN = "per_frame"
 
 
@@ -66,6 +76,11 @@ class _Decision(nn.Module):
         self._mean = _tensor(calibration.scaling.mean)
         self._deviations = _tensor(deviations(calibration.scaling))
         self._unfamiliar_beyond = calibration.baselines.distance.p99
+        self._is_unfit, self._is_one_unit = bool(rule.unfit_reasons), release.study.unit != "image"
+        self._positive = positive_classes(release.study)
+        self._decision = rule.decision and [
+            math.inf if each is None else each for each in rule.decision
+        ]
 
     def forward(self, per_frame: Tensor) -> tuple[Tensor, ...]:
         both = per_frame.mean(dim=1)
@@ -75,7 +90,22 @@ class _Decision(nn.Module):
         distance = ((embedding - self._mean) / self._deviations).square().mean(dim=1).sqrt()
         unfamiliar = distance > self._unfamiliar_beyond
         refer = (in_set.sum(dim=2) != 1).any(dim=1) | unfamiliar
-        return logits, chances, scores.flatten(1), in_set.flatten(1), distance, unfamiliar, refer
+        sets = logits, chances, scores.flatten(1), in_set.flatten(1), distance, unfamiliar
+        if not self._decision:
+            return *sets, refer
+        odds, doubtful = self._task.log_odds_of_any(logits, self._positive), unfamiliar.float()
+        if self._is_one_unit:
+            peak = odds.amax(0, keepdim=True)
+            odds = (peak + (odds - peak).exp().mean(0, keepdim=True).log()).expand_as(doubtful)
+            doubtful = doubtful.amax(0, keepdim=True).expand_as(odds)
+        calls = torch.where(odds > self._decision[0], POSITIVE, UNDECIDED)
+        calls = torch.where(-odds > self._decision[1], NEGATIVE, calls)
+        calls = torch.where(doubtful + self._is_unfit > 0, CANNOT_ASSESS, calls)
+        return *sets, calls != NEGATIVE, odds.sigmoid(), calls
+
+
+def outputs_of(study: Study) -> tuple[str, ...]:
+    return OUTPUTS + DECISION_OUTPUTS * bool(study.positive)
 
 
 def onnx_model(release: Release, rule: DecisionRule) -> bytes:
@@ -90,7 +120,7 @@ def onnx_model(release: Release, rule: DecisionRule) -> bytes:
         _Decision(release, rule),
         torch.zeros(2, 3, width),
         input_names=["decided_on"],
-        output_names=OUTPUTS,
+        output_names=outputs_of(study),
         dynamic_shapes=({0: "examples", 1: "frames"},),
     )
     whole = compose.merge_models(

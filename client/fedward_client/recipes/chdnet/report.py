@@ -21,6 +21,8 @@ if TYPE_CHECKING:
 
 
 class BoxRates(Record):
+    """The detector's precision and recall for one kind of box."""
+
     name: str
     drawn: int
     found: int

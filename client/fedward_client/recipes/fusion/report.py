@@ -51,6 +51,8 @@ class Result(Record):
 
 
 class ForClass(Record):
+    """Each way of joining the networks, for one class against the rest."""
+
     name: str
     patients: int
     """With the class or without it, whichever are fewer."""

@@ -22,6 +22,8 @@ PLOTTED = np.arange(50, 100) / 100
 
 
 class Label(Record):
+    """The rates of one label's prediction sets."""
+
     name: str
     calibration_patients: int
     """Behind the threshold for "present"."""
@@ -30,6 +32,8 @@ class Label(Record):
 
 
 class AtConfidence(Record):
+    """The rates of all the labels' prediction sets at one confidence."""
+
     confidence: float
     rates: Rates
     labels: tuple[Label, ...]

@@ -18,6 +18,7 @@ class RecipeOptions(Record):
     """What `preset: paper` changes in those. It may hold `recipe_options` too."""
     learns_unlabelled: ClassVar[bool] = False
     allows_epsilon: ClassVar[bool] = False
+    """Whether it can train a frozen backbone's head by noisy gradient descent."""
     why_no_export: ClassVar[str] = ""
     """What its prediction does that an ONNX graph of one frame at a time cannot, if anything."""
     confidences: ClassVar[tuple[float, ...]] = (0.8, 0.9, 0.95)
@@ -41,6 +42,8 @@ class RecipeOptions(Record):
         yield from self.faults(study)
         if study.preset == "paper" and not self.PAPER:
             yield f"the recipe {study.recipe} comes from no paper: leave out 'preset'"
+        if (study.folds or study.find_lesions) and not self.allows_epsilon:
+            yield f"the recipe {study.recipe} takes neither 'folds' nor 'find_lesions'"
         if study.epsilon and not self.allows_epsilon:
             yield f"the recipe {study.recipe} cannot be private: leave out 'epsilon'"
 

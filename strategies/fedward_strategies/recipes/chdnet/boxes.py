@@ -23,6 +23,8 @@ Corners = tuple[float, float, float, float]
 
 @dataclass(frozen=True)
 class BoxedFrame:
+    """One key frame, and the boxes that were drawn on it."""
+
     sample: Sample
     frame: int
     boxes: Sequence[Corners]

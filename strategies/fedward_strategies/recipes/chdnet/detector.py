@@ -30,6 +30,8 @@ _POOLED_SIDE = 7
 
 @dataclass(frozen=True)
 class Size:
+    """The widths and proposal counts of a detector."""
+
     channels: int
     hidden: int
     proposals: int
@@ -41,6 +43,8 @@ FULL = Size(channels=256, hidden=1024, proposals=1000, sampled_regions=512)
 
 
 class Found(NamedTuple):
+    """A box that the detector found, in prepared pixels."""
+
     box: tuple[float, float, float, float]
     kind: int
     """See `kind_of`."""
@@ -58,6 +62,8 @@ def kind_of(labels: Sequence[int], study: Study) -> int | None:
 
 
 class Pyramid(nn.Module):
+    """A feature pyramid over a backbone's last four maps."""
+
     def __init__(self, backbone: Backbone, is_own: bool, channels: int) -> None:
         super().__init__()
         self._backbone = backbone
@@ -75,6 +81,8 @@ class Pyramid(nn.Module):
 
 
 class Detector(nn.Module):
+    """A Faster R-CNN that finds defects on key frames."""
+
     def __init__(self, study: Study, shared: Backbone, fetch_pretrained: bool) -> None:
         super().__init__()
         options = Options.of(study)

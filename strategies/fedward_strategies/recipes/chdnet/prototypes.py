@@ -13,14 +13,19 @@ from fedward_core.study.config import Study
 from fedward_core.training.weights import Layout, Weights
 from fedward_strategies.driver import GlobalWeights, StudyState, SumResult, request_of
 from fedward_strategies.recipes.chdnet.options import Options
-from fedward_strategies.secure_sum.fixed_point import Part, Vector, statistics_ring
+from fedward_strategies.secure_sum.fixed_point import statistics_ring
 from fedward_strategies.statistics.histograms import patient_weights
+from fedward_strategies.statistics.noise import Contribution, Exact, Privacy
 
 PROTOTYPES = "prototypes"
 """The model's tensor, (classes, width). A class without a prototype has zeros."""
+MU = 3.0
+"""The noise, as the sum's Gaussian-DP parameter for a typical patient."""
 
 
 class PrototypeInputs(Record):
+    """The class whose prototype is asked for."""
+
     defect: int = Field(ge=0)
 
 
@@ -74,7 +79,11 @@ class PrototypeStage:
         return replace(state, model=GlobalWeights.of(weights), memory=())
 
 
-def prototype_vector(features: Floats, patients: Integers) -> Vector:
+def prototype_contribution(features: Floats, patients: Integers, privacy: Privacy) -> Contribution:
     """From a row for each example of the defect. Each patient weighs one."""
-    weights = patient_weights(patients)
-    return [Part(np.append(weights.sum(), weights @ features))]
+    weights, unit = patient_weights(patients), privacy.deviation(PROTOTYPES, 1, 0)
+    own = np.append(1, weights @ features / weights.sum())
+    spread = float(np.linalg.norm(features - own[1:], axis=1).mean())
+    deviations = np.append(0, np.full(features.shape[1], unit * spread / MU))
+    # The count's noise goes into the weight of the site's mean too, and so cancels in the end.
+    return [Exact(weights.sum() * own, deviations, along=unit * own)]

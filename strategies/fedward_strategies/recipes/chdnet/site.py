@@ -14,6 +14,7 @@ from fedward_core.study.charter import MIN_SITE_PATIENTS
 from fedward_core.study.splits import Split
 from fedward_core.training.data import Sample
 from fedward_core.training.site import TrainingJob
+from fedward_strategies.driver import StudyState
 from fedward_strategies.nn.augment import FRAMES_PER_STEP, as_batch, augment, augmentation_of
 from fedward_strategies.recipes.base import site as standard
 from fedward_strategies.recipes.chdnet import prototypes
@@ -22,9 +23,7 @@ from fedward_strategies.recipes.chdnet.model import Network
 from fedward_strategies.recipes.chdnet.options import Options
 from fedward_strategies.recipes.chdnet.plan import BOXED, DETECT
 from fedward_strategies.recipes.chdnet.uncertainty import learned_variance_loss
-from fedward_strategies.secure_sum.fixed_point import Vector
-from fedward_strategies.stages.train import train_vector
-from fedward_strategies.stages.train_part import part_vector
+from fedward_strategies.statistics.noise import Contribution
 from fedward_strategies.statistics.task import task_of
 
 FRAMES_AFTER_SEARCH = 4
@@ -34,20 +33,20 @@ DETECTOR_BATCH = 8
 class SiteRecipe(standard.SiteRecipe[Network]):
     """Works out a site's vector for each stage of `chdnet`."""
 
-    def vector(self, request: Request) -> Vector | None:
+    def contribution(self, request: Request, state: StudyState) -> Contribution | None:
         if request.step.stage == prototypes.PrototypeStage.name:
-            return self._prototype_vector(request)
+            return self._prototype(request)
         if request.step.stage == DETECT:
-            return self._detector_vector(request)
-        return super().vector(request)
+            return self._detector_update(request)
+        return super().contribution(request, state)
 
     def group(self, name: str) -> Sequence[Sample]:
         samples, defects = self.site.samples(Split.TRAIN), prototypes.groups_of(self.study)
         if name == BOXED:
             return _if_enough([each for each in samples if boxed_frames(each, self.study)])
         if name in defects:
-            # Only that there are enough. A full count, taken from the class's, would leave the
-            # count of the sites that have too few.
+            # Only that there are enough. A full count, taken from the class's, would leave an
+            # estimate of the count at the sites that have too few.
             one_each = {each.patient: each for each in self._with_defect(defects[name])}
             return list(one_each.values())[:MIN_SITE_PATIENTS]
         return super().group(name)
@@ -56,11 +55,13 @@ class SiteRecipe(standard.SiteRecipe[Network]):
         has_it = self.site.cases(Split.TRAIN).truth[:, defect]
         return _if_enough(list(compress(self.site.samples(Split.TRAIN), has_it)))
 
-    def training_vector(self, request: Request) -> Vector | None:
+    def training_contribution(
+        self, request: Request, job: TrainingJob | None = None, patients: float | None = None
+    ) -> Contribution | None:
         site, study, network = self.site, self.study, self.network()
         samples, truth = site.samples(Split.TRAIN), site.cases(Split.TRAIN).truth
         targets = torch.from_numpy(truth).float().to(network.device)
-        priors = targets.new_tensor(task_of(study).log_priors(truth))
+        priors = targets.new_tensor(task_of(study).log_priors(site.cases(Split.TRAIN)))
         keys = [_key_rows(*each, network.defects) for each in zip(samples, truth, strict=True)]
         # Normal clips are then searched too, or being searched would itself look abnormal.
         searches = any(not rows for each in keys for rows in each)
@@ -74,8 +75,13 @@ class SiteRecipe(standard.SiteRecipe[Network]):
             adjusted = logits + priors
             return learned_variance_loss(adjusted, log_sigma, targets[rows], network.tensor_task)
 
-        job = TrainingJob(len(samples), loss, study.optimiser_in(request.step.round))
-        return train_vector(site, request, study, self.layout, self.loss(), job)
+        job = TrainingJob(
+            len(samples),
+            loss,
+            study.optimiser_in(request.step.round),
+            site.cases(Split.TRAIN).patients,
+        )
+        return super().training_contribution(request, job)
 
     def _drawn(
         self,
@@ -104,7 +110,7 @@ class SiteRecipe(standard.SiteRecipe[Network]):
         return np.concatenate([key_frames, frames[np.argsort(-luck[:, 0])[:more]]])
 
     @torch.no_grad()
-    def _prototype_vector(self, request: Request) -> Vector | None:
+    def _prototype(self, request: Request) -> Contribution | None:
         defect = prototypes.PrototypeInputs.model_validate(request.inputs).defect
         if defect not in Options.of(self.study).defects(self.study):
             raise Refusal(Code.OUTSIDE_PLAN, "A prototype is asked for what is no defect.")
@@ -120,9 +126,11 @@ class SiteRecipe(standard.SiteRecipe[Network]):
                 decision = network.task.question_of(defect, len(self.study.classes))
                 features.append(network.pool(top, [len(top)])[0, decision])
         patients = np.unique([each.patient for each in samples], return_inverse=True)[1]
-        return prototypes.prototype_vector(torch.stack(features).cpu().double().numpy(), patients)
+        return prototypes.prototype_contribution(
+            torch.stack(features).cpu().double().numpy(), patients, self.privacy
+        )
 
-    def _detector_vector(self, request: Request) -> Vector | None:
+    def _detector_update(self, request: Request) -> Contribution | None:
         site, study, network = self.site, self.study, self.network()
         samples, options, detector = self.group(BOXED), Options.of(study), network.detector
         assert detector is not None, "the plan has this stage"
@@ -141,9 +149,8 @@ class SiteRecipe(standard.SiteRecipe[Network]):
         config = replace(
             config, batch_size=min(study.batch_size, DETECTOR_BATCH), optimiser="adamw"
         )
-        return part_vector(
-            site, request, self.layout, TrainingJob(len(boxed), loss, config), len(samples)
-        )
+        patients = np.unique([each.sample.patient for each in boxed], return_inverse=True)[1]
+        return self.part_contribution(request, TrainingJob(len(boxed), loss, config, patients))
 
 
 def _if_enough(samples: list[Sample]) -> list[Sample]:

@@ -17,6 +17,8 @@ TOLERANCE = 0.03
 
 @dataclass(frozen=True)
 class LbfgsState:
+    """L-BFGS so far: its best point, its next trial and the curvature that it remembers."""
+
     trial: Floats
     """Where to evaluate next. It holds float32 values, as a request and a model do."""
     best: Floats

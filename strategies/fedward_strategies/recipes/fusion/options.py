@@ -48,7 +48,7 @@ class Options(RecipeOptions):
     further_rounds: int | None = Field(
         None, ge=1, le=1000, description="for each further network; empty means the study's rounds"
     )
-    svm_steps: int = Field(40, ge=2, le=1000, description="the most sums that fit the SVM")
+    svm_steps: int = Field(20, ge=2, le=1000, description="the sums that fit the SVM")
     c: float = Field(1.0, ge=1e-4, le=100, description="the SVM's cost of an error")
     balanced: bool = Field(
         True, description="whether a site's classes weigh the same in the SVM, however rare"

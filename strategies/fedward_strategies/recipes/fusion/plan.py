@@ -2,8 +2,9 @@
 
 from fedward_strategies.driver import Stage
 from fedward_strategies.recipes.base import plan
+from fedward_strategies.recipes.fusion import released
 from fedward_strategies.recipes.fusion.options import IMAGE_SETS, Options
-from fedward_strategies.recipes.fusion.svm import MomentsStage, SvmStage
+from fedward_strategies.recipes.fusion.svm import JoinedMomentsStage, SvmStage
 from fedward_strategies.stages.train_part import TrainPartStage
 
 _FURTHER = "the change that this site's patients make to the network for {} images, and the loss"
@@ -27,6 +28,8 @@ class Plan(plan.Plan):
             )
             for name, kind in zip(IMAGE_SETS, ("Guided Grad-CAM", "saliency"), strict=True)
         ]
-        if options.has_svm:
-            stages += [MomentsStage(study, layout), SvmStage(study, layout)]
+        if options.has_svm and self.is_released:
+            stages += [released.MomentsStage(study, layout), released.SvmStage(study, layout)]
+        elif options.has_svm:
+            stages += [kind(study, layout, self.privacy) for kind in (JoinedMomentsStage, SvmStage)]
         return stages

@@ -1,6 +1,6 @@
 """The fusion recipe at a site: a lesson for each image set, and the SVM's sums."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import cache
 from typing import Any, TypeVar, cast
 
@@ -8,20 +8,20 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from fedward_core.arrays import Floats, Integers
+from fedward_core.arrays import Integers
 from fedward_core.protocol.messages import Request
-from fedward_core.study.config import Study
 from fedward_core.study.splits import Split
 from fedward_core.training.site import LocalSite, TrainingJob
-from fedward_core.training.weights import Layout, Role, Weights, weights_digest
+from fedward_core.training.weights import Role, Weights, weights_digest
+from fedward_strategies.driver import Stage, StudyState
 from fedward_strategies.nn.augment import as_batch, augmentation_of, augmented_batch
 from fedward_strategies.recipes.base import site
+from fedward_strategies.recipes.base.plan import Plan
 from fedward_strategies.recipes.fusion import svm
 from fedward_strategies.recipes.fusion.image_sets import ImageSets
 from fedward_strategies.recipes.fusion.model import Network
 from fedward_strategies.recipes.fusion.options import IMAGE_SETS, Options
-from fedward_strategies.secure_sum.fixed_point import Vector
-from fedward_strategies.stages.train_part import part_vector
+from fedward_strategies.statistics.noise import Contribution
 
 Kept = TypeVar("Kept")
 
@@ -29,24 +29,26 @@ Kept = TypeVar("Kept")
 class SiteRecipe(site.SiteRecipe[Network]):
     """Works out a site's vector for each stage of `fusion`."""
 
-    def __init__(self, site: LocalSite, study: Study, layout: Layout, options: Options) -> None:
-        super().__init__(site, study, layout, options)
-        self._options = options
+    def __init__(self, site: LocalSite, plan: Plan, stages: Sequence[Stage]) -> None:
+        super().__init__(site, plan, stages)
+        self._options = Options.of(plan.study)
         self._kept: tuple[object, Any] | None = None
 
-    def vector(self, request: Request) -> Vector | None:
-        stage = request.step.stage
-        if stage not in (*IMAGE_SETS, svm.MomentsStage.name, svm.SvmStage.name):
+    def contribution(self, request: Request, state: StudyState) -> Contribution | None:
+        stage, labels = self.stages.get(request.step.stage), self.site.cases(Split.TRAIN)
+        if request.step.stage in IMAGE_SETS:
+            if not len(labels):
+                return None
+            return self.part_contribution(request, self.job(request.step.stage, request.step.round))
+        if isinstance(stage, svm.JoinedMomentsStage):
+            return stage.contribution(state, self._features(), labels.patients)
+        if not isinstance(stage, svm.SvmStage):
             self._kept = None
-            return super().vector(request)
-        if not (examples := len(self.site.cases(Split.TRAIN))):
+            return super().contribution(request, state)
+        if not len(labels):
             return None
-        if stage in IMAGE_SETS:
-            job = self.job(stage, request.step.round)
-            return part_vector(self.site, request, self.layout, job, examples)
-        if stage == svm.MomentsStage.name:
-            return svm.moments_vector(self._features())
-        return self._svm_vector(request)
+        problem = self._once(request.weights, lambda: stage.problem(self._svm_inputs(), labels))
+        return stage.contribution(state, problem, stage.loss(state, problem, labels))
 
     def job(self, name: str, round_number: int) -> TrainingJob:
         site, study, network = self.site, self.study, self.network()
@@ -65,9 +67,8 @@ class SiteRecipe(site.SiteRecipe[Network]):
                     features = network.branch_features(name, *batch)
             return loss(network.branch_logits(name, features.float()), targets[rows])
 
-        return TrainingJob(
-            len(targets), batch_loss, study.optimiser_in(round_number, self._options.further_rounds)
-        )
+        config = study.optimiser_in(round_number, self._options.further_rounds)
+        return TrainingJob(len(targets), batch_loss, config, site.cases(Split.TRAIN).patients)
 
     def _image_sets(self) -> tuple[ImageSets, Callable[[str, int], Tensor]]:
         site, network = self.site, self.network()
@@ -80,22 +81,11 @@ class SiteRecipe(site.SiteRecipe[Network]):
 
         return image_sets, frozen_features
 
-    def _svm_vector(self, request: Request) -> Vector:
-        given, layout = svm.SvmInputs.model_validate(request.inputs), self.layout
-
-        def inputs() -> Floats:
-            machine = self.network().svm
-            assert machine is not None, "only such a study has the stage"
-            centred = self._features() - svm.numbers_in(given.centre, layout, svm.CENTRE)
-            standardised = centred * svm.numbers_in(given.scale, layout, svm.SCALE)
-            return machine.inputs(torch.from_numpy(standardised)).numpy()
-
-        return svm.svm_vector(
-            self._once((request.weights, given.centre, given.scale), inputs),
-            self.site.cases(Split.TRAIN).truth,
-            svm.numbers_in(given.coefficients, layout, svm.COEFFICIENTS),
-            self._options.balanced,
-        )
+    def _svm_inputs(self) -> Weights:
+        network = self.network()
+        assert network.svm is not None, "only such a study has the stage"
+        features = torch.from_numpy(self._features()).to(network.device)
+        return np.array(network.svm.inputs(network.svm.standardised(features))[:, :-1].cpu())
 
     def _once(self, key: object, make: Callable[[], Kept]) -> Kept:
         """What a stage's rounds share. It is large, so only the latest is kept."""

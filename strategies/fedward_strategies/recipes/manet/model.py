@@ -18,6 +18,8 @@ LARGEST_IMAGE = 512
 
 
 class Network(base.Network):
+    """The standard network, with attention added to a ResNet's trained blocks."""
+
     def make_backbone(self, fetch_pretrained: bool) -> Backbone:
         parts, study = super().make_backbone(fetch_pretrained), self.study
         self._added: list[nn.Parameter] = []

@@ -14,6 +14,8 @@ PICTURES = "pictures"
 
 
 class MixedInputs(TrainInputs):
+    """A round's inputs, with the weight of the labelled patients alone."""
+
     labelled_examples: int = Field(gt=0)
 
     def share(self, labelled: int, unlabelled: int, options: Options) -> float:
@@ -22,7 +24,8 @@ class MixedInputs(TrainInputs):
         The two terms of the loss divide the whole between them, so a flood of unlabelled pictures
         cannot drown the labels. Nor does an unlabelled picture ever outweigh a labelled one.
         """
-        every_unlabelled = max(self.training_examples - self.labelled_examples, 0)
+        # The two counts carry noise, which must not leave a site's own patients out.
+        every_unlabelled = max(self.training_examples - self.labelled_examples, unlabelled)
         by_term = options.unlabelled_weight / (options.labelled_weight + options.unlabelled_weight)
         part = min(by_term, every_unlabelled / self.training_examples)
         of_labels = (1 - part) * labelled / self.labelled_examples
@@ -53,5 +56,5 @@ class Plan(plan.Plan):
     def groups(self) -> tuple[str, ...]:
         return (PICTURES,)
 
-    def training_stages(self) -> list[Stage]:
-        return [MixedTrainStage(self.study, self.layout, PICTURES)]
+    def averaging_stage(self) -> Stage:
+        return MixedTrainStage(self.study, self.layout, PICTURES)

@@ -17,6 +17,7 @@ from fedward_strategies.nn.augment import augmentation_of, augmented_batch
 from fedward_strategies.recipes.manet.enhance import strongly_augmented
 from fedward_strategies.recipes.manet.options import Options
 from fedward_strategies.recipes.manet.targets import Targets
+from fedward_strategies.statistics.histograms import even_rows
 from fedward_strategies.statistics.task import task_of
 
 ONE_CLASS_RATE = 0.1
@@ -33,8 +34,17 @@ class Round:
     def __init__(self, site: LocalSite, study: Study, number: int) -> None:
         self._site, self._study, self._number = site, study, number
         self._options = Options.of(study)
-        self._labels = Targets.labelled(site.cases(Split.TRAIN).truth, task_of(study))
-        self._labelled, self._unlabelled = site.samples(Split.TRAIN), site.unlabelled()
+        random = np.random.default_rng((study.seed, number, *b"draw"))
+        cases, labelled, others = (
+            site.cases(Split.TRAIN),
+            site.samples(Split.TRAIN),
+            site.unlabelled(),
+        )
+        rows = even_rows(cases.patients, random)
+        self._labels = Targets.labelled(cases.truth[rows], task_of(study))
+        self._labelled = [labelled[row] for row in rows]
+        whose = np.unique([each.patient for each in others], return_inverse=True)[1]
+        self._unlabelled = [others[row] for row in even_rows(whose, random)]
         self._network = site.loaded_network()
         self._device = next(self._network.parameters()).device
         weak = augmentation_of(study)

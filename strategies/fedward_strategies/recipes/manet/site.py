@@ -5,13 +5,13 @@ from collections.abc import Sequence
 from fedward_core.protocol.messages import Request
 from fedward_core.study.splits import Split
 from fedward_core.training.data import Sample
+from fedward_core.training.site import TrainingJob
 from fedward_strategies.recipes.base import site
 from fedward_strategies.recipes.manet.model import Network
 from fedward_strategies.recipes.manet.options import Options
 from fedward_strategies.recipes.manet.plan import PICTURES, MixedInputs
 from fedward_strategies.recipes.manet.semi_supervised import Round
-from fedward_strategies.secure_sum.fixed_point import Vector
-from fedward_strategies.stages.train import train_vector
+from fedward_strategies.statistics.noise import Contribution
 
 
 class SiteRecipe(site.SiteRecipe[Network]):
@@ -22,18 +22,17 @@ class SiteRecipe(site.SiteRecipe[Network]):
             return super().group(name)
         return [*self.site.samples(Split.TRAIN), *self.site.unlabelled()]
 
-    def training_vector(self, request: Request) -> Vector | None:
-        inputs = MixedInputs.model_validate(request.inputs)
-        have = len(self.site.samples(Split.TRAIN)), len(self.site.unlabelled())
+    def training_contribution(
+        self, request: Request, job: TrainingJob | None = None, patients: float | None = None
+    ) -> Contribution | None:
+        inputs, labelled = MixedInputs.model_validate(request.inputs), self.site.cases(Split.TRAIN)
+        everyone = len({each.patient for each in self.group(PICTURES)})
+        have = labelled.patient_count, everyone - labelled.patient_count
         if not (share := inputs.share(*have, Options.of(self.study))):
             return None
         this_round = Round(self.site, self.study, request.step.round)
         # Zeros would count towards the cohort, and yet hide nobody's update.
-        if not (have[0] or this_round.guesses.teach):
+        if not (len(labelled) or this_round.guesses.teach):
             return None
-        job = this_round.job()
-        plain = request.model_copy(
-            update={"inputs": inputs.model_dump(exclude={"labelled_examples"})}
-        )
-        examples = share * inputs.training_examples
-        return train_vector(self.site, plain, self.study, self.layout, self.loss(), job, examples)
+        weight = share * inputs.training_examples
+        return super().training_contribution(request, this_round.job(), weight)

@@ -14,6 +14,7 @@ import numpy as np
 from torch import Tensor
 
 from fedward_core.arrays import Flags, Floats, Integers
+from fedward_core.training.data import Labels
 from fedward_strategies.nn.task import TENSOR_TASKS
 from fedward_strategies.statistics.task import Task
 
@@ -23,6 +24,8 @@ _NEVER = 1e-60
 
 @dataclass(frozen=True)
 class Targets:
+    """The answers that a term of the loss is taken against, and which of them count."""
+
     answers: Flags
     """(n, classes)"""
     sure: Flags
@@ -50,7 +53,7 @@ class Targets:
     def log_priors(self) -> Floats:
         """Mostly unsmoothed: a site that lacks a class must not vote it down."""
         if self.is_smoothed:
-            return self.task.log_priors(self.answers)
+            return self.task.log_priors(Labels(np.arange(len(self.answers)), self.answers))
         present, absent = (
             np.maximum((side & self.sure).sum(axis=0), _NEVER)
             for side in (self.answers, ~self.answers)

@@ -12,14 +12,13 @@ ARCHITECTURE = "vit_small_patch14_dinov2"
 MODEL = f"{ARCHITECTURE}.lvd142m"
 
 FINE_TUNING = {"image_size": 168, "learning_rate": 1e-4, "patches_kept": 0.5}
-ANY_FROZEN = {"learning_rate": 1e-4, "rounds": 20, "patience": 0, "strategy": "scaffold"}
-"""The problem is convex and has a penalty, so there is one optimum, which SCAFFOLD heads for."""
-PRIVATE = ANY_FROZEN | {"trainable": "head", "strategy": "fedavg"}
-TEXTURE = {"image_size": 224, "pooling": ("mean", "spread"), "penalty": 0.6}
-SMALL_LESIONS = {"image_size": 308, "pooling": ("token", "max", "min"), "penalty": 0.1}
+AVERAGED_HEAD = {"learning_rate": 1e-4, "rounds": 20, "patience": 0, "strategy": "scaffold"}
+"""For a recipe that trains a frozen backbone's head by averaging. The problem is convex and has a
+penalty, so there is one optimum, which SCAFFOLD heads for."""
+DESCENDED_HEAD = {"strategy": "fedavg", "folds": 5}
 
-TRAINABLE = {Modality.BREAST_ULTRASOUND: "last-4"}
-"""On the other modalities, fine-tuning gained nothing over a frozen backbone."""
+TEXTURE = {"image_size": 224, "pooling": ("mean", "spread"), "penalty": 0.1}
+SMALL_LESIONS = {"image_size": 308, "pooling": ("token", "max", "min"), "penalty": 0.1}
 FROZEN = {Modality.FUNDUS: SMALL_LESIONS}
 
 
@@ -30,7 +29,14 @@ class Options(RecipeOptions):
 
     @classmethod
     def settings(cls, written: Settings) -> Settings:
-        return tuned_settings(written)
+        settings = tuned_settings(written)
+        fields = {**settings, **written}
+        is_averaged = as_keyword(written.get("strategy", "fedavg")) != "fedavg"
+        if as_keyword(fields.get("trainable")) != "head" or is_averaged:
+            return settings
+        # A retina's lesions are many and tiny, and no outline of one region holds them.
+        locates = settings.get("pooling") is TEXTURE["pooling"] and bool(fields["pooling"])
+        return settings | DESCENDED_HEAD | {"find_lesions": locates}
 
 
 def tuned_settings(fields: Settings) -> dict[str, Any]:
@@ -39,11 +45,11 @@ def tuned_settings(fields: Settings) -> dict[str, Any]:
     is_tuned = is_pretrained(fields) and str(fields.get("model", MODEL)).startswith(ARCHITECTURE)
     settings: dict[str, Any] = {}
     if is_tuned:
-        settings = {"model": MODEL, "trainable": TRAINABLE.get(modality, "head")}
+        settings = {"model": MODEL, "trainable": "head"}
     if fields.get("epsilon") is not None:
-        return settings | PRIVATE
+        settings["trainable"] = "head"
     if as_keyword(str(fields.get("trainable", settings.get("trainable")))) == "head":
-        return settings | ANY_FROZEN | (FROZEN.get(modality, TEXTURE) if is_tuned else {})
+        return settings | AVERAGED_HEAD | (FROZEN.get(modality, TEXTURE) if is_tuned else {})
     return settings | (FINE_TUNING if is_tuned else {})
 
 

@@ -21,6 +21,8 @@ _C1, _C2 = (0.01 * 255) ** 2, (0.03 * 255) ** 2
 
 @dataclass(frozen=True)
 class Clip:
+    """One clip's anchors for pre-training, and how many of its frames were dropped."""
+
     sample: Sample
     footage: StridedClip
     anchors: Integers

@@ -13,6 +13,7 @@ from fedward_core.protocol.messages import Request
 from fedward_core.study.config import OptimiserConfig
 from fedward_core.training.data import Sample
 from fedward_core.training.site import TrainingJob
+from fedward_strategies.driver import StudyState
 from fedward_strategies.recipes.base import site
 from fedward_strategies.recipes.triplet.anchors import Clip, clips_of, usable
 from fedward_strategies.recipes.triplet.losses import hard_triplet, info_nce
@@ -20,8 +21,7 @@ from fedward_strategies.recipes.triplet.model import Network
 from fedward_strategies.recipes.triplet.options import Options
 from fedward_strategies.recipes.triplet.plan import CLIPS, PRETRAIN
 from fedward_strategies.recipes.triplet.views import Step, step_of
-from fedward_strategies.secure_sum.fixed_point import Vector
-from fedward_strategies.stages.train_part import part_vector
+from fedward_strategies.statistics.noise import Contribution
 
 _FRAMES_AT_ONCE = 64
 
@@ -40,11 +40,10 @@ class SiteRecipe(site.SiteRecipe[Network]):
     def group(self, name: str) -> Sequence[Sample]:
         return [clip.sample for clip in self.clips] if name == CLIPS else super().group(name)
 
-    def vector(self, request: Request) -> Vector | None:
+    def contribution(self, request: Request, state: StudyState) -> Contribution | None:
         if request.step.stage != PRETRAIN:
-            return super().vector(request)
-        job = self.job(request.step.round)
-        return part_vector(self.site, request, self.layout, job, len(self.clips))
+            return super().contribution(request, state)
+        return self.part_contribution(request, self.job(request.step.round))
 
     def job(self, round_number: int) -> TrainingJob:
         """A row is a stretch of one clip, from which each pass draws an anchor afresh."""
@@ -64,7 +63,8 @@ class SiteRecipe(site.SiteRecipe[Network]):
             )
             return self.step_loss(network, step)
 
-        return TrainingJob(len(stretches), loss, self.config(round_number))
+        whose = np.unique([clip.sample.patient for clip, _ in stretches], return_inverse=True)[1]
+        return TrainingJob(len(stretches), loss, self.config(round_number), whose)
 
     def config(self, round_number: int) -> OptimiserConfig:
         study, options = self.study, self.options

@@ -21,6 +21,8 @@ _TURN = Augmentation(mirror=False, degrees=10, zoom=0, shift=0, gain=0, gamma=0)
 
 @dataclass(frozen=True)
 class Step:
+    """The images of one step of pre-training."""
+
     frames: Tensor
     """Each anchor's views, and then frames that serve only as negatives."""
     negatives: Tensor

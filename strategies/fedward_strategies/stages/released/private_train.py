@@ -9,25 +9,19 @@ from dataclasses import replace
 import numpy as np
 
 from fedward_core.protocol.messages import Request
-from fedward_core.study.charter import MAX_SITES
 from fedward_core.study.config import Study
-from fedward_core.study.splits import Split
-from fedward_core.training.site import SiteScorer
 from fedward_core.training.weights import Layout
 from fedward_strategies.driver import StudyState, SumResult, request_of
 from fedward_strategies.secure_sum.averaging import mean_change, training_ring, updated, with_step
-from fedward_strategies.secure_sum.fixed_point import Part, Vector
 from fedward_strategies.stages.train import TrainStage, validation_patients
-from fedward_strategies.statistics.differential_privacy import clipped_gradient, with_noise
-from fedward_strategies.statistics.task import task_of
 
-GRADIENT_SCALE = 2.0**-12
-"""Brings the gradient of up to 65,000 patients within the ring, whatever their images."""
 STEP_LENGTH = 1e5
 """Times the learning rate, for inputs of length one."""
 
 
 class PrivateTrainStage:
+    """The stage `train` under protocol 1."""
+
     name = TrainStage.name
     title = "Training"
     discloses = "this site's patients' gradient, each clipped, with noise added"
@@ -56,11 +50,3 @@ class PrivateTrainStage:
         unknown = (None,) * (len(state.training_losses) + 1)
         validation = unknown if validation_patients(state) else ()
         return replace(state, training_losses=unknown, validation_losses=validation)
-
-
-def private_vector(site: SiteScorer, study: Study) -> Vector:
-    """A site without training patients sends noise too, or its silence would tell."""
-    inputs, logits = site.head_inputs(Split.TRAIN), site.outputs(Split.TRAIN).logits
-    gradient = clipped_gradient(inputs, logits, site.cases(Split.TRAIN), task_of(study))
-    descent = -GRADIENT_SCALE * with_noise(gradient, study)
-    return [Part(descent, 1 / MAX_SITES), Part(np.zeros(0)), Part(np.zeros(1)), Part(np.zeros(1))]

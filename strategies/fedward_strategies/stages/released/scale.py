@@ -12,15 +12,11 @@ from pydantic import Field
 from fedward_core.arrays import Floats
 from fedward_core.protocol.messages import Request
 from fedward_core.records import Record
-from fedward_core.study.config import Study
-from fedward_core.study.splits import Split
-from fedward_core.training.site import SiteScorer
 from fedward_core.training.weights import Layout
 from fedward_strategies.driver import StudyState, SumResult, request_of
-from fedward_strategies.secure_sum.fixed_point import Part, Vector, statistics_ring
+from fedward_strategies.secure_sum.fixed_point import statistics_ring
+from fedward_strategies.stages.released.fine_histograms import scaling_from
 from fedward_strategies.stages.train import validation_patients
-from fedward_strategies.statistics.baselines import moments, scaling_from
-from fedward_strategies.statistics.task import adjustment, task_of
 
 TEMPERATURES = np.geomspace(0.1, 20, 64)
 WORTHWHILE_GAIN = 0.01
@@ -29,10 +25,14 @@ one would press all its scores into one bin of the histograms."""
 
 
 class ScaleInputs(Record):
+    """What the request of this stage held."""
+
     validation_patients: int = Field(ge=0)
 
 
 class ScaleStage:
+    """The stage `scale` under protocol 1."""
+
     name = "scale"
     title = "Fitting the temperature and feature scales"
     discloses = "validation losses, and the mean and spread of the network's features"
@@ -68,22 +68,3 @@ def best_temperature(losses: Floats) -> float:
     temperature = TEMPERATURES[best] * math.pow(TEMPERATURES[1] / TEMPERATURES[0], offset)
     # Rounded, because maths libraries differ in the last bit and a replay must not.
     return float(f"{temperature:.4g}")
-
-
-def scale_vector(site: SiteScorer, request: Request, study: Study) -> Vector | None:
-    patients = ScaleInputs.model_validate(request.inputs).validation_patients
-    training, validation = site.cases(Split.TRAIN), site.cases(Split.VALIDATION)
-    if not len(training):
-        return None
-    losses = [0.0] * (1 + len(TEMPERATURES))
-    if patients and len(validation):
-        logits = site.outputs(Split.VALIDATION).logits
-        priors = adjustment(training.truth, study)
-        # As in Platt scaling: a few patients, all rightly classed, are no ground for certainty.
-        smoothing = 1 / (patients + 2)
-        losses = [task_of(study).summed_loss(logits + priors, validation)] + [
-            task_of(study).summed_loss(logits / temperature + priors, validation, smoothing)
-            for temperature in TEMPERATURES
-        ]
-    embeddings = site.outputs(Split.TRAIN).embeddings
-    return [Part(np.concatenate([losses, moments(embeddings, training.patients)]))]

@@ -1,0 +1,160 @@
+"""Whole studies on a real task in one process, with the frozen backbone's work kept on disk.
+
+The stages, the noise and the sites' code are the product's. Only the masks, which cancel, and the
+ledgers are left out.
+"""
+
+import argparse
+import os
+import sqlite3
+from dataclasses import dataclass, replace
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+import numpy as np
+import torch
+import yaml
+
+from fedward_client.data.load import load_site
+from fedward_client.data.study_data import StudyData
+from fedward_client.evaluation.finishing import calibrated_and_tested
+from fedward_client.training.centralised import run_stages
+from fedward_client.training.device import to_best_device
+from fedward_client.training.feature_store import FeatureStore
+from fedward_client.training.learner import Learner
+from fedward_core.files import sha256
+from fedward_core.progress import silent
+from fedward_core.study.config import Study
+from fedward_core.study.release import Manifest
+from fedward_strategies.charter import draw_up_charter
+from fedward_strategies.driver import GlobalWeights, StudyState
+from fedward_strategies.evidence import manifest_of
+from fedward_strategies.recipes import network_of, plan_in
+from fedward_strategies.recipes.study_file import new_study
+from fedward_strategies.statistics.noise import NO_NOISE, Noise
+
+
+def task_arguments(description: str) -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(description=description)
+    parser.add_argument("study", type=Path, help="a study file, beside a folder for each site")
+    parser.add_argument("--cache", type=Path, required=True, help="kept between runs")
+    parser.add_argument("--seeds", type=int, nargs="+", default=range(10))
+    parser.add_argument("--set", type=yaml.safe_load, default={}, help="study keys, as YAML")
+    return parser
+
+
+@dataclass
+class Run:
+    """A study that has run to its end."""
+
+    manifest: Manifest
+    state: StudyState
+    data: dict[str, StudyData]
+    learners: dict[str, Learner]
+    sums: list
+    """Each sum, after its stage and the state that it was asked for in."""
+
+    def results(self):
+        return {
+            name: calibrated_and_tested(self.manifest, self.data[name], learner)[1]
+            for name, learner in self.learners.items()
+        }
+
+
+class CachedTask:
+    def __init__(self, study_file: Path, cache: Path, changes: dict):
+        self._keys = yaml.safe_load(study_file.read_text()) | changes
+        self._cache, study = cache, self.study(0)
+        folders = sorted(each for each in study_file.parent.iterdir() if each.is_dir())
+        self.datasets = {each.name: load_site(each, study, cache) for each in folders}
+        torch.manual_seed(0)
+        self.network = network_of(study, fetch_pretrained=study.pretrained is not False)
+        self._initial = GlobalWeights.of(self.network.read_weights())
+        self._scratch = TemporaryDirectory()
+        to_best_device(self.network)
+        if study.find_lesions:
+            _keep_layers(self.network, cache / f"layers-{study.model}-{study.image_size}.sqlite")
+
+    def study(self, seed: int) -> Study:
+        return new_study(**self._keys | {"seed": seed})
+
+    def run(self, seed, *, noisy=True, datasets=None, until=None) -> Run:
+        """`until` names the last stage to run, and the run then has no manifest."""
+        study, datasets = self.study(seed), datasets or self.datasets
+        keys = {name: sha256(name.encode()) for name in datasets}
+        layout, cohort = self.network.layout, min(len(keys), 3)
+        charter = draw_up_charter(study, "0" * 64, keys, layout, self._initial.digest, cohort)
+        plan = plan_in(charter)
+        plan.privacy = plan.privacy if noisy else NO_NOISE
+        stages = plan.stages(cohort)
+        stages = stages[: [each.name for each in stages].index(until) + 1] if until else stages
+        data = {name: StudyData(each, study) for name, each in datasets.items()}
+        # A lesion finder makes each run's features its own.
+        store = None if study.find_lesions else FeatureStore(self._cache)
+        learners = {
+            name: _Learner(study, self.network, each.split_data(), self._folder(), silent, store)
+            for name, each in data.items()
+        }
+        sums = []
+        for stage in stages:
+            stage.fold = _recording(stage, sums)
+        noises = [Noise(f"{seed} {name}".encode()) for name in data]
+        state = run_stages(list(learners.values()), plan, stages, StudyState(self._initial), noises)
+        return Run(None if until else manifest_of(charter, state, {}), state, data, learners, sums)
+
+    def relabelled(self, site: str, swap: dict[int, int]):
+        """The datasets, with some of one site's classes exchanged."""
+        examples = [
+            replace(each, labels=each.labels and tuple(swap.get(n, n) for n in each.labels))
+            for each in self.datasets[site].examples
+        ]
+        return self.datasets | {site: replace(self.datasets[site], examples=examples)}
+
+    def _folder(self) -> Path:
+        return Path(self._scratch.name) / os.urandom(8).hex()
+
+
+class _Learner(Learner):
+    """The sites share one network here, so each must notice what another has loaded."""
+
+    def _load(self, model):
+        if getattr(self.network, "holds", None) != model.digest or not self.study.is_frozen:
+            self.network.write_weights(model.weights)
+            self.network.holds = model.digest
+
+
+def _recording(stage, sums):
+    fold = stage.fold
+
+    def recorded(state, total):
+        sums.append((stage, state, total))
+        return fold(state, total)
+
+    return recorded
+
+
+def _keep_layers(network, path: Path) -> None:
+    """Each frame's pooled layers, in half precision."""
+    kept, real = sqlite3.connect(path, isolation_level=None), network._positions
+    kept.executescript(
+        "PRAGMA synchronous = OFF; CREATE TABLE IF NOT EXISTS kept (frame PRIMARY KEY, layers)"
+    )
+    names = sorted({each.name for each in (network._middle, *network._pooled)})
+
+    def layers_of(frame):
+        key = sha256(frame.cpu().numpy().tobytes())
+        if not (
+            found := kept.execute("SELECT layers FROM kept WHERE frame = ?", (key,)).fetchone()
+        ):
+            positions = real(frame[None])[1]
+            found = (torch.cat([positions[name] for name in names]).half().cpu().numpy().tobytes(),)
+            kept.execute("INSERT INTO kept VALUES (?, ?)", (key, *found))
+        width = network.layout.embedding_width
+        return torch.tensor(np.frombuffer(found[0], np.float16).reshape(len(names), -1, width))
+
+    def positions(frames):
+        with torch.autocast(frames.device.type, enabled=False):
+            layers = torch.stack([layers_of(each) for each in frames], 1).float().to(frames.device)
+        return None, dict(zip(names, layers, strict=True))
+
+    network._positions = positions
