@@ -7,7 +7,7 @@ from typing import Any, Literal
 from pydantic import Field, field_validator
 
 from fedward_core.records import Record
-from fedward_core.study.charter import MIN_COHORT, MIN_PATIENTS
+from fedward_core.study.charter import MIN_COHORT, MIN_PATIENTS, SiteName
 
 
 class Policy(Record):
@@ -29,6 +29,18 @@ class Policy(Record):
         False,
         description="Whether it may approve a study that goes on while some sites are away.\n"
         "A dishonest coordinator could then isolate this site's update.",
+    )
+    max_share: float = Field(
+        0.8,
+        ge=0.5,
+        le=1,
+        description="The largest share of a study's patients that this site may have. Over it,\n"
+        "the study waits after the count, as each sum would be nearly this site's own.",
+    )
+    departed_sites: tuple[SiteName, ...] = Field(
+        (),
+        description="Sites that have left the federation for good, as in [north, east].\n"
+        "Any other must agree before a study that it was in is repeated without it.",
     )
     allow_unknown_weights: bool = Field(
         False,
@@ -68,6 +80,11 @@ class Policy(Record):
     @classmethod
     def _blank_is_none(cls, value: Any) -> Any:
         return None if value in ("", "~", "null") else value
+
+    @field_validator("departed_sites", mode="before")
+    @classmethod
+    def _one_or_several(cls, value: Any) -> Any:
+        return ([value] if value else []) if value is None or isinstance(value, str) else value
 
     def as_yaml(self) -> str:
         lines = ["# This site's policy. A change counts from the coordinator's next request."]

@@ -2,9 +2,10 @@
 
 from collections.abc import Mapping
 
+from fedward_core import plugins
 from fedward_core.protocol.messages import PROTOCOL
 from fedward_core.study.charter import MIN_COHORT, Charter
-from fedward_core.study.config import Study
+from fedward_core.study.config import STRATEGIES, Study
 from fedward_core.training.weights import Layout
 from fedward_strategies.recipes import stages_of
 from fedward_strategies.strategy import strategy_of
@@ -19,6 +20,7 @@ def draw_up_charter(
     min_cohort: int = MIN_COHORT,
     quorum: int | None = None,
     base: str | None = None,
+    unknown_weights: bool = False,
 ) -> Charter:
     strategy_of(study, layout)  # Refuses a missing plug-in or a wrong option before any approval.
     unplanned = Charter(
@@ -32,6 +34,22 @@ def draw_up_charter(
         layout=layout,
         initial_weights=initial_weights,
         base=base,
+        unknown_weights=unknown_weights,
+        plugins=installed_plugins(study),
     )
     plan = tuple((stage.name, stage.rounds) for stage in stages_of(unplanned))
     return unplanned.model_copy(update={"plan": plan})
+
+
+def installed_plugins(study: Study) -> dict[plugins.Kind, str]:
+    """The hash of each plug-in that the study names, as it is installed on this machine."""
+    return {
+        kind: plugins.code_digest(kind, name)
+        for kind, name in plugin_names(study).items()
+        if name in plugins.installed(kind) and not (kind == "strategies" and name in STRATEGIES)
+    }
+
+
+def plugin_names(study: Study) -> dict[plugins.Kind, str]:
+    """The study's keys that may name a plug-in."""
+    return {"strategies": study.strategy, "networks": study.model}

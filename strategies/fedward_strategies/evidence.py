@@ -59,6 +59,11 @@ class StudyFiles:
         return self.path / "initial-weights.f32"
 
     @property
+    def positions(self) -> Path:
+        """The backbone's position embedding as published, by which sites check its resampling."""
+        return self.path / "published-positions.f32"
+
+    @property
     def release(self) -> Path:
         return self.path / "release"
 
@@ -100,6 +105,7 @@ class History:
                 case Received(message=heard) if heard.entry.author in names:
                     if isinstance(heard.body, Joined | Closed) and heard.body.charter == digest:
                         if isinstance(heard.body, Joined):
+                            names = {k: n for n, k in heard.body.omitted.items()} | names
                             self.joined[names[heard.entry.author]] = heard
                         else:
                             self.closed.add(names[heard.entry.author])

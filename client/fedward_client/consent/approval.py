@@ -1,25 +1,24 @@
 """A site's consent: joining a federation, and approving a study for one set of data."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from contextlib import closing, contextmanager
+from pathlib import Path
 
-from fedward_client.consent.overlap import Disclosure, forget_disclosure
+from fedward_client.consent.overlap import Disclosure, forget_disclosure, has_uploaded
+from fedward_client.consent.peers import changed_keys, pin_keys
 from fedward_client.consent.privacy_budget import require_within_budget
-from fedward_client.home import (
-    Approval,
-    DataSource,
-    Declining,
-    SiteHome,
-    StudyFolder,
-)
+from fedward_client.consent.share import require_small_share
+from fedward_client.consent.starting_weights import has_unknown_weights
+from fedward_client.home import Approval, DataSource, Declining, SiteHome, StudyFolder
 from fedward_client.runtime.status import AWAITS_APPROVAL
-from fedward_core import plugins
 from fedward_core.errors import FedwardError, InputError
 from fedward_core.files import locked
+from fedward_core.protocol.identity import fingerprint
 from fedward_core.protocol.ledger import Ledger
 from fedward_core.protocol.messages import Approved, Code, Refusal, require_current_protocol
 from fedward_core.study.charter import Charter
 from fedward_core.study.config import STRATEGIES
+from fedward_strategies.charter import draw_up_charter, installed_plugins, plugin_names
 from fedward_strategies.recipes import options_of
 
 
@@ -30,12 +29,17 @@ def approve(
     data_digest: str,
     disclosure: Disclosure | None = None,
     accepted_risks: Sequence[str] = (),
+    accepted_keys: Collection[str] = (),
 ) -> None:
-    """`accepted_risks` must name every risk that repeating `disclosure` brings."""
+    """`accepted_risks` must name every risk that repeating `disclosure` brings.
+
+    `accepted_keys` must hold the fingerprint of every peer whose key has changed.
+    """
     require_acceptable(home, charter)
+    require_known_keys(home, charter, accepted_keys)
     folder = home.study(charter.digest())
-    if folder.may_be_summed():
-        require_unchanged(Approval.load(folder.approval), data_digest)
+    if has_uploaded(folder):
+        require_unchanged(Approval.load(folder.approval), data_digest, may_approve_again=False)
     if disclosure:
         if risks := [risk for risk in disclosure.risks(home) if risk not in accepted_risks]:
             raise InputError(
@@ -43,9 +47,9 @@ def approve(
                 "Decline the study, or accept this risk by approving with --accept-repeat.",
             )
         disclosure.remember(home)
+    pin_keys(home, charter)
     if not folder.approval.exists():
-        with closing(Ledger(home.ledger, home.identity())) as ledger:
-            ledger.append(Approved(charter=charter.digest()))
+        _record_approval(home, charter)
     Approval(
         charter=charter,
         data=data.resolved(),
@@ -55,10 +59,34 @@ def approve(
     folder.declined.unlink(missing_ok=True)
 
 
+def is_omitted(home: SiteHome, charter: Charter) -> bool:
+    """Whether this site is only asked to agree that a study goes ahead without it."""
+    return home.member().name not in charter.sites
+
+
+def omission_file(folder: StudyFolder) -> Path:
+    """Present once the site has agreed to that."""
+    return folder.path / "omission-approved.json"
+
+
+def approve_omission(home: SiteHome, charter: Charter) -> None:
+    folder = home.study(charter.digest())
+    _record_approval(home, charter)
+    charter.save(omission_file(folder))
+    # The site has no further part in the study, so it is no longer listed.
+    for path in (folder.declined, folder.offer, folder.base):
+        path.unlink(missing_ok=True)
+
+
+def _record_approval(home: SiteHome, charter: Charter) -> None:
+    with closing(Ledger(home.ledger, home.identity())) as ledger:
+        ledger.append(Approved(charter=charter.digest()))
+
+
 def decline(home: SiteHome, folder: StudyFolder, reason: str) -> None:
     """Refuse the study from its next message on. What has been summed stays summed."""
     Declining(reason=reason).save(folder.declined)
-    if not folder.has_begun():
+    if not has_uploaded(folder):
         forget_disclosure(home, folder)
 
 
@@ -71,9 +99,10 @@ def standing_approval(home: SiteHome, charter: str) -> Approval:
         raise Refusal(Code.NOT_APPROVED, AWAITS_APPROVAL)
     try:
         require_current_protocol(approval.charter)
+        _require_same_plugins(approval.charter)
         _require_within_policy(home, approval.charter)
     except FedwardError as error:
-        raise Refusal(Code.NOT_APPROVED, error.cause) from error
+        raise Refusal(Code.NOT_APPROVED, f"{error.cause} {error.remedy}") from error
     return approval
 
 
@@ -104,13 +133,10 @@ def require_acceptable(home: SiteHome, charter: Charter) -> None:
             "The study gives one key to two parties, so it has fewer hospitals than it seems to.",
             "Compare key fingerprints with the other sites.",
         )
-    if charter.study.strategy not in (*STRATEGIES, *plugins.installed("strategies")):
-        raise InputError(
-            f"The study needs the plug-in '{charter.study.strategy}', which is not installed here.",
-            "Ask the coordinator for its package, and review it as you would any software.",
-        )
+    _require_same_plugins(charter)
     if faults := list(options_of(charter.study).every_fault(charter.study)):
         raise InputError(f"The study cannot run: {'; '.join(faults)}.", "Tell the coordinator.")
+    _require_as_drawn_here(charter)
     trained = home.base_study(charter)
     if trained and trained.has_release() and trained.manifest().digest() != charter.base:
         raise InputError(
@@ -118,6 +144,57 @@ def require_acceptable(home: SiteHome, charter: Charter) -> None:
             "Decline it, and audit the coordinator's record against this site's.",
         )
     _require_within_policy(home, charter)
+
+
+def require_known_keys(home: SiteHome, charter: Charter, accepted: Collection[str]) -> None:
+    changed = {name: fingerprint(key) for name, key in changed_keys(home, charter).items()}
+    if unconfirmed := [name for name, shown in changed.items() if shown not in accepted]:
+        raise InputError(
+            f"The study has another key for {', '.join(unconfirmed)} than this site approved "
+            "before. Either that site has enrolled anew, or someone poses as it.",
+            "Ask that site for its fingerprint by telephone, and give what it reads out as "
+            "--accept-key FINGERPRINT.",
+        )
+
+
+def _require_same_plugins(charter: Charter) -> None:
+    here, names = installed_plugins(charter.study), plugin_names(charter.study)
+    needed = {*charter.plugins, *here}
+    if charter.study.strategy not in STRATEGIES:
+        needed.add("strategies")
+    faults = [
+        f"The plug-in '{names[kind]}' has other code here than at the coordinator."
+        if kind in here
+        else f"The study needs the plug-in '{names[kind]}', which is not installed here."
+        for kind in sorted(needed)
+        if kind not in here or here[kind] != charter.plugins.get(kind)
+    ]
+    if faults:
+        raise InputError(
+            " ".join(faults),
+            "Ask the coordinator for its package, and review it as you would any software.",
+        )
+
+
+def _require_as_drawn_here(charter: Charter) -> None:
+    """Or the plan could, for one, run longer than the rounds that its noise was set for."""
+    drawn = draw_up_charter(
+        charter.study,
+        charter.coordinator,
+        charter.sites,
+        charter.layout,
+        charter.initial_weights,
+        charter.min_cohort,
+        charter.quorum,
+        charter.base,
+        charter.unknown_weights,
+    )
+    if differing := [name for name, value in drawn if value != getattr(charter, name)]:
+        raise InputError(
+            f"The charter's {' and '.join(differing)} is not what its study file gives here.",
+            "Check that the coordinator runs the same version of fedward. If it does, the charter "
+            "was altered: decline it.",
+        )
 
 
 def _require_within_policy(home: SiteHome, charter: Charter) -> None:
@@ -130,6 +207,14 @@ def _require_within_policy(home: SiteHome, charter: Charter) -> None:
             "Ask the coordinator for a study that waits for every site, or accept that risk with "
             "'allow_absent_sites: true' in the policy file.",
         )
+    if not policy.allow_unknown_weights and has_unknown_weights(home, charter):
+        raise InputError(
+            "The study starts from UNKNOWN WEIGHTS, which this site cannot check. Crafted weights "
+            "can draw patients' data out of a sum.",
+            "Ask the coordinator for a study on a default backbone, or accept that risk with "
+            "'allow_unknown_weights: true' in the policy file.",
+        )
+    require_small_share(home.study(charter.digest()), policy.max_share)
     if charter.study.repeatable and not policy.allow_repeatable_noise:
         raise InputError(
             "The study is 'repeatable': its noise follows from its seed, and so hides nothing.",
@@ -144,9 +229,13 @@ def _require_within_policy(home: SiteHome, charter: Charter) -> None:
         )
 
 
-def require_unchanged(approval: Approval, data_digest: str) -> None:
+def require_unchanged(
+    approval: Approval, data_digest: str, *, may_approve_again: bool = True
+) -> None:
     if approval.data_digest != data_digest:
+        remedy = "Put them back to resume, or start a new study (for a simulation: another --out)."
+        if may_approve_again:
+            remedy += " If nothing has been summed yet, you can approve the study again instead."
         raise InputError(
-            f"The images or labels differ from those approved in {approval.data.folder}.",
-            "Put them back to resume, or start a new study (for a simulation: another --out).",
+            f"The images or labels differ from those approved in {approval.data.folder}.", remedy
         )

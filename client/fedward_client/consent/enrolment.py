@@ -1,5 +1,6 @@
 """A site's half of enrolment. Its private keys are made here, and only public ones leave."""
 
+from fedward_client.consent.peers import peers_file
 from fedward_client.home import (
     Membership,
     Policy,
@@ -52,7 +53,8 @@ def request_of(home: SiteHome) -> SignedEnrolment:
 
 def _inherit(home: SiteHome, earlier: SiteHome) -> None:
     """What the hospital owes its patients outlasts any key."""
-    for path in (earlier.policy_file, earlier.withdrawn, *earlier.disclosures.glob("*.json")):
+    kept = (earlier.policy_file, earlier.withdrawn, peers_file(earlier))
+    for path in (*kept, *earlier.disclosures.glob("*.json")):
         if path.exists():
             copy = home.path / path.relative_to(earlier.path)
             write_atomic(copy, path.read_bytes(), private=True)

@@ -8,17 +8,20 @@ import json
 from pathlib import Path
 from typing import TYPE_CHECKING, Literal, Self
 
+from fedward_client.consent.peers import pinned_keys
 from fedward_client.data.patients import patients_in, shared_ids
 from fedward_client.home import SiteHome, StudyFolder
 from fedward_core.files import sha256
 from fedward_core.records import Hex32, Record
-from fedward_core.study.charter import Charter
+from fedward_core.study.charter import MIN_COHORT, Charter
 
 if TYPE_CHECKING:
     from fedward_client.data.study_data import StudyData
 
 
 class Disclosure(Record):
+    """Whom one study sums at this site, and with which other sites."""
+
     format: Literal[1] = 1
     charter: Hex32
     study: str
@@ -54,12 +57,15 @@ class Disclosure(Record):
             epsilon=charter.epsilon_spent,
         )
 
+    def overlapping(self, home: SiteHome) -> list["Disclosure"]:
+        """The site's other studies that have any of these patients."""
+        every = map(Disclosure.load, sorted(home.disclosures.glob("*.json")))
+        return [d for d in every if d.charter != self.charter and self.marks & d.marks]
+
     def risks(self, home: SiteHome) -> list[str]:
         """An approved study counts before it begins, since it may begin at any moment."""
         risks = []
-        for earlier in map(Disclosure.load, sorted(home.disclosures.glob("*.json"))):
-            if earlier.charter == self.charter or self.marks.isdisjoint(earlier.marks):
-                continue
+        for earlier in self.overlapping(home):
             shared = f"Study {earlier.charter[:8]}, {earlier.study!r}, sums some of these patients"
             differing = {name for name, _ in self.sites.items() ^ earlier.sites.items()}
             if changed := ", ".join(sorted(differing)):
@@ -76,6 +82,33 @@ class Disclosure(Record):
 
     def remember(self, home: SiteHome) -> None:
         self.save(_path(home, home.study(self.charter)), private=True)
+
+
+def has_uploaded(folder: StudyFolder) -> bool:
+    """Whether any vector has left for this study. The study key is stored before the first."""
+    # Protocol 1 had no study key.
+    return (folder.steps / "study.key").exists() or (
+        folder.has_begun() and (charter := folder.charter()) is not None and charter.protocol == 1
+    )
+
+
+def omitted_sites(home: SiteHome, charter_digest: str) -> dict[str, str]:
+    """The sites that this study would expose, by repeating a sum without them, and their keys."""
+    if not (path := _path(home, home.study(charter_digest))).exists():
+        return {}
+    this, omitted = Disclosure.load(path), {}
+    for earlier in this.overlapping(home):
+        folder = home.study(earlier.charter)
+        # A record without its study's folder is from an earlier home, or from a folder cleared.
+        if folder.approval.exists() and not has_uploaded(folder):
+            continue
+        differing = earlier.sites.keys() ^ this.sites.keys()
+        if not differing:
+            return {}  # These very sites have been summed before.
+        if len(differing) < MIN_COHORT:
+            omitted |= {n: key for n, key in earlier.sites.items() if n not in this.sites}
+    pinned, departed = pinned_keys(home), home.policy().departed_sites
+    return {n: pinned.get(n, key) for n, key in omitted.items() if n not in departed}
 
 
 def forget_disclosure(home: SiteHome, folder: StudyFolder) -> None:

@@ -1,15 +1,21 @@
 """A charter in plain words: what the study does, who is in it, and what will leave the site."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any
 
+from fedward_client.consent.overlap import Disclosure
+from fedward_client.consent.peers import pinned_keys
+from fedward_client.consent.privacy_budget import spent_elsewhere
+from fedward_client.consent.share import share_of
+from fedward_client.consent.starting_weights import has_unknown_weights
+from fedward_client.home import SiteHome
 from fedward_client.policy import Policy
-from fedward_core import plugins
 from fedward_core.errors import printable
 from fedward_core.protocol.identity import fingerprint
 from fedward_core.study.charter import Charter, study_id
 from fedward_core.study.config import STRATEGIES
 from fedward_core.study.release import Manifest
+from fedward_strategies.charter import plugin_names
 from fedward_strategies.recipes import options_of, stages_of
 
 Terms = dict[str, list[str]]
@@ -20,13 +26,22 @@ def _either(yes: str, no: str) -> Callable[[Any], str]:
     return lambda value: yes if value else no
 
 
-def _model(name: str) -> str:
-    is_plug_in = name in plugins.installed("networks")
-    return f"a PLUG-IN network, installed at this site: {name}" if is_plug_in else name
+def _unless_empty(words: Callable[[Any], str], otherwise: str) -> Callable[[Any], str]:
+    return lambda value: otherwise if value in (None, (), {}) else words(value)
 
 
 def _strategy(name: str) -> str:
     return name if name in STRATEGIES else f"a PLUG-IN, whose code would run at this site: {name}"
+
+
+def _definitions(meanings: Mapping[str, str]) -> str:
+    return "; ".join(f"{name}: {meaning}" for name, meaning in meanings.items())
+
+
+def _folds(folds: int) -> str:
+    if folds > 1:
+        return f"{folds} heads, each trained without one part of the patients, which it then scores"
+    return "one head, by summed gradients" if folds else "averaged updates of the sites"
 
 
 _SETTINGS: dict[str, tuple[str, Callable[[Any], str]]] = {
@@ -34,12 +49,23 @@ _SETTINGS: dict[str, tuple[str, Callable[[Any], str]]] = {
     "modality": ("Images", str),
     "classes": ("Classes", ", ".join),
     "multi_label": ("Labels", _either("any number of classes an image", "one class an image")),
+    "definitions": ("They mean", _unless_empty(_definitions, "the study does not say")),
+    "positive": ("Question", _unless_empty(lambda c: f"is it {' or '.join(c)}?", "none")),
+    "sensitivity": (
+        "Sensitivity",
+        _unless_empty("{:.1%} of positives are not ruled out".format, "as the confidence"),
+    ),
+    "specificity": ("Specificity", "{:.1%} of negatives are not called positive".format),
+    "unit": ("One answer for", "each {}".format),
+    "edition": ("Edition", "{}, of the image preparation and the head".format),
     "recipe": ("Recipe", str),
     "preset": ("Its settings", {"practical": "fedward's", "paper": "the paper's"}.__getitem__),
-    "model": ("Network", _model),
-    "pretrained": ("Starts from", _either("weights that the coordinator sends", "random weights")),
+    "model": ("Network", str),
+    "pretrained": ("Starts from", _either("pretrained weights", "random weights")),
     "trainable": ("Layers trained", str),
     "pooling": ("Head reads", lambda pools: ", ".join(pools) or "the network's top layer"),
+    "folds": ("Trained as", _folds),
+    "find_lesions": ("Lesion finder", _either("learnt from outlines, to guide the head", "none")),
     "penalty": ("Head penalty", str),
     "patches_kept": ("Patches kept", "{:.0%} in training".format),
     "strategy": ("Averaging", _strategy),
@@ -54,18 +80,27 @@ _SETTINGS: dict[str, tuple[str, Callable[[Any], str]]] = {
     "augmentation": ("Augmentation", str),
     "image_size": ("Image size", "{} pixels a side".format),
     "clip_frames": ("Frames a clip", str),
-    "seed": ("Seed", "{}, which also splits the patients".format),
+    "seed": ("Seed", str),
+    "split_seed": ("Split by", _unless_empty("the seed {}".format, "the same seed")),
+    "test_from": (
+        "Test patients",
+        _unless_empty("those first examined on or after {}".format, "drawn by lot"),
+    ),
     "confidence": ("Confidence", "prediction sets hold the truth for {:.1%} of patients".format),
     "guarantee": ("That holds", {"per-class": "in each class", "overall": "overall"}.__getitem__),
     "epsilon": (
         "Privacy",
         lambda epsilon: (
-            f"differential, for the weights only, at epsilon {epsilon:g}"
+            f"differential, at epsilon {epsilon:g}"
             if epsilon
-            else "no differential privacy"
+            else "no bound by differential privacy"
         ),
     ),
     "delta": ("Its delta", "{:g}, where there is an epsilon".format),
+    "repeatable": (
+        "Noise",
+        _either("REPEATABLE: it follows from the seed, and hides nothing", "fresh at each site"),
+    ),
     "personalise": (
         "Personalisation",
         _either("this site adapts the final model to itself; that stays here", "none"),
@@ -83,37 +118,73 @@ _WITHOUT_TRAINING = (
     "modality",
     "classes",
     "multi_label",
+    "definitions",
+    "positive",
+    "sensitivity",
+    "specificity",
+    "unit",
     "model",
     "confidence",
     "guarantee",
+    "epsilon",
+    "repeatable",
 )
 """The settings that matter to a recalibration. The others are its base's."""
 
 
-def terms_of(
-    charter: Charter,
-    site: str,
-    policy: Policy,
-    epsilon_spent: float = 0,
-    base: Manifest | None = None,
-) -> Terms:
-    terms = {"This is a recalibration": _recalibration(base, site)} if base else {}
-    terms |= {
-        "What the study does": _settings(charter),
-        "Who is in it (compare each fingerprint with its owner, by telephone)": _parties(
-            charter, site
-        ),
-        "What will leave this site": _leaving(charter, policy),
-        "Risks": _risks(charter),
-    }
-    if charter.study.epsilon:
+def terms_of(home: SiteHome, charter: Charter) -> Terms:
+    site, policy, base = home.member().name, home.policy(), home.base(charter)
+    if site not in charter.sites:
+        terms = _omission(home, charter)
+    else:
+        terms = {"This is a recalibration": _recalibration(base, site)} if base else {}
+        terms |= {
+            "What the study does": _settings(charter),
+            "Whose weights and code it runs": _origins(home, charter),
+            "Who is in it": _parties(home, charter),
+        }
+        if charter.has_tags:
+            terms |= {
+                "What will leave this site": _leaving(charter, policy),
+                "What the sums and the release can reveal": _revealed(charter),
+                "Risks": _risks(home, charter),
+            }
+        else:
+            terms["An older protocol"] = [_PROTOCOL_1]
+    if charter.study.epsilon and site in charter.sites:
         budget = f"is {policy.max_epsilon:g}" if policy.max_epsilon else "is not set"
-        takes = "none, as it trains nothing" if charter.base else f"{charter.study.epsilon:g}"
         terms["Privacy budget"] = [
-            f"This site's {budget}. Other studies have taken {epsilon_spent:g}, and this one takes "
-            f"{takes}."
+            f"This site's {budget}. Other studies have taken {spent_elsewhere(home, charter):g}, "
+            f"and this one takes {charter.epsilon_spent or 0:g}."
         ]
     return {heading: list(map(printable, lines)) for heading, lines in terms.items()}
+
+
+_PROTOCOL_1 = (
+    "This study is of protocol 1, and can no longer be approved or resumed. Its sums were exact. "
+    "With a patient's image, their holder can read that patient's label, and a holder of the "
+    "release can tell whether the patient was in the training. Ask the coordinator to run "
+    "'fedward prune', which deletes the sums that give labels away."
+)
+
+
+def _omission(home: SiteHome, charter: Charter) -> Terms:
+    earlier = [
+        f"Study {each.charter[:8]}, {each.study!r}, with {', '.join(sorted(each.sites))}"
+        for each in map(Disclosure.load, sorted(home.disclosures.glob("*.json")))
+        if each.sites.keys() & charter.sites.keys()
+    ]
+    return {
+        "THIS SITE IS LEFT OUT, and is asked to agree": [
+            f"The study {charter.study.name!r} runs at {', '.join(sorted(charter.sites))}, on "
+            "patients who were summed before together with this site's.",
+            "Whoever holds both studies' sums can subtract one from the other, and is left with "
+            "this site's counts and first update, under the noise of both studies.",
+            "Nothing more leaves this site, and no data is needed. If it does not agree, the "
+            "others refuse the study.",
+        ],
+        "This site's earlier studies with those sites": earlier or ["None is on record."],
+    }
 
 
 def _recalibration(base: Manifest, site: str) -> list[str]:
@@ -146,37 +217,116 @@ def _settings(charter: Charter) -> list[str]:
     return lines
 
 
-def _parties(charter: Charter, site: str) -> list[str]:
+def _origins(home: SiteHome, charter: Charter) -> list[str]:
+    if not charter.has_tags or has_unknown_weights(home, charter):
+        weights = (
+            "UNKNOWN WEIGHTS: this site cannot check what the coordinator sends. Crafted weights "
+            "can draw patients' data out of a sum."
+        )
+    elif charter.base:
+        weights = "The weights of that release. Each site that trained it checks them."
+    elif charter.study.pretrained:
+        weights = "A published backbone, which this site checks by its hash before the first sum."
+    else:
+        weights = "Random weights, which this site rebuilds from the seed before the first sum."
+    names = plugin_names(charter.study)
+    code = [
+        f"The PLUG-IN {'network' if kind == 'networks' else 'strategy'} {names[kind]} runs at this "
+        f"site, only if the code installed here has the hash {digest}."
+        for kind, digest in charter.plugins.items()
+    ]
+    return [weights, *(code or ["No code but fedward's own, as installed at this site."])]
+
+
+def _parties(home: SiteHome, charter: Charter) -> list[str]:
+    own, pinned = home.member().name, pinned_keys(home)
+
+    def standing(name: str, key: str) -> str:
+        if name == own:
+            return "this site"
+        if name not in pinned:
+            return "NEW: compare this fingerprint with its owner, by telephone"
+        if pinned[name] != key:
+            return f"KEY CHANGED from {fingerprint(pinned[name])}: telephone its owner"
+        return "as approved before"
+
     return [
         f"{fingerprint(charter.coordinator)}  the coordinator",
         *(
-            f"{fingerprint(key)}  {name}{' (this site)' if name == site else ''}"
+            f"{fingerprint(key)}  {name} ({standing(name, key)})"
             for name, key in sorted(charter.sites.items())
         ),
     ]
 
 
 def _leaving(charter: Charter, policy: Policy) -> list[str]:
-    lines = [f"Masked, and readable only in a sum over {charter.min_cohort} or more sites:"]
+    lines = [
+        f"With noise, masked, and readable only in a sum over {charter.min_cohort} or more sites:"
+    ]
     for stage in stages_of(charter):
         times = "once" if stage.rounds == 1 else f"up to {stage.rounds} times"
-        lines.append(f"  {stage.discloses} ({stage.ring.length:,} numbers, {times})")
-    lines.append(
+        lines.append(f"  {stage.discloses} (at most {stage.ring.length:,} numbers, {times})")
+    lines += [
         "Unmasked: public keys, hashes and fixed codes; whether this site is idle, at work or "
-        "paused, and in which quarter of a task; which studies it has not approved."
-    )
+        "paused, and in which quarter of a task; which studies it has not approved; which sites "
+        "must agree because this study repeats one without them.",
+        "Each refusal tells the coordinator one fact: that this site's labels disagree with the "
+        "others', that a sum is far larger than its own update, that a value is out of range, or "
+        "that it waits after the count for having most of the patients.",
+    ]
     if policy.share_drift_verdict:
         lines.append("Unmasked, as this site's policy allows: its one-word drift verdict.")
     return [*lines, "Never: an image, a label, a patient's id, a file's name or a site's results."]
 
 
-def _risks(charter: Charter) -> list[str]:
-    risks = [
-        "Sums and the finished model still carry information about patients. A class that only "
-        "this site holds is this site's in the sum.",
-        "A coordinator that colludes with other sites learns the sum of the rest. One that sends "
-        "a crafted model can extract patient data; the audit detects that afterwards.",
+def _revealed(charter: Charter) -> list[str]:
+    study = charter.study
+    if study.repeatable:
+        noise = (
+            "The noise follows from the seed, so anyone can take it off. With a patient's image, "
+            "a holder of the sums or the release may tell that the patient took part, and their "
+            "label."
+        )
+    elif study.epsilon:
+        noise = (
+            f"Epsilon {study.epsilon:g} bounds what all the sums and the release together reveal "
+            "about any one patient. This site adds all of that noise itself, so the bound holds "
+            "even if everyone else colludes."
+        )
+    else:
+        noise = (
+            "Someone who holds a patient's image, and the release or the sums, can guess better "
+            "than by chance whether that patient was in the study, and with which label. The "
+            "noise weakens that guess, and only a study with 'epsilon' bounds it. Each further "
+            "study on the same patients makes it stronger."
+        )
+    return [
+        "The coordinator and every site get each sum. Anyone who is given the release gets the "
+        "weights, the thresholds and the summed test figures.",
+        noise,
+        "This site's report measures how well the finished model tells its own training patients "
+        "from its test patients.",
+        "What holds for many patients is not hidden. A class that only this site has is this "
+        "site's in the sum.",
     ]
+
+
+def _risks(home: SiteHome, charter: Charter) -> list[str]:
+    risks = [
+        "This site verifies every sum, and answers only what follows from them. A coordinator "
+        "that colludes with one site can still steer the model, since that site may add anything, "
+        "and a crafted model can draw patients' data out of a sum. Together they also learn the "
+        "sum of the other sites.",
+        "If the other sites have run this study without this one, subtracting that study's sums "
+        "leaves this site's counts and first update, under noise.",
+    ]
+    if share := share_of(home.study(charter.digest())):
+        risks.append(f"MOST OF THE SUM: {share}")
+    else:
+        risks.append(
+            "If the count shows that this site has over half of the patients, it is told. Over "
+            f"{home.policy().max_share:.0%}, the study waits there for its policy to allow that."
+        )
     if charter.quorum < len(charter.sites):
         risks.append(
             f"SMALLER QUORUM: the study goes on with {charter.quorum} of its {len(charter.sites)} "

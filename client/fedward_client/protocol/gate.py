@@ -4,7 +4,8 @@ What passes is a protocol message, which holds only hashes, public keys and fixe
 its payload either a masked vector or the seed of a self mask. Each is in the site's ledger
 before it leaves. An exception leaves as a fixed code, since its text could name a patient.
 
-Only the pulse leaves without a ledger entry: fixed codes, and progress in quarters.
+Only two things leave without a ledger entry: the heartbeat (fixed codes, and progress in quarters),
+and a fixed word if the disk is too full for an entry.
 """
 
 import errno
@@ -29,18 +30,22 @@ from fedward_core.protocol.messages import (
     SiteBody,
     Upload,
 )
-from fedward_core.transport.packet import Packet
+from fedward_core.transport.packet import NO_ROOM, Packet
 from fedward_strategies.secure_sum.masks import SEED_BYTES
 
 
 @dataclass(frozen=True)
 class MaskedUpload:
+    """An upload's message, with its masked vector."""
+
     body: Upload
     words: Bytes
 
 
 @dataclass(frozen=True)
 class RevealedSeed:
+    """A seed's message, with the seed."""
+
     body: Seed
     seed: bytes
 
@@ -49,6 +54,8 @@ Answer = Joined | Behind | Ready | Declined | MaskedUpload | RevealedSeed | Clos
 
 
 class OutboundGate:
+    """Answers each of the coordinator's packets with one that is signed and recorded."""
+
     def __init__(
         self,
         ledger: Ledger,
@@ -64,6 +71,15 @@ class OutboundGate:
         self._last_refusal: tuple[Refused, Packet] | None = None
 
     def answer(self, packet: Packet) -> Packet:
+        try:
+            return self._answer(packet)
+        except OSError as error:
+            if _code_of(error) != Code.DISK_FULL:
+                raise
+            self._note_fault(error)
+            return Packet(NO_ROOM)
+
+    def _answer(self, packet: Packet) -> Packet:
         if self._last and self._last[0] == packet.header:
             return self._last[1]
         try:
@@ -76,12 +92,12 @@ class OutboundGate:
         return self._last[1]
 
     def share(self, verdict: DriftVerdict) -> Message:
-        """Record a drift verdict, for the pulse to carry."""
+        """Record a drift verdict, for the heartbeat to carry."""
         return self._ledger.append(verdict)
 
     def headers(self, heartbeat: Heartbeat) -> dict[str, str]:
         if heartbeat.shared and not isinstance(heartbeat.shared.body, DriftVerdict):
-            raise TypeError("A pulse carries no message but a drift verdict.")
+            raise TypeError("A heartbeat carries no message but a drift verdict.")
         return {HEARTBEAT_HEADER: heartbeat.canonical().decode()}
 
     def _refuse(self, refusal: Refused) -> Packet:

@@ -4,7 +4,9 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Literal, Protocol
 
-from fedward_client.consent.approval import still_consenting
+from fedward_client.consent.approval import standing_approval, still_consenting
+from fedward_client.consent.overlap import omitted_sites
+from fedward_client.consent.share import note_share
 from fedward_client.home import SiteHome
 from fedward_client.protocol.replay import Position, Replay
 from fedward_client.protocol.secure_sum import SumContributor
@@ -18,6 +20,7 @@ from fedward_core.protocol.messages import (
     Closed,
     Code,
     Compute,
+    DealtKey,
     Declined,
     Ready,
     Refusal,
@@ -30,6 +33,7 @@ from fedward_core.study.recalibration import read_base
 from fedward_core.study.release import Release, verified_release, write_release
 from fedward_strategies.driver import StudyState, SumResult
 from fedward_strategies.evidence import manifest_of, release_files
+from fedward_strategies.secure_sum.cohort import consent_in
 from fedward_strategies.secure_sum.fixed_point import Vector
 
 
@@ -66,6 +70,7 @@ class Participant:
         self._ending = folder.steps / "ending.json"
         self._replay = Replay(charter, read_base(charter, folder.path))
         asked = map(Request.load, folder.steps.glob("*.request.json"))
+        self._has_accepted_share = False
         self._asked = {request.step: request.digest() for request in asked}
 
     def compute(self, message: Compute, payload: Bytes) -> Ready | Declined | Behind:
@@ -82,7 +87,11 @@ class Participant:
                     Code.OUTSIDE_PLAN,
                     f"The request for {request.step} does not follow from the sums so far.",
                 )
-            dealt = None if self._replay.steps else self._key.deal(message.joined)
+            dealt = None if self._replay.steps else self._begin(message)
+            if position.state.counts and not self._has_accepted_share:
+                note_share(self._folder, position.state.counts)
+                standing_approval(self._home, self._digest)
+                self._has_accepted_share = True
             self._pin(expected)
             answer = self.contributor.ready(
                 context, expected.ring, lambda: self.work.vector(expected, position.state)
@@ -101,6 +110,16 @@ class Participant:
                 self._accept(message, position.state)
         sums = Ending.load(self._ending).sums
         return Closed(charter=self._digest, witnessed=witnessed, sums=sums)
+
+    def _begin(self, message: Compute) -> DealtKey | None:
+        """The first request shows that everyone has agreed, those who are left out too."""
+        omitted = omitted_sites(self._home, self._digest).items()
+        if unasked := [n for n, k in omitted if not consent_in(message.joined, n, k, self._digest)]:
+            raise Refusal(
+                Code.OMITTED_SITE,
+                f"The study repeats one without {', '.join(unasked)}, which has not agreed.",
+            )
+        return self._key.deal(message.joined)
 
     def _accept(self, message: Close, state: StudyState) -> None:
         manifest = message.release.manifest
@@ -136,6 +155,8 @@ class Participant:
 
     def _check(self, request: Request, total: SumResult | None) -> None:
         self._require_same(request)
+        if total:
+            self.contributor.require_plausible(request.step, total)
 
     def _behind(self) -> Behind:
         steps = self._replay.steps if self._replay.position else None

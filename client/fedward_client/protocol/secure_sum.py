@@ -31,13 +31,27 @@ from fedward_core.protocol.messages import (
 from fedward_core.protocol.ring import Ring
 from fedward_core.records import Hex32, Record
 from fedward_core.study.charter import Charter
+from fedward_strategies.driver import SumResult
 from fedward_strategies.secure_sum.cohort import Cohort, absent_from, check_uploads, cohort_of
-from fedward_strategies.secure_sum.fixed_point import Vector, Words, as_bytes, as_words, encode
+from fedward_strategies.secure_sum.fixed_point import (
+    Vector,
+    Words,
+    as_bytes,
+    as_words,
+    encode,
+    length_of,
+    signed_parts,
+)
 from fedward_strategies.secure_sum.masks import SEED_BYTES, add_masks
 from fedward_strategies.secure_sum.tags import add_tag
 
+MAX_SUM_TO_OWN = 100
+"""How many times as long as a site's own update an average may be. Honest runs stay under 10."""
+
 
 class Masking(Record):
+    """The one cohort for which a site has masked in an attempt, and the seed of its self mask."""
+
     cohort: Cohort
     seed: Hex32
 
@@ -52,6 +66,8 @@ class Attempt(Record):
     stamp: str
     masking: Masking | None = None
     spent: bool = False
+    length: float = 0
+    """Of the site's own update, in a ring that averages."""
 
 
 class SumContributor:
@@ -76,7 +92,7 @@ class SumContributor:
         if attempt and attempt.spent:
             raise Refusal(Code.STEP_SPENT, f"{context.step} has already been revealed.")
         if attempt is None or attempt.context.attempt < context.attempt:
-            attempt = self._join(context, ring, compute)
+            attempt = self._join(context, ring, compute, attempt)
         elif attempt.context != context:
             raise Refusal(Code.ATTEMPT_NOT_LIVE, f"Another attempt at {context.step} is live.")
         self._require_current(attempt)
@@ -118,6 +134,21 @@ class SumContributor:
         body = Seed(context=request.context, cohort=cohort.digest())
         return RevealedSeed(body, bytes.fromhex(attempt.masking.seed))
 
+    def require_plausible(self, step: Step, total: SumResult) -> None:
+        """The masks hide a site that sends garbage within the ring's range. Its sum does not."""
+        attempt = self._load(step) if total.ring.averages else None
+        if attempt is None or not attempt.length:
+            return
+        segment = total.ring.segments[0]
+        length = length_of(signed_parts(total.ring, total.words)[0]) * 2.0**-segment.fraction_bits
+        rounding = segment.error_bound(len(self._charter.sites)) * segment.length**0.5
+        if length > MAX_SUM_TO_OWN * attempt.length + rounding:
+            raise Refusal(
+                Code.IMPLAUSIBLE_SUM,
+                f"The sum for {step} is {length / attempt.length:.3g} times as long as this "
+                "site's own update, so some site's training has gone wrong.",
+            )
+
     def tidy(self) -> None:
         """Remove what is left of steps that went on without this site, and of killed writes."""
         self._remove("*.vector")
@@ -132,30 +163,32 @@ class SumContributor:
         if attempt.stamp != self.stamp:
             raise Refusal(Code.ATTEMPT_NOT_LIVE, "The site's patients changed during the attempt.")
 
-    def _join(self, context: Context, ring: Ring, compute: Callable[[], Vector | None]) -> Attempt:
+    def _join(
+        self,
+        context: Context,
+        ring: Ring,
+        compute: Callable[[], Vector | None],
+        earlier: Attempt | None,
+    ) -> Attempt:
+        """The vector is stored, so that a void attempt costs no second round, and no new noise."""
         self._unmasked = None
+        path, words, length = self._vector_path(context), None, earlier.length if earlier else 0.0
+        if path.exists():
+            words = as_words(ring, path.read_bytes(), tagged=True).copy()
+        else:
+            self._remove("*.vector")
+            if (vector := compute()) is not None:
+                words = encode(ring, vector, tagged=True)
+                length = length_of(vector[0].values) if ring.averages else 0.0
+                write_atomic(path, as_bytes(words), private=True)
         public_key = None
-        if (words := self._vector(context, ring, compute)) is not None:
+        if words is not None:
             key = X25519PrivateKey.generate()
             public_key = key.public_key().public_bytes_raw().hex()
             self._unmasked = (context, key, words)
-        attempt = Attempt(context=context, key=public_key, stamp=self.stamp)
+        attempt = Attempt(context=context, key=public_key, stamp=self.stamp, length=length)
         self._save(attempt)
         return attempt
-
-    def _vector(
-        self, context: Context, ring: Ring, compute: Callable[[], Vector | None]
-    ) -> Words | None:
-        """Stored, so that a void attempt costs no second round of training."""
-        path = self._vector_path(context)
-        if path.exists():
-            return as_words(ring, path.read_bytes(), tagged=True).copy()
-        self._remove("*.vector")
-        if (vector := compute()) is None:
-            return None
-        words = encode(ring, vector, tagged=True)
-        write_atomic(path, as_bytes(words), private=True)
-        return words
 
     def _masked(self, cohort: Cohort, absent: tuple[str, ...], seed: bytes) -> memoryview:
         if self._unmasked is None or self._unmasked[0] != cohort.context:

@@ -13,13 +13,13 @@ from fedward_core.files import write_atomic
 from fedward_core.protocol.identity import Identity, derive_key
 from fedward_core.protocol.messages import Code, DealtKey, Joined, Message, Ready, Refusal
 from fedward_core.study.charter import Charter
-from fedward_strategies.secure_sum.cohort import require_author
+from fedward_strategies.secure_sum.cohort import consent_in
 from fedward_strategies.secure_sum.masks import shared_secret, stream_of
 
 
-def joining(identity: Identity, charter_digest: str) -> Joined:
+def joining(identity: Identity, charter_digest: str, omitted: Mapping[str, str]) -> Joined:
     key = _exchange_key(identity, charter_digest).public_key().public_bytes_raw()
-    return Joined(charter=charter_digest, key=key.hex())
+    return Joined(charter=charter_digest, key=key.hex(), omitted=dict(omitted))
 
 
 def _exchange_key(identity: Identity, charter_digest: str) -> X25519PrivateKey:
@@ -38,16 +38,13 @@ class StudyKey:
         self._path = path
 
     def deal(self, joined: Mapping[str, Message]) -> DealtKey | None:
-        """Check that the whole roster has joined. Only the dealer has anything to send."""
-        if joined.keys() != self._charter.sites.keys():
-            raise Refusal(Code.BAD_COHORT, "The first request lacks a site's consent.")
+        """Only the dealer has anything to send."""
         keys = {}
-        for site, message in joined.items():
-            require_author(self._charter, site, message)
-            body = message.body
-            if not isinstance(body, Joined) or body.charter != self._digest or not body.key:
-                raise Refusal(Code.BAD_COHORT, f"{site} has not joined this study.")
-            keys[site] = body.key
+        for site, author in self._charter.sites.items():
+            joining = consent_in(joined, site, author, self._digest)
+            if joining is None or joining.key is None:
+                raise Refusal(Code.BAD_COHORT, f"The first request lacks the consent of {site}.")
+            keys[site] = joining.key
         if self._site != self._dealer:
             return None
         secret = self._identity.secret("tags", self._digest)

@@ -1,8 +1,9 @@
-"""Studies that await the site's approval: kept for its operator, and named in its pulse."""
+"""Studies that await the site's approval: kept for its operator, and named in its heartbeat."""
 
 import logging
 from contextlib import suppress
 
+from fedward_client.consent.approval import omission_file
 from fedward_client.home import SiteHome
 from fedward_core.files import file_version
 from fedward_core.protocol.heartbeat import MAX_OFFERS
@@ -17,15 +18,17 @@ ConsentVersion = tuple[tuple[int, int] | None, ...]
 
 
 class Offers:
+    """Stores offered studies, and remembers which were refused for want of approval."""
+
     def __init__(self, home: SiteHome) -> None:
         self._home = home
         self._refused: dict[str, ConsentVersion] = {}
 
     def keep(self, charter: Charter, base: SignedManifest | None = None) -> None:
-        for fault in base_faults(charter, base):
-            raise Refusal(Code.BAD_RELEASE, fault)
+        if faults := list(base_faults(charter, base)):
+            raise Refusal(Code.BAD_RELEASE, " ".join(faults))
         offered = self._home.study(charter.digest())
-        if offered.offer.exists() or offered.approval.exists():
+        if offered.offer.exists() or offered.approval.exists() or omission_file(offered).exists():
             return
         undecided = [
             folder
@@ -46,7 +49,8 @@ class Offers:
     def consent(self, charter: str) -> ConsentVersion:
         """Differs whenever the site's answer to this study may have changed."""
         folder = self._home.study(charter)
-        return tuple(map(file_version, (folder.approval, folder.declined, self._home.policy_file)))
+        files = (folder.approval, folder.declined, omission_file(folder), self._home.policy_file)
+        return tuple(map(file_version, files))
 
     def note_refusal(self, charter: str, consent: ConsentVersion) -> None:
         # Replaced and never changed, since another thread reads it.

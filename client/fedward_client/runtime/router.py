@@ -2,7 +2,9 @@
 
 import threading
 
-from fedward_client.consent.approval import standing_approval
+from fedward_client.consent.approval import omission_file, standing_approval
+from fedward_client.consent.overlap import omitted_sites
+from fedward_client.consent.starting_weights import keep_positions
 from fedward_client.home import Approval, SiteHome
 from fedward_client.protocol.gate import Answer, OutboundGate
 from fedward_client.protocol.participant import Participant
@@ -19,6 +21,7 @@ from fedward_core.protocol.messages import (
     Closed,
     Code,
     Compute,
+    Joined,
     Mask,
     Message,
     Open,
@@ -31,6 +34,8 @@ MODELS_KEPT = 2
 
 
 class MessageRouter:
+    """The running site: its ledger, its outbound gate, and a participant for each study."""
+
     def __init__(
         self, home: SiteHome, open_work: OpenWork, stop: threading.Event | None = None
     ) -> None:
@@ -39,7 +44,8 @@ class MessageRouter:
         self._ledger = Ledger(home.ledger, home.identity(), sole=True)
         self._offers = Offers(home)
         self._participants: dict[str, Participant] = {}
-        self._approved: tuple[str, ConsentVersion, Approval] | None = None
+        self._approved: tuple[str, ConsentVersion, Approval, str] | None = None
+        """The latest study's approval and its hash, which take milliseconds to work out."""
         self._told: tuple[bool, tuple[str, ...]] = (False, ())
         self.status = StatusWriter(home.status)
         self.executor = TaskExecutor(home, open_work, self.status, stop or threading.Event())
@@ -65,7 +71,7 @@ class MessageRouter:
         return self.gate.headers(heartbeat)
 
     def has_news(self) -> bool:
-        """Whether staff have approved, paused or resumed since the last pulse.
+        """Whether staff have approved, paused or resumed since the last heartbeat.
 
         Progress is no news: the exact moment of each quarter would count the site's batches.
         """
@@ -79,11 +85,9 @@ class MessageRouter:
     def _answer(self, message: Message, payload: Bytes) -> Answer:
         match body := message.body:
             case Open():
-                self._offers.keep(body.charter, body.base)
-                self._approval(charter := body.charter.digest())
-                return joining(self._home.identity(), charter)
+                return self._join(body, payload)
             case Compute():
-                return self._participant(body.context.charter).compute(body, payload)
+                return self._compute(body, payload)
             case Mask():
                 return self._participant(body.context.charter).contributor.mask(body)
             case Reveal():
@@ -96,12 +100,32 @@ class MessageRouter:
                 return answer
         raise Refusal(Code.BAD_MESSAGE, f"A coordinator does not send '{body.kind}'.")
 
+    def _join(self, offer: Open, payload: Bytes) -> Joined:
+        charter = offer.charter.digest()
+        self._offers.keep(offer.charter, offer.base)
+        keep_positions(self._home, payload)
+        if not omission_file(self._home.study(charter)).exists():
+            self._approval(charter)
+        return joining(self._home.identity(), charter, omitted_sites(self._home, charter))
+
+    def _compute(self, message: Compute, payload: Bytes) -> Answer:
+        charter = message.context.charter
+        consent = self._offers.consent(charter)
+        participant = self._participant(charter)
+        try:
+            return participant.compute(message, payload)
+        except Refusal as refusal:
+            if refusal.code == Code.NOT_APPROVED:
+                self._offers.note_refusal(charter, consent)
+            raise
+
     def _approval(self, charter: str) -> Approval:
         # Read first, so that an approval that comes meanwhile is never taken for one refused.
         consent = self._offers.consent(charter)
         try:
             if self._approved is None or self._approved[:2] != (charter, consent):
-                self._approved = (charter, consent, standing_approval(self._home, charter))
+                approval = standing_approval(self._home, charter)
+                self._approved = (charter, consent, approval, approval.digest())
             return self._approved[2]
         except Refusal:
             self._offers.note_refusal(charter, consent)
@@ -111,9 +135,10 @@ class MessageRouter:
 
     def _participant(self, charter: str) -> Participant:
         approval = self._approval(charter)
+        assert self._approved is not None
         self.executor.require_unpaused()
         withdrawn = self._home.withdrawn.read_bytes() if self._home.withdrawn.exists() else b""
-        stamp = sha256(approval.canonical() + withdrawn)
+        stamp = sha256(self._approved[3].encode() + withdrawn)
         work = LazyStudyWork(self.executor, approval, stamp)
         participant = self._forget(charter) or Participant(
             approval.charter, self._home, work, stamp

@@ -23,7 +23,7 @@ from fedward_core.errors import FedwardError
 from fedward_core.protocol.identity import is_signed_by
 from fedward_core.protocol.ring import Ring
 from fedward_core.records import Hex32, Record, Signature, SignedRecord, StoredRecord
-from fedward_core.study.charter import Charter, SiteName
+from fedward_core.study.charter import MAX_SITES, Charter, SiteName
 from fedward_core.study.release import SignedManifest
 
 PROTOCOL = 2
@@ -91,6 +91,7 @@ class Code(StrEnum):
     FORGED_SUM = "forged-sum"
     IMPLAUSIBLE_SUM = "implausible-sum"
     LABELS_DISAGREE = "labels-disagree"
+    OMITTED_SITE = "omitted-site"
     DISK_FULL = "disk-full"
     SITE_FAULT = "site-fault"
 
@@ -110,6 +111,8 @@ class Refusal(Exception):
 
 
 class Open(Record):
+    """Offers a study. The payload is the backbone's published position embedding, if any."""
+
     kind: Literal["open"] = "open"
     charter: Charter
     base: SignedManifest | None = None
@@ -121,6 +124,8 @@ class Joined(Record):
     charter: Hex32
     key: Hex32 | None = None
     """An X25519 public key for this study, under which the site is dealt the study key."""
+    omitted: dict[SiteName, Hex32] = Field(default_factory=dict, max_length=MAX_SITES)
+    """Sites outside the roster that must agree too, since the study repeats one without them."""
 
 
 class SumOrigin(Record):
@@ -155,7 +160,7 @@ class Compute(Record):
     request: Request
     catch_up: CatchUp = CatchUp()
     joined: dict[SiteName, "Message"] = Field(default_factory=dict)
-    """In the study's first step: each site's Joined."""
+    """In the study's first step: the Joined of each site, and of those omitted."""
     update: Ring | None = None
     """Only in ledgers of protocol 1."""
 

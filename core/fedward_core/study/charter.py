@@ -45,6 +45,10 @@ class Charter(StoredRecord):
     initial_weights: Hex32
     base: Hex32 | None = None
     """In a recalibration, which trains nothing: the hash of the manifest whose model it keeps."""
+    unknown_weights: bool = False
+    """Whether the initial weights are other than published backbones and the seed's values."""
+    plugins: dict[Literal["strategies", "networks"], Hex32] = Field(default_factory=dict)
+    """The hash of the code of the study's strategy and network, where either is a plug-in."""
 
     @property
     def epsilon_spent(self) -> float | None:

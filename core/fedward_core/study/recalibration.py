@@ -40,8 +40,8 @@ def read_base(charter: Charter, folder: Path) -> SignedManifest | None:
         return None
     path = folder / BASE_FILE
     signed = SignedManifest.load(path) if path.is_file() else None
-    for fault in base_faults(charter, signed):
-        raise InputError(fault, f"Restore {path} from a backup, or launch another recalibration.")
+    if faults := " ".join(base_faults(charter, signed)):
+        raise InputError(faults, f"Restore {path} from a backup, or launch another recalibration.")
     return signed
 
 

@@ -51,6 +51,12 @@ def approve(
             "--accept-repeat", help="Accept the risk of summing patients again after a change."
         ),
     ] = False,
+    accept_key: Annotated[
+        list[str] | None,
+        typer.Option(
+            metavar="FINGERPRINT", help="Accept a site's new key, as its owner read it out to you."
+        ),
+    ] = None,
     show: Annotated[bool, typer.Option("--show", help="Show the terms, and do nothing.")] = False,
     decline: Annotated[
         bool, typer.Option("--decline", help="Refuse the study, even one that is under way.")
@@ -60,7 +66,6 @@ def approve(
 ) -> None:
     """Read what a study does, who is in it and what will leave, then approve or decline it."""
     from fedward_client.consent import approval
-    from fedward_client.consent.privacy_budget import spent_elsewhere
     from fedward_client.consent.terms import terms_of
     from fedward_client.home import DataSource
     from fedward_client.runtime.overview import ApprovalState, find_study
@@ -82,23 +87,41 @@ def approve(
     if decline and not show:
         approval.decline(site, offered.folder, "This site's staff declined the study.")
     else:
-        spent = spent_elsewhere(site, charter)
-        terms = terms_of(charter, site.member().name, site.policy(), spent, site.base(charter))
+        terms = terms_of(site, charter)
         if not as_json:
             _print(terms | {"The hash of all this": [digest]})
-    if not (show or decline):
+    ask, state, said = charter_hash is None, None, None
+    if not (show or decline) and approval.is_omitted(site, charter):
+        if ask:
+            _require_terminal(digest, as_json)
+            typer.confirm("Do you agree that this study runs without this site?", abort=True)
+        approval.approve_omission(site, charter)
+        state, said = ApprovalState.APPROVED, f"{charter.study.name!r} may run without this site."
+    elif not (show or decline):
+        keys = [each.strip().lower() for each in accept_key or ()]
         approval.require_acceptable(site, charter)
+        approval.require_known_keys(site, charter, keys)
         if data is None:
             raise InputError("No data is named for the study.", "Give its folder as --data FOLDER.")
         source = DataSource(folder=data, site_file=site_file)
-        terms |= _agree(site, offered, source, charter_hash is None, accept_repeat, as_json)
-    now = find_study(site, digest)
+        terms |= _agree(site, offered, source, ask, accept_repeat, keys, as_json)
+    if state is None:
+        now = find_study(site, digest)
+        state, said = now.state, str(now)
     if as_json:
         console.print_json(
-            {"name": charter.study.name, "hash": digest, "state": now.state, "terms": terms}
+            {"name": charter.study.name, "hash": digest, "state": state, "terms": terms}
         )
     else:
-        console.out.print(str(now))
+        console.out.print(said)
+
+
+def _require_terminal(digest: str, as_json: bool) -> None:
+    if as_json or not sys.stdin.isatty():
+        raise InputError(
+            "Nothing was approved, as there is no terminal to ask at.",
+            f"To approve these terms, add: --hash {digest}",
+        )
 
 
 def _agree(
@@ -107,19 +130,19 @@ def _agree(
     source: "DataSource",
     ask: bool,
     accept_repeat: bool,
+    accepted_keys: list[str],
     as_json: bool,
 ) -> "Terms":
     """Read the data, ask if need be, and approve. Returns what the data adds to the terms."""
     from fedward_client.calibration.recalibration import read_data_for
     from fedward_client.consent import approval
     from fedward_client.consent.overlap import Disclosure
+    from fedward_client.consent.peers import pinned_keys
+    from fedward_client.runtime.forecast import forecast
 
     charter = offered.charter
-    if ask and (as_json or not sys.stdin.isatty()):
-        raise InputError(
-            "Nothing was approved, as there is no terminal to ask at.",
-            f"To approve these terms, add: --hash {charter.digest()}",
-        )
+    if ask:
+        _require_terminal(charter.digest(), as_json)
     with console.progress_bar() as progress:
         held = read_data_for(site, source, charter, progress)
     disclosure = Disclosure.of(charter, held)
@@ -130,16 +153,20 @@ def _agree(
     amount = ([labelled] if images else []) + held.use_of_unlabelled()
     if charter.base:
         amount.append(f"{held.left_out} more are in an earlier study of this model, and stay out")
-    added = {"This site's data": amount}
+    needs = forecast(site, charter, held.dataset.examples)
+    added = {"This site's data": amount, "What it will take here": needs.lines()}
     added |= {"RISK OF REPEATING": risks} if risks else {}
     if not as_json:
         _print(added)
+    needs.require_disk()
     if ask:
         if risks and not accept_repeat:
             accept_repeat = typer.confirm("Accept the risk of repeating?", abort=True)
-        typer.confirm("Do the fingerprints agree, and do you approve this study?", abort=True)
+        is_new = charter.sites.keys() - pinned_keys(site).keys() - {site.member().name}
+        question = "Do the new fingerprints agree, and do" if is_new else "Do"
+        typer.confirm(f"{question} you approve this study?", abort=True)
     accepted = risks if accept_repeat else ()
-    approval.approve(site, charter, source, held.digest(), disclosure, accepted)
+    approval.approve(site, charter, source, held.digest(), disclosure, accepted, accepted_keys)
     held.record_in(site, offered.folder)
     return added
 

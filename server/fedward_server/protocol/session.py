@@ -10,7 +10,7 @@ from fedward_core.files import Bytes, sha256
 from fedward_core.protocol.ledger import Ledger
 from fedward_core.protocol.messages import Code, Message, Refusal, Refused
 from fedward_core.study.charter import Charter
-from fedward_core.transport.packet import Packet
+from fedward_core.transport.packet import NO_ROOM, Packet
 
 log = logging.getLogger(__name__)
 
@@ -27,9 +27,11 @@ _REMEDIES = {
     Code.NOT_APPROVED: "Ask the site to approve this study as it now stands.",
     Code.PAUSED: "Ask the site to end its pause.",
     Code.DATA_UNUSABLE: "The data that the site approved has changed or cannot be read. Ask it to "
-    "put that right and then resume, or launch a new study.",
+    "put that right, or to approve again if nothing was summed yet. Then resume the study.",
     Code.OUT_OF_RANGE: "Its training may have diverged: lower 'learning_rate' in the study file.",
     Code.BAD_MESSAGE: "Check that the site runs the same version of fedward.",
+    Code.OMITTED_SITE: "The study repeats one that has more sites. Resume it, and those that it "
+    "leaves out are asked to agree.",
     Code.DISK_FULL: "Ask the site to free some space in its home, then resume the study. Every "
     "finished round is kept.",
     Code.FORGED_SUM: "Run 'fedward audit' on the coordinator's home. If it finds no fault, a site "
@@ -51,6 +53,8 @@ _CAUSES = {
 
 
 class SiteRefused(FedwardError):
+    """A site answered with one of the protocol's refusal codes."""
+
     def __init__(self, site: str, code: Code) -> None:
         self.site = site
         self.code = code
@@ -64,6 +68,8 @@ class SiteRefused(FedwardError):
 
 
 class BadReply(FedwardError):
+    """A site's reply is malformed, unsigned, or no answer to what it was asked."""
+
     def __init__(self, site: str, fault: str) -> None:
         super().__init__(
             f"The reply of the site {site} cannot be used. {fault}",
@@ -83,6 +89,8 @@ class Reply:
 
 @dataclass(frozen=True)
 class Session:
+    """Asks the sites of one study, and verifies and records their replies."""
+
     charter: Charter
     ledger: Ledger
     exchange: Exchange
@@ -93,6 +101,8 @@ class Session:
     """
     faults: dict[str, str] = field(default_factory=dict)
     """Why each site that is being done without last failed."""
+    omitted: dict[str, str] = field(default_factory=dict)
+    """The keys of sites outside the roster whose approval the study needs."""
 
     def ask(
         self,
@@ -148,8 +158,12 @@ class Session:
         return bad_replies[site] < MAX_BAD_REPLIES
 
     def _verified(self, site: str, packet: Packet, request: Packet) -> Reply:
+        if packet.header == NO_ROOM:
+            raise SiteRefused(site, Code.DISK_FULL)
         try:
-            message = self.ledger.receive(packet, self.charter.sites[site])
+            message = self.ledger.receive(
+                packet, self.charter.sites.get(site) or self.omitted[site]
+            )
         except Refusal as refusal:
             raise BadReply(site, refusal.detail) from refusal
         return Reply(site, message, packet.payload, request)

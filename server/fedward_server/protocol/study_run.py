@@ -34,6 +34,8 @@ Observer = Callable[[Request, StudyState], None]
 
 @dataclass(frozen=True)
 class Outcome:
+    """A finished study, as the coordinator knows it."""
+
     charter: Charter
     state: StudyState
     sums: tuple[Summed, ...]
@@ -69,14 +71,35 @@ class StudyRun:
         self._relay = SumRelay(session, self._files, self.history)
 
     def open(self) -> None:
-        """Offer the study, and have the consent of the whole roster, whatever the quorum."""
-        if sites := [site for site in self._charter.sites if site not in self.history.joined]:
-            packet = self._session.ledger.send(Open(charter=self._charter, base=self._base))
+        """Have the consent of the whole roster, whatever the quorum, and of any site left out."""
+        history, roster = self.history, self._charter.sites
+        if history.outcomes:
+            return
+        # What a site requires may have changed since a start that failed.
+        is_afresh = history.attempts or self._omitted().keys() - history.joined.keys()
+        self._offer([site for site in roster if is_afresh or site not in history.joined])
+        self._session.omitted.update(omitted := self._omitted())
+        self._offer([site for site in omitted if site not in history.joined])
 
-            def has_joined(reply: Reply) -> bool:
-                body = reply.message.body
-                return isinstance(body, Joined) and body.charter == self._digest and bool(body.key)
+    def _omitted(self) -> dict[str, str]:
+        roster = self._charter.sites
+        bodies = (message.body for site, message in self.history.joined.items() if site in roster)
+        named = (
+            each for body in bodies if isinstance(body, Joined) for each in body.omitted.items()
+        )
+        return {site: key for site, key in named if site not in roster}
 
+    def _offer(self, sites: list[str]) -> None:
+        def has_joined(reply: Reply) -> bool:
+            body = reply.message.body
+            return isinstance(body, Joined) and body.charter == self._digest and bool(body.key)
+
+        if sites:
+            positions = self._files.positions
+            payload = positions.read_bytes() if positions.exists() else b""
+            packet = self._session.ledger.send(
+                Open(charter=self._charter, base=self._base), payload
+            )
             for reply in self._session.ask(dict.fromkeys(sites, packet), has_joined):
                 self.history.joined[reply.site] = reply.message
 

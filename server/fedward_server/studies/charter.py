@@ -4,6 +4,8 @@ import shutil
 from collections.abc import Mapping
 from pathlib import Path
 
+from safetensors import safe_open
+
 from fedward_core.errors import FedwardError, InputError
 from fedward_core.files import write_atomic
 from fedward_core.study.charter import MAX_SITES, MIN_COHORT, Charter
@@ -12,8 +14,14 @@ from fedward_core.study.release import SignedManifest
 from fedward_core.training.weights import Layout, Weights, weights_digest
 from fedward_server.home import CoordinatorHome
 from fedward_strategies.charter import draw_up_charter
-from fedward_strategies.recipes import network_of, stages_of
+from fedward_strategies.recipes import stages_of
 from fedward_strategies.secure_sum.fixed_point import as_bytes
+from fedward_strategies.starting_weights import (
+    POSITIONS,
+    may_be_published,
+    seeded_network,
+    unexplained,
+)
 
 
 def initial_weights(study: Study) -> tuple[Layout, Weights]:
@@ -28,9 +36,8 @@ def initial_weights(study: Study) -> tuple[Layout, Weights]:
                 f"'pretrained' names {path}, which is not a .safetensors file.",
                 "Set it to true, to false, or to the model's model.safetensors file.",
             )
-    torch.manual_seed(study.seed)
     try:
-        network = network_of(study, fetch_pretrained=study.pretrained is not False)
+        network = seeded_network(study, fetch_pretrained=study.pretrained is not False)
     except FedwardError:
         raise
     except Exception as error:
@@ -64,16 +71,41 @@ def launch(
     check_numbers(len(sites), quorum, min_cohort)
     coordinator = home.identity().public_key
     kept = base.manifest.digest() if base else None
+    positions, is_unknown = b"", False
+    if study.pretrained is not False and not base:
+        is_unknown = not may_be_published(study)
+        if not is_unknown:
+            positions, seeded = _published_positions(study), seeded_network(study)
+            is_unknown = seeded.layout != layout or any(unexplained(seeded, weights, positions))
+    digest = weights_digest(weights)
     charter = draw_up_charter(
-        study, coordinator, sites, layout, weights_digest(weights), min_cohort, quorum, kept
+        study, coordinator, sites, layout, digest, min_cohort, quorum, kept, is_unknown
     )
     _require_disk(home.path, charter)
     files = home.study(charter.digest())
     write_atomic(files.initial_weights, as_bytes(weights))
+    if positions and not is_unknown:
+        write_atomic(files.positions, positions)
     if base:
         base.save(files.base)
     charter.save(files.charter)
     return charter
+
+
+def _published_positions(study: Study) -> bytes:
+    """From the file that the weights came from. Empty if it has none."""
+    import timm
+    from huggingface_hub import try_to_load_from_cache
+
+    path: object = study.pretrained
+    if path is True:
+        config = timm.models.get_pretrained_cfg(study.model)
+        path = try_to_load_from_cache(config.hf_hub_id, "model.safetensors")
+    if not isinstance(path, str):
+        return b""
+    with safe_open(path, "np") as file:
+        names = file.keys()
+        return bytes(file.get_tensor(POSITIONS).tobytes()) if POSITIONS in names else b""
 
 
 def check_numbers(sites: int, quorum: int | None, min_cohort: int) -> None:

@@ -1,4 +1,4 @@
-"""Who is there: what the sites' pulses say, and whom a study therefore waits for."""
+"""Who is there: what the sites' heartbeats say, and whom a study therefore waits for."""
 
 import math
 import time
@@ -32,6 +32,8 @@ _NEVER_ANSWERS = (Presence.REVOKED, Presence.OTHER_VERSION)
 
 @dataclass
 class PresenceTracker:
+    """How each site stands, by its latest heartbeat."""
+
     link: EmbeddedSuperLink
     signing_keys: Mapping[str, str]
     """Of the sites that are admitted now."""
@@ -51,7 +53,8 @@ class PresenceTracker:
         return _PRESENCE[self.heartbeat(site).activity]
 
     def presence_in(self, charter: Charter, study_id: str, site: str) -> Presence:
-        if self.signing_keys.get(site) != charter.sites[site]:
+        # A site outside the roster is one that must agree to being left out.
+        if site in charter.sites and self.signing_keys.get(site) != charter.sites[site]:
             return Presence.REVOKED
         presence, heartbeat = self.presence(site), self.heartbeat(site)
         if presence in (Presence.OFFLINE, *_NEVER_ANSWERS) or study_id not in heartbeat.unapproved:
@@ -87,17 +90,17 @@ class QuorumWaitPolicy(WaitPolicy):
         channel: Channel,
         tracker: PresenceTracker,
         charter: Charter,
-        order: StudyRequest,
+        request: StudyRequest,
         tell: Callable[[dict[str, Presence]], None],
     ) -> None:
         """`tell` hears at every poll who is awaited, and may raise to end the exchange."""
         self._channel = channel
         self._tracker = tracker
         self._charter = charter
-        self._order = order
+        self._request = request
         self._tell = tell
-        self.grace_seconds = order.grace_seconds
-        self.deadline_seconds = order.deadline_seconds
+        self.grace_seconds = request.grace_seconds
+        self.deadline_seconds = request.deadline_seconds
         self.is_offering = True
         """A paused site takes an offer, and nothing else."""
         self._away_since: dict[str, float] = {}
@@ -127,7 +130,7 @@ class QuorumWaitPolicy(WaitPolicy):
     def may_send(self, site: str) -> bool:
         presence = self._presence(site)
         if times := self._times(site):
-            # In case a site's pulse says yes and its replies say no: each costs a ledger entry.
+            # In case a site's heartbeat says yes and its replies say no: each costs a ledger entry.
             backoff = min(0.1 * 2 ** min(times, 20), LONGEST_BACKOFF_SECONDS)
             if time.monotonic() < self._answered[site][2] + backoff:
                 return False
@@ -140,7 +143,14 @@ class QuorumWaitPolicy(WaitPolicy):
         answered = self._packets.keys() - set(waiting) if self.is_offering else set()
         lost = [site for site in (*waiting, *answered) if self._presence(site) in _NEVER_ANSWERS]
         if lost and len(waiting) - len(lost) < needed:
-            raise self._tracker.obstacle(lost[0])
+            if lost[0] in self._charter.sites or lost[0] in self._tracker.signing_keys:
+                raise self._tracker.obstacle(lost[0])
+            raise FedwardError(
+                f"The study repeats one without the site {lost[0]}, which must agree to that, and "
+                "which is no longer admitted.",
+                "If it has left for good, ask each site to add it to 'departed_sites' in its "
+                "policy. Then resume the study.",
+            )
         waited_out = [self._is_waited_out(site, presences[site]) for site in waiting]
         return needed <= 0 and all(waited_out)
 
@@ -155,7 +165,7 @@ class QuorumWaitPolicy(WaitPolicy):
         return times if header == self._packets[site].header else 0
 
     def _presence(self, site: str) -> Presence:
-        presence = self._tracker.presence_in(self._charter, self._order.id, site)
+        presence = self._tracker.presence_in(self._charter, self._request.id, site)
         is_behind = time.monotonic() - self._began > max(SLOW_SECONDS, 2 * self._half_took)
         return Presence.SLOW if presence == Presence.WORKING and is_behind else presence
 

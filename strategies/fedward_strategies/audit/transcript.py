@@ -46,7 +46,8 @@ class Transcript:
             coordinators = isinstance(message.body, CoordinatorBody | Summed | Abandoned | Pruned)
             if party and (party == COORDINATOR) == coordinators:
                 self._by_step[step_of(message.body)].append(message)
-            else:
+            # A site that is left out of a repeat approves it, and says nothing else.
+            elif party or not (charter.has_tags and isinstance(message.body, Approved | Joined)):
                 self.strays.append(message)
 
     @property

@@ -6,6 +6,7 @@ from fedward_core.protocol.messages import (
     Code,
     Context,
     Declined,
+    Joined,
     Message,
     Ready,
     Refusal,
@@ -42,7 +43,7 @@ def cohort_of(charter: Charter, context: Context, answers: Mapping[str, Message]
     """The cohort that the sites' Ready and Declined messages make, if it is a lawful one."""
     keys = {}
     for site, message in answers.items():
-        require_author(charter, site, message)
+        _require_author(charter, site, message)
         body = message.body
         # Peers that were fed another input could be made to add nothing.
         if not isinstance(body, Ready | Declined) or body.context != context:
@@ -70,14 +71,22 @@ def check_uploads(charter: Charter, cohort: Cohort, uploads: Mapping[str, Messag
         raise Refusal(Code.UPLOADS_MISSING, "The uploads are not those of the whole cohort.")
     expected = (cohort.context, cohort.digest())
     for site, message in uploads.items():
-        require_author(charter, site, message)
+        _require_author(charter, site, message)
         body = message.body
         if not isinstance(body, Upload) or (body.context, body.cohort) != expected:
             raise Refusal(Code.UPLOADS_MISSING, f"The upload of {site} is for another cohort.")
 
 
-def require_author(charter: Charter, site: str, message: Message) -> None:
+def _require_author(charter: Charter, site: str, message: Message) -> None:
     if site not in charter.sites:
         raise Refusal(Code.BAD_COHORT, f"{site} is not on the study's roster.")
     if not message.is_from(charter.sites[site]):
         raise Refusal(Code.BAD_COHORT, f"A message said to be from {site} lacks its signature.")
+
+
+def consent_in(joined: Mapping[str, Message], site: str, key: str, charter: str) -> Joined | None:
+    """The site's consent to the study with this hash, if `joined` holds it under its signature."""
+    message = joined.get(site)
+    if message and isinstance(message.body, Joined) and message.body.charter == charter:
+        return message.body if message.is_from(key) else None
+    return None

@@ -89,3 +89,12 @@ def signed_parts(ring: Ring, words: Words) -> list[NDArray[np.signedinteger[Any]
 def decode(ring: Ring, words: Words, segment: int = 0) -> Floats:
     step = 2.0 ** -ring.segments[segment].fraction_bits
     return signed_parts(ring, words)[segment].astype(np.float64) * step
+
+
+def length_of(values: NDArray[Any]) -> float:
+    """The Euclidean length, without a copy of the whole."""
+    flat = values.ravel()
+    blocks = (
+        flat[start : start + BLOCK].astype(np.float64) for start in range(0, len(flat), BLOCK)
+    )
+    return float(np.sqrt(sum(block @ block for block in blocks)))
