@@ -17,7 +17,11 @@ def prune(
     as_json: Json = False,
     verbose: Verbose = False,
 ) -> None:
-    """Delete finished studies' uploads and seeds. Audit checks 4 and 5 can then never be made."""
+    """Delete finished studies' uploads and seeds. Audit checks 4 and 5 can then never be made.
+
+    Of a study that version 0.1.0 ran, it also deletes the calibration and test histograms, which
+    give patients' labels away. Check 6 then stops at the model.
+    """
     from fedward_server.home import CoordinatorHome
     from fedward_server.studies import pruning
 

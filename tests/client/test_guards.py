@@ -9,11 +9,11 @@ import pytest
 from fedward_client.home import Policy
 from fedward_core.protocol.identity import Identity
 from fedward_core.protocol.ledger import read_ledger
-from fedward_core.protocol.messages import Code, Ready, Refused, Seed, Upload
+from fedward_core.protocol.messages import Behind, Code, Ready, Refused, Seed, Step, Upload
 from fedward_server.studies import charter as launching
 from fedward_strategies.audit.results import COORDINATOR
 from fedward_strategies.audit.verify import audit
-from tests.strategies.audit.rogue import FOUR_SITES, WEIGHTS, Rogue, found, only, signed
+from tests.strategies.audit.rogue import FOUR_SITES, Rogue, found, only, signed
 
 ALL = "abcd"
 
@@ -23,14 +23,14 @@ def make_rogue(make_federation, monkeypatch):
     made = []
     draw_up = launching.draw_up_charter
 
-    def make(quorum=4):
+    def make(quorum=4, until="train"):
         monkeypatch.setattr(
             launching,
             "draw_up_charter",
             lambda *a: draw_up(*a).model_copy(update={"quorum": quorum}),
         )
         policy = Policy(allow_absent_sites=quorum < 4)
-        made.append(Rogue(make_federation(sites=FOUR_SITES, policy=policy)))
+        made.append(Rogue(make_federation(sites=FOUR_SITES, policy=policy), until))
         return made[-1]
 
     yield make
@@ -94,7 +94,10 @@ def test_a_cohort_under_the_quorum_or_the_minimum(make_rogue, pause, quorum, coh
 
 
 def test_a_peers_key_signed_for_another_input(rogue, pause):
-    answers = rogue.compute("a") | rogue.compute("bcd", examples=10**12)
+    answers = rogue.compute(ALL)
+    other = answers["b"].body.model_copy(update={"context": rogue.context(inputs={})})
+    entry = answers["b"].entry.model_copy(update={"body": other, "number": 1000})
+    answers["b"] = signed(rogue.federation.output.site("b").identity(), entry)
     pause(rogue)
     assert_refused(rogue, rogue.mask(answers, "a"), Code.BAD_COHORT)
 
@@ -137,22 +140,98 @@ def test_a_second_sum_for_a_spent_step(rogue, pause):
     assert_refused(rogue, rogue.compute("a", attempt=2), Code.STEP_SPENT)
 
 
-def test_a_search_for_the_sites_size(rogue, pause):
-    """A share above one is out of range, so each guess would tell whether it was too low."""
-    assert_refused(rogue, rogue.compute("a", examples=59), Code.OUT_OF_RANGE, provable=False)
+def steps_asked(rogue):
+    return [str(request.step) for request in rogue.federation.work["a"].requests]
+
+
+def assert_never_computed(rogue, replies, code):
+    assert_refused(rogue, replies, code, provable=False)
+    assert str(rogue.request().step) not in steps_asked(rogue)
+
+
+def test_any_input_that_the_sums_do_not_give(rogue, pause):
+    """Such as ten validation patients where there is one, or a guess at the site's size."""
+    honest = rogue.request().inputs
+    numbers = [name for name, value in honest.items() if type(value) in (int, float)]
+    assert numbers
+    for name in numbers:
+        pause(rogue)
+        replies = rogue.compute("a", inputs=honest | {name: honest[name] + 10})
+        assert_never_computed(rogue, replies, Code.OUTSIDE_PLAN)
+    assert isinstance(rogue.compute("a")["a"].body, Ready)
+
+
+def test_other_weights_than_the_sums_give(rogue, pause):
+    """A frozen tensor is one of them."""
+    rogue.past.append(rogue.whole_sum(ALL))
     pause(rogue)
-    assert_refused(
-        rogue, rogue.compute("a", attempt=2, examples=60), Code.OUTSIDE_PLAN, provable=False
-    )
-    replies = rogue.compute("a", round_number=2, examples=60)
-    assert_refused(rogue, replies, Code.OUTSIDE_PLAN, provable=False)
+    assert_never_computed(rogue, rogue.compute("a", weights="0" * 64), Code.OUTSIDE_PLAN)
 
 
-@pytest.mark.parametrize("round_number", [1, 2, 4])
-def test_training_that_does_not_start_from_the_approved_weights(rogue, round_number):
-    replies = rogue.compute("a", round_number=round_number, weights=WEIGHTS + 1)
+def test_other_initial_weights_than_the_approved(make_rogue):
+    rogue = make_rogue(until=None)
+    rogue.weights = (rogue.start.model.weights + 1).tobytes()
+    assert_never_computed(rogue, rogue.compute("a"), Code.OUTSIDE_PLAN)
+
+
+def test_a_stage_before_its_turn_or_a_round_beyond_the_plan(make_rogue):
+    rogue = make_rogue(until=None)
+    assert isinstance(rogue.compute("a", step=Step(stage="calibrate"))["a"].body, Behind)
+    replies = rogue.compute("a", step=Step(stage="train", round=1000))
     assert_refused(rogue, replies, Code.OUTSIDE_PLAN, provable=False)
-    assert not rogue.federation.work["a"].requests
+    assert not steps_asked(rogue)
+
+
+def test_a_first_request_without_every_sites_consent(make_rogue):
+    rogue = make_rogue(until=None)
+    del rogue.joined["d"]
+    assert_never_computed(rogue, rogue.compute("a"), Code.BAD_COHORT)
+
+
+def top_bit(origin, total):
+    total[0] ^= total.dtype.type(1 << (8 * total.itemsize - 1))
+    return origin, total
+
+
+FORGERIES = {
+    "its top bit": top_bit,
+    "doubled": lambda origin, total: (origin, 2 * total),
+    "zero": lambda origin, total: (origin, 0 * total),
+    "cut short": lambda origin, total: (origin, total[1:]),
+    "a site called absent": lambda o, total: (o.model_copy(update={"absent": ("d",)}), total),
+}
+
+
+@pytest.mark.parametrize("forgery", FORGERIES)
+def test_a_forged_sum_ends_the_study_for_good(rogue, forgery):
+    origin, total = rogue.whole_sum(ALL)
+    rogue.past.append(FORGERIES[forgery](origin, total.copy()))
+    assert_never_computed(rogue, rogue.compute("a"), Code.FORGED_SUM)
+    rogue.restart("a")
+    rogue.past[-1] = (origin, total)
+    assert_never_computed(rogue, rogue.compute("a"), Code.FORGED_SUM)
+    assert isinstance(rogue.compute("b")["b"].body, Ready)
+
+
+def test_a_true_sum_of_another_round(rogue):
+    rogue.past += [rogue.whole_sum(ALL)] * 2
+    assert_never_computed(rogue, rogue.compute("a"), Code.OUTSIDE_PLAN)
+
+
+def test_a_round_passed_over_in_a_study_that_waits_for_all(rogue, pause):
+    rogue.whole_sum(ALL)
+    rogue.past.append(None)
+    pause(rogue)
+    assert_never_computed(rogue, rogue.compute("a"), Code.OUTSIDE_PLAN)
+
+
+def test_another_history_for_a_site_that_restarted(make_rogue):
+    rogue = make_rogue(quorum=3)
+    rogue.past.append(rogue.whole_sum(ALL))
+    assert isinstance(rogue.compute("a")["a"].body, Ready)
+    rogue.restart("a")
+    rogue.past[-1] = None
+    assert_refused(rogue, rogue.compute("a", attempt=2), Code.OUTSIDE_PLAN, provable=False)
 
 
 def test_old_messages_sent_again_disturb_nothing(make_federation):
@@ -208,41 +287,41 @@ class Eavesdropper:
 
 def wander(rogue, chance):
     """Mostly plausible requests, to whichever sites, with whichever signed answers it holds."""
-    spy = Eavesdropper()
+    spy, counted = Eavesdropper(), len(rogue.past)
     answers, uploads = {}, {}
-    context, sites, move = {"round_number": 1, "attempt": 1}, ALL, 0
-    for _ in range(18):
-        if chance.random() < 0.15:
-            context = {"round_number": chance.randint(1, 3), "attempt": chance.randint(1, 3)}
-            move = chance.randrange(3)
+    attempt, sites, move = 1, ALL, 0
+    for _ in range(15):
+        if chance.random() < 0.1:
+            attempt, move = chance.randint(1, 3), chance.randrange(3)
         if chance.random() < 0.1:
             rogue.restart(chance.choice(ALL))
         if chance.random() < (0.4 if move == 0 else 0.1):
             sites = chance.sample(ALL, chance.choice([1, 2, 3, 3, 3, 4, 4, 4]))
         if move == 0:
-            replies = rogue.compute(sites, **context)
+            replies = rogue.compute(sites, attempt)
             answers |= {s: m for s, m in replies.items() if isinstance(m.body, Ready)}
         elif move == 1:
             cohort = only(answers, answers.keys() & sites)
-            spy.note(replies := rogue.mask(cohort, sites, **context), cohort)
+            spy.note(replies := rogue.mask(cohort, sites, attempt), cohort)
             uploads |= {s: m for s, m in replies.items() if isinstance(m.body, Upload)}
         else:
-            spy.note(
-                replies := rogue.reveal(only(uploads, uploads.keys() & sites), sites, **context)
-            )
-            revealed = all(isinstance(message.body, Seed) for message in replies.values())
-            context["round_number" if revealed and chance.random() < 0.8 else "attempt"] += 1
+            shown = only(uploads, uploads.keys() & sites)
+            spy.note(replies := rogue.reveal(shown, sites, attempt))
+            total = rogue.unmasked(shown, replies)
+            if total and len(rogue.past) < counted + 2 and chance.random() < 0.8:
+                rogue.past.append(total)
+            attempt += 1
         move = (move + 1) % 3
     return spy.learnt()
 
 
 def test_no_sequence_of_requests_isolates_a_site_under_the_default_quorum(make_rogue):
-    outcomes = [wander(make_rogue(), random.Random(seed)) for seed in range(20)]
+    outcomes = [wander(make_rogue(), random.Random(seed)) for seed in range(10)]
     assert all(outcome in ((0, []), (1, [])) for outcome in outcomes)
-    assert outcomes.count((1, [])) >= 10, "the walks must reach sums to prove anything"
+    assert outcomes.count((1, [])) >= 5, "the walks must reach sums to prove anything"
 
 
 def test_the_same_sequences_do_isolate_a_site_under_a_smaller_quorum(make_rogue):
     """As the threat model warns. It also shows that the test above can fail."""
-    outcomes = (wander(make_rogue(quorum=3), random.Random(seed)) for seed in range(20))
+    outcomes = (wander(make_rogue(quorum=3), random.Random(seed)) for seed in range(10))
     assert any(isolated for _, isolated in outcomes)

@@ -17,12 +17,12 @@ from fedward_core.study.splits import Split
 from fedward_core.training.data import Labels, Outputs
 from fedward_core.training.site import Update
 from fedward_core.training.weights import Layout, Role, TensorSpec
-from fedward_server.protocol.study_run import run_study
 from fedward_server.studies.charter import launch
 from fedward_strategies.recipes import plan_in, site_recipe_of, stages_of
 from fedward_strategies.recipes.study_file import new_study
 from fedward_strategies.statistics.noise import Noise
 from fedward_strategies.statistics.task import SINGLE_LABEL
+from tests.support.run_study import run_study
 
 # A site collects garbage after each study, which need not go through PyTorch's modules every time.
 gc.freeze()

@@ -3,12 +3,14 @@
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import closing, contextmanager
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from fedward_client.consent.overlap import Disclosure, forget_disclosure, has_uploaded
 from fedward_client.consent.peers import changed_keys, pin_keys
 from fedward_client.consent.privacy_budget import require_within_budget
 from fedward_client.consent.share import require_small_share
 from fedward_client.consent.starting_weights import has_unknown_weights
+from fedward_client.data.patients import Patients
 from fedward_client.home import Approval, DataSource, Declining, SiteHome, StudyFolder
 from fedward_client.runtime.status import AWAITS_APPROVAL
 from fedward_core.errors import FedwardError, InputError
@@ -20,6 +22,11 @@ from fedward_core.study.charter import Charter
 from fedward_core.study.config import STRATEGIES
 from fedward_strategies.charter import draw_up_charter, installed_plugins, plugin_names
 from fedward_strategies.recipes import options_of
+
+if TYPE_CHECKING:
+    from fedward_client.data.study_data import StudyData
+
+_PUT_BACK = "Put them back to resume, or start a new study (for a simulation: another --out)."
 
 
 def approve(
@@ -39,7 +46,7 @@ def approve(
     require_known_keys(home, charter, accepted_keys)
     folder = home.study(charter.digest())
     if has_uploaded(folder):
-        require_unchanged(Approval.load(folder.approval), data_digest, may_approve_again=False)
+        require_unchanged(Approval.load(folder.approval), data_digest)
     if disclosure:
         if risks := [risk for risk in disclosure.risks(home) if risk not in accepted_risks]:
             raise InputError(
@@ -229,13 +236,31 @@ def _require_within_policy(home: SiteHome, charter: Charter) -> None:
         )
 
 
-def require_unchanged(
-    approval: Approval, data_digest: str, *, may_approve_again: bool = True
-) -> None:
+def require_unchanged(approval: Approval, data_digest: str) -> None:
     if approval.data_digest != data_digest:
-        remedy = "Put them back to resume, or start a new study (for a simulation: another --out)."
-        if may_approve_again:
-            remedy += " If nothing has been summed yet, you can approve the study again instead."
-        raise InputError(
-            f"The images or labels differ from those approved in {approval.data.folder}.", remedy
-        )
+        raise InputError(_data_changed(approval), _PUT_BACK)
+
+
+def require_approved_data(home: SiteHome, approval: Approval, data: "StudyData") -> None:
+    """As `require_unchanged`, and says what has changed, by the study's record of its patients."""
+    if approval.data_digest == data.digest():
+        return
+    folder, cause = home.study(approval.charter.digest()), _data_changed(approval)
+    if folder.patients.exists():
+        before = Patients.load(folder.patients).patients
+        now = {e.picture.source: e.file for examples in data.summed().values() for e in examples}
+        known = {file for patient in before for file in patient.files}
+        added = sorted(name for source, name in now.items() if source not in known)
+        missed = sorted(patient.name for patient in before if patient.files - now.keys())
+        for what, names in (("Files added or edited", added), ("Patients who lack a file", missed)):
+            if names:
+                more = f" and {len(names) - 3} more" if len(names) > 3 else ""
+                cause += f" {what}: {', '.join(map(repr, names[:3]))}{more}."
+        if not (added or missed):
+            cause += " The files are the same, so the sheet or the site file has changed."
+    again = "Nothing has been summed yet: run 'fedward site approve' again, or put them back."
+    raise InputError(cause, _PUT_BACK if has_uploaded(folder) else again)
+
+
+def _data_changed(approval: Approval) -> str:
+    return f"The images or labels differ from those approved in {approval.data.folder}."

@@ -270,6 +270,8 @@ def _leaving(charter: Charter, policy: Policy) -> list[str]:
         "Unmasked: public keys, hashes and fixed codes; whether this site is idle, at work or "
         "paused, and in which quarter of a task; which studies it has not approved; which sites "
         "must agree because this study repeats one without them.",
+        "Encrypted, and readable by this site alone: a note of its ledger's end, its withdrawals "
+        "and its budget, by which it notices a restored backup.",
         "Each refusal tells the coordinator one fact: that this site's labels disagree with the "
         "others', that a sum is far larger than its own update, that a value is out of range, or "
         "that it waits after the count for having most of the patients.",

@@ -4,8 +4,9 @@ What passes is a protocol message, which holds only hashes, public keys and fixe
 its payload either a masked vector or the seed of a self mask. Each is in the site's ledger
 before it leaves. An exception leaves as a fixed code, since its text could name a patient.
 
-Only two things leave without a ledger entry: the heartbeat (fixed codes, and progress in quarters),
-and a fixed word if the disk is too full for an entry.
+Three things leave without a ledger entry: the heartbeat (fixed codes, and progress in quarters),
+a fixed word if the disk is too full for an entry, and the encrypted note that the site leaves for
+itself, which `home_summary` makes.
 """
 
 import errno

@@ -7,6 +7,7 @@ from fedward_client.consent.overlap import omitted_sites
 from fedward_client.consent.starting_weights import keep_positions
 from fedward_client.home import Approval, SiteHome
 from fedward_client.protocol.gate import Answer, OutboundGate
+from fedward_client.protocol.home_summary import HomeClaimant
 from fedward_client.protocol.participant import Participant
 from fedward_client.protocol.study_key import joining
 from fedward_client.runtime.executor import LazyStudyWork, OpenWork, TaskExecutor
@@ -42,6 +43,7 @@ class MessageRouter:
         self._home = home
         self._membership = home.member()
         self._ledger = Ledger(home.ledger, home.identity(), sole=True)
+        self.claimant = HomeClaimant(home, self._ledger)
         self._offers = Offers(home)
         self._participants: dict[str, Participant] = {}
         self._approved: tuple[str, ConsentVersion, Approval, str] | None = None

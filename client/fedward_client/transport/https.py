@@ -1,4 +1,4 @@
-"""The site's one outbound HTTPS line to the coordinator, and what its faults mean."""
+"""The site's one outbound HTTPS connection to the coordinator, and what its faults mean."""
 
 import ipaddress
 import logging
@@ -26,7 +26,7 @@ PROXY_CA = "FEDWARD_PROXY_CA"
 WARN_WITHIN = timedelta(days=30)
 """A running coordinator renews its certificate earlier, so by now something is amiss."""
 
-# For each read or write, not for a whole request, so a slow line is not taken for a dead one.
+# For each read or write, not for a whole request, so a slow link is not taken for a dead one.
 TIMEOUT = urllib3.Timeout(connect=5.0, read=30.0)
 
 # OpenSSL's X509_V_ERR codes.
@@ -36,6 +36,8 @@ _NOT_TLS = "WRONG_VERSION_NUMBER"
 
 
 class WrongClock(FedwardError):
+    """This machine's clock is too far from the coordinator's for its requests to be accepted."""
+
     def __init__(self, gap: float | None) -> None:
         side = "ahead of" if gap and gap > 0 else "behind"
         super().__init__(

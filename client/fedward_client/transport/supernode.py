@@ -11,7 +11,7 @@ from contextlib import closing, suppress
 from dataclasses import dataclass
 from http import HTTPStatus
 from pathlib import Path
-from typing import cast
+from typing import Protocol, cast
 
 import httpx
 from cryptography.exceptions import UnsupportedAlgorithm
@@ -37,7 +37,13 @@ from flwr.supernode.node_auth_http_interceptor import NodeAuthHttpInterceptor
 from fedward_client.transport.https import HttpsConnection, Unreachable
 from fedward_core.errors import FedwardError
 from fedward_core.files import write_atomic
-from fedward_core.protocol.heartbeat import PROTOCOL_HEADER, version_mismatch
+from fedward_core.protocol.heartbeat import (
+    HOME_HEADER,
+    PROTOCOL_HEADER,
+    EarlierClaim,
+    HomeClaim,
+    version_mismatch,
+)
 from fedward_core.protocol.messages import PROTOCOL
 from fedward_core.transport.flower_objects import ObjectBuffer
 from fedward_core.transport.flower_records import fits_inline
@@ -52,9 +58,20 @@ GOODBYE_SECONDS = 1.0
 _PASSING_FAULTS = (httpx.HTTPError, objects.ObjectPullError, objects.ObjectPushError)
 
 
+class Claimant(Protocol):
+    """Makes a site's claim to be the only running copy of its latest home."""
+
+    def claim(self) -> HomeClaim: ...
+
+    def accepted(self) -> None: ...
+
+    def contested(self, earlier: EarlierClaim) -> None:
+        """Raise, or make the next claim replace the `earlier` one."""
+
+
 @dataclass(frozen=True)
 class Hooks:
-    """How a site follows its line. Each may be called from any thread."""
+    """How a site follows its connection. Each may be called from any thread."""
 
     contact: Callable[[], None] = lambda: None
     """The coordinator has accepted a signed request."""
@@ -63,6 +80,7 @@ class Hooks:
     """What rides on every request. A stock SuperLink ignores it."""
     has_news: Callable[[], bool] = lambda: False
     """Whether the headers say something that should not wait for the next heartbeat."""
+    claimant: Claimant | None = None
 
 
 def ensure_node_key(path: Path) -> str:
@@ -92,11 +110,11 @@ def run_node(
     """
     logging.getLogger("flwr").setLevel(logging.CRITICAL)
     key = _read_key(node_key)
-    with closing(HttpsConnection(address, authority)) as line:
-        node = _Node(app, _Client(address, line, key, hooks), key.public_key(), stop)
+    with closing(HttpsConnection(address, authority)) as connection:
+        node = _Node(app, _Client(address, connection, key, hooks), key.public_key(), stop)
         finished = threading.Event()
         heartbeat = threading.Thread(
-            target=node.heartbeat, args=[finished], name="pulse", daemon=True
+            target=node.heartbeat, args=[finished], name="heartbeat", daemon=True
         )
         heartbeat.start()
         try:
@@ -106,10 +124,10 @@ def run_node(
             heartbeat.join(GOODBYE_SECONDS)
 
 
-def check_connection(line: HttpsConnection, address: str, node_key: Path) -> None:
+def check_connection(connection: HttpsConnection, address: str, node_key: Path) -> None:
     """One signed call that changes nothing. It fails if the key is not admitted."""
     try:
-        client = _Client(address, line, _read_key(node_key))
+        client = _Client(address, connection, _read_key(node_key))
         client.ConfirmMessageReceived(ConfirmMessageReceivedRequest(node=Node()))
     except httpx.HTTPStatusError as error:
         # The coordinator knows the key, and finds that the node id is not its own.
@@ -118,12 +136,12 @@ def check_connection(line: HttpsConnection, address: str, node_key: Path) -> Non
 
 
 class _Client(FleetHttpClient):
-    """Flower's Fleet client and signatures, over our line."""
+    """Flower's Fleet client and signatures, over our connection."""
 
     def __init__(
         self,
         address: str,
-        line: HttpsConnection,
+        connection: HttpsConnection,
         key: ec.EllipticCurvePrivateKey,
         hooks: Hooks | None = None,
     ) -> None:
@@ -132,18 +150,26 @@ class _Client(FleetHttpClient):
         self._base_url = f"https://{address}"
         self._retry_invoker = None
         self._signer = NodeAuthHttpInterceptor(key, key.public_key())
-        self._line = line
+        self._connection = connection
         self.address = address
         self.hooks = hooks or Hooks()
 
     def _send(self, context: ProtobufRequestContext, *, stream: bool = False) -> httpx.Response:
         context.request.headers.update({**self.hooks.headers(), PROTOCOL_HEADER: str(PROTOCOL)})
-        response = self._signer.intercept(context, lambda signed: self._line.send(signed.request))
+        if claimant := self.hooks.claimant:
+            context.request.headers[HOME_HEADER] = claimant.claim().canonical().decode()
+        response = self._signer.intercept(
+            context, lambda signed: self._connection.send(signed.request)
+        )
         if response.status_code == HTTPStatus.UPGRADE_REQUIRED:
             # A proxy may use this status too, and only the coordinator gives a version.
             with suppress(ValueError, LookupError, TypeError):
                 raise version_mismatch("This site", PROTOCOL, int(response.json()["detail"]))
+        if claimant and response.status_code == HTTPStatus.LOCKED:
+            claimant.contested(EarlierClaim.model_validate_json(response.json()["detail"]))
         if response.is_success:
+            if claimant:
+                claimant.accepted()
             self.hooks.contact()
         return response
 

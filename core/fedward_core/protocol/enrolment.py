@@ -125,12 +125,12 @@ def _opened(file: bytes, what: str) -> Invitation | JoinRequest:
     try:
         # Windows PowerShell redirects output as UTF-16, and Notepad adds a byte order mark.
         text = file.decode("utf-16" if file[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig")
-        letter = SignedEnrolment.model_validate_json(text)
+        signed = SignedEnrolment.model_validate_json(text)
     except (UnicodeError, ValidationError, x509.InvalidVersion) as error:
         raise InputError(f"That file is not {what}, or is damaged.", remedy) from error
-    if not is_signed_by(letter.content.signer, letter.content, letter.signature):
+    if not is_signed_by(signed.content.signer, signed.content, signed.signature):
         raise InputError(f"That file was changed after it was signed as {what}.", remedy)
-    return letter.content
+    return signed.content
 
 
 _ADDRESS = re.compile(r"(?:\[([0-9A-Fa-f:.]{2,45})\]|([\w.-]{1,253})):([0-9]{1,5})", re.ASCII)

@@ -1,7 +1,7 @@
-"""What a site says of itself between messages, in two headers of each request that it makes.
+"""What a site says of itself between messages, in the headers of each request that it makes.
 
-A pulse only tells the coordinator whom to wait for and when to ask again. No sum rests on it, so
-it is in no ledger, and a site can idle for years without its ledger growing.
+A heartbeat only tells the coordinator whom to wait for and when to ask again. No sum rests on it,
+so it is in no ledger, and a site can idle for years without its ledger growing.
 """
 
 from enum import StrEnum
@@ -11,10 +11,13 @@ from pydantic import Field, StringConstraints
 
 from fedward_core.errors import FedwardError
 from fedward_core.protocol.messages import Message
-from fedward_core.records import Record
+from fedward_core.records import Hex32, Record
 
 PROTOCOL_HEADER = "fedward-protocol"
 HEARTBEAT_HEADER = "fedward-pulse"
+HOME_HEADER = "fedward-home"
+SILENT_SECONDS = 16.0
+"""Three heartbeats missed."""
 MAX_HEARTBEAT_BYTES = 4096
 MAX_OFFERS = 32
 """How many unapproved studies a site keeps. A further one displaces the oldest."""
@@ -23,6 +26,8 @@ StudyId = Annotated[str, StringConstraints(pattern=r"^[0-9a-f]{16}$")]
 
 
 class Activity(StrEnum):
+    """What a running site is doing."""
+
     IDLE = "idle"
     WORKING = "working"
     STALLED = "stalled"
@@ -31,6 +36,8 @@ class Activity(StrEnum):
 
 
 class Heartbeat(Record):
+    """A site's state, as each of its requests reports it."""
+
     activity: Activity = Activity.IDLE
     quarters: int = Field(0, ge=0, le=3)
     """Of the task in hand. Finer steps would count the site's batches."""
@@ -40,6 +47,23 @@ class Heartbeat(Record):
     """Those of them to which it has said no."""
     shared: Message | None = None
     """Its latest drift verdict, as its ledger has it, if its policy shares that."""
+
+
+class HomeClaim(Record):
+    """One process's claim to be the site, with an encrypted summary of its home."""
+
+    process: str = Field(pattern=r"^[0-9a-f]{32}$")
+    sealed: str = Field(max_length=MAX_HEARTBEAT_BYTES)
+    """Only the site can read it, and it differs every time."""
+    replaces: Hex32 | None = None
+    """The hash of another process's last claim, which this one has checked its home against."""
+
+
+class EarlierClaim(Record):
+    """The coordinator's answer to a process that is not the one it last heard from."""
+
+    claim: HomeClaim
+    is_live: bool
 
 
 def version_mismatch(site: str, theirs: int, coordinators: int) -> FedwardError:

@@ -15,6 +15,8 @@ from fedward_core.records import SignedRecord
 
 
 class Identity:
+    """A party's Ed25519 signing key."""
+
     def __init__(self, key: Ed25519PrivateKey) -> None:
         self._key = key
         self.public_key = key.public_key().public_bytes_raw().hex()

@@ -23,6 +23,7 @@ from fedward_core.protocol.messages import (
     Pruned,
     Received,
     Refusal,
+    Restored,
 )
 from fedward_core.transport.packet import MAX_HEADER_BYTES, Packet
 
@@ -38,6 +39,8 @@ _ALL_BUT_BRACKETS = re.compile(rb'"(?:[^"\\]|\\.)*+"|[^"\[\]{}]++')
 
 
 class BrokenLedger(FedwardError):
+    """A ledger's line is damaged, unsigned or out of its chain."""
+
     def __init__(self, path: Path, line: int, fault: str) -> None:
         super().__init__(
             f"Line {line} of the ledger {path} {fault}.",
@@ -57,6 +60,8 @@ class Ledger:
         self._identity = identity
         self._threads = threading.Lock()
         self._last: Message | None = None
+        self.head: tuple[int, str] | None = None
+        """The number and hash of the last entry."""
         self._length = 0
         self._heard: dict[str, str] = {}
         with ExitStack() as stack:
@@ -67,14 +72,17 @@ class Ledger:
                 sync_folder(path.parent)
             self._open = stack.pop_all()
 
-    def append(self, body: Body, payload: Bytes = b"") -> Message:
-        """Sign `body` and the payload's hash into the ledger, durably."""
+    def append(self, body: Body, payload: Bytes = b"", least_number: int = 0) -> Message:
+        """Sign `body` and the payload's hash into the ledger, durably.
+
+        Only `Restored` may skip ahead to `least_number`.
+        """
         described = describe(payload)
         with self._at_the_end():
             entry = Entry(
                 author=self._identity.public_key,
-                number=self._last.entry.number + 1 if self._last else 0,
-                previous=self._last.digest() if self._last else None,
+                number=max(self.head[0] + 1 if self.head else 0, least_number),
+                previous=self.head[1] if self.head else None,
                 time=datetime.now(UTC).isoformat(timespec="seconds"),
                 body=body,
                 payload=described,
@@ -82,7 +90,7 @@ class Ledger:
             message = Message(entry=entry, signature=self._identity.sign(entry))
             line = message.canonical() + b"\n"
             self._write(line)
-            self._last = message
+            self._last, self.head = message, (entry.number, sha256(line[:-1]))
             if is_milestone(message):
                 write_atomic(head_file(self._path), line)
         return message
@@ -110,6 +118,12 @@ class Ledger:
         """The entries whose encoding holds any of `texts`."""
         return _skim(self._path, self._identity.public_key, 0, None, texts)[0]
 
+    def holds(self, digest: str) -> bool:
+        """Whether an entry has this hash."""
+        with self._at_the_end():
+            is_last = self.head is not None and self.head[1] == digest
+        return is_last or any(m.entry.previous == digest for m in self.mentioning(digest.encode()))
+
     def close(self) -> None:
         with self._threads:
             self._open.close()
@@ -127,6 +141,7 @@ class Ledger:
             raise BrokenLedger(self._path, line, "was removed while the ledger was in use")
         author = self._identity.public_key
         _, self._last, self._length = _skim(self._path, author, self._length, self._last)
+        self.head = (self._last.entry.number, self._last.digest()) if self._last else None
         # A line that a crash cut short was never sent, so nobody holds it.
         self._file.truncate(self._length)
 
@@ -187,9 +202,12 @@ def _read_from(
     path: Path, author: str | None, offset: int, before: Message | None
 ) -> Iterator[Message]:
     previous = before.digest() if before else None
+    skipped = 0
     for number, line in _lines(path, offset, before):
         message = _signed_line(path, number, line, author)
-        if (message.entry.number, message.entry.previous) != (number, previous):
+        if isinstance(message.body, Restored):
+            skipped = max(skipped, message.entry.number - number)
+        if (message.entry.number, message.entry.previous) != (number + skipped, previous):
             raise BrokenLedger(path, number + 1, "does not follow from the line before")
         author, previous = message.entry.author, sha256(line)
         yield message

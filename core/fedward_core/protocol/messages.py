@@ -120,6 +120,8 @@ class Open(Record):
 
 
 class Joined(Record):
+    """The site has approved the study."""
+
     kind: Literal["joined"] = "joined"
     charter: Hex32
     key: Hex32 | None = None
@@ -155,6 +157,8 @@ class CatchUp(Record):
 
 
 class Compute(Record):
+    """Asks a site for its vector. The payload is what `catch_up` lists."""
+
     kind: Literal["compute"] = "compute"
     context: Context
     request: Request
@@ -182,6 +186,8 @@ class DealtKey(Record):
 
 
 class Ready(Record):
+    """The site holds its vector, and is ready to mask it."""
+
     kind: Literal["ready"] = "ready"
     context: Context
     key: Hex32
@@ -197,6 +203,8 @@ class Declined(Record):
 
 
 class Mask(Record):
+    """Shows each site its cohort, and asks for its masked vector."""
+
     kind: Literal["mask"] = "mask"
     context: Context
     answers: dict[SiteName, "Message"]
@@ -214,6 +222,8 @@ class Upload(Record):
 
 
 class Reveal(Record):
+    """Shows each site that the whole cohort has uploaded, and asks for its seed."""
+
     kind: Literal["reveal"] = "reveal"
     context: Context
     uploads: dict[SiteName, "Message"]
@@ -237,6 +247,8 @@ class Close(Record):
 
 
 class Closed(Record):
+    """The site has checked the release against its replay, and stored it."""
+
     kind: Literal["closed"] = "closed"
     charter: Hex32
     witnessed: Hex32
@@ -246,6 +258,8 @@ class Closed(Record):
 
 
 class Refused(Record):
+    """The site will not do as a message asks."""
+
     kind: Literal["refused"] = "refused"
     code: Code
     request: Hex32
@@ -300,14 +314,29 @@ class Pruned(Record):
 
     kind: Literal["pruned"] = "pruned"
     charter: Hex32
+    sums: tuple[Step, ...] = ()
+    """The steps whose sums go too."""
+
+
+class Restored(Record):
+    """Never sent: a site's record that its home came from a backup, and lost its latest entries.
+
+    This entry's number skips those, so that no number is ever signed twice.
+    """
+
+    kind: Literal["restored"] = "restored"
+    summary: Hex32
+    """The hash of the lost home's last summary."""
 
 
 SiteBody = Joined | Behind | Ready | Declined | Upload | Seed | Closed | Refused | DriftVerdict
 CoordinatorBody = Open | Compute | Mask | Reveal | Close
-Body = SiteBody | CoordinatorBody | Approved | Received | Summed | Abandoned | Pruned
+Body = SiteBody | CoordinatorBody | Approved | Received | Summed | Abandoned | Pruned | Restored
 
 
 class Payload(Record):
+    """The hash and length of the bulk bytes that travel with a message."""
+
     sha256: Hex32
     size: int = Field(gt=0)
 
@@ -327,6 +356,8 @@ class Entry(SignedRecord):
 
 
 class Message(Record):
+    """A ledger entry with its author's signature."""
+
     entry: Entry
     signature: Signature
 

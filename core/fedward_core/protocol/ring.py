@@ -22,6 +22,8 @@ class Segment(Record):
 
 
 class Ring(Record):
+    """The layout of one sum's vector: its word size, and each segment's range."""
+
     bits: Literal[32, 64]
     averages: bool
     """Whether each site scales its values by a share, the shares adding up to at most one."""

@@ -1,4 +1,4 @@
-"""`fedward site` approve and withdraw."""
+"""`fedward site` approve, withdraw and recover."""
 
 import sys
 import textwrap
@@ -223,4 +223,35 @@ def withdraw(
     for each in done.studies:
         outcome = _OUTCOMES[each.outcome].format(shaped=" and ".join(each.shaped))
         lines.append(f"  {study_id(each.charter)}  {each.study!r}: {outcome}")
+    console.out.print("\n".join(lines))
+
+
+def recover(
+    home: Home,
+    accept_lost_withdrawals: Annotated[
+        bool,
+        typer.Option(
+            "--accept-lost-withdrawals", help="Go on although withdrawals seem to be missing."
+        ),
+    ] = False,
+    as_json: Json = False,
+    verbose: Verbose = False,
+) -> None:
+    """Let a home that was restored from a backup take part again, with its withdrawals.
+
+    Use it only if the later home is lost. Unfinished studies stop at this site.
+    """
+    from fedward_client.consent import recovery
+
+    done = recovery.recover(joined(home), accept_lost_withdrawals=accept_lost_withdrawals)
+    if as_json:
+        console.print_json(asdict(done))
+        return
+    lines = [
+        f"Withdrawn again: {', '.join(map(repr, done.withdrawn)) or 'nobody'}.",
+        f"Unfinished studies stopped: {', '.join(map(repr, done.stopped)) or 'none'}.",
+        *([f"Epsilon that lost studies had spent: {done.epsilon:g}."] if done.epsilon else []),
+        "The ledger records the restore, and the running site now connects by itself.",
+        "Edits of the policy and releases since the backup are lost: check 'fedward site policy'.",
+    ]
     console.out.print("\n".join(lines))

@@ -8,7 +8,7 @@ from datetime import timedelta
 from functools import lru_cache
 
 from fedward_core.errors import FedwardError
-from fedward_core.protocol.heartbeat import Activity, Heartbeat, version_mismatch
+from fedward_core.protocol.heartbeat import SILENT_SECONDS, Activity, Heartbeat, version_mismatch
 from fedward_core.protocol.messages import PROTOCOL
 from fedward_core.study.charter import MAX_SITES, Charter
 from fedward_core.transport.packet import Packet
@@ -16,8 +16,6 @@ from fedward_server.studies.store import Presence, SiteView, StudyRequest, now
 from fedward_server.transport.server_app import Channel, WaitPolicy
 from fedward_server.transport.superlink import EmbeddedSuperLink
 
-SILENT_SECONDS = 16.0
-"""Three heartbeats missed."""
 SLOW_SECONDS = 10.0
 LONGEST_BACKOFF_SECONDS = 300.0
 

@@ -51,7 +51,7 @@ class HttpsApp:
             headers = {"connection": "close"}
             response = JSONResponse({"detail": refusal.detail}, refusal.status_code, headers)
         except (ClientDisconnect, asyncio.CancelledError):
-            return  # The caller has gone, or the door has closed on a request that was held.
+            return  # The caller has gone, or the server has closed on a request that was held.
         await response(scope, receive, send)
 
     async def _respond(self, request: Request) -> Response:
@@ -83,9 +83,9 @@ class _Connection(H11Protocol):
 
 
 @contextmanager
-def serve_https(door: HttpsApp, host: str, port: int, tls: TlsFiles) -> Iterator[int]:
-    """Serve `door` from a background thread, and yield the port."""
-    server = uvicorn.Server(_configure(door, tls))
+def serve_https(app: HttpsApp, host: str, port: int, tls: TlsFiles) -> Iterator[int]:
+    """Serve `app` from a background thread, and yield the port."""
+    server = uvicorn.Server(_configure(app, tls))
     closing: Future[None] = Future()
 
     async def serve(listener: socket.socket) -> None:
@@ -106,7 +106,7 @@ def serve_https(door: HttpsApp, host: str, port: int, tls: TlsFiles) -> Iterator
             runner.run(serve(listener))
 
     with _listen(host, port) as listener:
-        thread = threading.Thread(target=run, args=[listener], name="door", daemon=True)
+        thread = threading.Thread(target=run, args=[listener], name="https", daemon=True)
         bound_port = listener.getsockname()[1]
         thread.start()
         try:
@@ -130,9 +130,9 @@ async def _follow_certificate(config: uvicorn.Config, tls: TlsFiles) -> None:
         await asyncio.sleep(CERTIFICATE_POLL_SECONDS)
 
 
-def _configure(door: HttpsApp, tls: TlsFiles) -> uvicorn.Config:
+def _configure(app: HttpsApp, tls: TlsFiles) -> uvicorn.Config:
     config = uvicorn.Config(
-        door,
+        app,
         interface="asgi3",
         http=_Connection,
         ws="none",

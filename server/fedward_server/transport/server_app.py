@@ -4,6 +4,7 @@ import threading
 import time
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterator, Mapping
+from typing import Protocol
 
 from flwr.app import Context, Message, RecordDict
 from flwr.serverapp import Grid, ServerApp
@@ -18,26 +19,23 @@ from fedward_core.transport.flower_records import (
 from fedward_core.transport.packet import Packet
 
 POLL_SECONDS = 0.1
-# Flower discards a reply that comes after this. Deadlines are for a Pace to set.
+# Flower discards a reply that comes after this. Deadlines are for a wait policy to set.
 MESSAGE_LIFE_SECONDS = 365 * 24 * 3600.0
 
 
-class WaitPolicy:
-    """When an exchange may send, and when it stops waiting. This one waits for ever."""
+class WaitPolicy(Protocol):
+    """When an exchange may send, and when it stops waiting."""
 
-    def may_send(self, site: str) -> bool:
-        return True
+    def may_send(self, site: str) -> bool: ...
 
     def gives_up(self, waiting: Collection[str], needed: int) -> bool:
         """`needed` more replies must come from those `waiting`. Asked at every poll."""
-        return False
 
     def withdraw(self, site: str) -> None:
         """Nobody awaits the site's reply any longer."""
 
     def unreadable(self, error: FedwardError) -> Packet:
         """What stands for a reply that is no packet."""
-        raise error
 
 
 class Channel:
@@ -46,29 +44,27 @@ class Channel:
     Threads may share it. A site has one request at a time, and they queue for it in order.
     """
 
-    def __init__(self, grid: Grid, nodes: Mapping[str, int], watch: Callable[[], None]) -> None:
+    def __init__(self, grid: Grid, nodes: Mapping[str, int]) -> None:
         self._grid = grid
         self._nodes = nodes
-        self._watch = watch
         self._lock = threading.Lock()
         self._queues: dict[str, list[object]] = defaultdict(list)
 
     def exchange(
-        self, packets: Mapping[str, Packet], needed: int = 0, wait_policy: WaitPolicy | None = None
+        self, packets: Mapping[str, Packet], needed: int, wait_policy: WaitPolicy
     ) -> Iterator[tuple[str, Packet]]:
         """Send each site its packet, and yield each site's reply once, as it arrives.
 
-        This waits for sites that are absent or slow, until `watch` raises or the policy gives up.
+        This waits for sites that are absent or slow, until the policy gives up or raises.
         A site may be sent its packet more than once. Payloads are not copied: leave them
         unchanged meanwhile.
         """
-        wait_policy, ticket = wait_policy or WaitPolicy(), object()
+        ticket = object()
         unanswered = dict(zip(packets, to_records(packets.values()), strict=True))
         # Only these message ids are ever pulled, so an earlier exchange's reply cannot surface.
         sent: dict[str, str] = {}
         try:
             while unanswered:
-                self._watch()
                 if wait_policy.gives_up(unanswered, needed - len(packets) + len(unanswered)):
                     return
                 next_poll = time.monotonic() + POLL_SECONDS
@@ -117,14 +113,14 @@ class Channel:
 
 
 def server_app(
-    main: Callable[[Channel], None], nodes: Mapping[str, int], watch: Callable[[], None]
+    main: Callable[[Channel], None], nodes: Mapping[str, int], watch: object = None
 ) -> ServerApp:
     """A ServerApp that runs `main`. `nodes` maps site names to Flower's node ids."""
     app = ServerApp()
 
     @app.main()
     def run(grid: Grid, context: Context) -> None:
-        main(Channel(grid, nodes, watch))
+        main(Channel(grid, nodes))
 
     return app
 

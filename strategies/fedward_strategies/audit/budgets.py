@@ -7,23 +7,25 @@ from dataclasses import dataclass
 from fedward_core.protocol.messages import Upload
 from fedward_core.study.config import Study
 from fedward_strategies.audit.record import PartyRecord
-from fedward_strategies.stages.train import TrainStage
 
 
 @dataclass(frozen=True)
 class Spent:
+    """One site's privacy budget, summed over the studies in a record."""
+
     epsilon: float
     delta: float
     private_studies: int
     other_studies: int
-    """Trained without noise, so no bound holds for the patients in them."""
+    """Without an epsilon, so no bound holds for the patients in them."""
 
 
 def budgets(record: PartyRecord) -> dict[str, Spent]:
     """By site, where it has any private study. A study counts whole from its first upload."""
     trained: dict[str, list[Study]] = defaultdict(list)
     for study in record.studies.values():
-        rounds = (step for step in study.steps if step.stage == TrainStage.name)
+        # Under protocol 1, epsilon covered the training alone.
+        rounds = (s for s in study.steps if study.charter.has_tags or s.stage == "train")
         for site in {site for step in rounds for site in study.signers(Upload, step)}:
             # A site's record holds its peers' uploads, but not their other studies.
             if record.is_coordinators or study.charter.sites[site] == record.keeper:

@@ -1,10 +1,11 @@
 """Check 2: every contributor approved this study and was on its roster."""
 
 from fedward_core.protocol.identity import fingerprint
-from fedward_core.protocol.messages import Approved, Declined, Joined, Ready, Seed, Upload
+from fedward_core.protocol.messages import Approved, Compute, Declined, Joined, Ready, Seed, Upload
 from fedward_strategies.audit.record import PartyRecord
 from fedward_strategies.audit.results import COORDINATOR, Check
 from fedward_strategies.audit.transcript import Transcript
+from fedward_strategies.secure_sum.cohort import consent_in
 
 
 def check_consent(record: PartyRecord) -> None:
@@ -15,6 +16,7 @@ def check_consent(record: PartyRecord) -> None:
     for study in record.studies.values():
         _check_roster(study)
         _check_approvals(record, study)
+        _check_omitted(study)
 
 
 def _check_roster(study: Transcript) -> None:
@@ -25,6 +27,17 @@ def _check_roster(study: Transcript) -> None:
         party = study.parties.get(author, f"the key {fingerprint(author)}")
         detail = f"It signed '{message.body.kind}', which the roster gives it no right to."
         study.fail(Check.CONSENT, party, detail)
+
+
+def _check_omitted(study: Transcript) -> None:
+    """A study may not begin before each site that its members say it leaves out has agreed."""
+    for step in study.steps[:1]:
+        for sent in study.bodies(Compute, step):
+            shown = (m.body for m in sent.joined.values() if isinstance(m.body, Joined))
+            for site, key in {each for j in shown for each in j.omitted.items()}:
+                if not consent_in(sent.joined, site, key, study.digest):
+                    detail = f"It began a repeat without {site}, which had not agreed."
+                    study.fail(Check.CONSENT, COORDINATOR, detail, step)
 
 
 def _check_approvals(record: PartyRecord, study: Transcript) -> None:

@@ -27,6 +27,13 @@ def check_against(record: PartyRecord, folder: Path, log: Log) -> None:
         )
         log.fail(Check.WITNESSES, record.name(record.keeper), detail)
     log.note(Check.WITNESSES, f"Compared with {other.name(other.keeper)}.")
+    for each in (record, other):
+        for restore in each.restores:
+            log.note(
+                Check.WITNESSES,
+                f"The home of {each.name(each.keeper)} was restored from a backup, as its ledger "
+                f"records at {restore.entry.time}. The entries that it lost were not compared.",
+            )
     _compare_entries(record, other, log)
     _require_kept(record, other)
     _require_kept(other, record)
@@ -58,12 +65,13 @@ def _require_kept(record: PartyRecord, witness: PartyRecord) -> None:
     lost = [
         message
         for message in witness.messages.values()
-        if message.entry.author == record.keeper and message.entry.number >= record.length
+        if message.entry.author == record.keeper and message.entry.number >= record.next_number
     ]
     if lost:
         detail = (
             f"Its ledger ends at line {record.length}, and {witness.name(witness.keeper)} holds "
-            f"its signed line {lost[-1].entry.number + 1}. It was cut short, or this copy is old."
+            f"its signed line {lost[-1].entry.number + 1}. It was cut short, or this copy is old: "
+            "a site that was restored from a backup records that with 'fedward site recover'."
         )
         witness.fail(Check.WITNESSES, record.keeper, detail, lost[0])
 

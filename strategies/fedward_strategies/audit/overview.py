@@ -45,6 +45,8 @@ _EVENTS = {
 
 @dataclass(frozen=True)
 class StepRow:
+    """What became of one step, as a row of the audit's report."""
+
     stage: str
     round: int
     outcome: str
@@ -67,6 +69,8 @@ class StepRow:
 
 @dataclass(frozen=True)
 class Event:
+    """One milestone of a study, with the party that signed it."""
+
     time: str
     party: str
     what: str
@@ -74,6 +78,8 @@ class Event:
 
 @dataclass(frozen=True)
 class StudyOverview:
+    """One study as the audit's report shows it: its parties, steps and milestones."""
+
     label: str
     charter: str
     fingerprints: dict[str, str]

@@ -2,7 +2,7 @@
 
 import os
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 
 from fedward_core.errors import InputError
@@ -15,7 +15,18 @@ from fedward_core.protocol.ledger import (
     is_milestone,
     read_ledger,
 )
-from fedward_core.protocol.messages import Close, Mask, Message, Open, Received, Reveal
+from fedward_core.protocol.messages import (
+    Approved,
+    Close,
+    Compute,
+    DriftVerdict,
+    Mask,
+    Message,
+    Open,
+    Received,
+    Restored,
+    Reveal,
+)
 from fedward_core.study.release import MANIFEST_FILE
 from fedward_strategies.audit.results import Check, Log
 from fedward_strategies.audit.transcript import Transcript, charter_of, step_of
@@ -28,6 +39,8 @@ Place = tuple[str, int]
 
 
 class PartyRecord:
+    """One party's verified ledger, with every message in it indexed by hash and by study."""
+
     def __init__(self, folder: Path, log: Log, check: Check = Check.SIGNATURES) -> None:
         """Faults of the record are logged under `check`."""
         self.folder = folder
@@ -36,6 +49,9 @@ class PartyRecord:
         """The key that signed the ledger."""
         self.is_coordinators = False
         self.length = 0
+        self.next_number = 0
+        """Beyond `length` if the keeper lost entries to a restored backup."""
+        self.restores: list[Message] = []
         self.is_whole = True
         self.messages: dict[str, Message] = {}
         """By hash: all that the keeper said, heard, or was shown with a valid signature."""
@@ -90,6 +106,7 @@ class PartyRecord:
     def _read(self, head: bytes) -> None:
         latest = None
         needs_head = found_head = False
+        unsent: list[int] = []
         try:
             if not self.ledger.is_file() or self.ledger.stat().st_size > MAX_LEDGER_BYTES:
                 raise BrokenLedger(self.ledger, 1, "cannot be read: it is missing, or over 1 GiB")
@@ -97,7 +114,14 @@ class PartyRecord:
                 if not self.length:
                     self.keeper = entry.entry.author
                     self.is_coordinators = isinstance(entry.body, Open)
-                self.length += 1
+                self.length, self.next_number = self.length + 1, entry.entry.number + 1
+                if isinstance(entry.body, Restored):
+                    self.restores.append(entry)
+                    # What a restored home wrote before it connected never reached another party.
+                    for number in unsent:
+                        self.hashes.pop((self.keeper, number), None)
+                is_offline = isinstance(entry.body, Approved | DriftVerdict)
+                unsent = [*unsent, entry.entry.number] if is_offline else []
                 latest = self._take(entry) or latest
                 if is_milestone(entry):
                     needs_head = True
@@ -124,19 +148,18 @@ class PartyRecord:
                 self._faults.append((None, detail, message))
                 return None
             self._witness(message)
-        body = message.body
-        if isinstance(body, Mask | Reveal):
+        for shown in _shown_in(message):
             # A forged one proves nothing about its supposed author. Check 3 reports it.
-            for shown in (body.answers if isinstance(body, Mask) else body.uploads).values():
-                if shown.is_from(shown.entry.author):
-                    self._witness(shown)
+            if shown.is_from(shown.entry.author):
+                self._witness(shown)
         return message
 
     def _witness(self, message: Message) -> None:
         entry, digest = message.entry, message.digest()
         if not isinstance(message.body, Received):
             self.messages.setdefault(digest, message)
-        for number, known in ((entry.number, digest), (entry.number - 1, entry.previous)):
+        previous = None if isinstance(message.body, Restored) else entry.previous
+        for number, known in ((entry.number, digest), (entry.number - 1, previous)):
             if known and self.hashes.setdefault((entry.author, number), known) != known:
                 detail = f"It signed two different entries as line {number + 1} of its ledger."
                 self._faults.append((entry.author, detail, message))
@@ -157,7 +180,7 @@ class PartyRecord:
     def _check_ends(self, releases: list[Path]) -> None:
         """Anything else in the folder that shows the ledger to have been longer."""
         for message in self.messages.values():
-            if message.entry.author == self.keeper and message.entry.number >= self.length:
+            if message.entry.author == self.keeper and message.entry.number >= self.next_number:
                 detail = f"The ledger ends before its own line {message.entry.number + 1}."
                 self._faults.append((None, detail, message))
         closed = {self.files(s).release for s in self.studies.values() if s.bodies(Close)}
@@ -170,6 +193,17 @@ class PartyRecord:
         start = b'{"entry":{"author":"' + self.keeper.encode()
         if tail[: len(start)] != start[: len(tail)]:
             self._faults.append((None, "The ledger ends in text that is no entry.", None))
+
+
+def _shown_in(message: Message) -> Iterable[Message]:
+    match body := message.body:
+        case Compute():
+            return body.joined.values()
+        case Mask():
+            return body.answers.values()
+        case Reveal():
+            return body.uploads.values()
+    return ()
 
 
 def _start_of(path: Path) -> bytes:

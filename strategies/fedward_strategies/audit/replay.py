@@ -20,6 +20,8 @@ class _Stop(Exception):
 
 
 class Replay:
+    """Drives one study's stages from the recomputed sums, and compares what was sent."""
+
     def __init__(self, study: Transcript, files: StudyFiles, progress: Progress) -> None:
         self._study = study
         self._files = files
@@ -65,6 +67,8 @@ class Replay:
             return total
         if study.bodies(Abandoned, step):
             return None
+        if self._sums.was_pruned(step):
+            raise _Stop
         if study.bodies(Summed, step):
             self._skip(f"The sum for {step} cannot be had, so the replay ends there.")
         else:

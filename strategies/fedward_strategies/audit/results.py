@@ -11,6 +11,8 @@ COORDINATOR = "the coordinator"
 
 
 class Check(IntEnum):
+    """One of the audit's seven checks."""
+
     SIGNATURES = 1
     CONSENT = 2
     COHORTS = 3
@@ -32,6 +34,8 @@ _WORDING = {
 
 
 class Status(StrEnum):
+    """What came of a check."""
+
     PASSED = "passed"
     FAILED = "failed"
     NOT_MADE = "not made"
@@ -39,6 +43,8 @@ class Status(StrEnum):
 
 @dataclass(frozen=True)
 class Finding:
+    """One fault: which check found it, where, and whose it is."""
+
     check: Check
     party: str
     """Who signed the faulty message, or who keeps the faulty file."""
@@ -55,6 +61,8 @@ class Finding:
 
 @dataclass(frozen=True)
 class Verdict:
+    """One check's claim, its status, and how much it examined."""
+
     check: Check
     claim: str
     status: Status

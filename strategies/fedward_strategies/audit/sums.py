@@ -7,6 +7,7 @@ import numpy as np
 from fedward_core.files import sha256
 from fedward_core.protocol.messages import (
     Abandoned,
+    Closed,
     Compute,
     Message,
     Pruned,
@@ -39,13 +40,24 @@ def check_commitments(study: Transcript) -> None:
                     study.fail(Check.UPLOADS, site, detail, step)
 
 
+def check_witnesses(study: Transcript) -> None:
+    """Check 5, as far as the coordinator's ledger goes: its sums are those that sites verified."""
+    recorded = tuple(each.total for step in study.steps for each in study.bodies(Summed, step))
+    for site, closed in study.signed(Closed) if study.charter.has_tags else ():
+        if closed.sums != recorded:
+            detail = f"The sums that it recorded are not those that {site} verified."
+            study.fail(Check.SUMS, COORDINATOR, detail)
+
+
 class Sums:
-    """Works through one step at a time, and keeps no vector."""
+    """Recomputes one study's sums from its uploads, one step at a time."""
 
     def __init__(self, study: Transcript, files: StudyFiles) -> None:
         self._study = study
         self._files = files
         self._is_pruned = bool(study.bodies(Pruned))
+        self._pruned_sums = {step for pruned in study.bodies(Pruned) for step in pruned.sums}
+        self._witnessed = {total for closed in study.bodies(Closed) for total in closed.sums}
         self._tagged = study.charter.has_tags
         self._unchecked = dict.fromkeys(study.steps)
 
@@ -76,13 +88,28 @@ class Sums:
                 detail = "The sum that it recorded is not what the cohort's uploads add up to."
                 study.fail(Check.SUMS, COORDINATOR, detail, step)
         path = self._files.total(step)
+        if words is None and step in self._pruned_sums and not path.exists():
+            self._skip(
+                Check.REPLAY,
+                "Its calibration and test histograms were pruned, as the ledger records, so its "
+                "thresholds, baselines and test figures cannot be checked.",
+            )
+            return None
         stored = read_signed(path, summed.total, size_in_bytes(ring, tagged=self._tagged))
         if stored is None:
             study.fail(Check.SUMS, COORDINATOR, fault_of(path), step)
         elif words is None:
-            study.log.note(Check.REPLAY, "Sums that check 5 lacks were taken as stored.")
+            if summed.total in self._witnessed:
+                study.log.note(
+                    Check.REPLAY, "Sums that check 5 lacks are those that sites verified."
+                )
+            else:
+                self._skip(Check.REPLAY, "It replays from stored sums, for which no site vouches.")
             words = as_words(ring, stored, tagged=self._tagged)
         return None if words is None else SumResult(ring, words, summed.absent)
+
+    def was_pruned(self, step: Step) -> bool:
+        return step in self._pruned_sums
 
     def check_the_rest(self) -> None:
         """The steps that a replay did not reach."""

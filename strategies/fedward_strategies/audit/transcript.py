@@ -19,6 +19,7 @@ from fedward_core.protocol.messages import (
     Pruned,
     Received,
     Refused,
+    Restored,
     Step,
     Summed,
 )
@@ -30,6 +31,8 @@ B = TypeVar("B", bound=Body)
 
 
 class Transcript:
+    """The messages of one study in one record, by step, each from a party that may send it."""
+
     def __init__(self, charter: Charter, messages: Iterable[Message], log: Log) -> None:
         self.charter = charter
         self.digest = charter.digest()
@@ -100,6 +103,6 @@ def charter_of(body: Body) -> str | None:
             return body.release.manifest.charter.digest()
         case Approved() | Behind() | Joined() | Closed() | Pruned() | DriftVerdict():
             return body.charter
-        case Refused() | Received():
+        case Refused() | Received() | Restored():
             return None
     return body.context.charter

@@ -24,11 +24,13 @@ from fedward_strategies.audit.record import PartyRecord
 from fedward_strategies.audit.releases import check_release, check_release_folder
 from fedward_strategies.audit.replay import Replay
 from fedward_strategies.audit.results import Check, Finding, Log, Status, Verdict
-from fedward_strategies.audit.sums import check_commitments
+from fedward_strategies.audit.sums import check_commitments, check_witnesses
 
 
 @dataclass(frozen=True)
 class Audit:
+    """The outcome of auditing one record: a verdict for each check, and every finding."""
+
     record: PartyRecord
     verdicts: tuple[Verdict, ...]
     findings: tuple[Finding, ...]
@@ -99,6 +101,8 @@ def _check_studies(record: PartyRecord, log: Log, progress: Progress) -> None:
     for study in record.studies.values():
         check_commitments(study)
         check_release(record, study)
+        if record.is_coordinators:
+            check_witnesses(study)
         if lacking:
             for check in (Check.UPLOADS, Check.SUMS, Check.REPLAY):
                 log.skip(check, lacking)

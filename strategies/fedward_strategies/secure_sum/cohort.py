@@ -18,6 +18,8 @@ from fedward_core.study.charter import Charter
 
 
 class Cohort(Record):
+    """The sites that contribute to one attempt at a sum. Its hash binds their masks."""
+
     context: Context
     keys: dict[str, Hex32]
     """Each contributing site's key for this attempt."""

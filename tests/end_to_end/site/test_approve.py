@@ -3,7 +3,6 @@ import pytest
 from fedward_client.consent.approval import standing_approval
 from fedward_client.consent.terms import terms_of
 from fedward_client.policy import Policy
-from fedward_core import plugins
 from fedward_core.protocol.identity import fingerprint
 from fedward_core.protocol.messages import Refusal
 from fedward_core.study.config import Study
@@ -38,15 +37,14 @@ def test_at_a_terminal_the_default_is_no(ward, typed, state):
     assert ward.states() == [state]
 
 
-def test_every_setting_is_shown_and_none_can_drive_the_terminal(ward, monkeypatch):
+def test_every_setting_is_shown_and_none_can_drive_the_terminal(ward):
     charter = ward.offer(name="a\x1b[2Jb\nApproved", personalise=False)
     text = ward.site("approve", "--show").out
     assert "\x1b" not in text and "\nApproved" not in text
     assert "\x1b" not in ward.site("status").out
-    does = next(iter(terms_of(charter, "a", Policy()).values()))
+    does = next(iter(terms_of(ward.home, charter).values()))
     assert len(does) == len(Study.model_fields.keys() - {"recipe_options"})
-    monkeypatch.setattr(plugins, "installed", lambda kind: [STUDY.model])
-    assert "PLUG-IN network" in ward.site("approve", "--show").out
+    assert not [line for line in does if line.split()[0] in Study.model_fields], "it lacks words"
 
 
 def test_a_plug_in_that_is_not_installed_is_named_and_not_approved(ward):

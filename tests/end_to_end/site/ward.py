@@ -40,7 +40,7 @@ class Ward:
         return offered
 
     def begin(self, charter):
-        write_atomic(self.home.study(charter.digest()).steps / "count-0001.0.vector", "")
+        write_atomic(self.home.study(charter.digest()).steps / "study.key", "")
 
     def site(self, *arguments, **options):
         return self.command("site", *arguments, "--home", self.home.path, **options)

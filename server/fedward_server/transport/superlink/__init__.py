@@ -17,6 +17,7 @@ from flwr.supercore.task_identity import TaskIdentity
 from fedward_core.errors import FedwardError
 from fedward_server.federation.certificates import TlsFiles
 from fedward_server.transport.https import serve_https
+from fedward_server.transport.superlink.claims import ClaimRegister
 from fedward_server.transport.superlink.fleet_api import FleetApi
 from fedward_server.transport.superlink.grid import LinkGrid
 from fedward_server.transport.superlink.state import Contact, LinkState
@@ -31,7 +32,7 @@ class EmbeddedSuperLink:
     _state: LinkState
 
     def admit(self, node_keys: Mapping[str, str], revoked: Iterable[str] = ()) -> None:
-        """Open the door to exactly these sites. Those whose keys stay notice nothing."""
+        """Admit exactly these sites. Those whose keys stay notice nothing."""
         with self._state.lock:
             nodes = _register(self._state, node_keys)
             self._state.revoked = {key.encode() for key in revoked}
@@ -73,12 +74,15 @@ def open_link(
 ) -> Iterator[EmbeddedSuperLink]:
     """Serve the sites in `node_keys` (name to public key PEM). Port 0 picks a free one.
 
-    With a `spool` folder, memory holds the uploads of only a few sites.
+    With a `spool` folder, memory holds the uploads of only a few sites, and the sites' claims
+    outlast a restart.
     """
     logging.getLogger("flwr").setLevel(logging.CRITICAL)
     state = LinkState()
     nodes = _register(state, node_keys)
-    with serve_https(FleetApi(state, spool).door(), host, port, tls) as bound_port:
+    claims = ClaimRegister(spool / "claims" if spool else None)
+    app = FleetApi(state, spool, claims).app()
+    with claims.saving(), serve_https(app, host, port, tls) as bound_port:
         yield EmbeddedSuperLink(bound_port, nodes, state)
 
 
@@ -92,5 +96,6 @@ def _register(state: LinkState, node_keys: Mapping[str, str]) -> dict[str, int]:
             )
         known = state.get_node_id_by_public_key(key)
         admitted[key] = known or state.create_node(NOOP_FLWR_AID, NOOP_ACCOUNT_NAME, key, 0)
+        state.names[admitted[key]] = site
     state.admitted = admitted
     return dict(zip(node_keys, admitted.values(), strict=True))

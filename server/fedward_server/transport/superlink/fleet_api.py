@@ -31,11 +31,18 @@ from starlette.exceptions import HTTPException
 from starlette.requests import Request
 from starlette.responses import Response
 
-from fedward_core.protocol.heartbeat import HEARTBEAT_HEADER, MAX_HEARTBEAT_BYTES, PROTOCOL_HEADER
+from fedward_core.protocol.heartbeat import (
+    HEARTBEAT_HEADER,
+    HOME_HEADER,
+    MAX_HEARTBEAT_BYTES,
+    PROTOCOL_HEADER,
+    HomeClaim,
+)
 from fedward_core.protocol.messages import PROTOCOL
 from fedward_core.transport.flower_objects import CHUNK_BYTES, ObjectBuffer
 from fedward_core.transport.flower_records import INLINE_BYTES
 from fedward_server.transport.https import HttpsApp, Route
+from fedward_server.transport.superlink.claims import ClaimRegister
 from fedward_server.transport.superlink.state import Contact, LinkState
 
 logger = logging.getLogger(__name__)
@@ -46,13 +53,14 @@ SITES_IN_MEMORY = 3  # The uploads of further sites wait on disk, where all may 
 
 
 class FleetApi:
-    """What a site may ask. Calls run one at a time, on the door's thread."""
+    """What a site may ask. Calls run one at a time, on the HTTPS server's thread."""
 
-    def __init__(self, state: LinkState, spool: Path | None) -> None:
+    def __init__(self, state: LinkState, spool: Path | None, claims: ClaimRegister) -> None:
+        self._claims = claims
         self._state = state
         self._spool = spool
 
-    def door(self) -> HttpsApp:
+    def app(self) -> HttpsApp:
         calls: dict[str, tuple[Any, Callable[[int, Any], Any], int]] = {
             "activate-node": (fleet.ActivateNodeRequest, self._activate, 0),
             "deactivate-node": (fleet.DeactivateNodeRequest, self._deactivate, 0),
@@ -86,13 +94,23 @@ class FleetApi:
         version = headers.get(PROTOCOL_HEADER, str(PROTOCOL))
         if not re.fullmatch(r"[0-9]{1,9}", version):
             raise HTTPException(HTTPStatus.BAD_REQUEST)
+        if HOME_HEADER in headers and int(version) == PROTOCOL:
+            self._require_sole(node, headers[HOME_HEADER])
         heartbeat = headers.get(HEARTBEAT_HEADER, "")[:MAX_HEARTBEAT_BYTES]
-        # Without a pulse it is no running site, but a check of the line.
+        # Without a heartbeat it is no running site, but a check of the connection.
         if heartbeat:
             self._state.contacts[node] = Contact(time.monotonic(), int(version), heartbeat)
         if int(version) != PROTOCOL:
             raise HTTPException(HTTPStatus.UPGRADE_REQUIRED, str(PROTOCOL))
         return node
+
+    def _require_sole(self, node: int, header: str) -> None:
+        try:
+            claim = HomeClaim.model_validate_json(header)
+        except ValueError:
+            raise HTTPException(HTTPStatus.BAD_REQUEST) from None
+        if earlier := self._claims.contest(self._state.names[node], claim):
+            raise HTTPException(HTTPStatus.LOCKED, earlier.canonical().decode())
 
     def _route(self, kind: Any, call: Callable[[int, Any], Any], content_bytes: int) -> Route:
         async def handle(node: int, body: bytes) -> Response:
@@ -123,6 +141,7 @@ class FleetApi:
     def _deactivate(self, node: int, request: fleet.DeactivateNodeRequest) -> object:
         self._state.deactivate_node(node)
         self._state.release_pull(node)
+        self._claims.sign_off(self._state.names[node])
         if contact := self._state.contacts.get(node):
             self._state.contacts[node] = replace(contact, signed_off=True)
         return fleet.DeactivateNodeResponse()

@@ -50,7 +50,8 @@ class LinkState(InMemoryLinkState):
         self.held_pulls: dict[int, Callable[[], object]] = {}
         self.contacts: dict[int, Contact] = {}
         self.admitted: dict[bytes, int] = {}
-        """By node key. Flower never forgets a node, so this is what opens the door."""
+        """By node key. Flower never forgets a node, so this is what admits one."""
+        self.names: dict[int, str] = {}
         self.revoked: set[bytes] = set()
         run_id = self.create_run(
             None, None, None, {}, NOOP_FEDERATION_ID, None, NOOP_FLWR_AID, TaskType.SERVER_APP
