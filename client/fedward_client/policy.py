@@ -66,11 +66,11 @@ class Policy(Record):
     )
     drift_every_days: float = Field(7, ge=1, le=3650, description="How often it does so.")
     drift_study: str | None = Field(
-        None, description="The study whose model does so, by name or id. Blank: the latest."
+        None, description="The study whose model does so, by name or id. Blank: the release in use."
     )
     device: Literal["auto", "cpu", "cuda"] = Field(
         "auto",
-        description="Where it trains: cpu, cuda, or auto for a GPU if there is one.\n"
+        description="Where every command computes: cpu, cuda, or auto for a GPU if there is one.\n"
         "Under auto, a GPU that was there before and has gone is a fault.\n"
         "This key alone needs a restart.",
     )
