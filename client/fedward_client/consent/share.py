@@ -1,23 +1,19 @@
 """Whether a site is most of a study's sums, which the count shows before anything else leaves."""
 
 import logging
-from collections.abc import Mapping
 from pathlib import Path
-from typing import TYPE_CHECKING, Literal
+from typing import Literal
 
-from fedward_client.home import StudyFolder
+from fedward_client.home import SiteHome, StudyFolder
 from fedward_core.errors import InputError
+from fedward_core.protocol.messages import Code, Refusal
 from fedward_core.records import Record
-from fedward_core.study.splits import Split
-
-if TYPE_CHECKING:
-    from fedward_strategies.driver import Count
 
 log = logging.getLogger(__name__)
 
 
 class Share(Record):
-    """This site's patients among all in a study. Stored only if they are more than half."""
+    """This site's part of the patients that a study learns from. Stored if over half."""
 
     format: Literal[1] = 1
     own: int
@@ -34,17 +30,18 @@ def share_of(folder: StudyFolder) -> Share | None:
     return Share.load(_path(folder)) if _path(folder).exists() else None
 
 
-def note_share(folder: StudyFolder, counts: Mapping[Split, "Count"]) -> None:
-    from fedward_client.data.patients import Patients  # `site status` loads no NumPy.
-
-    if _path(folder).exists() or not folder.patients.exists():
+def check_share(home: SiteHome, folder: StudyFolder, own: int, counted: int) -> None:
+    """Before any sum after the count. `counted` is the count's noisy total of the same patients."""
+    if 2 * own <= counted:
         return
-    own = sum(each.split in counts for each in Patients.load(folder.patients).patients)
-    total = max(own, sum(count.patients for count in counts.values()))
-    if 2 * own > total:
-        share = Share(own=own, total=total)
+    if not _path(folder).exists():
+        share = Share(own=own, total=max(own, counted))
         share.save(_path(folder))
         log.warning("%s", share)
+    try:
+        require_small_share(folder, home.policy().max_share)
+    except InputError as error:
+        raise Refusal(Code.NOT_APPROVED, f"{error.cause} {error.remedy}") from error
 
 
 def require_small_share(folder: StudyFolder, max_share: float) -> None:

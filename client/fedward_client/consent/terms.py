@@ -66,6 +66,10 @@ _SETTINGS: dict[str, tuple[str, Callable[[Any], str]]] = {
     "pooling": ("Head reads", lambda pools: ", ".join(pools) or "the network's top layer"),
     "folds": ("Trained as", _folds),
     "find_lesions": ("Lesion finder", _either("learnt from outlines, to guide the head", "none")),
+    "check_labels": (
+        "Label check",
+        _either("the study stops if the sites' labels disagree", "none"),
+    ),
     "penalty": ("Head penalty", str),
     "patches_kept": ("Patches kept", "{:.0%} in training".format),
     "strategy": ("Averaging", _strategy),
@@ -281,6 +285,16 @@ def _leaving(charter: Charter, policy: Policy) -> list[str]:
     return [*lines, "Never: an image, a label, a patient's id, a file's name or a site's results."]
 
 
+_GUESS_AT_A_HEAD = (
+    "In tests, a reader of all the sums who held every candidate's image and label told who had "
+    "trained with an AUC of about 0.7, where 0.5 is chance and 1 is certainty."
+)
+_GUESS_AT_A_NETWORK = (
+    "This study averages the sites' updates, under noise that follows their size, and a network "
+    "may remember single images."
+)
+
+
 def _revealed(charter: Charter) -> list[str]:
     study = charter.study
     if study.repeatable:
@@ -298,9 +312,10 @@ def _revealed(charter: Charter) -> list[str]:
     else:
         noise = (
             "Someone who holds a patient's image, and the release or the sums, can guess better "
-            "than by chance whether that patient was in the study, and with which label. The "
-            "noise weakens that guess, and only a study with 'epsilon' bounds it. Each further "
-            "study on the same patients makes it stronger."
+            "than by chance whether that patient was in the study, and with which label. "
+            + (_GUESS_AT_A_HEAD if study.folds else _GUESS_AT_A_NETWORK)
+            + " Only a study with 'epsilon' bounds that guess, and each further study on the same "
+            "patients makes it better."
         )
     return [
         "The coordinator and every site get each sum. Anyone who is given the release gets the "

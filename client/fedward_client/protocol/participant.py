@@ -4,9 +4,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Literal, Protocol
 
-from fedward_client.consent.approval import standing_approval, still_consenting
+from fedward_client.consent.approval import still_consenting
 from fedward_client.consent.overlap import omitted_sites
-from fedward_client.consent.share import note_share
 from fedward_client.home import SiteHome
 from fedward_client.protocol.replay import Position, Replay
 from fedward_client.protocol.secure_sum import SumContributor
@@ -70,7 +69,6 @@ class Participant:
         self._ending = folder.steps / "ending.json"
         self._replay = Replay(charter, read_base(charter, folder.path))
         asked = map(Request.load, folder.steps.glob("*.request.json"))
-        self._has_accepted_share = False
         self._asked = {request.step: request.digest() for request in asked}
 
     def compute(self, message: Compute, payload: Bytes) -> Ready | Declined | Behind:
@@ -88,10 +86,6 @@ class Participant:
                     f"The request for {request.step} does not follow from the sums so far.",
                 )
             dealt = None if self._replay.steps else self._begin(message)
-            if position.state.counts and not self._has_accepted_share:
-                note_share(self._folder, position.state.counts)
-                standing_approval(self._home, self._digest)
-                self._has_accepted_share = True
             self._pin(expected)
             answer = self.contributor.ready(
                 context, expected.ring, lambda: self.work.vector(expected, position.state)
