@@ -47,7 +47,8 @@ def drift(
 def print_findings(findings: "Findings") -> None:
     from fedward_client.drift.findings import effect_in_words
 
-    out.print(f"Verdict: {findings.verdict}. {findings.summary}", style="bold")
+    verdict = "promise failed" if findings.promise_failed else findings.verdict
+    out.print(f"Verdict: {verdict}. {findings.summary}", style="bold")
     figures = [f"study {findings.study}", f"new patients {findings.patients}"]
     if findings.patients_left_out:
         figures.append(f"left out as known to the model {findings.patients_left_out}")

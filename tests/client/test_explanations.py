@@ -8,7 +8,7 @@ from PIL import Image
 
 import fedward
 from fedward_client.data.decoded import Box, Geometry
-from fedward_client.inference.explanations.drawing import drawn
+from fedward_client.inference.explanations.drawing import drawn, font_for, scan_frames
 from fedward_client.inference.explanations.folder import Pictures, words_for
 from fedward_client.inference.explanations.maps import explain
 from fedward_client.training.personalisation import Personalisation
@@ -87,6 +87,26 @@ def test_a_map_is_drawn_where_the_crop_came_from(colours, tmp_path):
         assert painted.size == (400, 300)
         assert painted.getbbox() == pytest.approx(found.box, abs=16)
     assert drawn(original, found, geometry)["gradcam"].getpixel(found.box[:2]) == (255, 255, 255)
+
+
+def test_what_lies_outside_the_scan_is_hidden_and_the_scan_is_not(tmp_path):
+    down, across = np.mgrid[:300, :400]
+    fan = (abs(across - 200) < down - 40) & (np.hypot(across - 200, down - 40) < 240)
+    screen = np.where(fan, np.random.default_rng(0).integers(60, 200, fan.shape), 0).astype(
+        np.uint8
+    )
+    # A banner above the scan, and a name in a corner of the rectangle around it.
+    screen[5:15, 20:380:3] = screen[60:70, 45:110:3] = 255
+    path = made.save(tmp_path / "a.png", screen)
+    dataset = made.read(path, modality="breast-ultrasound")
+    shown = scan_frames(dataset, 0, [0])[0][..., 0]
+    assert shown.shape == screen.shape and not (shown == 255).any()
+    assert (shown == screen)[fan].mean() > 0.98
+
+
+def test_a_caption_gets_a_font_that_has_its_script_or_none():
+    assert font_for("Frame 3: дефект", 16).getmask("д").getbbox()
+    assert font_for("Frame 3: \U0010fffd", 16) is None
 
 
 @pytest.mark.parametrize("recipe", recipes.RECIPES)

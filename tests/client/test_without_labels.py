@@ -109,8 +109,7 @@ def test_a_simulation_is_complete_and_says_who_had_no_labels(ran):
     site = summary.sites["few"]
     assert (site.has_labels, site.coverage, set(site.auc.values())) == (False, None, {None})
     assert site.unlabelled.patients == len(TRAINING)
-    assert "few took part with its pictures alone, since its 4 labelled patients" in page
-    assert "plain took part with its pictures alone. It has no figures" in page
+    assert page.count("It took part without labels.") == 2
     (card,) = ran[1].release.glob("*.md")
     assert "With its unlabelled pictures, it learnt from" in card.read_text()
 

@@ -1,4 +1,5 @@
 import html
+from contextlib import closing
 from dataclasses import replace
 
 import numpy as np
@@ -9,15 +10,17 @@ from fedward_core.protocol.messages import Step
 from fedward_core.study.splits import Split
 from fedward_server.protocol.model_card import model_card
 from fedward_strategies.driver import Absence, Best
-from tests.support.in_process import STUDY
+from tests.reports.pages import changed, decision
+from tests.support.in_process import STUDY, Federation
 from tests.support.replay import replay
 
 ONE_ROUND = STUDY.model_copy(update={"rounds": 1})
 
 
-@pytest.fixture
-def outcome(make_federation):
-    return make_federation(study=ONE_ROUND).run()
+@pytest.fixture(scope="module")
+def outcome(tmp_path_factory):
+    with closing(Federation(tmp_path_factory.mktemp("card"), study=ONE_ROUND)) as federation:
+        return federation.run()
 
 
 def rendered(card):
@@ -49,13 +52,49 @@ def test_early_stopping_is_stated(outcome):
     assert "the model after round 2" in model_card(charter, stopped)
 
 
-def test_a_private_study_says_what_its_guarantee_leaves_out(outcome):
+def test_a_private_study_of_the_first_protocol_says_what_its_guarantee_leaves_out(outcome):
     study = outcome.charter.study.model_copy(update={"epsilon": 3.0})
-    card = model_card(outcome.charter.model_copy(update={"study": study}), outcome.state)
+    card = model_card(
+        outcome.charter.model_copy(update={"study": study, "protocol": 1}), outcome.state
+    )
     assert "epsilon 3 and delta 1e-05" in card
-    assert "<td>Thresholds, baselines and test figures</td>" in rendered(card)
+    assert "thresholds, baselines and test figures</td>" in rendered(card)
     assert "equally common" not in card and "fedavg" not in card
     assert "epsilon" not in model_card(outcome.charter, outcome.state)
+
+
+@pytest.mark.parametrize(
+    ("settings", "words"),
+    [
+        ({}, "this is not differential privacy"),
+        ({"epsilon": 3.0}, "Every sum of the study, and so this whole release"),
+        ({"epsilon": 3.0, "repeatable": True}, "its epsilon bounds nothing"),
+    ],
+)
+def test_the_card_says_what_a_release_can_reveal(outcome, settings, words):
+    study = changed(outcome.charter.study, **{"repeatable": False} | settings)
+    card = model_card(changed(outcome.charter, study=study, protocol=2), outcome.state)
+    assert words in card.split("## What this release can reveal")[1].split("## Limits")[0]
+    assert ("Differential privacy bounds" in card) == (settings == {"epsilon": 3.0})
+    assert "every count and figure is approximate" in card and "images or clips of" not in card
+
+
+def test_the_card_gives_its_use_question_definitions_licence_and_unfitness(outcome):
+    study = changed(
+        outcome.charter.study,
+        positive=("c",),
+        definitions={"c": "Proven by biopsy."},
+        model="resnet18",
+        pretrained=True,
+    )
+    evaluation = changed(outcome.state.evaluation, decision=decision())
+    state = replace(outcome.state, evaluation=evaluation, unfit_reasons=("No better than chance.",))
+    card = model_card(changed(outcome.charter, study=study), state)
+    top, use = card.split("## The model")[0].split("## Intended use")
+    assert "not fit to use" in top and "- No better than chance." in top
+    assert "in which c can be ruled out" in use and "| c | Proven by biopsy. |" in use
+    assert "| Sensitivity | 98% (87 to 99.6) |" in card
+    assert "apache-2.0" in next(line for line in card.splitlines() if "| Licence |" in line)
 
 
 def test_a_partial_run_says_who_missed_what_in_a_few_lines(outcome):

@@ -1,7 +1,6 @@
 """All that one drift report says. As JSON, it is the output of `fedward drift --json`."""
 
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from pydantic import computed_field
 
@@ -12,13 +11,16 @@ from fedward_client.drift.history import Budget
 from fedward_client.drift.since_calibration import SinceCalibration
 from fedward_core.files import encodable
 from fedward_core.records import Record
-from fedward_core.report import percent
+from fedward_core.report import interval, percent
+from fedward_core.report.formatting import counted, listed, stated_percent
 from fedward_core.study.release import Estimate
 from fedward_strategies.drift.budget import ALPHA, PATIENTS_NEEDED, Verdict
 from fedward_strategies.drift.federation import FederationDistance, Grade
 
 
 class UnusualImage(Record):
+    """A new image that is among the least like the site's training images."""
+
     file: str
     scanner: str
     beyond: float | None
@@ -26,6 +28,8 @@ class UnusualImage(Record):
 
 
 class SkippedFile(Record):
+    """A file of the batch that could not be used, and why."""
+
     file: str
     reason: str
 
@@ -41,6 +45,8 @@ def skipped_files(dataset: Dataset) -> list[SkippedFile]:
 
 
 class Findings(Record):
+    """What one drift check found in a batch of new patients, and what to do about it."""
+
     study: str
     study_id: str
     is_member: bool
@@ -65,7 +71,7 @@ class Findings(Record):
     unusual: tuple[UnusualImage, ...]
     budget: Budget
     repeated: bool
-    """The same batch was looked at before, so this is no new look."""
+    """The same batch was checked before, so this is no new check."""
     skipped: tuple[SkippedFile, ...]
     report: Path
 
@@ -75,17 +81,27 @@ class Findings(Record):
 
     @computed_field  # type: ignore[prop-decorator]
     @property
+    def promise_failed(self) -> bool:
+        """Whether the labels show it, whatever the verdict on the images."""
+        return bool(_failures(self.coverage))
+
+    @property
+    def headline(self) -> str:
+        return (
+            "Promise failed" if self.promise_failed else self.verdict.replace("_", " ").capitalize()
+        )
+
+    @computed_field  # type: ignore[prop-decorator]
+    @property
     def summary(self) -> str:
-        return summary(self.verdict, self.reference_patients, self.patients)
+        of_images = summary(self.verdict, self.reference_patients, self.patients)
+        return " ".join([*_failures(self.coverage), of_images])
 
     @computed_field  # type: ignore[prop-decorator]
     @property
     def next_steps(self) -> list[str]:
         return next_steps(self)
 
-
-if TYPE_CHECKING:
-    pass
 
 _SENTENCES = {
     Verdict.STABLE: "No change was found in this hospital's images since the model was calibrated.",
@@ -122,16 +138,35 @@ def summary(verdict: Verdict, reference: int, new: int) -> str:
     )
 
 
-def next_steps(findings: "Findings") -> list[str]:
+def _failures(coverage: Coverage | None) -> list[str]:
+    """A sentence for each promise that the batch's labels clearly contradict."""
+    if coverage is None:
+        return []
+    failures, found = [], coverage.decision and coverage.decision.sensitivity
+    if found and coverage.misses_too_many:
+        failures.append(
+            f"The labels show that too much disease is missed: the model kept {interval(found)} of "
+            f"{counted(found.patients, 'positive patient')} for work-up, and promised "
+            f"{stated_percent(coverage.sensitivity_target or 0)}."
+        )
+    if coverage.short:
+        failures.append(
+            f"The labels show coverage below the {stated_percent(coverage.target)} target for "
+            f"{listed(coverage.short)}: the true answer is ruled out too often."
+        )
+    return failures
+
+
+def next_steps(findings: Findings) -> list[str]:
     """Most urgent first."""
     steps = []
-    coverage, budget = findings.coverage, findings.budget
-    if coverage and coverage.short:
-        steps.append(
-            f"The labels show coverage below the {percent(coverage.target)} target for "
-            f"{', '.join(coverage.short)}. Have a clinician read every image. "
-            f"Then {_recalibrate(findings)}."
-        )
+    budget = findings.budget
+    if findings.promise_failed:
+        steps += [
+            "Have a clinician read every image from now on, and review the patients whom the model "
+            "has ruled out.",
+            f"Check that the labels mean what they did before. Then {_recalibrate(findings)}.",
+        ]
     elif findings.verdict == Verdict.DRIFT:
         steps.append("Have a clinician read every image until the change is understood.")
     elif findings.verdict == Verdict.STABLE:
@@ -153,14 +188,14 @@ def next_steps(findings: "Findings") -> list[str]:
         )
     if budget.exceeded:
         steps.append(
-            f"The year's plan is exceeded: this is look {budget.looks} of {budget.planned}, so the "
-            f"chance of a false alarm in {budget.year} may be {budget.false_alarm_bound:.1%} "
-            f"instead of {percent(ALPHA)}. Look less often, or plan more with --looks-per-year."
+            f"The year's plan is exceeded: this is check {budget.looks} of {budget.planned}, so "
+            f"the chance of a false alarm in {budget.year} may be {budget.false_alarm_bound:.1%} "
+            f"instead of {percent(ALPHA)}. Check less often, or plan more with --looks-per-year."
         )
     return steps
 
 
-def _recalibrate(findings: "Findings") -> str:
+def _recalibrate(findings: Findings) -> str:
     if findings.is_member:
         return (
             "undo the change, or ask the coordinator to recalibrate on recent labelled patients "
@@ -169,14 +204,16 @@ def _recalibrate(findings: "Findings") -> str:
     return "undo the change, or run 'fedward calibrate --replace' on recent labelled patients"
 
 
-def _for_evidence(findings: "Findings") -> list[str]:
+def _for_evidence(findings: Findings) -> list[str]:
     coverage = findings.coverage
+    if findings.promise_failed:
+        return []
     if findings.verdict == Verdict.WATCH:
         return [
             "Carry on, and run the next report on fresh patients, more of them if you can. "
             "Chance alone gives this verdict about once in twenty reports."
         ]
-    if findings.verdict == Verdict.DRIFT and not (coverage and coverage.short):
+    if findings.verdict == Verdict.DRIFT:
         sample = "more of these patients" if coverage else "a sample of these patients"
         return [
             f"Label {sample}, chosen at random, and run the report again: only labels show "

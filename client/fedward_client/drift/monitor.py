@@ -1,4 +1,4 @@
-"""One look at a folder of recent patients, from the files to the report."""
+"""One drift check of a folder of recent patients, from the files to the report."""
 
 from datetime import datetime
 from pathlib import Path
@@ -9,12 +9,13 @@ from fedward_client.calibration.site import SiteCalibration
 from fedward_client.drift.batch import Batch, ScoredBatch, read_folder
 from fedward_client.drift.causes import most_unusual
 from fedward_client.drift.coverage import coverage_of
+from fedward_client.drift.examples import earlier_thumbnails, thumbnails, typical_rows
 from fedward_client.drift.findings import Findings, UnusualImage, skipped_files
 from fedward_client.drift.history import Budget, DriftCheck, DriftHistory
 from fedward_client.drift.reference import load_reference
 from fedward_client.drift.report import Page, write_report
 from fedward_client.drift.since_calibration import SinceCalibration, since_calibration
-from fedward_client.drift.withdrawal import REPORTS_FOLDER, marks_of
+from fedward_client.drift.withdrawal import REPORTS_FOLDER
 from fedward_client.home import SiteHome
 from fedward_client.inference.decisions import decide
 from fedward_client.inference.predictor import Predictor
@@ -40,7 +41,7 @@ def report_drift(
     """`study` is a name or an id. `looks_per_year` stays until changed."""
     if looks_per_year is not None and not 1 <= looks_per_year <= MAX_LOOKS_PER_YEAR:
         raise InputError(
-            f"{looks_per_year} looks a year cannot be planned.",
+            f"{looks_per_year} checks a year cannot be planned.",
             f"Give a number from 1 to {MAX_LOOKS_PER_YEAR}, such as 12 for monthly reports.",
         )
     site = SiteHome(home)
@@ -56,12 +57,12 @@ def report_drift(
     progress("Comparing", 0, 1)
     scans = ScoredBatch.of(batch.dataset, batch.indices, batch.patients, outputs)
 
-    looks = DriftHistory(study_folder.drift)
+    checks = DriftHistory(study_folder.drift)
     # Against other calibration patients, the same batch is another test.
     comparison = sha256(f"{batch.digest} {reference.digest}".encode())
-    earlier = looks.at(comparison)
+    earlier = checks.at(comparison)
     # The batch seeds the test and keeps its first plan, so asking again cannot change the answer.
-    plan = earlier.looks_per_year if earlier else looks_per_year or looks.standing_plan()
+    plan = earlier.looks_per_year if earlier else looks_per_year or checks.standing_plan()
     random = np.random.default_rng(int(batch.digest, 16))
     change = since_calibration(reference, scans, task_of(release.study), plan, random)
     federation = None
@@ -71,9 +72,9 @@ def report_drift(
         federation = federation_distance(
             outputs, batch.patients, manifest.calibration, release.study, training
         )
-    look = earlier or _new_look(folder, batch, comparison, plan, change, federation)
-    looks.record(look)
-    history = [each for each in looks.all() if each.time <= look.time]
+    check = earlier or _new_check(folder, batch, comparison, plan, change, federation)
+    checks.record(check)
+    history = [each for each in checks.all() if each.time <= check.time]
 
     examples, unusual = batch.examples, most_unusual(reference, scans)
     referred = decide(own, manifest, thresholds).referred.mean(axis=1)
@@ -81,10 +82,10 @@ def report_drift(
         study=release.study.name,
         study_id=study_folder.path.name,
         is_member=study_folder.approval.exists(),
-        verdict=look.verdict,
-        p_value=look.p_value,
-        effect_size=look.effect_size,
-        patients=look.patients,
+        verdict=check.verdict,
+        p_value=check.p_value,
+        effect_size=check.effect_size,
+        patients=check.patients,
         reference_patients=reference.scans.patient_count,
         patients_left_out=batch.patients_left_out,
         images=len(examples),
@@ -102,18 +103,24 @@ def report_drift(
         budget=Budget.after(history),
         repeated=earlier is not None,
         skipped=skipped_files(batch.dataset),
-        report=study_folder.drift.absolute() / REPORTS_FOLDER / f"{look.name}.html",
+        report=study_folder.drift.absolute() / REPORTS_FOLDER / f"{check.name}.html",
     )
-    pictures = [
-        (batch.dataset.key_pixels(batch.indices[row]), marks_of(examples[row])) for row in unusual
-    ]
-    write_report(
-        findings, Page(site_name(site), manifest, reference.scans, scans, pictures, history)
+    whitening = reference.whitening
+    page = Page(
+        site=site_name(site),
+        manifest=manifest,
+        reference=reference.scans,
+        new=scans,
+        earlier=earlier_thumbnails(study_folder, site.cache, manifest.preprocessing, whitening),
+        recent=thumbnails(batch, typical_rows(scans, whitening)),
+        unusual=thumbnails(batch, list(unusual)),
+        history=history,
     )
+    write_report(findings, page)
     return findings
 
 
-def _new_look(
+def _new_check(
     folder: Path,
     batch: Batch,
     comparison: str,

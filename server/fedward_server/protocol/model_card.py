@@ -8,16 +8,21 @@ from fedward_core.report import render
 from fedward_core.study.charter import MIN_PATIENTS, Charter
 from fedward_core.study.release import Manifest
 from fedward_core.study.splits import Split
+from fedward_server.report import statements
 from fedward_strategies.driver import StudyState
+from fedward_strategies.licence import weights_licence
 from fedward_strategies.recipes import options_of
+from fedward_strategies.shared_results import MEASURES, decision_figures
 from fedward_strategies.stages.calibrate import CalibrateStage
 from fedward_strategies.statistics.conformal import outcome_names
 from fedward_strategies.statistics.small_counts import COUNT_STEP
 from fedward_strategies.statistics.task import task_of
 
 
-def model_card(charter: Charter, state: StudyState, base: Manifest | None = None) -> str:
-    """A recalibration gives its `base`."""
+def model_card(
+    charter: Charter, state: StudyState, base: Manifest | None = None, licence: str | None = None
+) -> str:
+    """A recalibration gives its `base`. Without the weights' `licence`, timm is loaded for it."""
     study = charter.study
     assert state.calibration is not None
     thresholds = zip(
@@ -38,6 +43,15 @@ def model_card(charter: Charter, state: StudyState, base: Manifest | None = None
         count_step=COUNT_STEP,
         fingerprint=fingerprint,
         base=base,
+        licence=licence or weights_licence(study),
+        intended_use=statements.intended_use(study),
+        output=statements.output(study),
+        method=statements.method(charter),
+        limits=statements.limits(charter, state.unfit_reasons),
+        is_noisy=charter.protocol > 1,
+        about="about " if charter.protocol > 1 else "",
+        measures=MEASURES,
+        decision_figures=decision_figures,
         training=state.counts.get(Split.TRAIN),
         learnt_from=max((count.patients for count in state.groups.values()), default=0),
         calibration=state.calibration,

@@ -1,4 +1,4 @@
-"""Takes the drift verdicts that sites choose to share out of their pulses, and records them."""
+"""Takes the drift verdicts that sites choose to share out of their heartbeats, and records them."""
 
 from collections.abc import Mapping
 from datetime import timedelta
@@ -14,6 +14,8 @@ AT_MOST_EVERY = timedelta(minutes=10)
 
 
 class DriftVerdictLog:
+    """Each site's latest shared drift verdict, in the study store and in the ledger."""
+
     def __init__(self, store: StudyStore, ledger: Ledger) -> None:
         self._store = store
         self._ledger = ledger

@@ -42,8 +42,9 @@ def test_a_forgotten_patients_picture_and_file_names_leave_the_pages(large, tmp_
     page = report_drift(batch, large).report
     assert forget_patient(page.parents[1], "p20-1") == Forgotten(0, (page,))
     text = page.read_text()
-    assert text.count("data:image/png") == 2
-    shown = {name for name in (each.name for each in batch.iterdir()) if f">{name}<" in text}
+    assert text.split("<h2>The most unusual")[1].count("data:image/png") == 2
+    new = text.split('id="recent"')[1]
+    shown = {name for name in (each.name for each in batch.iterdir()) if f">{name}<" in new}
     assert shown == {"0.png", "2.png", "p20-11_left.png"}
 
 

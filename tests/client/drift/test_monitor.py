@@ -14,8 +14,12 @@ from fedward.demo.breast_sites import HOSPITALS, with_new_scanner
 from fedward_client.drift.history import DriftHistory
 from fedward_client.drift.monitor import report_drift
 from fedward_client.drift.reference import INDEX_FILE
+from fedward_client.drift.withdrawal import forget_patient
 from fedward_core.errors import InputError
 from fedward_core.files import write_csv
+from fedward_strategies.drift.budget import Verdict
+from tests.reports.pages import changed, decision
+from tests.support.browser import browser
 from tests.support.command import fedward, read_rows
 
 NORTH = HOSPITALS["north"]
@@ -87,16 +91,46 @@ def test_more_disease_is_called_consistent_with_a_prevalence_change(home, make_b
     assert "consistent with a prevalence change" in found.causes[0].text
 
 
-def test_labels_that_the_sets_miss_come_first_in_the_advice(home, make_batch):
+def test_labels_that_the_sets_miss_head_the_report(home, make_batch):
     folder = make_batch("missed", 25, replace(NORTH, case_mix=(1, 0, 0)))
     rows = [(path.name, "malignant") for path in folder.iterdir()]
     write_csv(folder / "labels.csv", ("file", "label"), rows)
     found = report_drift(folder, home)
     assert found.coverage.short == ["malignant"]
-    assert "below the 95% target for malignant" in found.next_steps[0]
+    assert found.promise_failed and "Carry on" not in " ".join(found.next_steps)
+    page = browser().open(found.report)
+    assert page.text(".banner.bad .headline") == "Promise failed."
+    assert "below the 95% target for malignant" in page.first_screen()
+    assert page.faults() == []
 
 
-def test_the_same_pictures_renamed_and_labelled_are_no_new_look(home, drift_folder, make_batch):
+def test_unchanged_images_do_not_hide_missed_disease(home, make_batch):
+    found = report_drift(make_batch("fine", 2, labelled=True), home)
+    fine = {"outcomes": {}, "decision": decision(), "sensitivity_target": 0.95}
+    for figures, headline in (
+        (decision(), "Stable"),
+        (decision(cases=(9, 1, 30)), "Promise failed"),
+    ):
+        coverage = changed(found.coverage, **fine | {"decision": figures})
+        stable = changed(found, verdict=Verdict.STABLE, coverage=coverage)
+        assert stable.headline == headline
+    assert stable.summary.startswith("The labels show that too much disease is missed")
+    assert stable.next_steps[0].startswith("Have a clinician read every image")
+
+
+def test_earlier_images_show_without_the_cache_and_go_with_their_patient(
+    home, drift_folder, make_batch
+):
+    report = report_drift(make_batch("new", 4), home).report
+    earlier = browser().open(report).texts("#earlier figcaption b")
+    splits = {row["file"]: row for row in read_rows(home / "splits.csv")}
+    assert len(earlier) == len(browser().texts("#recent img")) == 3
+    assert "test" not in {splits[file]["split"] for file in earlier}
+    forget_patient(drift_folder, splits[earlier[0]]["patient"])
+    assert browser().open(report).texts("#earlier figcaption b") == earlier[1:]
+
+
+def test_the_same_pictures_renamed_and_labelled_are_no_new_check(home, drift_folder, make_batch):
     folder = make_batch("again", 22)
     first = report_drift(folder, home)
     for number, path in enumerate(sorted(folder.iterdir(), reverse=True)):
@@ -117,8 +151,9 @@ def test_the_plan_is_remembered_and_exceeding_it_is_said(home, make_batch):
     first = report_drift(make_batch("january", 3), home, looks_per_year=1)
     second = report_drift(make_batch("february", 3), home)
     assert (first.budget.exceeded, second.budget.exceeded) == (False, True)
-    assert "look 2 of 1" in second.next_steps[-1]
+    assert "check 2 of 1" in second.next_steps[-1]
     assert "january" in second.report.read_text()
+    assert browser().open(second.report).faults() == []
 
 
 def test_known_patients_are_left_out_by_id_and_by_picture(demo, home, make_batch):
@@ -158,7 +193,7 @@ def test_the_odd_image_is_shown_first_and_its_names_stay_text(home, make_batch):
     assert "<img src=x>" not in page
 
 
-def test_bad_input_names_its_cause_and_records_no_look(home, drift_folder, make_batch, tmp_path):
+def test_bad_input_names_its_cause_and_records_no_check(home, drift_folder, make_batch, tmp_path):
     folder = make_batch("fine", 1)
     (tmp_path / "notes").mkdir()
     (tmp_path / "notes" / "notes.txt").write_text("no image")

@@ -1,4 +1,4 @@
-"""Pictures of what each prediction rests on, drawn over the user's own image."""
+"""Images of what each prediction rests on, drawn over the user's own image."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -8,8 +8,7 @@ from typing import TYPE_CHECKING, Any
 from pydantic import JsonValue
 
 from fedward_client.data.dataset import Dataset
-from fedward_client.data.frames import original_frames
-from fedward_client.inference.explanations.drawing import drawn
+from fedward_client.inference.explanations.drawing import drawn, scan_frames
 from fedward_client.inference.explanations.folder import Pictures, folder_for, words_for
 from fedward_client.inference.explanations.maps import explain
 from fedward_client.inference.extras import PredictionExtras
@@ -25,6 +24,8 @@ __all__ = ["Explainer", "folder_for"]
 
 
 class Explainer:
+    """Writes the images that show which parts of a scan each prediction rests on."""
+
     def __init__(
         self, network: Network, own: Personalisation, details: PredictionExtras[Any]
     ) -> None:
@@ -60,7 +61,7 @@ class Explainer:
         names = row.prediction or (max(classes, key=row.probabilities.__getitem__),)
         numbers = [classes.index(name) for name in names]
         found = explain(self._network, self._own, dataset.pixels(index), picture, numbers)
-        originals = original_frames(dataset, index, (each.frame for each in found))
+        originals = scan_frames(dataset, index, (each.frame for each in found))
         words, pictures = words_for(classes), {}
         for number, each in zip(numbers, found, strict=True):
             for kind, image in drawn(originals[each.frame], each, picture.geometry).items():

@@ -8,13 +8,15 @@ from pydantic import JsonValue
 
 from fedward_client.data.dataset import Dataset
 from fedward_client.data.decoded import Box, Geometry
-from fedward_client.data.frames import original_frames, prepared_frames
+from fedward_client.data.frames import prepared_frames
 from fedward_client.data.imaging.source import sample
 from fedward_client.inference import extras
+from fedward_client.inference.explanations.drawing import font_for, scan_frames
 from fedward_core.arrays import Pixels
 from fedward_core.errors import InputError
 from fedward_core.records import Record
 from fedward_core.report import PALETTE
+from fedward_core.report.formatting import one_line
 from fedward_core.study.config import Preprocessing
 from fedward_core.training.data import Outputs
 from fedward_strategies.nn.augment import as_batch
@@ -44,6 +46,8 @@ class DetectedBox(Record):
 
 
 class Locations(Record):
+    """Where in a file each suspected defect shows."""
+
     key_frames: dict[str, list[int]]
     """By defect, the nearest to its prototype first. Frames count from 0."""
     boxes: list[DetectedBox]
@@ -63,12 +67,24 @@ class KeyFramesAndBoxes(extras.PredictionExtras[Network]):
         found = Locations.model_validate(columns)
         if not found.key_frames:
             return {}
-        frames = original_frames(dataset, index, set().union(*found.key_frames.values()))
+        frames = scan_frames(dataset, index, set().union(*found.key_frames.values()))
         rows = [
-            [_tile(frames[number], defect, number, found.boxes) for number in numbers]
+            [self._captioned(frames[number], defect, number, found.boxes) for number in numbers]
             for defect, numbers in found.key_frames.items()
         ]
         return {"key-frames": Image.fromarray(np.vstack([np.hstack(row) for row in rows]))}
+
+    def _captioned(
+        self, frame: Pixels, defect: str, number: int, boxes: Sequence[DetectedBox]
+    ) -> Pixels:
+        """Where no installed font has the defect's script, its number stands in."""
+        tile = _tile(frame, [box for box in boxes if (box.defect, box.frame) == (defect, number)])
+        caption = f"Frame {number}: {one_line(defect)}"
+        if not (font := font_for(caption, 16)):
+            caption = f"Frame {number}: class {self.network.study.classes.index(defect) + 1}"
+        place = (6, tile.height - _CAPTION_HEIGHT + 4)
+        ImageDraw.Draw(tile).text(place, caption, fill="white", font=font, font_size=16)
+        return np.asarray(tile)
 
     def _suspected(self, outputs: Outputs) -> list[int]:
         """Those predicted or in the set. Of classes that exclude each other, only the likeliest."""
@@ -130,14 +146,13 @@ def _finding(found: Found, defect: str, frame: int, geometry: Geometry) -> Detec
     )
 
 
-def _tile(frame: np.ndarray, defect: str, number: int, boxes: Sequence[DetectedBox]) -> np.ndarray:
+def _tile(frame: Pixels, boxes: Sequence[DetectedBox]) -> Image.Image:
     zoom = _TILE_WIDTH / max(frame.shape[:2])
     size = (max(1, round(frame.shape[1] * zoom)), max(1, round(frame.shape[0] * zoom)))
     tile = Image.new("RGB", (_TILE_WIDTH, size[1] + _CAPTION_HEIGHT))
     tile.paste(Image.fromarray(frame).resize(size, Image.Resampling.BICUBIC))
     draw = ImageDraw.Draw(tile)
-    draw.text((6, size[1] + 4), f"Frame {number}: {defect}", fill="white", font_size=16)
-    for box in (box for box in boxes if (box.defect, box.frame) == (defect, number)):
+    for box in boxes:
         corners = [zoom * each for each in (box.x0, box.y0, box.x1, box.y1)]
         draw.rectangle(corners, outline=_BOX_COLOUR, width=3)
         extent = "" if box.width_mm is None else f", {box.width_mm:g} x {box.height_mm:g} mm"
@@ -145,4 +160,4 @@ def _tile(frame: np.ndarray, defect: str, number: int, boxes: Sequence[DetectedB
         left = min(corners[0], _TILE_WIDTH - draw.textlength(words, font_size=14))
         place = (left, max(0, corners[1] - 18))
         draw.text(place, words, fill="white", font_size=14, stroke_width=2, stroke_fill="black")
-    return np.asarray(tile)
+    return tile

@@ -1,0 +1,1 @@
+"""The study report, and the tables and figures for a paper."""

@@ -1,0 +1,99 @@
+"""All that a study report is made from: what the coordinator knows, and what sites share."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Literal
+
+from fedward_core.records import Record
+from fedward_core.study.charter import MIN_PATIENTS, Charter
+from fedward_core.study.config import Study
+from fedward_core.study.release import Estimate, Manifest
+from fedward_core.study.splits import Split
+from fedward_server.studies.store import StudyStatus
+from fedward_strategies.driver import StudyState
+from fedward_strategies.shared_results import (
+    Figure,
+    SharedResults,
+    class_figures,
+    decision_figures,
+)
+
+FEDERATION = "All sites"
+"""No site can have this name, since it holds a space."""
+
+
+class PatientCounts(Record):
+    """The federation's patients in each split, from the count's sum. None is withheld."""
+
+    format: Literal[1] = 1
+    patients: dict[Split, int | None]
+
+    @classmethod
+    def of(cls, state: StudyState) -> "PatientCounts":
+        counts = {split: each.patients for split, each in state.counts.items() if each.sites}
+        return cls(patients={s: n if n >= MIN_PATIENTS else None for s, n in counts.items()})
+
+
+@dataclass(frozen=True)
+class Account:
+    """A study as its coordinator can tell it."""
+
+    charter: Charter
+    status: StudyStatus
+    manifest: Manifest | None
+    """None until the study has a release."""
+    counts: PatientCounts
+    shared: Mapping[str, SharedResults] = field(default_factory=dict)
+    """By site, from those that have passed their results on."""
+    drifting: Sequence[str] = ()
+    """The sites whose latest shared verdict under this study is `drift`."""
+
+    @property
+    def study(self) -> Study:
+        return self.charter.study
+
+    @property
+    def is_noisy(self) -> bool:
+        """Whether the sums carried noise, so that their counts and figures are approximate."""
+        return self.charter.protocol > 1
+
+    @cached_property
+    def figures(self) -> dict[str, Sequence[Figure]]:
+        """By site, and last the federation's, as the model card gives them."""
+        figures: dict[str, Sequence[Figure]] = {
+            site: each.figures for site, each in sorted(self.shared.items()) if each.figures
+        }
+        if evaluation := self.manifest and self.manifest.evaluation:
+            (sets,) = (s for s in evaluation.levels if s.confidence == self.study.confidence)
+            figures[FEDERATION] = [
+                *(decision_figures(evaluation.decision) if evaluation.decision else ()),
+                *class_figures(self.study, evaluation.performance, sets),
+            ]
+        return figures
+
+    def estimate(self, site: str, measure: str, of: str = "") -> Estimate | None:
+        figures = self.figures.get(site, ())
+        return next((f.estimate for f in figures if (f.measure, f.of) == (measure, of)), None)
+
+    def subjects(self, measure: str) -> list[str]:
+        """What `measure` is given for: classes, or an empty name for the study as a whole."""
+        everyone = (figure for figures in self.figures.values() for figure in figures)
+        return list(dict.fromkeys(f.of for f in everyone if f.measure == measure))
+
+    def headline_subjects(self, measure: str) -> list[str]:
+        """The clinical question where there is one, and else every class."""
+        subjects = self.subjects(measure)
+        asked = [each for each in subjects if each in self.study.positive]
+        return [""] if "" in subjects else asked or subjects
+
+    def troubles(self, site: str) -> list[str]:
+        """What went wrong with a site while the study ran, or since."""
+        status = self.status
+        found = {
+            f"It was absent from {status.missed.get(site)} of the sums.": site in status.missed,
+            "It does not have the release yet.": site in status.undelivered,
+            status.faults.get(site, ""): site in status.faults,
+            "Its latest drift report says that its images have changed.": site in self.drifting,
+        }
+        return [sentence for sentence, holds in found.items() if holds]

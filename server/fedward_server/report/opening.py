@@ -1,0 +1,167 @@
+"""The study report's first screen: did it finish, is the model fit and good, who needs help."""
+
+from collections import defaultdict
+from collections.abc import Iterator
+from statistics import fmean
+
+from fedward_core.report.formatting import (
+    counted,
+    decimal,
+    interval,
+    listed,
+    percent,
+    stated_percent,
+    two_places,
+)
+from fedward_core.report.opening import Opening, Tile, Tone
+from fedward_core.study.charter import MIN_PATIENTS
+from fedward_server.report.account import FEDERATION, Account
+from fedward_server.studies.store import Phase
+from fedward_strategies.shared_results import AUC_MEANING
+
+SITES_NAMED = 3
+"""How many sites get a line of their own on the first screen."""
+
+
+def study_opening(account: Account) -> Opening:
+    status, manifest = account.status, account.manifest
+    if manifest is None:
+        has_failed = status.phase == Phase.FAILED
+        headline = "The study failed" if has_failed else f"The study is {status.phase}"
+        reasons = [*filter(None, [status.cause, status.remedy]), *_attention(account)]
+        return Opening("bad" if has_failed else "warn", f"{headline}. There is no model.", reasons)
+    tone, verdict, reasons = _fitness(account)
+    finished = "Finished"
+    if status.phase == Phase.PARTIAL:
+        finished, tone = "Finished as a partial run", "bad" if tone == "bad" else "warn"
+        if status.abandoned:
+            reasons.append(f"Rounds abandoned, which count as disclosed: {len(status.abandoned)}.")
+    unfit, others = _sites_needing_attention(account)
+    if needy := [*unfit, *others]:
+        tone = "bad" if unfit or tone == "bad" else "warn"
+        verdict += f" Needing attention: {listed(needy, most=4)}."
+    results = [*_accuracy(account), *_use(account), *_gain(account)]
+    return Opening(
+        tone,
+        f"{finished}. {verdict}",
+        [*reasons, *_attention(account)],
+        [sentence for sentence, _ in results],
+        [tile for _, tiles in results for tile in tiles],
+    )
+
+
+def _fitness(account: Account) -> tuple[Tone, str, list[str]]:
+    assert account.manifest is not None
+    if reasons := account.manifest.unfit_reasons:
+        return "bad", "The model is not fit to use.", [*reasons]
+    unproven = "The model is not shown to be fit."
+    if account.study.is_trial:
+        return "warn", unproven, ["This was a trial of one round, to test the set-up."]
+    aucs = [account.estimate(FEDERATION, "auc", of) for of in account.headline_subjects("auc")]
+    if not any(aucs):
+        reason = f"A summed test needs {MIN_PATIENTS} patients of each kind, and had too few."
+        return "warn", unproven, [reason]
+    if all(each.low <= 0.5 for each in aucs if each):
+        return "warn", unproven, ["It is not clearly better than guessing."]
+    return "good", "The model is fit: it passed the federation's test.", []
+
+
+def _sites_needing_attention(account: Account) -> tuple[list[str], list[str]]:
+    """Those whose own report is red, and those with other troubles."""
+    sites = sorted(account.charter.sites)
+    unfit = [s for s in sites if s in account.shared and account.shared[s].tone == "bad"]
+    return unfit, [site for site in sites if site not in unfit and account.troubles(site)]
+
+
+def _attention(account: Account) -> Iterator[str]:
+    unfit, others = _sites_needing_attention(account)
+    needy = [*unfit, *others]
+    for site in needy[:SITES_NAMED]:
+        own = ["Not fit to use there.", *account.shared[site].reasons[:1]] if site in unfit else []
+        yield " ".join([f"{site}:", *own, *account.troubles(site)])
+    if needy[SITES_NAMED:]:
+        yield f'"Each hospital" below has the reasons for {listed(needy[SITES_NAMED:])}.'
+    by_headline = defaultdict(list)
+    for site, each in sorted(account.shared.items()):
+        if each.tone == "warn":
+            by_headline[each.headline].append(site)
+    for headline, sites in by_headline.items():
+        yield f'Own report at {listed(sites)}: "{headline}"'
+
+
+_Result = tuple[str, list[Tile]]
+
+
+def _accuracy(account: Account) -> Iterator[_Result]:
+    subjects = account.headline_subjects("auc")
+    aucs = {of: auc for of in subjects if (auc := account.estimate(FEDERATION, "auc", of))}
+    if not (aucs and account.manifest and account.manifest.evaluation):
+        return
+    ordered = sorted(aucs, key=lambda of: aucs[of].value)
+    said = [
+        f"{decimal(aucs[of])} for {of or listed(account.study.positive, 'or')}" for of in ordered
+    ]
+    figures = listed(said) if len(said) <= 3 else f"from {said[0]} to {said[-1]}"
+    patients = counted(account.manifest.evaluation.patients, "test patient")
+    tile = Tile(
+        two_places(fmean(each.value for each in aucs.values())),
+        "AUC" if len(aucs) == 1 else f"mean AUC over {len(aucs)} classes",
+    )
+    yield (
+        f"On {'about ' * account.is_noisy}{patients} of {len(account.charter.sites)} hospitals, "
+        f"the AUC is {figures}. {AUC_MEANING} Brackets are 95% intervals.",
+        [tile],
+    )
+
+
+def _use(account: Account) -> Iterator[_Result]:
+    study = account.study
+    found, cleared, undecided, coverage, referral = (
+        account.estimate(FEDERATION, measure)
+        for measure in ("sensitivity", "cleared", "undecided", "coverage", "referral")
+    )
+    if found and cleared and undecided:
+        cases = f"{listed(study.positive, 'or', most=3)} cases"
+        yield (
+            f"The model kept {interval(found)} of {cases} for work-up, against a promise of "
+            f"{stated_percent(study.promised_sensitivity)}. It ruled out {interval(cleared)} of "
+            f"the other patients, and left {percent(undecided.value)} of all undecided.",
+            [
+                Tile(percent(found.value), f"of {cases} kept for work-up"),
+                Tile(percent(cleared.value), "of the others ruled out"),
+            ],
+        )
+    elif coverage and referral and not study.positive:
+        yield (
+            f"The model rules classes out, and kept the true one {interval(coverage)} of the time, "
+            f"against a target of {stated_percent(study.confidence)}. In {interval(referral)} it "
+            "had no single answer, and referred to a clinician.",
+            [
+                Tile(percent(coverage.value), "kept the true answer"),
+                Tile(percent(referral.value), "referred to a clinician"),
+            ],
+        )
+
+
+def _gain(account: Account) -> Iterator[_Result]:
+    subjects = account.headline_subjects("gain")
+    by_site = {
+        site: gains
+        for site in sorted(account.shared)
+        if (gains := [g for of in subjects if (g := account.estimate(site, "gain", of))])
+    }
+    if not by_site:
+        if account.study.compare_alone and not account.charter.base:
+            yield "What each hospital gained by joining is in its own report.", []
+        return
+    mean = f"{fmean(fmean(g.value for g in gains) for gains in by_site.values()):+z.2f}"
+    better = [site for site, gains in by_site.items() if any(g.low > 0 for g in gains)]
+    worse = [site for site, gains in by_site.items() if any(g.high < 0 for g in gains)]
+    sides = (("gain", better), ("loss", worse))
+    clear = listed(f"a clear {word} at {listed(sites)}" for word, sites in sides if sites)
+    clear = f"There is {clear}." if clear else "At each, the difference is within chance."
+    yield (
+        f"Against training alone, joining changed the AUC by {mean}, as a mean over "
+        f"{counted(len(by_site), 'hospital')} with enough patients to tell. {clear}",
+        [Tile(mean, "AUC gained by joining")],
+    )
