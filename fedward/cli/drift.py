@@ -17,7 +17,7 @@ def drift(
     home: Annotated[Path, typer.Option(help="The site's home, after a study or `calibrate`.")],
     study: Annotated[
         str | None,
-        typer.Option(help="Its name or id, if the home has several. Default: the latest."),
+        typer.Option(help="Its name or id, if the home has several. Default: the one monitored."),
     ] = None,
     looks_per_year: Annotated[
         int | None,

@@ -110,8 +110,8 @@ _SENTENCES = {
         "too weak for an alarm."
     ),
     Verdict.DRIFT: (
-        "This hospital's images have changed since the model was calibrated, so its promised "
-        "coverage may no longer hold."
+        "This hospital's images have changed since the model was calibrated, so its promise "
+        "may no longer hold."
     ),
 }
 _FOR_CAUSE = {
@@ -217,7 +217,7 @@ def _for_evidence(findings: Findings) -> list[str]:
         sample = "more of these patients" if coverage else "a sample of these patients"
         return [
             f"Label {sample}, chosen at random, and run the report again: only labels show "
-            f"whether the answers have suffered. If coverage has fallen, {_recalibrate(findings)}."
+            f"whether the answers have suffered. If they have, {_recalibrate(findings)}."
         ]
     if findings.verdict != Verdict.TOO_FEW:
         return []
