@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 from fedward_core.records import Hex32, Record
-from fedward_core.report.formatting import decimal, interval, signed
+from fedward_core.report.formatting import decimal, interval, rounded, signed
 from fedward_core.report.opening import Tone
 from fedward_core.study.charter import SiteName
 from fedward_core.study.config import Study
@@ -28,9 +28,9 @@ class Measure:
     meaning: str
     form: Literal["share", "number", "difference"] = "share"
 
-    def text(self, estimate: Estimate | None, missing: str = "withheld") -> str:
+    def text(self, estimate: Estimate | None) -> str:
         write = {"share": interval, "number": decimal, "difference": signed}[self.form]
-        return write(estimate) if estimate else missing
+        return rounded(write(estimate)) if estimate else "withheld"
 
 
 MEASURES = {

@@ -2,9 +2,10 @@
 
 from pathlib import Path
 
+from fedward_client.calibration.promise import Promise
 from fedward_client.evaluation.gain import GAIN_FILE, Gain
 from fedward_client.evaluation.report import write_site_report
-from fedward_client.evaluation.results import Promise, SiteResults
+from fedward_client.evaluation.results import SiteResults
 from fedward_client.evaluation.sharing import shared_results
 from fedward_client.home import SiteHome
 from fedward_core.study.release import DecisionFigures

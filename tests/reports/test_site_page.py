@@ -2,8 +2,8 @@
 
 import pytest
 
+from fedward_client.evaluation.decisions import ReaderComparison
 from fedward_client.evaluation.diagnosis_judgement import judge
-from fedward_client.evaluation.results import ReaderComparison
 from fedward_core.study.release import Estimate
 from fedward_strategies.statistics.metrics import auc_estimate
 from tests.reports.pages import PROMISE, asking, changed, decision, with_study

@@ -83,7 +83,7 @@ class Findings(Record):
     @property
     def promise_failed(self) -> bool:
         """Whether the labels show it, whatever the verdict on the images."""
-        return bool(_failures(self.coverage))
+        return bool(broken_promises(self.coverage))
 
     @property
     def headline(self) -> str:
@@ -95,7 +95,7 @@ class Findings(Record):
     @property
     def summary(self) -> str:
         of_images = summary(self.verdict, self.reference_patients, self.patients)
-        return " ".join([*_failures(self.coverage), of_images])
+        return " ".join([*broken_promises(self.coverage), of_images])
 
     @computed_field  # type: ignore[prop-decorator]
     @property
@@ -138,7 +138,7 @@ def summary(verdict: Verdict, reference: int, new: int) -> str:
     )
 
 
-def _failures(coverage: Coverage | None) -> list[str]:
+def broken_promises(coverage: Coverage | None) -> list[str]:
     """A sentence for each promise that the batch's labels clearly contradict."""
     if coverage is None:
         return []

@@ -1,4 +1,4 @@
-"""The record of every look at new patients, and what the year's looks have spent."""
+"""The record of every check of new patients, and what the year's checks have spent."""
 
 from collections.abc import Sequence
 from datetime import datetime
@@ -24,6 +24,8 @@ class DriftCheck(Record):
     """None where one side had no patient, so that nothing was tested and nothing spent."""
     effect_size: float | None
     grade: Grade | None
+    promise_failed: bool = False
+    """Whether the batch's labels showed that, whatever the verdict on its images."""
 
     @property
     def name(self) -> str:
@@ -31,22 +33,22 @@ class DriftCheck(Record):
 
 
 class Budget(Record):
-    """The calendar year of one look, up to and including that look."""
+    """The calendar year of one check, up to and including that check."""
 
     year: int
     looks: int
     planned: int
     false_alarm_bound: float
-    """The most that the chance of a false `drift` among these looks can be."""
+    """The most that the chance of a false `drift` among these checks can be."""
     exceeded: bool
 
     @classmethod
-    def after(cls, looks: Sequence[DriftCheck]) -> Self:
-        last = looks[-1]
+    def after(cls, checks: Sequence[DriftCheck]) -> Self:
+        last = checks[-1]
         levels = [
-            alarm_level(look.looks_per_year)
-            for look in looks
-            if look.time.year == last.time.year and look.p_value is not None
+            alarm_level(check.looks_per_year)
+            for check in checks
+            if check.time.year == last.time.year and check.p_value is not None
         ]
         spent = min(round(sum(levels), 9), 1)
         return cls(
@@ -66,18 +68,20 @@ class DriftHistory:
 
     def all(self) -> list[DriftCheck]:
         """Oldest first."""
-        return sorted(map(DriftCheck.load, self._folder.glob("*.json")), key=lambda look: look.time)
+        return sorted(
+            map(DriftCheck.load, self._folder.glob("*.json")), key=lambda check: check.time
+        )
 
     def at(self, batch: str) -> DriftCheck | None:
         return DriftCheck.load(self._path(batch)) if self._path(batch).exists() else None
 
     def standing_plan(self) -> int:
-        """The looks a year that the last look planned."""
+        """The checks a year that the last check planned."""
         history = self.all()
         return history[-1].looks_per_year if history else LOOKS_PER_YEAR
 
-    def record(self, look: DriftCheck) -> None:
-        look.save(self._path(look.batch))
+    def record(self, check: DriftCheck) -> None:
+        check.save(self._path(check.batch))
 
     def _path(self, batch: str) -> Path:
         return self._folder / f"{batch}.json"

@@ -6,11 +6,12 @@ from pathlib import Path
 import numpy as np
 
 from fedward_client.calibration.site import SiteCalibration
+from fedward_client.data.study_data import cases_of
 from fedward_client.drift.batch import Batch, ScoredBatch, read_folder
 from fedward_client.drift.causes import most_unusual
 from fedward_client.drift.coverage import coverage_of
 from fedward_client.drift.examples import earlier_thumbnails, thumbnails, typical_rows
-from fedward_client.drift.findings import Findings, UnusualImage, skipped_files
+from fedward_client.drift.findings import Findings, UnusualImage, broken_promises, skipped_files
 from fedward_client.drift.history import Budget, DriftCheck, DriftHistory
 from fedward_client.drift.reference import load_reference
 from fedward_client.drift.report import Page, write_report
@@ -23,9 +24,11 @@ from fedward_client.inference.releases import released_study, site_name
 from fedward_core.errors import InputError
 from fedward_core.files import encodable, sha256
 from fedward_core.progress import Progress, silent
-from fedward_core.study.release import read_release
+from fedward_core.study.release import Estimate, Manifest, Thresholds, read_release
+from fedward_core.training.data import Outputs
 from fedward_strategies.drift.budget import MAX_LOOKS_PER_YEAR, Verdict
 from fedward_strategies.drift.federation import FederationDistance, federation_distance
+from fedward_strategies.statistics.decision import NEGATIVE, ScoredUnits, any_in_unit, decided
 from fedward_strategies.statistics.metrics import patient_rate
 from fedward_strategies.statistics.task import task_of
 
@@ -72,12 +75,16 @@ def report_drift(
         federation = federation_distance(
             outputs, batch.patients, manifest.calibration, release.study, training
         )
+    examples, unusual = batch.examples, most_unusual(reference, scans)
+    decision = calibration.decision_thresholds(manifest) if release.study.positive else None
+    coverage = coverage_of(examples, outputs.logits, own.logits, manifest, thresholds, decision)
     check = earlier or _new_check(folder, batch, comparison, plan, change, federation)
+    # Labels may come later than the first check. Taking them away again lifts no alarm.
+    if coverage:
+        check = check.model_copy(update={"promise_failed": bool(broken_promises(coverage))})
     checks.record(check)
     history = [each for each in checks.all() if each.time <= check.time]
 
-    examples, unusual = batch.examples, most_unusual(reference, scans)
-    referred = decide(own, manifest, thresholds).referred.mean(axis=1)
     findings = Findings(
         study=release.study.name,
         study_id=study_folder.path.name,
@@ -92,8 +99,8 @@ def report_drift(
         images_without_patient_id=sum(not example.has_patient_id for example in examples),
         change=change,
         federation=federation,
-        coverage=coverage_of(examples, outputs.logits, own.logits, manifest, thresholds),
-        referred=patient_rate(referred, batch.patients),
+        coverage=coverage,
+        referred=_referred(batch, own, manifest, thresholds, decision),
         unusual=[
             UnusualImage(
                 file=encodable(examples[row].file), scanner=scans.scanners[row], beyond=beyond
@@ -118,6 +125,18 @@ def report_drift(
     )
     write_report(findings, page)
     return findings
+
+
+def _referred(
+    batch: Batch, own: Outputs, manifest: Manifest, sets: Thresholds, decision: Thresholds | None
+) -> Estimate | None:
+    """Under a clinical question, whatever is not ruled out goes to a clinician."""
+    study, answers = manifest.charter.study, decide(own, manifest, sets)
+    if not (decision and batch.indices):
+        return patient_rate(answers.referred.mean(axis=1), batch.patients)
+    units = ScoredUnits.of(own.logits, cases_of(batch.examples, study), study)
+    calls = decided(units.log_odds, decision, any_in_unit(answers.unfamiliar, units.of_example))
+    return patient_rate(calls != NEGATIVE, units.patients)
 
 
 def _new_check(

@@ -5,6 +5,7 @@ from statistics import fmean
 
 import numpy as np
 
+from fedward_client.evaluation.decisions import ReaderComparison
 from fedward_client.evaluation.gain import ClassGain, Gain
 from fedward_client.evaluation.judgement import (
     Concern,
@@ -13,7 +14,7 @@ from fedward_client.evaluation.judgement import (
     general_concerns,
     too_few,
 )
-from fedward_client.evaluation.results import ReaderComparison, SiteResults
+from fedward_client.evaluation.results import SiteResults
 from fedward_core.report.formatting import (
     decimal,
     interval,
@@ -30,6 +31,7 @@ from fedward_core.study.release import DecisionFigures, Estimate, Manifest, SetR
 from fedward_strategies.drift.federation import FederationDistance
 from fedward_strategies.shared_results import AUC_MEANING
 from fedward_strategies.statistics.conformal import patients_needed
+from fedward_strategies.statistics.fitness import SLACK
 from fedward_strategies.statistics.task import task_of
 
 LITTLE_WORK_SAVED = 0.15
@@ -72,10 +74,10 @@ def condition(study: Study) -> str:
     return listed(study.positive, "or", most=3)
 
 
-def gains_shown(study: Study, gain: Gain) -> list[ClassGain]:
+def _gains_shown(study: Study, gain: Gain) -> list[ClassGain]:
     """Those that the opening speaks of: the clinical question's, or else each class's."""
-    if study.positive:
-        return [each for each in gain.classes if each.name in study.positive]
+    if gain.decision:
+        return [gain.decision]
     return [gain.classes[n] for n in task_of(study).reported_classes(len(study.classes))]
 
 
@@ -94,11 +96,12 @@ def _of_the_question(
             f"kept {interval(found)} for work-up: its sensitivity, meant to be "
             f"{stated_percent(target)}. {_BRACKETS}"
         )
-        if found.high < target:
+        if found.high < target - SLACK:
             concerns.append(Concern(Severity.UNFIT, f"It misses clearly too many {cases}."))
-        elif found.value < target - SHORTFALL_NOTED:
+        elif found.high < target or found.value < target - SHORTFALL_NOTED:
             brief = f"It missed more {cases} than it should."
-            concerns.append(Concern(Severity.CAUTION, brief, "Chance alone could explain that."))
+            detail = "Chance alone could explain that." if found.high >= target else ""
+            concerns.append(Concern(Severity.CAUTION, brief, detail))
     if cleared and figures.shares:
         ruled_out = figures.shares[0][0] + figures.shares[1][0]
         tiles.append(Tile(percent(ruled_out), "of all patients ruled out: the work saved"))
@@ -120,6 +123,9 @@ def _of_the_question(
         brief = f"Too few {cases} calibrated the model here for the full promise."
         concerns.append(Concern(Severity.CAUTION, brief, promise.in_words))
     concerns += _near_chance([figures.auc])
+    if short := _short_of_coverage(study, results):
+        brief = f"Its class-by-class sets rule out {listed(short)} too often."
+        concerns.append(Concern(Severity.CAUTION, brief, "Go by its answer to the question."))
     beside = _beside_clinicians(results.reader) if results.reader else Judgement([])
     return Judgement([*concerns, *beside.concerns], [*findings, *beside.findings], tiles)
 
@@ -164,20 +170,23 @@ def _of_the_sets(study: Study, results: SiteResults, sets: SetResult, tested: st
         Tile(percent(answered), f"of {task.unit} answered without referral: the work saved"),
     ]
     concerns = [*_little_saved(answered), *_near_chance([each.auc for each in results.classes])]
-    short = [o.name for o in results.outcomes if o.coverage and o.coverage.high < study.confidence]
+    if errors := results.unreferred_errors:
+        findings[-1] += f" Those answers were wrong {interval(errors)} of the time."
+        tiles.append(Tile(percent(errors.value), "of those answers were wrong"))
+    short = _short_of_coverage(study, results)
     if short or coverage.high < study.confidence:
         brief = f"Coverage is clearly below the target for {listed(short) or 'all together'}."
         concerns.append(Concern(Severity.UNFIT, brief, "The true answer is ruled out too often."))
     needed = patients_needed(study.confidence)
     if weak := [each.name for each in results.outcomes if each.calibration_patients < needed]:
-        brief = f"Under {needed} patients set this hospital's threshold for {listed(weak)}."
-        concerns.append(Concern(Severity.CAUTION, brief, f"The {target} is not promised there."))
+        brief = f"Fewer than {needed} patients set this hospital's threshold for {listed(weak)}."
+        concerns.append(Concern(Severity.CAUTION, brief, f"So {target} is not promised for them."))
     return Judgement(concerns, findings, tiles)
 
 
 def _of_joining(study: Study, results: SiteResults, gain: Gain | None) -> Judgement:
     """Or, with nothing to compare with, only how well the model tells the classes apart."""
-    shown = gains_shown(study, gain) if gain else []
+    shown = _gains_shown(study, gain) if gain else []
     pairs = [(g.alone, g.personalised) for g in shown if g.alone is not None and g.personalised]
     if not pairs:
         aucs = [results.decision.auc] if results.decision else [c.auc for c in results.classes]
@@ -210,6 +219,10 @@ def _of_joining(study: Study, results: SiteResults, gain: Gain | None) -> Judgem
         ],
         [Tile(f"{alone} → {joined}", f"{name}: alone, and after joining")],
     )
+
+
+def _short_of_coverage(study: Study, results: SiteResults) -> list[str]:
+    return [o.name for o in results.outcomes if o.coverage and o.coverage.high < study.confidence]
 
 
 def _little_saved(share: float) -> Iterator[Concern]:

@@ -16,6 +16,7 @@ from fedward_strategies.drift.federation import FederationDistance, Grade
 
 RECOGNISABLE_FROM = 0.75
 """The membership AUC from which a release says too much about who trained it."""
+_WHEN_UNFIT = "It gives no confident answer. The figures below are what it would have done."
 
 
 class Severity(IntEnum):
@@ -106,4 +107,4 @@ def too_few(have: int, whom: str) -> Iterator[Concern]:
 
 
 def _unfit(brief: str, reasons: Iterable[str]) -> Concern:
-    return Concern(Severity.UNFIT, brief, " ".join(reasons))
+    return Concern(Severity.UNFIT, brief, " ".join([*reasons, _WHEN_UNFIT]))

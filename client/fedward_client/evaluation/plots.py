@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 from fedward_client.evaluation.results import ClassResult, SiteResults
-from fedward_core.report import GREY, PALETTE, plot, svg
+from fedward_core.report import GREY, PALETTE, interval, plot, svg
 from fedward_core.report.hundred import Group, out_of_a_hundred
 from fedward_core.report.plots import PANEL_WIDTH, ForestRow, forest, svg_uri
 from fedward_core.study.config import Study
@@ -34,9 +34,14 @@ def hundred_patients(results: SiteResults, sets: SetResult) -> list[tuple[Group,
             Group("without it, rightly ruled out", cleared, _GREEN, is_filled=False),
         ]
     else:
-        referred = sets.referral.value
-        groups = [
-            Group("answered", 1 - referred, _BLUE),
+        answered = 1 - (referred := sets.referral.value)
+        groups = [Group("answered", answered, _BLUE)]
+        if errors := results.unreferred_errors:
+            groups = [
+                Group("answered wrongly", answered * errors.value, _RED),
+                Group("answered rightly", answered * (1 - errors.value), _BLUE),
+            ]
+        groups += [
             Group("referred to a clinician", referred, GREY, is_filled=False),
         ]
     return out_of_a_hundred(groups)
@@ -57,8 +62,7 @@ def main_forest(study: Study, results: SiteResults) -> str:
     else:
         title, target = "Coverage of each true answer (dotted: target)", study.confidence
         shown = {each.name: each.coverage for each in results.outcomes}
-    text = MEASURES["coverage"].text
-    rows = [ForestRow(name, each, text(each, "no patients")) for name, each in shown.items()]
+    rows = [ForestRow(name, each, interval(each)) for name, each in shown.items()]
     return svg_uri(forest(rows, title, target, (0, 1), as_shares=True))
 
 

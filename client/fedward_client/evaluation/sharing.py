@@ -14,9 +14,14 @@ from fedward_strategies.shared_results import (
     class_figures,
     decision_figures,
 )
-from fedward_strategies.statistics import small_counts
-from fedward_strategies.statistics.metrics import auc_estimate, wilson
 from fedward_strategies.statistics.performance import through
+from fedward_strategies.statistics.small_counts import (
+    DIGITS,
+    shown_count,
+    shown_decision,
+    shown_performance,
+    shown_rate,
+)
 from fedward_strategies.statistics.task import task_of
 
 SHARED_FILE = "results-to-share.json"
@@ -34,7 +39,7 @@ def shared_results(
         headline=opening.headline,
         reasons=[concern.brief for concern in judgement.gravest_first],
         has_labels=results.has_labels,
-        patients={split: _count(count) for split, count in results.patients.items()},
+        patients={split: shown_count(count) for split, count in results.patients.items()},
         figures=list(_figures(manifest.charter.study, results, gain)),
     )
 
@@ -43,21 +48,14 @@ def _figures(study: Study, results: SiteResults, gain: Gain | None) -> Iterator[
     sets = results.at(study.confidence)
     if not (sets and results.performance):
         return
-    if decision := results.decision:
-        sides = _count(decision.positives or 0), _count(decision.negatives or 0)
-        for figure in decision_figures(decision):
-            # Each figure says something of both sides, so all go if either side is small.
-            estimate = figure.estimate if all(sides) else None
-            if estimate and figure.measure == "auc" and sides[0] and sides[1]:
-                estimate = _rounded(auc_estimate(round(estimate.value, 2), sides[0], sides[1]))
-            else:
-                estimate = _rate(estimate)
-            yield figure.model_copy(update={"estimate": estimate})
-    performance = small_counts.shown_performance(results.performance)
-    for figure in class_figures(study, performance, sets):
-        is_shown = figure.measure == "auc"
-        yield figure if is_shown else figure.model_copy(update={"estimate": _rate(figure.estimate)})
+    if results.decision:
+        yield from decision_figures(shown_decision(results.decision))
+    for figure in class_figures(study, shown_performance(results.performance), sets):
+        estimate = figure.estimate if figure.measure == "auc" else shown_rate(figure.estimate)
+        yield figure.model_copy(update={"estimate": estimate})
     if gain and gain.trained_alone:
+        if gain.decision:
+            yield Figure(measure="gain", estimate=_gain(gain.decision))
         for index in task_of(study).reported_classes(len(study.classes)):
             each = gain.classes[index]
             yield Figure(measure="gain", of=each.name, estimate=_gain(each))
@@ -67,18 +65,5 @@ def _gain(gain: ClassGain) -> Estimate | None:
     difference = gain.personalised_less_alone
     if difference is None or gain.patients < MIN_PATIENTS:
         return None
-    return _rounded(difference).model_copy(update={"patients": _count(difference.patients)})
-
-
-def _count(patients: int) -> int | None:
-    step = small_counts.COUNT_STEP
-    return patients // step * step if patients >= MIN_PATIENTS else None
-
-
-def _rate(rate: Estimate | None) -> Estimate | None:
-    shown = rate and _count(rate.patients)
-    return _rounded(wilson(round(rate.value * shown) / shown, shown)) if rate and shown else None
-
-
-def _rounded(estimate: Estimate) -> Estimate:
-    return through(estimate, lambda value: round(value, 3))
+    rounded = through(difference, lambda value: round(value, DIGITS))
+    return rounded.model_copy(update={"patients": shown_count(difference.patients)})

@@ -20,6 +20,7 @@ _FILTERS = (
     formatting.listed,
     formatting.long_date,
     formatting.percent,
+    formatting.rounded,
     formatting.signed,
     formatting.stated_percent,
     formatting.two_places,

@@ -51,6 +51,11 @@ def signed(estimate: "Estimate") -> str:
     return f"{estimate.value:+z.2f} ({estimate.low:+z.2f} to {estimate.high:+z.2f})"
 
 
+def rounded(figure: str) -> str:
+    """For a figure that was stored with two digits, where 100% may stand for 99.7%."""
+    return f"about {figure}" if figure.startswith(("0%", "100%", "1.00")) else figure
+
+
 def counted(number: float, noun: str, plural: str | None = None) -> str:
     """As in `1 patient` and `1,200 patients`."""
     return f"{number:,.0f} {noun if round(number) == 1 else plural or f'{noun}s'}"

@@ -84,8 +84,7 @@ class Account:
     def headline_subjects(self, measure: str) -> list[str]:
         """The clinical question where there is one, and else every class."""
         subjects = self.subjects(measure)
-        asked = [each for each in subjects if each in self.study.positive]
-        return [""] if "" in subjects else asked or subjects
+        return [""] if "" in subjects else subjects
 
     def troubles(self, site: str) -> list[str]:
         """What went wrong with a site while the study ran, or since."""

@@ -6,10 +6,9 @@ from statistics import fmean
 
 from fedward_core.report.formatting import (
     counted,
-    decimal,
-    interval,
     listed,
     percent,
+    rounded,
     stated_percent,
     two_places,
 )
@@ -17,7 +16,7 @@ from fedward_core.report.opening import Opening, Tile, Tone
 from fedward_core.study.charter import MIN_PATIENTS
 from fedward_server.report.account import FEDERATION, Account
 from fedward_server.studies.store import Phase
-from fedward_strategies.shared_results import AUC_MEANING
+from fedward_strategies.shared_results import AUC_MEANING, MEASURES
 
 SITES_NAMED = 3
 """How many sites get a line of their own on the first screen."""
@@ -61,9 +60,12 @@ def _fitness(account: Account) -> tuple[Tone, str, list[str]]:
     if not any(aucs):
         reason = f"A summed test needs {MIN_PATIENTS} patients of each kind, and had too few."
         return "warn", unproven, [reason]
+    fit = "The model is fit: it passed the federation's test."
     if all(each.low <= 0.5 for each in aucs if each):
-        return "warn", unproven, ["It is not clearly better than guessing."]
-    return "good", "The model is fit: it passed the federation's test.", []
+        # Since protocol 2 a release is judged, and on its calibration patients too.
+        reason = "On the test patients alone, it is not clearly better than guessing."
+        return "warn", fit if account.is_noisy else unproven, [reason]
+    return "good", fit, []
 
 
 def _sites_needing_attention(account: Account) -> tuple[list[str], list[str]]:
@@ -90,6 +92,7 @@ def _attention(account: Account) -> Iterator[str]:
 
 
 _Result = tuple[str, list[Tile]]
+_number, _share = MEASURES["auc"].text, MEASURES["coverage"].text
 
 
 def _accuracy(account: Account) -> Iterator[_Result]:
@@ -99,12 +102,12 @@ def _accuracy(account: Account) -> Iterator[_Result]:
         return
     ordered = sorted(aucs, key=lambda of: aucs[of].value)
     said = [
-        f"{decimal(aucs[of])} for {of or listed(account.study.positive, 'or')}" for of in ordered
+        f"{_number(aucs[of])} for {of or listed(account.study.positive, 'or')}" for of in ordered
     ]
     figures = listed(said) if len(said) <= 3 else f"from {said[0]} to {said[-1]}"
     patients = counted(account.manifest.evaluation.patients, "test patient")
     tile = Tile(
-        two_places(fmean(each.value for each in aucs.values())),
+        rounded(two_places(fmean(each.value for each in aucs.values()))),
         "AUC" if len(aucs) == 1 else f"mean AUC over {len(aucs)} classes",
     )
     yield (
@@ -123,21 +126,21 @@ def _use(account: Account) -> Iterator[_Result]:
     if found and cleared and undecided:
         cases = f"{listed(study.positive, 'or', most=3)} cases"
         yield (
-            f"The model kept {interval(found)} of {cases} for work-up, against a promise of "
-            f"{stated_percent(study.promised_sensitivity)}. It ruled out {interval(cleared)} of "
+            f"The model kept {_share(found)} of {cases} for work-up, against a promise of "
+            f"{stated_percent(study.promised_sensitivity)}. It ruled out {_share(cleared)} of "
             f"the other patients, and left {percent(undecided.value)} of all undecided.",
             [
-                Tile(percent(found.value), f"of {cases} kept for work-up"),
+                Tile(rounded(percent(found.value)), f"of {cases} kept for work-up"),
                 Tile(percent(cleared.value), "of the others ruled out"),
             ],
         )
     elif coverage and referral and not study.positive:
         yield (
-            f"The model rules classes out, and kept the true one {interval(coverage)} of the time, "
-            f"against a target of {stated_percent(study.confidence)}. In {interval(referral)} it "
+            f"The model rules classes out, and kept the true one {_share(coverage)} of the time, "
+            f"against a target of {stated_percent(study.confidence)}. In {_share(referral)} it "
             "had no single answer, and referred to a clinician.",
             [
-                Tile(percent(coverage.value), "kept the true answer"),
+                Tile(rounded(percent(coverage.value)), "kept the true answer"),
                 Tile(percent(referral.value), "referred to a clinician"),
             ],
         )

@@ -98,6 +98,7 @@ def test_labels_that_the_sets_miss_head_the_report(home, make_batch):
     found = report_drift(folder, home)
     assert found.coverage.short == ["malignant"]
     assert found.promise_failed and "Carry on" not in " ".join(found.next_steps)
+    assert DriftHistory(found.report.parents[1]).all()[-1].promise_failed
     page = browser().open(found.report)
     assert page.text(".banner.bad .headline") == "Promise failed."
     assert "below the 95% target for malignant" in page.first_screen()
