@@ -43,6 +43,14 @@ class ReceivedImage:
     path: Path
     header: Dataset
 
+    @property
+    def title(self) -> str:
+        """As a viewer numbers it."""
+        series, number = self.header.get("SeriesNumber"), self.header.get("InstanceNumber")
+        if number is None:
+            return "An image"
+        return f"Image {number}" + f" of series {series}" * (series is not None)
+
 
 @dataclass(frozen=True)
 class Finding:
@@ -145,6 +153,8 @@ def _answer(
     its_images, question = [images[file] for file in answer.files], " or ".join(study.positive)
     if answer.decision == CANNOT_ASSESS or answer.p_positive is None:
         reason = answer.reason or _UNFAMILIAR
+        for file in answer.files:  # A path in the spool means nothing to a clinician.
+            reason = reason.replace(file, images[file].title.lower())
         return Finding(its_images, CANNOT_ASSESS, f"{reason[0].upper()}{reason[1:].rstrip('.')}.")
     if answer.decision == "negative" and not is_whole:
         return Finding(its_images, CANNOT_ASSESS, "Images are missing. Send the whole study again.")

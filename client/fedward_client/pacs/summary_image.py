@@ -88,8 +88,7 @@ def _tile(
     frame: Image.Image | None,
     width: int,
 ) -> Image.Image:
-    number = image.header.get("InstanceNumber")
-    caption = f"Image {number}" if number is not None else "Image"
+    caption = image.title
     if len(assessment.findings) > 1:
         caption += f": {finding.decision}. {finding.text}"
     parts = [_paragraph(caption, width, 14, _WHITE)]

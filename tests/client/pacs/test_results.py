@@ -44,7 +44,7 @@ def answered(tmp_path):
             row = {"prediction": ("benign",), "set": ("benign",), "refer": False, "details": {}}
             row |= {"probabilities": {"benign": 0.875, "malignant": 0.125}, "uncertainty": 0}
             row |= {"unfamiliar": False, "undecided": (), "decision": decision} | of_each_row
-            answers = [Answer("p", "e", files, decision, 0.125, "it is unfamiliar")] * bool(
+            answers = [Answer("p", "e", files, decision, 0.125, f"{files[0]}: odd")] * bool(
                 decision
             )
             rows = [Outlined(file, **row) for file in files]
@@ -84,7 +84,7 @@ def test_the_report_carries_the_decision_and_is_marked_as_research(answered, dec
 @pytest.mark.parametrize(
     ("decision", "how", "reason"),
     [
-        ("cannot assess", {}, "It is unfamiliar."),
+        ("cannot assess", {}, "Image 1 of series 1: odd."),
         (None, {"unfamiliar": True}, "unlike those"),
         ("positive", {"unfit": ["It is no better than chance."]}, "no better than chance"),
         ("negative", {"missing": 1}, "Images are missing"),
