@@ -12,9 +12,9 @@ from fedward.demo import echo_images, echo_sites
 from fedward.demo.breast_sites import HOSPITALS
 from fedward.simulation.output import Output
 from fedward_client.device_policy import under_policy_of
+from fedward_client.evaluation import finishing
 from fedward_client.home import DataSource, SiteHome
 from fedward_client.policy import Policy
-from fedward_client.runtime import study_work
 from fedward_client.training import device, trainer
 from fedward_client.training.corrections import GradientCorrections
 from fedward_client.training.features import features_of
@@ -108,7 +108,7 @@ def test_a_study_runs_and_its_release_scores_as_on_the_cpu(
 ):
     card.has_bfloat16 = list(STUDIES).index(name) % 2 == 0
     monkeypatch.setattr(trainer, "MIN_STEPS", 1)
-    monkeypatch.setattr(study_work, "write_site_report", lambda *_: None)  # It has no tensors.
+    monkeypatch.setattr(finishing, "write_site_report", lambda *_: None)  # It has no tensors.
     settings = small_study.TINY | {"name": name, "classes": small_study.CLASSES, "rounds": 1}
     settings |= dict.fromkeys(("compare_alone", "tsne", "noise_sweep"), False)
     study = new_study(

@@ -5,6 +5,8 @@ from datetime import UTC, datetime
 from enum import StrEnum
 from pathlib import Path
 
+from pydantic import ConfigDict
+
 from fedward_client.home import Declining, DriftOutcome, SiteHome, StudyFolder
 from fedward_client.inference.releases import in_use, monitored_studies
 from fedward_client.runtime.status import Status
@@ -26,6 +28,15 @@ class ApprovalState(StrEnum):
     FINISHED = "finished"
 
 
+class _Ending(Record):
+    """Of `protocol.participant.Ending`, whose module loads NumPy."""
+
+    model_config = ConfigDict(extra="ignore")
+
+    code: str | None = None
+    detail: str = ""
+
+
 @dataclass(frozen=True)
 class StudyListing:
     """A study that was offered to a site, and its state there."""
@@ -36,8 +47,13 @@ class StudyListing:
 
     @property
     def reason(self) -> str | None:
-        declined = self.state is ApprovalState.DECLINED
-        return Declining.load(self.folder.declined).reason if declined else None
+        """Why the site does not go on with the study, if it does not."""
+        if self.state is ApprovalState.DECLINED:
+            return Declining.load(self.folder.declined).reason
+        path = self.folder.steps / "ending.json"
+        if path.exists() and (ending := _Ending.load(path)).code:
+            return f"This site has refused to go on ({ending.code}). {ending.detail}"
+        return None
 
     def __str__(self) -> str:
         return f"{self.folder.path.name}  {self.charter.study.name!r}: {self.state}"

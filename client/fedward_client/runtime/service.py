@@ -55,7 +55,9 @@ def run_site(
 
 def _answer(site: MessageRouter, home: SiteHome, address: str, stop: threading.Event) -> None:
     app = client_app(site.gate.answer)
-    hooks = Hooks(site.status.contact, site.status.link_fault, site.headers, site.has_news)
+    hooks = Hooks(
+        site.status.contact, site.status.link_fault, site.headers, site.has_news, site.claimant
+    )
     while not stop.is_set():
         try:
             run_node(app, address, home.authority, home.node_key, stop, hooks)

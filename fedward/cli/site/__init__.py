@@ -1,6 +1,6 @@
 """`fedward site`."""
 
-from fedward.cli.site.consent import approve, withdraw
+from fedward.cli.site.consent import approve, recover, withdraw
 from fedward.cli.site.enrolment import doctor, join, renew
 from fedward.cli.site.operation import health, pause, policy, resume, run, status, use
 
@@ -18,4 +18,5 @@ SUBCOMMANDS = (
     resume,
     withdraw,
     renew,
+    recover,
 )

@@ -49,6 +49,7 @@ def run(home: Home, metrics_dir: MetricsFolder = None, verbose: Verbose = False)
 
 def status(home: Home, as_json: Json = False, verbose: Verbose = False) -> None:
     """Show the contact with the coordinator, what the site is doing, and its studies."""
+    from fedward_client.consent.share import share_of
     from fedward_client.runtime.overview import (
         ApprovalState,
         drift_standing,
@@ -81,6 +82,7 @@ def status(home: Home, as_json: Json = False, verbose: Verbose = False) -> None:
                         "hash": each.charter.digest(),
                         "state": each.state,
                         "reason": each.reason,
+                        "share": (share := share_of(each.folder)) and share.own / share.total,
                         "folder": str(each.folder.path),
                     }
                     for each in studies
@@ -107,8 +109,7 @@ def status(home: Home, as_json: Json = False, verbose: Verbose = False) -> None:
         lines += standing.lines()
     for each in studies:
         lines.append(f"Study        {each}")
-        if each.reason:
-            lines.append(f"             {each.reason}")
+        lines += [f"             {note}" for note in (each.reason, share_of(each.folder)) if note]
         if each.state is ApprovalState.OFFERED:
             lines.append(
                 f"             Read it: fedward site approve {each.folder.path.name} --show"

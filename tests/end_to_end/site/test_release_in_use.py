@@ -12,9 +12,12 @@ from prometheus_client.parser import text_string_to_metric_families
 from fedward_client.drift.history import DriftCheck, DriftHistory
 from fedward_client.home import SiteHome
 from fedward_client.inference.releases import released_study
+from fedward_client.protocol.participant import Ending
 from fedward_client.runtime import metrics
 from fedward_core.protocol.heartbeat import Activity
+from fedward_core.protocol.messages import Code
 from fedward_core.study.release import MANIFEST_FILE, SignedManifest
+from tests.support.command import fedward
 
 _clock = count()
 
@@ -84,6 +87,15 @@ def test_a_site_names_the_release_in_use_and_its_status_shows_the_verdict(home, 
     assert "'second', in use\nDrift        DRIFT, on " in site("status").out
     (standing,) = site("status", "--json").json["drift"]
     assert (standing["named"], standing["last_check"]["verdict"]) == (True, "drift")
+
+
+def test_the_status_gives_a_final_refusal_and_loads_no_numpy(home):
+    refusal = Ending(code=Code.BAD_MESSAGE, detail="The sum is false.")
+    refusal.save(home.studies()[0].steps / "ending.json")
+    check(home.studies()[0])
+    done = fedward("site", "status", "--home", home.path, env={"PYTHONPROFILEIMPORTTIME": "1"})
+    assert "refused to go on (bad-message). The sum is false." in done.stdout
+    assert "pydantic" in done.stderr and " numpy" not in done.stderr
 
 
 def test_the_metrics_file_is_one_that_prometheus_reads(home, tmp_path):
