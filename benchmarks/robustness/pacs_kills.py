@@ -19,7 +19,7 @@ from pathlib import Path
 
 import pydicom
 
-from benchmarks.support.pacs_service import Service
+from benchmarks.robustness.pacs_service import Service
 from fedward_client.pacs.spool import spools_of
 from tests.support.dicom_peers import Archive, image, send, study_uid, values_of
 

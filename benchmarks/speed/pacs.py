@@ -17,7 +17,7 @@ import numpy as np
 import psutil
 from PIL import Image
 
-from benchmarks.support.pacs_service import Service
+from benchmarks.robustness.pacs_service import Service
 from tests.support.dicom_peers import Archive, breast_scan, image, send
 
 GOAL_SECONDS = 2.0
