@@ -59,7 +59,7 @@ def parser(description: str | None) -> argparse.ArgumentParser:
 
 @dataclass(frozen=True)
 class _Degraded(Dataset):
-    degradation: str
+    degradation: str = "none"
 
     def pixels(self, index: int) -> np.ndarray:
         return degraded(Dataset(self.examples, (), self.cache), index, self.degradation)
@@ -75,13 +75,13 @@ class Run:
         self.calibration = release.manifest.calibration
         self.sites = {
             name: StudyData(load_site(arguments.data / name, study, arguments.cache / name), study)
-            for name in release.manifest.charter.sites
+            for name in sorted(each.name for each in arguments.data.iterdir() if each.is_dir())
         }
         self._folder = arguments.cache / "scores" / release.manifest.digest()[:16]
         self._folder.mkdir(parents=True, exist_ok=True)
         # The sites have scored all but their test patients already.
         self._known: dict[str, tuple[np.ndarray, ...]] = {}
-        for name in self.sites:
+        for name in release.manifest.charter.sites:
             rows = Rows.load(study_of(output.site(name), release.manifest).drift)
             for entry, *row in zip(rows.entries, *vars(rows.scans().outputs).values(), strict=True):
                 self._known[_name(entry.picture.pixel_hash, "none")] = tuple(row)
@@ -91,7 +91,7 @@ class Run:
     ) -> Outputs:
         names = [_name(dataset.examples[index].digest, degradation) for index in indices]
         if missing := {n: i for n, i in zip(names, indices, strict=True) if not self._recall(n)}:
-            spoilt = _Degraded(dataset.examples, (), dataset.cache, degradation)
+            spoilt = _Degraded(dataset.examples, (), dataset.cache, degradation=degradation)
             outputs = Predictor(self._release).outputs(spoilt, list(missing.values()))
             for name, *row in zip(missing, *vars(outputs).values(), strict=True):
                 np.savez(self._folder / name, *row)

@@ -24,7 +24,7 @@ from pathlib import Path
 
 from benchmarks.support.parties import FORKS, Parties, site_main
 from fedward_client.home import SiteHome
-from fedward_client.runtime.router import OpenWork
+from fedward_client.runtime.executor import OpenWork
 from fedward_client.runtime.status import Status
 from fedward_client.runtime.study_work import StudyWork
 from fedward_client.transport import supernode
@@ -230,7 +230,7 @@ def main() -> None:
         run.to_the_end()
         run.verified_model()
         faults.update(run.faults)
-        view = homes.view(run.order)
+        view = homes.view(run.request)
         print(
             f"{len(run.faults):2} faults, quorum 3 of 4: audit passed, {view.phase}.",
             *view.shortfalls,

@@ -25,7 +25,8 @@ from tests.support.command import read_rows
 from tests.support.small_study import run_in_process
 
 IMAGES = 1000
-NETWORKS = {"DINOv2-small": {}, "ResNet-18": {"model": "resnet18"}}
+NETWORKS = {"DINOv2-small": {"trainable": "last-4"}, "ResNet-18": {"model": "resnet18"}}
+"""Fine-tuned, so that each is timm's own model and the eager pass can run it."""
 BRIEF = {"rounds": 1, "batch_size": 2, "confidence": 0.8, "guarantee": "overall"}
 BRIEF |= {"compare_alone": False, "personalise": False}
 """The least study whose sets differ from image to image."""

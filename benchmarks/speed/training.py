@@ -57,6 +57,6 @@ def _our_rate(folder: Path, cache: Path) -> float:
     data = StudyData(load_site(folder, study, cache), study, lambda _: Split.TRAIN)
     cases = data.cases[Split.TRAIN]
     with learners_of(study, {"site": data.split_data()}) as learners, timed("Our round") as round_:
-        learners["site"].train(Objective(balanced_loss(cases.truth, SINGLE_LABEL), 0), 1)
+        learners["site"].train(Objective(balanced_loss(cases, SINGLE_LABEL), 0), 1)
     epochs, _ = epochs_and_steps(len(cases), study.optimiser_in(1))
     return epochs * len(cases) / round_.seconds

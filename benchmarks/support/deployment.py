@@ -31,6 +31,7 @@ RESNET = new_study(
     trainable="all",
     pretrained=False,
     image_size=32,
+    check_labels=False,
 )
 
 

@@ -9,7 +9,7 @@ from multiprocessing.process import BaseProcess
 import torch
 
 from fedward_client.home import SiteHome
-from fedward_client.runtime.router import OpenWork
+from fedward_client.runtime.executor import OpenWork
 from fedward_client.runtime.service import run_site
 
 FORKS = multiprocessing.get_context("forkserver")

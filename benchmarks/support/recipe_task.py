@@ -1,6 +1,6 @@
 """A recipe's studies on a task's real images, in one process.
 
-The data, networks, stages and trainers are the product's. Only the sums are plain.
+The data, networks, stages and trainers are the product's. The sums are plain, and have no noise.
 """
 
 import tempfile

@@ -1,5 +1,6 @@
 """A simulation at the terminal: what each site is doing, and at the end each site's figures."""
 
+import math
 import time
 from collections.abc import Callable, Mapping
 
@@ -18,14 +19,18 @@ from fedward_core.protocol.messages import Request
 from fedward_core.study.config import Study
 from fedward_strategies.driver import StudyState
 
+MAX_LOGGED_ROUNDS = 5
+MAX_SILENT_SECONDS = 10.0
+"""Rounds that are slower than this each get a line, however many there are."""
+
 
 class LiveView(Live):
-    """Bars on a terminal. Each step also gets a plain line, which is all that a log file gets."""
+    """Bars on a terminal. A log gets only the lines: one for each stage, and for some rounds."""
 
     def __init__(self, study: Study) -> None:
         self._rounds = study.rounds
         self._homes: Mapping[str, SiteHome] = {}
-        self._began = time.monotonic()
+        self._began = self._logged_at = time.monotonic()
         self._overall = Status(activity="Starting")
         self._sites_running = False
         super().__init__(console=err, transient=True, refresh_per_second=2)
@@ -40,16 +45,20 @@ class LiveView(Live):
         self._homes = homes
 
     def step(self, title: str, request: Request, state: StudyState) -> None:
-        stage = request.step.stage
-        title += f", step {request.step.round}" if request.step.round > 1 else ""
+        stage, step = request.step.stage, request.step.round
+        trained, is_due = len(state.training_losses), step == 1
         if stage == "train":
-            title = f"Round {request.step.round} of {self._rounds}"
-        trained = len(state.training_losses)
+            title = f"Round {step} of {self._rounds}"
+            is_due |= step % math.ceil(self._rounds / MAX_LOGGED_ROUNDS) == 0
+            is_due |= time.monotonic() - self._logged_at > MAX_SILENT_SECONDS
+            if trained and state.training_losses[-1] is not None:
+                title += f" (training loss so far {state.training_losses[-1]:.3f})"
+        elif step > 1:
+            title += f", step {step}"
         self._overall = Status(activity=title, done=trained, total=self._rounds)
         self._sites_running = True
-        if trained and stage in ("train", "scale") and state.training_losses[-1] is not None:
-            title += f" (training loss so far {state.training_losses[-1]:.3f})"
-        self._log(title)
+        if is_due:
+            self._log(title)
 
     def get_renderable(self) -> RenderableType:
         rows = {self._clock(): self._overall}
@@ -62,6 +71,7 @@ class LiveView(Live):
         return table
 
     def _log(self, text: str) -> None:
+        self._logged_at = time.monotonic()
         err.print(f"{self._clock()}  {text}")
 
     def _clock(self) -> str:

@@ -7,6 +7,8 @@ from contextlib import contextmanager
 from importlib import import_module
 from pathlib import Path
 
+import numpy as np
+
 from fedward.simulation.output import Output
 from fedward_client.consent.approval import approve
 from fedward_client.consent.enrolment import accept
@@ -22,10 +24,12 @@ from fedward_core.protocol.identity import fingerprint
 from fedward_core.protocol.messages import PROTOCOL
 from fedward_core.study.charter import MAX_SITES, MIN_COHORT, SITE_NAME, Charter
 from fedward_core.study.config import Study
+from fedward_core.study.splits import Split
 from fedward_server.federation import enrolment
 from fedward_server.federation.roster import roster_path
 from fedward_server.studies.store import StudyStore
 from fedward_server.studies.submit import request_for, submit
+from fedward_strategies.statistics.task import task_of
 
 FEDERATION = "simulation"
 ADDRESS = "127.0.0.1:8443"
@@ -57,6 +61,7 @@ def prepare(
             # This fills the site's cache, and bad data stops the run before any process starts.
             data[name] = read_study_data(output.site(name), source, study, named(progress, name))
     _require_labels(data, min_cohort)
+    _require_every_class(study, data)
     digests = {name: each.digest() for name, each in data.items()}
     _require_distinct(digests)
     progress("Preparing the initial weights", 0, 1)
@@ -206,6 +211,17 @@ def _require_labels(data: Mapping[str, StudyData], min_cohort: int) -> None:
             "sums over labelled patients, and with fewer sites one could read another's part.",
             f"Label patients at {' or '.join(without)}, or add a site with labels. Any number of "
             "sites without labels can join those.",
+        )
+
+
+def _require_every_class(study: Study, data: Mapping[str, StudyData]) -> None:
+    """A deployed study cannot tell, since its counts are noisy. A rare finding may be absent."""
+    present = np.any([each.cases[Split.TRAIN].truth.any(axis=0) for each in data.values()], axis=0)
+    absent = [name for name, has in zip(study.classes, present, strict=True) if not has]
+    if absent and task_of(study).exclusive:
+        raise InputError(
+            f"No site has a training patient of the class {', '.join(map(repr, absent))}.",
+            "Add labelled patients, or take the class out of the study file.",
         )
 
 

@@ -65,8 +65,12 @@ def connections():
         listening.clear()
 
 
+def seed_of(home):
+    return int.from_bytes(home.path.name.encode()) % 251
+
+
 def points(home, approval, progress):
-    return PointsWork(approval.charter, list(home.path.name.encode()), patients())
+    return PointsWork(approval.charter, seed_of(home), patients())
 
 
 class Homes:

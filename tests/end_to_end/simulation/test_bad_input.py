@@ -78,6 +78,11 @@ def cache_inside_the_data(folder, arguments):
     return ["Choose a --cache outside every site's folder"]
 
 
+def class_that_nobody_has(folder, arguments):
+    replace_in(folder / "study.yaml", "[left, right]", "[left, right, middle]")
+    return ["No site has a training patient of the class 'middle'"]
+
+
 def pickled_weights(folder, arguments):
     (folder / "weights.pt").write_bytes(b"")
     replace_in(folder / "study.yaml", "pretrained: false", "pretrained: weights.pt")
@@ -100,6 +105,7 @@ def pickled_weights(folder, arguments):
         output_inside_the_data,
         output_with_other_files,
         cache_inside_the_data,
+        class_that_nobody_has,
         pickled_weights,
     ],
 )
