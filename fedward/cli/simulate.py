@@ -98,12 +98,16 @@ def run_with_view(
 def print_summary(summary: "Summary", output: Path) -> None:
     from fedward.cli.simulate_view import print_site_figures
     from fedward.simulation.output import Output
+    from fedward_client.consent.share import share_of
     from fedward_core.study.release import MANIFEST_FILE, SignedManifest
 
     paths = Output(output)
     manifest = SignedManifest.load(paths.release / MANIFEST_FILE).manifest
     print_federation_figures(manifest)
     print_site_figures(summary)
+    for name in summary.sites:
+        if share := share_of(paths.site(name).study(manifest.charter.digest())):
+            out.print(f"{name}: {share}")
     if summary.status == "partial":
         out.print("Partial: not every site took part in every round.")
     out.print(f"Report:  {paths.report}\nRelease: {paths.release}")

@@ -34,8 +34,8 @@ from fedward_strategies.statistics.task import task_of
 FEDERATION = "simulation"
 ADDRESS = "127.0.0.1:8443"
 """Where `fedward serve` listens on a simulation's home. The simulation itself takes a free port."""
-_ALLOWED = {"allow_repeatable_noise": True, "allow_unknown_weights": True}
-"""Whoever simulates holds all the data, and chose the weights and the noise."""
+_ALLOWED = {"allow_repeatable_noise": True, "allow_unknown_weights": True, "max_share": 1.0}
+"""Whoever simulates holds all the data, and chose the sites, the weights and the noise."""
 
 
 def prepare(

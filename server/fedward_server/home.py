@@ -34,6 +34,10 @@ class CoordinatorHome:
     def study(self, charter_digest: str) -> StudyFiles:
         return StudyFiles.within(self.path, charter_digest)
 
+    def licence(self, charter_digest: str) -> Path:
+        """What is known of the licence of a study's pretrained weights, if it has any."""
+        return self.study(charter_digest).path / "licence.txt"
+
     def studies(self) -> list[StudyFiles]:
         return [
             StudyFiles(path.parent) for path in sorted(self.path.glob("studies/*/charter.json"))

@@ -60,7 +60,7 @@ def serve(
         def main(channel: Channel) -> None:
             _Coordinator(home, roster, ledger, link, channel, page, hears).run(stop)
 
-        link.run(server_app(main, link.nodes, lambda: None))
+        link.run(server_app(main, link.nodes))
     log.info("Stopped. Studies go on at the next start.")
 
 

@@ -29,7 +29,7 @@ def readiness(
 ) -> dict[str, Any]:
     verdicts, rows = store.verdicts().sites, {}
     for name, site in serving.sites.items():
-        if study and name not in study.order.sites:
+        if study and name not in (*study.order.sites, *study.report.waiting_for):
             continue
         row = rows[name] = {
             "state": site.presence,

@@ -198,7 +198,10 @@ class StudyView:
             for site, presence in report.waiting_for.items()
             if phase != Phase.RUNNING or presence not in (Presence.CONNECTED, Presence.WORKING)
         )
-        return f"{phase}{step}{': ' if sites else ''}{sites}".replace(f" ({phase})", "")
+        text = f"{phase}{step}{': ' if sites else ''}{sites}".replace(f" ({phase})", "")
+        if omitted := sorted(report.waiting_for.keys() - self.order.sites.keys()):
+            text += f". Left out of this repeat, and must agree to it: {', '.join(omitted)}"
+        return text
 
     @property
     def shortfalls(self) -> list[str]:

@@ -7,6 +7,7 @@ from pathlib import Path
 from pydantic import ValidationError
 
 from fedward_core.errors import FedwardError, InputError, did_you_mean
+from fedward_core.files import write_atomic
 from fedward_core.study.charter import MIN_COHORT, Charter, study_id
 from fedward_core.study.config import TRIAL_SUFFIX, Study
 from fedward_core.study.release import MANIFEST_FILE, SignedManifest, copy_release, read_release
@@ -22,6 +23,7 @@ from fedward_server.studies.store import (
     now,
     require_quorum_for,
 )
+from fedward_strategies.licence import weights_licence
 
 TRIAL_EPSILON = 0.1
 """The least that a study may have: a trial must leave the sites' budgets for the real run."""
@@ -56,8 +58,22 @@ def submit(
             f"This very study has been launched before, and is {store.study(request.id).phase}.",
             f"Watch or resume {request.id}, or give the new one another name.",
         )
+    _store_licence(home, study, charter, base)
     store.place(request)
     return request
+
+
+def _store_licence(
+    home: CoordinatorHome, study: Study, charter: Charter, base: SignedManifest | None
+) -> None:
+    """For the model card. Finding it loads timm, which `fedward serve` never does."""
+    if base is None:
+        licence = weights_licence(study)
+    else:
+        earlier = home.licence(base.manifest.charter.digest())
+        licence = earlier.read_text() if earlier.exists() else weights_licence(study)
+    if licence:
+        write_atomic(home.licence(charter.digest()), licence)
 
 
 def request_for(charter: Charter, base: SignedManifest | None = None) -> StudyRequest:

@@ -46,4 +46,4 @@ def run(grid, context):
         run_study(home, charter, exchange, Path(config["release"]))
         Path(config["result"]).write_text(json.dumps(replies))
 
-    server_app(main, nodes, lambda: None)(grid, context)
+    server_app(main, nodes)(grid, context)

@@ -69,7 +69,7 @@ class Federation:
             exchange = partial(channel.exchange, needed=0, wait_policy=policy)
             results.append(main(SimpleNamespace(exchange=exchange)))
 
-        app = server_app(run, self.link.nodes, lambda: None)
+        app = server_app(run, self.link.nodes)
         self.link.run(app)
         return results[0]
 
