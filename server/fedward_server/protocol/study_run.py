@@ -1,12 +1,9 @@
 """Runs a study from wherever it stands to its signed release."""
 
 from collections.abc import Callable
-from contextlib import closing
 from dataclasses import dataclass
-from pathlib import Path
 
 from fedward_core.files import sha256
-from fedward_core.protocol.ledger import Ledger
 from fedward_core.protocol.messages import (
     Close,
     Closed,
@@ -23,7 +20,7 @@ from fedward_server.home import CoordinatorHome
 from fedward_server.protocol.catch_up import SumRelay
 from fedward_server.protocol.model_card import model_card
 from fedward_server.protocol.secure_sum import SumCollector
-from fedward_server.protocol.session import Exchange, Reply, Session
+from fedward_server.protocol.session import Reply, Session
 from fedward_strategies.driver import StudyState, SumResult, drive
 from fedward_strategies.evidence import History, initial_state, manifest_of, release_files
 from fedward_strategies.recipes import stages_of
@@ -41,16 +38,6 @@ class Outcome:
     sums: tuple[Summed, ...]
     undelivered: tuple[str, ...] = ()
     """Sites that were away at the end. Running the study again hands them their release."""
-
-
-def run_study(
-    home: CoordinatorHome, charter: Charter, exchange: Exchange, release: Path, observe: Observer
-) -> Outcome:
-    """As the only process on `home`. `release` gets a copy of the release."""
-    with closing(Ledger(home.ledger, home.identity(), sole=True)) as ledger:
-        run = StudyRun(home, Session(charter, ledger, exchange))
-        run.open()
-        return run.close(run.drive(observe), release)
 
 
 class StudyRun:
@@ -112,7 +99,7 @@ class StudyRun:
 
         return drive(stages_of(self._charter), initial_state(self._charter, self._files), source)
 
-    def close(self, state: StudyState, *copies: Path) -> Outcome:
+    def close(self, state: StudyState) -> Outcome:
         """Publish the release, hand it to the sites, and have each countersign the ledger."""
         charter, history = self._charter, self.history
         # A newer fedward could word the card differently, and a study has one release.
@@ -136,8 +123,7 @@ class StudyRun:
         spare = len(sites) if charter.quorum < len(charter.sites) else 0
         replies = self._relay.ask(sites, close, countersigns, spare)
         # After the ledger, so that no release ever exists without its entry.
-        for folder in dict.fromkeys([self._files.release, *copies]):
-            write_release(folder, signed, files)
+        write_release(self._files.release, signed, files)
         history.closed.update(reply.site for reply in replies)
         undelivered = tuple(sorted(charter.sites.keys() - history.closed))
         return Outcome(charter, state, tuple(history.sums.values()), undelivered)
