@@ -30,7 +30,10 @@ def test_the_audit_passes(name, command, expected):
     assert now["ok"] and not now["findings"]
     checks = {check["check"]: check for check in now["checks"]}
     for check in then["checks"]:
-        assert checks[check["check"]]["status"] == check["status"]
+        # 0.1.0 passed check 6 on a pruned study's sums, which nothing but its keeper vouches for.
+        is_unproven = check["check"] == 6 and "taken as stored" in check["detail"]
+        status = "not made" if is_unproven else check["status"]
+        assert checks[check["check"]]["status"] == status
         assert how_many(checks[check["check"]]) >= how_many(check)
     assert fingerprints(now) == fingerprints(then)
     assert now["privacy"] == then["privacy"]
@@ -64,3 +67,17 @@ def test_a_changed_byte_of_an_upload_is_found(command, copy_of, change_a_byte):
     change_a_byte(min(home.glob("studies/*/steps/train-0001/east.upload")))
     findings = command("audit", home, exit_code=1)["findings"]
     assert (4, "train") in {(each["check"], each["stage"]) for each in findings}
+
+
+def test_pruning_removes_the_fine_histograms_and_the_audit_says_what_it_lacks(command, copy_of):
+    home = copy_of("coordinator")
+    assert len(command("prune", home, "--yes")["bytes"]) == 13
+    left = {path.parent.name.partition("-")[0] for path in home.glob("studies/*/steps/*/*")}
+    assert "train" in left and not left & {"calibrate", "evaluate"}
+    assert {path.name for path in home.glob("studies/*/steps/*/*")} == {"sum"}
+    result = command("audit", home, *AGAINST_SITES)
+    replay = next(check for check in result["checks"] if check["check"] == 6)
+    assert result["ok"] and replay["status"] == "not made"
+    assert replay["detail"].count("thresholds, baselines and test figures cannot be checked") == 12
+    assert how_many(replay) > 24
+    assert command("prune", home, "--yes")["bytes"] == {}

@@ -103,3 +103,9 @@ def test_withdrawals_hold_and_reach_the_stored_cache(command, copy_of):
     findings = command("drift", "data/north/stills", "--home", home, "--study", "frozen")
     assert [each["reason"] for each in findings["skipped"]] == ["withdrawn"] * 2
     assert findings["patients_left_out"] + findings["patients"] == 148
+
+
+def test_the_unfinished_study_is_not_approved_again(command, copy_of):
+    study = command("study", "status", "unfinished", "--home", "coordinator")
+    approval = ("--hash", study["charter"], "--data", "data/north/stills", "--home", copy_of(NORTH))
+    assert "launch it again" in str(command("site", "approve", *approval, exit_code=1))

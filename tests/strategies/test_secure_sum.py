@@ -10,15 +10,16 @@ from hypothesis import strategies as st
 from pydantic import ValidationError
 from scipy.stats import chisquare
 
-from fedward_core.protocol.messages import Context, Refusal, Step
+from fedward_core.protocol.messages import Context, Refusal, Step, SumOrigin
 from fedward_core.protocol.ring import Ring, Segment
 from fedward_core.study.charter import MAX_SITES
 from fedward_core.training.weights import Layout, Role, TensorSpec
 from fedward_strategies.driver import GlobalWeights, SumResult
-from fedward_strategies.secure_sum.averaging import difference_parts, training_ring, updated
+from fedward_strategies.secure_sum.averaging import training_ring, updated
 from fedward_strategies.secure_sum.cohort import Cohort
 from fedward_strategies.secure_sum.fixed_point import BLOCK, Part, encode, statistics_ring, zeros
 from fedward_strategies.secure_sum.masks import add_masks, remove_self_masks
+from fedward_strategies.secure_sum.tags import add_tag, has_true_tag
 
 CONTEXT = Context(charter="0" * 64, step=Step(stage="train"), attempt=1, input="1" * 64)
 
@@ -33,7 +34,8 @@ def layout_of(trained, variances=0):
 
 
 def training_vector(difference, layout, share):
-    return [*difference_parts(difference, layout, share), Part(np.zeros(1)), Part(np.zeros(1))]
+    parts = [Part(values, share) for values in np.split(difference, [layout.size(Role.TRAINED)])]
+    return [*parts, Part(np.zeros(1)), Part(np.zeros(1))]
 
 
 def mask_all(ring, vectors):
@@ -149,3 +151,25 @@ def test_an_update_moves_summed_weights_only_and_keeps_variances_positive():
     difference = np.array([0.5, -4, -1e-5, 1], np.float32)
     total = SumResult(ring, encode(ring, training_vector(difference, layout, 1)))
     assert updated(model, total, layout).weights.tolist() == [1.5, -2, 0, 4, 7, 8]
+
+
+@pytest.mark.parametrize("ring", [training_ring(layout_of(2 * BLOCK + 5)), statistics_ring(3)])
+def test_tags_add_up_and_no_change_to_a_sum_passes(ring):
+    key, random = secrets.token_bytes(32), np.random.default_rng(0)
+    origin = SumOrigin(context=CONTEXT, cohort="2" * 64, sites=("a", "b", "c"), absent=())
+    total = zeros(ring, tagged=True)
+    for site in origin.sites:
+        vector = [Part(random.uniform(-9, 9, each.length), 1 / 3) for each in ring.segments]
+        add_tag(words := encode(ring, vector, tagged=True), key, origin, site)
+        total += words
+    assert has_true_tag(total, key, origin)
+    assert not has_true_tag(total, secrets.token_bytes(32), origin)
+    assert not has_true_tag(total, key, origin.model_copy(update={"sites": ("a", "b")}))
+    # The top bit is the hardest: any even multiple of it vanishes.
+    top = total.dtype.type(1 << (ring.bits - 1))
+    edges = {0, BLOCK - 1, BLOCK, 2 * BLOCK, ring.length - 1, ring.length, len(total) - 1}
+    for places in ([n] for n in edges if n < len(total)), [[0, 1]]:
+        for place in places:
+            forged = total.copy()
+            forged[place] ^= top
+            assert not has_true_tag(forged, key, origin)

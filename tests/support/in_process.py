@@ -42,6 +42,7 @@ class PointsWork:
 
     def __init__(self, charter, seed, patients):
         self.charter = charter
+        self.stages = stages_of(charter)
         self.requests = []
         self.noise = Noise(bytes([seed]))
         random = np.random.default_rng(seed)
@@ -54,7 +55,7 @@ class PointsWork:
     def vector(self, request, state):
         self.requests.append(request)
         self.weights = state.model.weights
-        recipe = site_recipe_of(self, plan_in(self.charter), stages_of(self.charter))
+        recipe = site_recipe_of(self, plan_in(self.charter), self.stages)
         exact = recipe.contribution(request, state)
         return None if exact is None else self.noise.added(exact, request.digest())
 

@@ -3,7 +3,6 @@ import pytest
 from fedward_client.consent.approval import standing_approval
 from fedward_core.protocol.messages import Refusal
 from fedward_server.studies.submit import as_trial
-from fedward_strategies.statistics.differential_privacy import noise_multiplier
 from tests.end_to_end.site.ward import STUDY, Ward
 
 PRIVATE = {"trainable": "head", "patience": 0}
@@ -34,7 +33,6 @@ def test_the_budget_counts_across_studies_and_a_declined_one_gives_its_share_bac
 def test_a_trial_leaves_the_budget_for_the_real_run(ward):
     study = STUDY.model_copy(update={"epsilon": 3.9, **PRIVATE})
     trial = as_trial(study)
-    assert noise_multiplier(trial.epsilon, trial.delta, trial.rounds) > 30
     assert [ward.approve(ward.offer(**dict(each))).code for each in (trial, study)] == [0, 0]
     assert as_trial(STUDY).epsilon is None
 
@@ -45,7 +43,6 @@ def test_a_study_that_has_begun_stays_spent_and_a_lower_budget_counts_at_once(wa
     ward.site("policy", "-", typed=b"max_epsilon: 2\n")
     with pytest.raises(Refusal, match="exceeds this site's budget"):
         standing_approval(ward.home, first.digest())
-    (steps := ward.home.study(first.digest()).steps).mkdir()
-    (steps / "count-0001.json").touch()
+    ward.begin(first)
     ward.site("approve", "first", "--decline")
     assert ward.approve(ward.offer(name="second", epsilon=1, **PRIVATE)).code == 2

@@ -1,0 +1,95 @@
+"""A repeat without a site needs that site's approval, and a site that is most of a sum is told."""
+
+import pytest
+
+from fedward_client.consent.overlap import Disclosure
+from fedward_client.consent.share import check_share
+from fedward_client.home import Policy
+from fedward_core.protocol.messages import Code
+from fedward_core.study.splits import Split
+from fedward_server.studies.store import Phase, Presence
+from tests.strategies.audit.rogue import FOUR_SITES, Rogue
+from tests.support.in_process import STUDY, PointsWork, patients
+from tests.support.served import wait_for
+
+SHORT = STUDY.model_copy(update={"rounds": 1})
+AGAIN = SHORT.model_copy(update={"name": "again"})
+
+
+def disclose(output, charter, sites, patient="the same"):
+    """As `site approve` does, from the patients that it reads."""
+    for name in sites:
+        record = {"study": "points", "sites": sites, "marks": {patient}, "data": "0" * 64}
+        Disclosure(charter=charter, **record).remember(output.site(name))
+
+
+def test_the_repeat_waits_until_the_omitted_site_agrees(served, command):
+    served.admit("d")
+    served.serve()
+    served.start("abcd")
+    first = served.launch(SHORT)
+    disclose(served.output, first.charter, first.sites)
+    assert served.ended(first).phase == Phase.COMPLETE
+    again = served.launch(AGAIN, sites="abc", approved=False)
+    disclose(served.output, again.charter, again.sites)
+    served.approve(again, "abc")
+    wait_for(lambda: served.view(again).report.waiting_for == {"d": Presence.UNAPPROVED})
+    assert not served.site("a").study(again.charter).has_begun()
+
+    at_d = ("--home", served.site("d").path)
+    assert "THIS SITE IS LEFT OUT" in command("site", "approve", "--show", *at_d).out
+    assert command("site", "approve", "--hash", again.charter, *at_d).code == 0
+    assert served.ended(again).phase == Phase.COMPLETE
+    assert "again" not in command("site", "status", *at_d).out
+    served.end(*"abcd")
+    served.audited("abcd")
+
+
+@pytest.mark.parametrize(
+    ("case", "code"),
+    [
+        ("a repeat", Code.OMITTED_SITE),
+        ("other patients", None),
+        ("the first never began", None),
+        ("d has departed", None),
+    ],
+)
+def test_the_others_refuse_a_coordinator_that_does_not_ask(make_federation, case, code):
+    four = make_federation(sites=FOUR_SITES, study=SHORT)
+    disclose(four.output, four.charter.digest(), four.charter.sites)
+    Rogue(four, until=None if case == "the first never began" else "train").ledger.close()
+    four.close()
+    three = type(four)(four.output.path, dict.fromkeys("abc", patients()), AGAIN)
+    patient = case if case == "other patients" else "the same"
+    disclose(three.output, three.charter.digest(), three.charter.sites, patient)
+    if case == "d has departed":
+        three.output.site("a").policy_file.write_text("departed_sites: [d]\n")
+    rogue = Rogue(three, until=None)
+    assert getattr(rogue.compute("a")["a"].body, "code", None) == code
+    rogue.ledger.close()
+    three.close()
+
+
+def test_a_site_with_most_of_the_patients_waits_after_the_count(served, command):
+    class Sized(PointsWork):
+        def __init__(self, home, approval, progress):
+            sizes = patients(train=900 if home.path.name == "a" else 30)
+            super().__init__(approval.charter, ord(home.path.name), sizes)
+            self.home, self.folder = home, home.study(approval.charter.digest())
+
+        def vector(self, request, state):
+            if state.counts:
+                own, counted = self.cases(Split.TRAIN), state.counts[Split.TRAIN]
+                check_share(self.home, self.folder, own.patient_count, counted.patients)
+            return super().vector(request, state)
+
+    served.serve()
+    served.start("abc", Sized)
+    study, home = served.launch(SHORT), served.site("a")
+    steps = served.home.study(study.charter).path / "steps"
+    wait_for(lambda: served.view(study).report.waiting_for == {"a": Presence.UNAPPROVED})
+    assert [path.name for path in steps.iterdir()] == ["count-0001"]
+    terms = command("site", "approve", "--show", "--home", home.path).out
+    assert "MOST OF THE SUM: This site has about 94%" in terms
+    home.policy_file.write_text(Policy(max_share=1).as_yaml())
+    assert served.ended(study).phase == Phase.COMPLETE
