@@ -44,7 +44,7 @@ class PointsWork:
         self.charter = charter
         self.stages = stages_of(charter)
         self.requests = []
-        self.noise = Noise(bytes([seed]))
+        self.noise = Noise(repr(seed).encode())
         random = np.random.default_rng(seed)
         self.labels = {split: np.arange(patients[split]) % 3 for split in Split}
         self.points = {

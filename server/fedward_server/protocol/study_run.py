@@ -104,7 +104,11 @@ class StudyRun:
         charter, history = self._charter, self.history
         # A newer fedward could word the card differently, and a study has one release.
         base = self._base.manifest if self._base else None
-        card = history.close.model_card if history.close else model_card(charter, state, base)
+        stored = self._home.licence(self._digest)
+        licence = stored.read_text("utf-8") if stored.exists() else None
+        card = (
+            history.close.model_card if history.close else model_card(charter, state, base, licence)
+        )
         files = release_files(charter, state, card)
         manifest = manifest_of(charter, state, {name: sha256(file) for name, file in files.items()})
         if history.close:

@@ -112,9 +112,7 @@ class Channel:
         return {id_: site for id_, site in zip(ids, messages, strict=True) if id_}
 
 
-def server_app(
-    main: Callable[[Channel], None], nodes: Mapping[str, int], watch: object = None
-) -> ServerApp:
+def server_app(main: Callable[[Channel], None], nodes: Mapping[str, int]) -> ServerApp:
     """A ServerApp that runs `main`. `nodes` maps site names to Flower's node ids."""
     app = ServerApp()
 

@@ -206,9 +206,11 @@ def _events(study: Transcript) -> list[Event]:
     """In the protocol's order, since each party's clock is only its own word."""
     messages = [*study.messages(), *(m for step in study.steps[-1:] for m in study.messages(step))]
     events: dict[tuple[str, str], Event] = {}
-    for kind, what in _EVENTS.items():
+    for kind, usual in _EVENTS.items():
         for message in messages:
             if isinstance(message.body, kind):
-                party = study.parties[message.entry.author]
+                party, what = study.parties[message.entry.author], usual
+                if isinstance(message.body, Pruned) and message.body.sums:
+                    what = "pruned the uploads, seeds, and calibration and test histograms"
                 events.setdefault((party, what), Event(message.entry.time, party, what))
     return list(events.values())

@@ -79,7 +79,7 @@ def test_labels_that_disagree_stop_even_a_study_that_could_do_without_the_site(m
 def test_a_full_disk_is_reported_as_that_and_the_study_resumes(make_federation, full_for):
     federation = make_federation(study=SHORT_STUDY)
 
-    def no_room(*_):
+    def no_room(*arguments, **options):
         raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
 
     def intercept(site, packet, answer):
