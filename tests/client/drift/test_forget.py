@@ -5,7 +5,6 @@ from fedward_client.drift.monitor import report_drift
 from fedward_client.drift.reference import Rows, load_reference
 from fedward_client.drift.withdrawal import Forgotten, forget_patient
 from fedward_core.study.release import read_release
-from tests.support.command import read_rows
 from tests.support.small_study import write_pictures
 
 
@@ -13,9 +12,9 @@ from tests.support.small_study import write_pictures
 def test_nothing_of_a_forgotten_patient_stays_in_the_reference(findings, large, split):
     (folder,) = large.glob("studies/*/drift")
     manifest = read_release(findings.release).manifest
-    patient = next(r["patient"] for r in read_rows(large / "splits.csv") if r["split"] == split)
     rows, before = Rows.load(folder), load_reference(folder, manifest)
-    row = next(row for row, entry in enumerate(rows.entries) if entry.patient == patient)
+    row = next(row for row, entry in enumerate(rows.entries) if entry.split == split)
+    patient = rows.entries[row].patient
     traces = (
         rows.arrays["embeddings"][row].tobytes(),
         rows.entries[row].picture.pixel_hash.encode(),
