@@ -58,6 +58,8 @@ def run_to_the_end(
 class _Simulation(Listener):
     """Starts the sites once the server listens, and ends the server with the study."""
 
+    wants_reports = False  # A simulation writes a fuller one, from its sites' homes.
+
     def __init__(self, id_: str, sites: SiteProcesses, on_step: OnStep) -> None:
         self.has_ended = threading.Event()
         self._id = id_

@@ -5,6 +5,7 @@ from pathlib import Path
 
 from fedward_client.home import SiteHome
 from fedward_server.home import CoordinatorHome
+from fedward_server.report.files import PAPER_FOLDER
 
 
 @dataclass(frozen=True)
@@ -39,6 +40,10 @@ class Output:
     @property
     def report(self) -> Path:
         return self.path / "report.html"
+
+    @property
+    def paper(self) -> Path:
+        return self.path / PAPER_FOLDER
 
     @property
     def summary(self) -> Path:

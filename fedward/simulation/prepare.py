@@ -160,7 +160,7 @@ def _check_sites(sources: Mapping[str, DataSource], output: Output, min_cohort: 
                 "Choose an --out outside every site's folder.",
             )
     if not output.coordinator.path.exists():
-        for path in (output.release, output.report, output.summary):
+        for path in (output.release, output.report, output.paper, output.summary):
             if path.exists():
                 raise InputError(
                     f"{path} exists and would be overwritten.", "Choose another --out."

@@ -13,7 +13,6 @@ from fedward.simulation.summary import Summary, summarise
 from fedward_client.data.study_data import StudyData
 from fedward_client.evaluation.gain import GAIN_FILE, Gain
 from fedward_client.evaluation.results import SiteResults
-from fedward_client.evaluation.sections import sections_in
 from fedward_client.home import DataSource, SiteHome
 from fedward_client.runtime.status import Status
 from fedward_core.errors import FedwardError
@@ -75,8 +74,7 @@ def simulate(
         left_out[name] = comparisons.left_out(data[name], output.without(name), watcher.progress)
     watcher.progress("Writing the report", 0, 1)
     summary = summarise(outcome, results, gains, together, left_out)
-    appendices = {name: sections_in(each, each.manifest()) for name, each in folders.items()}
-    write_report(output.report, outcome, results, summary, appendices)
+    write_report(output.report, outcome, results, summary)
     summary.save(output.summary)
     return summary
 

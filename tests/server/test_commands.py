@@ -6,6 +6,7 @@ import re
 import shutil
 import subprocess
 from datetime import timedelta
+from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
@@ -71,6 +72,8 @@ def test_a_trial_from_launch_to_release_and_a_shared_drift_verdict(
             served.approve_pictures(request, {name: folders[name] for name in "bc"})
             watched = study(served, "watch")
             assert (watched.returncode, watched.stdout.count("Rounds: 1 of 1")) == (0, 1)
+            report = Path(re.search("Report: (.*)", watched.stdout)[1])
+            assert "findings-trial" in report.read_text()
             wait_for(lambda: served.store.verdicts().sites)
             wait_for((served.site("b").path / "drift-schedule.json").exists)
         finally:
@@ -146,8 +149,9 @@ def test_a_study_of_protocol_1_says_how_to_launch_it_again(make_served):
     path = served.home.study(request.charter).charter
     charter = Charter.load(path)
     charter.model_copy(update={"protocol": 1}).save(path)
-    served.serve()
+    served.serve(reports=True)
     failed = served.ended(request)
+    assert "protocol version 1" in (path.parent / "report.html").read_text()
     assert "fedward study launch" in failed.report.remedy
     with pytest.raises(FedwardError, match="fedward study launch"):
         served.store.resume(failed)

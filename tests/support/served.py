@@ -25,6 +25,7 @@ from fedward_core.study.charter import Charter
 from fedward_server.federation.certificates import ensure_tls
 from fedward_server.federation.roster import Member, Roster, read_roster, roster_path
 from fedward_server.service import serve
+from fedward_server.studies.listener import Listener
 from fedward_server.studies.store import StudyStore
 from fedward_server.studies.submit import submit
 from fedward_strategies.audit.verify import audit
@@ -149,8 +150,10 @@ class Served(Homes):
         self._threads = ThreadPoolExecutor(16)
         self._running = {}
 
-    def serve(self):
-        self._start("coordinator", lambda stop: serve(self.home, stop, status_port=0))
+    def serve(self, reports=False):
+        listener = Listener()
+        listener.wants_reports = reports  # Each takes a second to draw.
+        self._start("coordinator", lambda s: serve(self.home, s, status_port=0, listener=listener))
         wait_for(lambda: self.store.serving() or self._running["coordinator"][1].done())
 
     def start(self, sites, open_work=points, address=None):

@@ -9,6 +9,7 @@ import typer
 from fedward.cli.console import Json, Verbose, err, out, print_json
 from fedward.cli.study import formatting
 from fedward.cli.study.figures import print_licence, print_unfit
+from fedward.cli.study.report import report
 from fedward_core.errors import InputError
 from fedward_core.process import gc_frozen_imports
 
@@ -224,7 +225,7 @@ def release(
         print_unfit(view.report.unfit_reasons)
 
 
-SUBCOMMANDS = (new, launch, status, watch, sites, stop, resume, release, recalibrate)
+SUBCOMMANDS = (new, launch, status, watch, sites, stop, resume, release, report, recalibrate)
 
 
 def _store(home: Path) -> "StudyStore":

@@ -1,6 +1,7 @@
 """How `fedward study` words what is in the study store."""
 
 from collections.abc import Sequence
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from fedward.cli.console import err, out
@@ -11,6 +12,7 @@ if TYPE_CHECKING:
 
 
 def as_dict(store: "StudyStore", view: "StudyView") -> dict[str, Any]:
+    report = _report_of(store, view)
     private = {"format", "resumed", "stopped", "phase"}
     release = store.study_folder(view.order.id) / "release"
     return {
@@ -21,6 +23,7 @@ def as_dict(store: "StudyStore", view: "StudyView") -> dict[str, Any]:
         "rounds_done": view.rounds_done,
         **view.report.model_dump(mode="json", exclude=private),
         "release": str(release) if view.phase.has_release else None,
+        "report": str(report) if report else None,
     }
 
 
@@ -117,9 +120,19 @@ def print_study(store: "StudyStore", view: "StudyView") -> None:
             first = f"{known[0]:.3f} at first, " if len(known) > 1 else ""
             lines.append(f"{name} loss: {first}{known[-1]:.3f}{' at last' if first else ''}")
     lines += view.shortfalls
+    if path := _report_of(store, view):
+        lines.append(f"Report: {path}")
     if view.phase.has_release:
         lines.append(f"To copy the release: fedward study release {request.id} --out FOLDER")
     out.print("\n".join(lines))
+
+
+def _report_of(store: "StudyStore", view: "StudyView") -> Path | None:
+    """A study that has been resumed still has the report of its failure, which is out of date."""
+    from fedward_server.report.files import report_path
+
+    path = report_path(store.home, view.order.id)
+    return path if (view.phase.has_release or view.phase == "failed") and path.exists() else None
 
 
 def _print_release(store: "StudyStore", view: "StudyView") -> None:

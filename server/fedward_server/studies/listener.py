@@ -15,6 +15,9 @@ class Listener:
     thread of the study whose id they are given.
     """
 
+    wants_reports = True
+    """Whether each study that ends gets its report in the coordinator's home."""
+
     def listening(self, port: int) -> None:
         """The sites' port is open."""
 

@@ -14,7 +14,7 @@ from fedward_server.protocol.study_run import Outcome, StudyRun
 from fedward_server.studies.listener import Listener
 from fedward_server.studies.presence import PresenceTracker, QuorumWaitPolicy
 from fedward_server.studies.queue import TrainingQueue
-from fedward_server.studies.store import Phase, Presence, StudyRequest, StudyStatus, now
+from fedward_server.studies.store import Phase, Presence, StudyRequest, StudyStatus, StudyView, now
 from fedward_server.transport.server_app import Channel
 from fedward_strategies.driver import StudyState, titles_of
 from fedward_strategies.recipes import stages_of
@@ -22,6 +22,8 @@ from fedward_strategies.recipes import stages_of
 log = logging.getLogger(__name__)
 
 GIVE_WAY_SECONDS = 3.0
+_DRAWING = threading.Lock()
+"""Matplotlib's settings are global, so one study draws at a time."""
 
 
 class Interrupted(BaseException):
@@ -55,6 +57,7 @@ class Worker(threading.Thread):
         self._stage = Phase.QUEUED
         self._moved_at = time.monotonic()
         self._study: StudyRun | None = None
+        self._state: StudyState | None = None
         self.report = report
         """Replaced whole, so any thread may read it."""
         self._note(resumed=order.resumed, cause=None, remedy=None)
@@ -75,7 +78,8 @@ class Worker(threading.Thread):
             is_foreseen = isinstance(raised, FedwardError | OSError)
             log.error("Study %r failed. %s", self.order.name, error, exc_info=not is_foreseen)
             self._note(cause=error.cause, remedy=error.remedy)
-            self._enter(Phase.FAILED)
+            if not self._is_late_delivery:
+                self._end(Phase.FAILED)
             self._listener.ended(self.order.id, raised)
         finally:
             self._queue.give_way(self.order)
@@ -125,10 +129,30 @@ class Worker(threading.Thread):
             undelivered=undelivered,
             faults=dict(session.faults),
             ended=self.report.ended or now(),
-            phase=phase,
         )
+        self._end(phase)
         log.info("Study %r is %s.", self.order.name, phase)
         return outcome
+
+    def _end(self, phase: Phase) -> None:
+        """The report comes first, so that whoever sees that the study has ended finds it."""
+        self._queue.give_way(self.order)
+        status = self.report.model_copy(update={"phase": phase, "waiting_for": {}})
+        if self._listener.wants_reports:
+            try:
+                with _DRAWING:
+                    # Late, since matplotlib takes over a second to load.
+                    from fedward_server.report.writing import write_study_report
+
+                    write_study_report(self._home, StudyView(self.order, status), self._state)
+            except Exception as error:  # The release matters more, and a report can be made again.
+                log.error(
+                    "The report of %r was not written: %s Run: fedward study report",
+                    self.order.name,
+                    error,
+                    exc_info=not isinstance(error, FedwardError | OSError),
+                )
+        self.report = status
 
     def _take_turn(self) -> None:
         def waiting() -> None:
@@ -164,6 +188,7 @@ class Worker(threading.Thread):
             self._note(phase=phase)
 
     def _note_state(self, state: StudyState, **fields: object) -> None:
+        self._state = state
         # A resumed study replays its sums from the start, which is no step back.
         if len(state.training_losses) >= len(self.report.training_losses):
             self._note(

@@ -1,10 +1,8 @@
 """The demo's output, used as a coordinator and a clinician would use it."""
 
 import json
-import os
 import re
 import shutil
-import subprocess
 
 import numpy as np
 import pydicom
@@ -14,7 +12,7 @@ from sklearn.metrics import roc_auc_score
 
 from fedward import load
 from fedward_core.errors import FedwardError
-from fedward_core.report import PALETTE
+from tests.support.browser import browser
 from tests.support.command import fedward, read_rows
 
 
@@ -112,15 +110,7 @@ def test_another_studys_thresholds_are_refused(demo, north, make_federation):
         load(demo / "release", home=other.output.site("a").path).predict(north)
 
 
-@pytest.mark.skipif(not shutil.which("chromium"), reason="needs chromium")
-def test_a_browser_draws_the_reports_plots(demo, tmp_path):
-    assert not re.search(r'(src|href)="(?!data:)', (demo / "report.html").read_text())
-    flags = ["--headless", "--disable-gpu", "--disable-background-networking", "--no-first-run"]
-    flags += ["--disable-component-update", f"--user-data-dir={tmp_path / 'profile'}"]
-    flags += ["--no-sandbox"] if os.geteuid() == 0 else []
-    flags += ["--window-size=1100,3000", f"--screenshot={tmp_path / 'page.png'}"]
-    page = (demo / "report.html").as_uri()
-    subprocess.run(["chromium", *flags, page], check=True, capture_output=True, timeout=120)
-    pixels = np.asarray(Image.open(tmp_path / "page.png").convert("RGB"))
-    for colour in PALETTE[:3]:
-        assert (pixels == list(bytes.fromhex(colour[1:]))).all(axis=2).sum() > 200
+@pytest.mark.parametrize("page", ["report.html", "audit.html"])
+def test_a_browser_finds_no_fault_in_the_page(demo, page):
+    assert not re.search(r'(src|href)="(?!data:|#)', (demo / page).read_text())
+    assert browser().open(demo / page).faults() == []
