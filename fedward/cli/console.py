@@ -1,8 +1,12 @@
 """What every command shares at the terminal: errors, progress and JSON output."""
 
 import functools
+import io
 import json
+import re
 import signal
+import sys
+import tempfile
 import threading
 import traceback
 from collections.abc import Callable, Iterator
@@ -12,8 +16,9 @@ from typing import Annotated, Any
 
 import typer
 from rich.console import Console
+from rich.text import Text
 
-from fedward_core.errors import explained
+from fedward_core.errors import explained, printable
 from fedward_core.progress import Progress
 
 Json = Annotated[bool, typer.Option("--json", help="Print one JSON object and nothing else.")]
@@ -23,9 +28,28 @@ SiteFile = Annotated[
     typer.Option(help="Label words, column names and exclusions. Default: FOLDER/site.yaml."),
 ]
 
+_UNSAFE = re.compile("[\0-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
+"""Control characters, with which a name could move the cursor or turn a line round."""
+
+
+class _SafeConsole(Console):
+    """Shows as escapes whatever the terminal would obey, or its encoding cannot hold."""
+
+    def shown(self, text: str) -> str:
+        plain = _UNSAFE.sub(lambda found: printable(found[0]), text)
+        return plain.encode(self.encoding, "backslashreplace").decode(self.encoding)
+
+    def render_str(self, text: str, **options: Any) -> Text:  # type: ignore[override]
+        return super().render_str(self.shown(text), **options)
+
+
+# For what is written past the consoles, as by a log.
+if isinstance(sys.stdout, io.TextIOWrapper):
+    sys.stdout.reconfigure(errors="backslashreplace")
+
 # Markup is off so that square brackets in a user's file or class name stay text.
-out = Console(markup=False, highlight=False, emoji=False, soft_wrap=True)
-err = Console(markup=False, highlight=False, emoji=False, soft_wrap=True, stderr=True)
+out = _SafeConsole(markup=False, highlight=False, emoji=False, soft_wrap=True)
+err = _SafeConsole(markup=False, highlight=False, emoji=False, soft_wrap=True, stderr=True)
 
 
 def print_json(value: object) -> None:
@@ -71,6 +95,19 @@ def stop_on_signals() -> threading.Event:
 
 
 @contextmanager
+def scratch_folder() -> Iterator[Path]:
+    """A private folder for pixels, which is erased even if the command is ended by SIGTERM."""
+    in_main = threading.current_thread() is threading.main_thread()
+    earlier = signal.signal(signal.SIGTERM, signal.default_int_handler) if in_main else None
+    try:
+        with tempfile.TemporaryDirectory(prefix="fedward-") as folder:
+            yield Path(folder)
+    finally:
+        if in_main:
+            signal.signal(signal.SIGTERM, earlier)
+
+
+@contextmanager
 def progress_bar() -> Iterator[Progress]:
     """One bar on stderr that follows the current activity, and is gone afterwards."""
     from rich import progress
@@ -86,5 +123,5 @@ def progress_bar() -> Iterator[Progress]:
     ) as bars:
         task = bars.add_task("Starting", total=None)
         yield lambda activity, done, total: bars.update(
-            task, description=activity, completed=done, total=total
+            task, description=err.shown(activity), completed=done, total=total
         )

@@ -4,12 +4,16 @@ from collections import defaultdict
 from collections.abc import Iterator
 
 from fedward_client.check.counts import Counts
+from fedward_client.check.meanings import identity_lines
 from fedward_client.data.dataset import Notice
+from fedward_client.data.decoded import DOCUMENT, DRAWING
+from fedward_client.data.labels.cells import is_blank
 from fedward_client.data.labels.vocabulary import fold
 from fedward_client.data.scan_folder import Survey
 from fedward_client.data.study_data import StudyData, other_recipes
 from fedward_core.errors import InputError
 from fedward_core.study.config import Study
+from fedward_core.study.splits import Split
 from fedward_strategies.recipes import options_of
 
 WHOLE_FOLDER = ""
@@ -22,6 +26,7 @@ def advise(
     return [
         *(Notice(WHOLE_FOLDER, *words) for words in _about_the_folder(found, study, counts, part)),
         *found.notices,
+        *_about_blanks(found),
         *_about_copies(found),
         *_about_spellings(found),
         *_about_class_folders(found, study),
@@ -46,14 +51,18 @@ def _about_the_folder(
             if options_of(study).learns_unlabelled
             else f"This study leaves them out. Add any labels that exist. {other_recipes()}",
         )
-    if counts.without_patient_id:
+    for line in identity_lines(found.dataset.examples):
+        yield line, "Add a 'patient' column, or 'patient_from' in the site file."
+    examples = found.dataset.examples
+    if drawings := sum(skip.reason in (DRAWING, DOCUMENT) for skip in found.dataset.skipped):
         yield (
-            f"No patient id: {counts.without_patient_id} of {counts.used} used files, so each "
-            "counts as a patient.",
-            "Add a 'patient' column, or one person can be in both training and testing.",
+            f"Left out as masks, logos or forms: {drawings} of {counts.files} files.",
+            "The fix list names them. To use one all the same, give it a row of its own.",
         )
+    tested = {example.patient for example in examples if example.split is Split.TEST}
+    if tested and len(tested) == counts.patients:
+        yield "Every patient is declared a test patient.", "This site will not train or calibrate."
     if isinstance(part, InputError):
-        yield part.cause, part.remedy
         return
     if part.is_pictures_only:
         first, *rest = part.use_of_unlabelled()
@@ -73,6 +82,26 @@ def _about_the_folder(
             "The site can still take part, and leans on the federation's thresholds. "
             "About one new patient in five goes to calibration.",
         )
+
+
+def _about_blanks(found: Survey) -> Iterator[Notice]:
+    """Where other rows have a label or a patient, a blank may be an oversight."""
+    has_patients = any(row.patient for row in found.rows)
+    has_readers = any(row.reader is not None for row in found.rows)
+    for example in found.dataset.examples:
+        if not (rows := found.rows_of[example.file]):
+            continue
+        if example.labels is None:
+            yield Notice(example.file, "its label is blank", "Fill it in if it is known.", rows)
+        if has_patients and not example.has_patient_id:
+            text = "its patient is blank or a placeholder"
+            yield Notice(example.file, text, "Fill in the id.", rows)
+        call = next(
+            (cell for title, cell in example.columns.items() if fold(title) == "reader"), ""
+        )
+        if has_readers and example.reader is None and not is_blank(call):
+            text = f"its reader's call {call[:40]!r} is no class, and is not compared"
+            yield Notice(example.file, text, "Map it under 'labels' in the site file.", rows)
 
 
 def _about_copies(found: Survey) -> Iterator[Notice]:
@@ -108,7 +137,7 @@ def _about_spellings(found: Survey) -> Iterator[Notice]:
 
 def _about_class_folders(found: Survey, study: Study) -> Iterator[Notice]:
     classes = {fold(name): index for index, name in enumerate(study.classes)}
-    for example in found.dataset.examples if found.sheet else ():
+    for example in found.dataset.examples if found.sheets else ():
         folder = example.file.partition("/")[0]
         index = classes.get(fold(folder))
         if index is not None and example.labels is not None and index not in example.labels:

@@ -1,7 +1,7 @@
 """Counts a surveyed folder, so that every file and every row is in exactly one total."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
 from fedward_client.data.dataset import Example
@@ -28,6 +28,8 @@ class Group:
 
 @dataclass(frozen=True)
 class Counts:
+    """The totals of a folder's files, rows, patients, classes and scanners."""
+
     files: int
     used: int
     clips: int
@@ -38,6 +40,10 @@ class Counts:
     rows_used: int
     rows_without_file: int
     blocking: int
+    outlined: int
+    with_overlays: int
+    splits: Mapping[Split, int]
+    """Labelled patients."""
     labelled: Group
     classes: Sequence[Group]
     scanners: Sequence[Group]
@@ -52,18 +58,12 @@ class Counts:
         """Rows whose files are there, but are all skipped."""
         return self.rows - self.rows_used - self.rows_without_file
 
-    @property
-    def usable(self) -> bool:
-        """Whether a study would accept the folder."""
-        return self.used > 0 and not self.blocking
-
 
 def count(found: Survey, study: Study) -> Counts:
     examples = found.dataset.examples
     patients = {example.patient for example in examples}
-    calibration = {
-        p for p, split in splits_of(examples, study).items() if split is Split.CALIBRATION
-    }
+    splits = splits_of(examples, study)
+    calibration = {name for name in patients if splits[name] is Split.CALIBRATION}
 
     def group(name: str, members: Iterable[Example]) -> Group:
         members = list(members)
@@ -72,22 +72,33 @@ def count(found: Survey, study: Study) -> Counts:
         by_class = [labels[index] for index in range(len(study.classes))]
         return Group(name, len(members), len(own), len(own & calibration), by_class)
 
+    def rows_about(files: Iterable[str]) -> int:
+        rows = (row for file in files for row in found.covering[file] if row.number)
+        return len({(row.sheet, row.number) for row in rows})
+
+    rows = len({(row.sheet, row.number) for row in found.rows if row.number})
+    labelled = Counter(
+        splits[name] for name in {e.patient for e in examples if e.labels is not None}
+    )
     by_scanner = defaultdict(list)
     for example in examples:
         scanner = f"{example.device} {example.software}".strip()
         by_scanner[scanner or UNKNOWN_SCANNER].append(example)
     scanners = [group(name, members) for name, members in by_scanner.items()]
     return Counts(
-        files=found.files,
+        files=len(found.readings),
         used=len(examples),
         clips=sum(example.picture.stored_frames > 1 for example in examples),
         unlabelled=sum(example.labels is None for example in examples),
         patients=len(patients),
         without_patient_id=sum(not example.has_patient_id for example in examples),
-        rows=len(found.rows) if found.sheet else 0,
-        rows_used=len({row for example in examples for row in found.rows_of[example.file]}),
-        rows_without_file=sum(len(skip.rows) for skip in found.unmatched),
+        rows=rows,
+        rows_used=rows_about(example.file for example in examples),
+        rows_without_file=rows - rows_about(found.readings),
         blocking=len(found.blocking),
+        outlined=sum(bool(example.masks) for example in examples),
+        with_overlays=sum(bool(example.picture.overlays) for example in examples),
+        splits={split: labelled[split] for split in Split},
         labelled=group("all classes", (e for e in examples if e.labels is not None)),
         classes=[
             group(name, (e for e in examples if index in (e.labels or ())))

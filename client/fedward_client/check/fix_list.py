@@ -7,41 +7,44 @@ from typing import NamedTuple
 import yaml
 
 from fedward_client.data.dataset import Notice, Skipped
+from fedward_client.data.labels.site_file import SiteFile
 from fedward_core.files import write_atomic, write_csv
 
 MUST_FIX, LOOK_AT, LEFT_OUT = "must fix", "look at", "left out"
 
 
 class Fix(NamedTuple):
+    """One line of the fix list."""
+
     action: str
     row: str
     file: str
     problem: str
     remedy: str
 
-
-def fixes(skipped: Sequence[Skipped], notices: Sequence[Notice]) -> list[Fix]:
-    def fix(action: str, about: Skipped | Notice, problem: str) -> Fix:
-        return Fix(action, " and ".join(map(str, about.rows)), about.file, problem, about.remedy)
-
-    return [
-        *(fix(MUST_FIX, skip, skip.reason) for skip in skipped if skip.blocking),
-        *(fix(LOOK_AT, notice, notice.text) for notice in notices),
-        *(fix(LEFT_OUT, skip, skip.reason) for skip in skipped if not skip.blocking),
-    ]
+    @classmethod
+    def about(cls, action: str, item: Skipped | Notice, problem: str) -> "Fix":
+        return cls(action, " and ".join(map(str, item.rows)), item.file, problem, item.remedy)
 
 
-def write_fix_list(path: Path, skipped: Sequence[Skipped], notices: Sequence[Notice]) -> None:
-    write_csv(path, Fix._fields, fixes(skipped, notices), bom=True)
+def write_fix_list(path: Path, fixes: Sequence[Fix]) -> None:
+    write_csv(path, Fix._fields, fixes, bom=True)
 
 
-def write_exclusions(path: Path, blocking: Sequence[Skipped]) -> None:
-    """The lines that would accept each loss. They do nothing until copied into the site file."""
+def write_exclusions(path: Path, blocking: Sequence[Skipped], site: SiteFile) -> None:
+    """The site file as it is, and every loss accepted. It does nothing until a person adopts it."""
     if not blocking:
         path.unlink(missing_ok=True)
         return
-    names = list(dict.fromkeys(skip.file for skip in blocking))
-    heading = "# To go on without any of these, copy its line into the site file.\n"
-    write_atomic(
-        path, heading + yaml.safe_dump({"exclude": names}, allow_unicode=True), private=True
+    content = site.model_dump(mode="json", exclude_defaults=True)
+    if site.sheet:
+        content["sheet"] = [str(Path(sheet).absolute()) for sheet in site.sheet]
+    if site.lesion_model:
+        content["lesion_model"]["release"] = str(Path(site.lesion_model.release).absolute())
+    content["exclude"] = list(dict.fromkeys([*site.exclude, *(skip.file for skip in blocking)]))
+    heading = (
+        "# A whole site file that goes on without everything that must be fixed. Delete the lines\n"
+        "# of what you will fix, then save it as FOLDER/site.yaml or pass it with --site-file.\n"
     )
+    text = yaml.safe_dump(content, allow_unicode=True, sort_keys=False)
+    write_atomic(path, heading + text, private=True)

@@ -5,13 +5,16 @@ import itertools
 import re
 from pathlib import Path, PurePosixPath
 
+import numpy as np
 from PIL import Image, ImageDraw
 
 from fedward_client.data.dataset import Dataset
+from fedward_client.data.imaging.morphology import eroded
 from fedward_core.progress import Progress
 from fedward_core.report import PALETTE, data_uri
 
 _THUMBNAIL_SIDE = 256
+_OUTLINE_COLOURS = ((0, 230, 255), (255, 80, 220), (120, 255, 80), (255, 240, 0))
 
 
 def write_previews(folder: Path, dataset: Dataset, progress: Progress) -> None:
@@ -37,8 +40,14 @@ def stem_of(file: str) -> str:
 
 
 def thumbnail(dataset: Dataset, index: int) -> str:
-    """The example with its boxes drawn, as the `src` of an `<img>`."""
-    picture = Image.fromarray(dataset.key_pixels(index))
+    """The example with its outline and boxes drawn, as the `src` of an `<img>`."""
+    pixels, outline = np.array(dataset.key_pixels(index)), dataset.outline(index)
+    if outline is not None:
+        edge = outline != eroded(outline, 3 + 2 * (len(outline) // 400))
+        for structure in np.unique(outline[edge]).tolist():
+            colour = _OUTLINE_COLOURS[(structure - 1) % len(_OUTLINE_COLOURS)]
+            pixels[edge & (outline == structure)] = colour
+    picture = Image.fromarray(pixels)
     for box in dataset.examples[index].boxes:
         ImageDraw.Draw(picture).rectangle(box, outline=PALETTE[4], width=1 + picture.width // 200)
     picture.thumbnail((_THUMBNAIL_SIDE, _THUMBNAIL_SIDE))

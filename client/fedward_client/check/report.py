@@ -3,20 +3,22 @@
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
+from datetime import date
 from itertools import chain, zip_longest
 from pathlib import Path
 
-from fedward_client.check.counts import Counts
-from fedward_client.check.fix_list import MUST_FIX, fixes
+from fedward_client.check.fix_list import MUST_FIX
 from fedward_client.check.previews import thumbnail
-from fedward_client.data.dataset import Example, Notice
+from fedward_client.check.result import Checked
+from fedward_client.data.dataset import Example
+from fedward_client.data.decoded import MASK
 from fedward_client.data.labels.vocabulary import Vocabulary
 from fedward_client.data.scan_folder import Survey
 from fedward_core.files import write_atomic
 from fedward_core.report import render
 from fedward_core.study.config import Study
 
-_PICTURES = 84
+_IMAGES = 84
 _MAX_CROPPED = 12
 _LINES = 100
 
@@ -28,9 +30,7 @@ class _Tile:
     caption: str
 
 
-def write_report(
-    path: Path, folder: Path, study: Study, found: Survey, counts: Counts, notices: Sequence[Notice]
-) -> None:
+def write_report(folder: Path, study: Study, found: Survey, checked: Checked) -> None:
     examples = found.dataset.examples
     vocabulary = Vocabulary(study, {})
 
@@ -39,9 +39,11 @@ def write_report(
         frames = example.picture.stored_frames
         clip = f", {example.frames} of {frames} frames" if frames > 1 else ""
         caption = vocabulary.name(example.labels) + clip
+        if example.picture.overlays and study.edition > 1:
+            caption += f"; taken out: {', '.join(example.picture.overlays)}"
         return _Tile(thumbnail(found.dataset, index), example.file, caption)
 
-    chosen = _varied(examples)
+    chosen = _spread(examples)
     shares = {index: _kept_share(example) for index, example in enumerate(examples)}
     cropped = [index for index in shares.keys() - chosen if shares[index] < 1]
     cropped.sort(key=lambda index: (shares[index], index))
@@ -50,10 +52,13 @@ def write_report(
         "report.html",
         folder=folder.resolve(),
         study=study,
-        sheet=found.sheet,
-        counts=counts,
-        general=[notice for notice in notices if not notice.file],
-        fixes=fixes(found.dataset.skipped, [notice for notice in notices if notice.file]),
+        sheets=", ".join(sheet.name for sheet in found.sheets),
+        checked=checked,
+        counts=checked.counts,
+        today=date.today().isoformat(),
+        general=[notice for notice in checked.notices if not notice.file],
+        fixes=[fix for fix in checked.fixes if fix.file and fix.problem != MASK.reason],
+        masks=sum(skip.reason == MASK.reason for skip in checked.skipped),
         must_fix=MUST_FIX,
         copies=found.copies,
         label_name=vocabulary.name,
@@ -61,18 +66,18 @@ def write_report(
         most_cropped=[tile(index) for index in cropped[:_MAX_CROPPED]],
         lines=_LINES,
     )
-    write_atomic(path, page.encode(errors="backslashreplace"), private=True)
+    write_atomic(checked.report, page.encode(errors="backslashreplace"), private=True)
 
 
-def _varied(examples: Sequence[Example]) -> list[int]:
+def _spread(examples: Sequence[Example]) -> list[int]:
     """A sample that takes turns among scanners and classes, so that the rare ones show."""
     kinds = defaultdict(list)
     # Digests are as good as random, and give the same sample each time.
     for index in sorted(range(len(examples)), key=lambda index: examples[index].digest):
         example = examples[index]
         kinds[example.device, example.labels and example.labels[0]].append(index)
-    turns = chain.from_iterable(zip_longest(*(kind[:_PICTURES] for kind in kinds.values())))
-    chosen = [index for index in turns if index is not None][:_PICTURES]
+    turns = chain.from_iterable(zip_longest(*(kind[:_IMAGES] for kind in kinds.values())))
+    chosen = [index for index in turns if index is not None][:_IMAGES]
     return sorted(chosen, key=lambda i: (examples[i].labels is None, examples[i].labels or (), i))
 
 

@@ -1,7 +1,8 @@
 """The examples that training, calibration, prediction and drift all work from."""
 
+import json
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from datetime import date
 from pathlib import Path
 
@@ -10,6 +11,8 @@ import numpy as np
 from fedward_client.data.cache import read_pixels
 from fedward_client.data.decoded import Box, DecodedImage
 from fedward_client.data.labels.cells import iso_date
+from fedward_client.data.pin import Pin, PinnedFile
+from fedward_core.files import encodable, sha256
 from fedward_core.study.splits import Split
 from fedward_core.training.data import Annotation, StridedClip
 
@@ -55,6 +58,8 @@ class Example:
     """Of the examination: from the sheet, where the study has `test_from`, or else from DICOM."""
     masks: tuple[DecodedImage, ...] = field(default=(), repr=False)
     """What `Dataset.outline` is made of. Empty if no outline is known."""
+    assigned_split: Split | None = None
+    """In a simulation, the split of another site's patient with whom this one shares an image."""
     not_assessable: str = ""
     """For prediction: why the file, though readable, must get no diagnosis."""
 
@@ -68,6 +73,16 @@ class Example:
         """Every id that the hospital might know the patient by."""
         named = self.patient if self.has_patient_id else ""
         return {named, self.former_id, self.picture.header.patient} - {""}
+
+    def pinned(self) -> PinnedFile:
+        said = (self.labels, self.patient, self.exam, self.split, self.day, self.reader, self.marks)
+        drawn = [each.pixel_hash for each in (self.key_picture, *self.masks) if each]
+        return PinnedFile(
+            content=self.picture.source,
+            said=sha256(json.dumps([said, drawn, self.view, self.phase], default=str).encode()),
+            labelled=self.labels is not None,
+            split=self.assigned_split,
+        )
 
     @classmethod
     def unlabelled(cls, file: str, picture: DecodedImage) -> "Example":
@@ -139,6 +154,17 @@ class Dataset:
     """Where the examples' `file` paths start from."""
     unreadable: Sequence[Unreadable] = ()
     """For prediction: those of the skipped files that are owed the answer "cannot assess"."""
+    site_words: Mapping[str, tuple[int, ...] | None] = field(default_factory=dict)
+    """The site file's own words for labels, each with its classes."""
+    pin: Pin = field(default_factory=Pin, repr=False)
+    """What an approval of this reading saves, so that later readings give the same examples."""
+
+    def with_examples(self, examples: Sequence[Example]) -> "Dataset":
+        """A copy that holds these examples, and pins them."""
+        pinned = {encodable(example.file): example.pinned() for example in examples}
+        return replace(
+            self, examples=examples, pin=self.pin.model_copy(update={"examples": pinned})
+        )
 
     def pixels(self, index: int) -> np.ndarray:
         """RGB, uint8, of shape (frames, image_size, image_size, 3)."""

@@ -9,6 +9,8 @@ FORMAT = 4
 
 EXPORT_AGAIN = "Export it again as DICOM, PNG, JPEG, TIFF, BMP, NIfTI, MP4 or AVI."
 BLANK = "blank: nearly constant as a viewer would show it"
+DRAWING = "a mask, a logo or a drawing of a few flat levels"
+DOCUMENT = "a form or a page of text"
 
 
 class Box(NamedTuple):
@@ -29,6 +31,8 @@ class Header(Record):
     modality: str = ""
     device: str = ""
     software: str = ""
+    placeholder: str = ""
+    """What stands in PatientID, if that is no id."""
     issuer: str = ""
     """Of the patient's id."""
     birth_date: str = ""

@@ -28,6 +28,8 @@ FAULT = "fault: "
 
 @dataclass(frozen=True)
 class Job:
+    """One file for a decoding process, and where its pixels go."""
+
     path: str
     format: str
     preprocessing: str | None

@@ -60,6 +60,38 @@ def _bits(words: np.ndarray) -> np.ndarray:
     return np.asarray(np.bitwise_count(words).sum(axis=1))
 
 
+def not_one_person(groups: Sequence[Sequence[Example]]) -> dict[str, str]:
+    """The copies that must join nobody, each with the reason.
+
+    Two ids with an image in common are one person. An image under many ids is a logo or a test
+    pattern, and an id that shares images with several others is a misfiled folder. To join those
+    would let one added patient change the splits of many.
+    """
+    reasons: dict[str, str] = {}
+    pairs = []
+    partners = defaultdict[str, set[str]](set)
+    for group in groups:
+        ids = {example.patient for example in group if example.has_patient_id}
+        if len(ids) > 2:
+            reason = f"the same image as {len(ids) - 1} other patients have, so it is nobody's"
+            reasons |= dict.fromkeys((example.file for example in group), reason)
+        elif len(ids) == 2:
+            pairs.append(group)
+            for patient in ids:
+                partners[patient] |= ids - {patient}
+    for group in pairs:
+        with_id = (example for example in group if example.has_patient_id)
+        hub = max(with_id, key=lambda e: (len(partners[e.patient]), e.patient)).patient
+        if len(partners[hub]) > 1:
+            original = next(e for e in group if e.has_patient_id and e.patient != hub)
+            reason = (
+                f"a duplicate of {original.file}, while patient {hub} shares images with "
+                f"{len(partners[hub])} others"
+            )
+            reasons |= {example.file: reason for example in group if example.patient == hub}
+    return reasons
+
+
 def join_patients(
     examples: Sequence[Example], groups: Iterable[Sequence[Example]]
 ) -> list[Example]:

@@ -1,27 +1,24 @@
 """The three ways in: for a study, for a drift report, and for prediction."""
 
-from collections import defaultdict
-from collections.abc import Sequence
-from contextlib import suppress
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
+from tempfile import TemporaryDirectory
 
-from fedward_client.data.dataset import Dataset, Example, Skipped, Unreadable
-from fedward_client.data.decoded import MASK, DecodedImage, DecodeFailure, Reading
-from fedward_client.data.labels.join import foreign
-from fedward_client.data.labels.matching import Matcher
-from fedward_client.data.labels.outlines import mask_files
-from fedward_client.data.labels.sheet import SHEET_NAMES, Row, read_sheet
-from fedward_client.data.labels.site_file import SITE_FILE_NAMES, read_site_file
-from fedward_client.data.labels.vocabulary import BadRow
+from fedward_client.data.dataset import Dataset, Skipped
+from fedward_client.data.decoded import WITHDRAWN
+from fedward_client.data.inputs import Inputs
+from fedward_client.data.pin import Pin
 from fedward_client.data.reader import Reader
-from fedward_client.data.scan_folder import only_one, survey
-from fedward_client.data.walk import walk
+from fedward_client.data.scan_folder import survey
 from fedward_core.errors import InputError
+from fedward_core.files import encodable
 from fedward_core.progress import Progress, silent
 from fedward_core.study.config import Preprocessing, Study
+from fedward_strategies.recipes import options_of
 
 _SHOWN = 10
+_CHUNK = 256
 
 
 def load_site(
@@ -31,9 +28,15 @@ def load_site(
     progress: Progress = silent,
     *,
     site_file: Path | None = None,
+    pin: Pin | None = None,
 ) -> Dataset:
-    """A site's data for a study. It refuses to lose a label that the site has not given up."""
-    found = survey(folder, study, cache, progress, site_file)
+    """A site's data for a study. It refuses to lose a label that the site has not given up.
+
+    With the `pin` of an approval, it gives the approved examples or names those that changed.
+    """
+    found = survey(folder, study, cache, progress, site_file, pin=pin)
+    if pin:
+        return _as_pinned(found.dataset, pin, options_of(study).learns_unlabelled)
     if blocking := found.blocking:
         raise InputError(
             f"Labelled data in {folder} cannot be used:\n{listed(blocking)}",
@@ -46,6 +49,33 @@ def load_site(
             "Check the path. `fedward check` gives the reason for every file.",
         )
     return found.dataset
+
+
+def _as_pinned(dataset: Dataset, pin: Pin, uses_unlabelled: bool) -> Dataset:
+    now = {encodable(example.file): example for example in dataset.examples}
+    reasons = {encodable(skip.file): skip.reason for skip in dataset.skipped}
+    kept, changed = [], []
+    for file, then in pin.examples.items():
+        if file not in now:
+            reason = reasons.get(file, "it is gone")
+        elif (seen := now[file].pinned()).content != then.content:
+            reason = "the file has changed"
+        elif seen.said != then.said:
+            reason = "its label, patient, split or annotation has changed"
+        else:
+            kept.append(replace(now[file], assigned_split=then.split))
+            continue
+        # A withdrawal stops the studies that used the patient by itself, and no others.
+        if (then.labelled or uses_unlabelled) and reason != WITHDRAWN.reason:
+            changed.append(Skipped(file, reason))
+    if changed:
+        raise InputError(
+            f"The images or labels differ from those approved in {dataset.folder}:\n"
+            f"{listed(changed)}",
+            "Put them back to resume, or start a new study (for a simulation: another --out). "
+            "Added files and rows do no harm.",
+        )
+    return replace(dataset, examples=kept, pin=pin)
 
 
 def load_batch(
@@ -68,70 +98,23 @@ def load_inputs(
     A folder's sheet gives patients, examinations, views and phases. Its labels are not read, and
     the masks that it names are left out.
     """
-    if missing := [str(path) for path in paths if not path.exists()]:
-        raise InputError(f"There is no file or folder {', '.join(missing)}.", "Check the path.")
-    reader = Reader(preprocessing, cache, progress)
-    loose = [path for path in paths if not path.is_dir()]
-    readings: dict[str, Reading] = {}
-    alone = dict(zip(loose, reader.read(loose), strict=True))
-    described: dict[str, Row] = {}
-    folders_of = defaultdict[str, set[Path]](set)
-    for path in paths:
-        if path in alone:
-            readings[path.as_posix()] = alone[path]
-            continue
-        found, rows = _read_folder(path, reader)
-        readings |= {(path / file).as_posix(): reading for file, reading in found.items()}
-        for file, row in rows.items():
-            described[(path / file).as_posix()] = replace(row, name=path.as_posix())
-            folders_of[row.patient or row.exam].add(path)
-
-    examples, skipped, unreadable = [], [], []
-    for file, reading in readings.items():
-        header, row = reading.header, described.get(file, Row(None, ""))
-        # Two sheets may both number their patients from 1.
-        shared = len(folders_of.get(row.patient or row.exam, ())) > 1
-        named = f"{row.name}/{row.patient}" if shared and row.patient else row.patient
-        named = named or header.patient
-        exam = f"{row.name}/{row.exam}" if shared and row.exam and not row.patient else row.exam
-        exam = exam or header.study_uid or header.accession
-        patient = named or (f"exam {exam}" if exam else file)
-        if isinstance(reading, DecodedImage):
-            example = replace(
-                Example.unlabelled(file, reading),
-                patient=patient,
-                has_patient_id=bool(named),
-                exam=exam,
-                view=row.view,
-                phase=row.phase,
-                not_assessable=foreign(header, preprocessing.modality),
-            )
-            examples.append(example)
-            continue
-        skipped.append(Skipped(file, reading.reason))
-        if not reading.harmless:
-            unreadable.append(Unreadable(file, reading.reason, patient, exam))
-    return Dataset(examples, skipped, cache, unreadable=unreadable)
+    inputs = Inputs(paths, preprocessing.modality, cache)
+    return inputs.read(inputs.files, Reader(preprocessing, cache, progress))
 
 
-def _read_folder(folder: Path, reader: Reader) -> tuple[dict[str, Reading], dict[str, Row]]:
-    """Each file's reading, and the first row of the folder's sheet that covers it."""
-    listing = walk(folder, leave_out=reader.cache)
-    site_file = only_one(folder, listing.files, SITE_FILE_NAMES)
-    site = read_site_file(site_file)
-    sheet = Path(site.sheet) if site.sheet else only_one(folder, listing.files, SHEET_NAMES)
-    rows = read_sheet(sheet, site, None, "prediction") if sheet else []
-    files = [file for file in listing.files if folder / file not in (sheet, site_file)]
-    readings: dict[str, Reading] = dict.fromkeys(files, MASK)
-    images = sorted(set(files) - set(mask_files(folder, files, rows).values()))
-    readings |= zip(images, reader.read([folder / file for file in images]), strict=True)
-    readings |= {name: DecodeFailure(reason=why) for name, why in listing.closed.items()}
-    matcher, described = Matcher(folder, readings), dict[str, Row]()
-    for row in rows:
-        with suppress(BadRow):
-            for file in matcher.match(row).files:
-                described.setdefault(file, row)
-    return readings, described
+def stream_inputs(
+    paths: Sequence[Path], preprocessing: Preprocessing, progress: Progress = silent
+) -> Iterator[Dataset]:
+    """What `load_inputs` gives, in parts. Each part's pixels are erased when the next is due."""
+    inputs = Inputs(paths, preprocessing.modality)
+    for start in range(0, len(inputs.files), _CHUNK):
+
+        def onwards(activity: str, done: int, _: int, start: int = start) -> None:
+            progress(activity, start + done, len(inputs.files))
+
+        with TemporaryDirectory(prefix="fedward-") as cache:
+            reader = Reader(preprocessing, Path(cache), onwards)
+            yield inputs.read(inputs.files[start : start + _CHUNK], reader)
 
 
 def listed(skipped: Sequence[Skipped]) -> str:

@@ -13,6 +13,8 @@ from fedward_core.study.splits import Split
 
 
 class Patient(Record):
+    """One patient of a study, and the files that were theirs."""
+
     name: str
     """An id, or the name of a file that stands in for a patient."""
     split: Split
@@ -25,6 +27,8 @@ class Patient(Record):
 
 
 class Patients(Record):
+    """The stored list of a study's patients at one site."""
+
     format: Literal[1] = 1
     patients: tuple[Patient, ...]
     """With labels or without."""

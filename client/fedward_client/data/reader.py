@@ -50,6 +50,8 @@ class _Decoding:
 
 @dataclass(frozen=True)
 class Reader:
+    """Decodes files into a cache, under one preparation."""
+
     preprocessing: Preprocessing | None
     """None leaves the frames as they are."""
     cache: Path

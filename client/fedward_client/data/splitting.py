@@ -1,10 +1,12 @@
 """Which split each patient of a site serves: as declared, by date, or else by a hash of the id."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
 from datetime import date
 
-from fedward_client.data.dataset import Example
+from fedward_client.data.dataset import Dataset, Example
+from fedward_client.data.duplicates import exact_copies, join_patients, near_copies
 from fedward_core.study.config import Study
 from fedward_core.study.splits import Split, split_of
 
@@ -29,8 +31,32 @@ def splits_of(examples: Sequence[Example], study: Study) -> dict[str, Split]:
             drawn = {split_of(name, study.splitting_seed) for name in ids}
             drawn = {Split.TRAIN if split in declared else split for split in drawn}
             own = next(split for split in Split if split in drawn)
-        splits[patient] = own
+        splits[patient] = theirs[0].assigned_split or own
     return splits
+
+
+def align_sites(datasets: Mapping[str, Dataset], study: Study) -> dict[str, Dataset]:
+    """For a simulation: patients of different sites who share an image get one split.
+
+    It is a declared split if one of them has any, and otherwise that of the first site by name.
+    The datasets' pins carry the result to the sites' own readings.
+    """
+    splits = {site: splits_of(dataset.examples, study) for site, dataset in datasets.items()}
+    own = [(site, example) for site in sorted(datasets) for example in datasets[site].examples]
+    # Joined patients take the least name, so the names are numbers in order of precedence.
+    order = sorted(own, key=lambda each: each[1].split is None)
+    patients = list(dict.fromkeys((site, example.patient) for site, example in order))
+    names = {patient: f"{place:09}" for place, patient in enumerate(patients)}
+    pooled = [replace(e, patient=names[site, e.patient], has_patient_id=True) for site, e in own]
+    distinct = list({example.digest: example for example in pooled}.values())
+    joined = join_patients(pooled, [*exact_copies(pooled), *near_copies(distinct)])
+    examples = defaultdict(list)
+    for (site, example), leader in zip(own, joined, strict=True):
+        first_site, first = patients[int(leader.patient)]
+        split = splits[first_site][first]
+        moved = split != splits[site][example.patient]
+        examples[site].append(replace(example, assigned_split=split) if moved else example)
+    return {site: dataset.with_examples(examples[site]) for site, dataset in datasets.items()}
 
 
 def split_faults(examples: Sequence[Example], study: Study) -> Iterator[tuple[Example, str, str]]:

@@ -19,10 +19,10 @@ class Listing:
     """The subfolders that were not entered, each ending in a slash, and why."""
 
 
-def walk(folder: Path, leave_out: Path) -> Listing:
+def walk(folder: Path, leave_out: Path | None) -> Listing:
     """Follows links, but enters no folder twice and never `leave_out`."""
     listing = Listing()
-    entered = {os.path.realpath(leave_out)}
+    entered = {os.path.realpath(leave_out)} if leave_out else set()
 
     def visit(path: str, prefix: str) -> None:
         with os.scandir(path) as found:

@@ -9,6 +9,8 @@ WITHDRAWN_FILE = "withdrawn.json"
 
 
 class Withdrawn(Record):
+    """The stored list of a site's withdrawn patients."""
+
     format: Literal[1] = 1
     ids: frozenset[str] = frozenset()
     files: frozenset[Hex32] = frozenset()

@@ -1,6 +1,6 @@
 """The kinds of image that a study can be about, and how each is treated."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from enum import StrEnum
 from typing import Literal
 
@@ -29,6 +29,8 @@ class ModalityTraits:
     in_colour: bool
     """Whether colour can carry a finding, as Doppler flow and a retina's red do."""
     augmentation: Augmentation
+    body_parts: tuple[str, ...] = ()
+    """Words in DICOM's Body Part Examined that fit. Empty: any part does."""
 
 
 class Modality(StrEnum):
@@ -50,21 +52,27 @@ class Modality(StrEnum):
 # flow, so only photographs are tinted.
 _TISSUE = ModalityTraits(("US",), "scan", False, Augmentation(mirror=True, degrees=10))
 _TRAITS = {
-    Modality.BREAST_ULTRASOUND: _TISSUE,
+    Modality.BREAST_ULTRASOUND: replace(_TISSUE, body_parts=("BREAST", "AXILLA", "CHEST")),
     Modality.ULTRASOUND: _TISSUE,
     Modality.ECHO: ModalityTraits(
-        ("US",), "scan", True, Augmentation(mirror=False, degrees=10, zoom=0.1)
+        ("US",),
+        "scan",
+        True,
+        Augmentation(mirror=False, degrees=10, zoom=0.1),
+        ("HEART", "CHEST", "THORAX", "AORT", "CORONARY", "FET"),
     ),
     Modality.FUNDUS: ModalityTraits(
         ("OP", "XC"),
         "disc",
         True,
         Augmentation(mirror=True, degrees=180, zoom=0.1, shift=0.03, tint=0.08),
+        ("EYE", "RETINA", "ORBIT", "HEAD"),
     ),
     Modality.CHEST_XRAY: ModalityTraits(
         ("CR", "DX", "DR", "RG"),
         "none",
         False,
         Augmentation(mirror=False, degrees=7, zoom=0.1, shift=0.04),
+        ("CHEST", "THORAX", "LUNG", "RIB", "HEART", "MEDIASTINUM", "WHOLEBODY"),
     ),
 }

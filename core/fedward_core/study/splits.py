@@ -6,6 +6,8 @@ from enum import StrEnum
 
 
 class Split(StrEnum):
+    """A part of a study's patients. The order runs from training to testing."""
+
     TRAIN = "train"
     VALIDATION = "validation"
     CALIBRATION = "calibration"

@@ -28,6 +28,7 @@ def folder(tmp_path):
 @pytest.fixture
 def run(tmp_path, folder, monkeypatch):
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "user-cache"))
+    monkeypatch.chdir(tmp_path)
     (tmp_path / "study.yaml").write_text(STUDY)
     app = typer.Typer()
     app.command()(reporting_errors(check))
@@ -77,7 +78,7 @@ def test_calibration_counts_patients_not_images(folder, run):
 
 def test_previews_are_the_model_s_pixels_and_never_overwrite_each_other(folder, tmp_path, run):
     site(folder, None, ["benign/1.png", "benign/1-2.png", "normal/1.png", "normal/x.y.png"])
-    run("--previews", tmp_path / "previews", "--home", tmp_path)
+    run("--previews", tmp_path / "previews", "--home", tmp_path, code=1)
     dataset = load_site(folder, read_study(tmp_path / "study.yaml"), tmp_path / "cache")
     for index, stem in enumerate(["1-2", "1", "1-3", "x.y"]):
         with Image.open(tmp_path / "previews" / f"{stem}.png") as preview:
@@ -96,14 +97,14 @@ def test_users_text_stays_text(folder, tmp_path, run):
     assert fix_list(result)[0]["file"] == "'=1+1"
 
 
-def test_what_hints_at_a_mistake_is_listed_but_stops_nothing(folder, run):
+def test_what_hints_at_a_mistake_is_listed(folder, run):
     save(folder / "copy.bmp", speckle(0))
     sheet = (
         "file,patient,label\nbenign/a.png,007,malignant\nb.png,7,benign\ncopy.bmp,8,malignant\n"
         "c.png,,"
     )
     site(folder, sheet, ["benign/a.png", "b.png", "c.png"])
-    problems = "\n".join(fix["problem"] for fix in fix_list(run("--json")))
+    problems = "\n".join(fix["problem"] for fix in fix_list(run("--json", code=1)))
     for expected in (
         "Unlabelled: 1 of 4",
         "No patient id: 1 of 4",

@@ -108,5 +108,5 @@ def test_marks_that_contradict_or_say_too_little_are_refused(folder, load, rows,
 def test_a_box_that_teaches_the_detector_nothing_is_pointed_out(folder, surveyed, row, told):
     video(folder / "a.mp4", numbered(10))
     study = new_study(**PLAIN, recipe="chdnet")
-    (notice,) = surveyed(site(folder, f"{TITLES}a.mp4,{row}", files=()), study).notices
+    *_, notice = surveyed(site(folder, f"{TITLES}a.mp4,{row}", files=()), study).notices
     assert told in notice.text

@@ -4,10 +4,8 @@ import numpy as np
 from PIL import Image
 from scipy import ndimage
 
+from fedward_client.data.decoded import DOCUMENT, DRAWING
 from fedward_client.data.imaging.morphology import eroded, grown
-
-DRAWING = "a mask or a drawing of a few flat levels"
-DOCUMENT = "a form or a page of text"
 
 _SEARCH_SIDE = 256
 _MAX_LEVELS = 12

@@ -377,4 +377,4 @@ def _measuring_lines(padded: np.ndarray, raised: np.ndarray, crosses: np.ndarray
         ):
             ImageDraw.Draw(lines).line([*one[::-1], *other[::-1]], fill=1)
     drawn = np.asarray(lines)
-    return grown(drawn, 3) | grown(drawn, 5) & (raised > 40) if drawn.any() else drawn
+    return np.asarray(grown(drawn, 3) | grown(drawn, 5) & (raised > 40)) if drawn.any() else drawn

@@ -6,8 +6,8 @@ from dataclasses import dataclass
 import numpy as np
 from PIL import Image
 
-from fedward_client.data.decoded import BLANK, Box, Geometry, Unusable
-from fedward_client.data.imaging.content import DOCUMENT, looks_like
+from fedward_client.data.decoded import BLANK, DOCUMENT, Box, Geometry, Unusable
+from fedward_client.data.imaging.content import looks_like
 from fedward_client.data.imaging.overlays import find_overlays
 from fedward_client.data.imaging.region import find_region
 from fedward_client.data.imaging.source import Source, sample

@@ -87,8 +87,9 @@ def _deep_colour(file: BinaryIO, image: ImageFile, legacy: bool) -> Image.Image 
     import av
 
     file.seek(0)
-    (frame,) = av.CodecContext.create(str(image.format).lower(), "r").decode(av.Packet(file.read()))
-    assert isinstance(frame, av.VideoFrame)
+    codec = av.CodecContext.create(str(image.format).lower(), "r")
+    assert isinstance(codec, av.VideoCodecContext)
+    (frame,) = codec.decode(av.Packet(file.read()))
     values = frame.to_ndarray(format="rgba64le")
     colours = values[..., :3] * (values[..., 3:] > 0)
     _, white = unsigned_range(colours, legacy, legacy_white=2**16 - 1)

@@ -1,15 +1,16 @@
 """Reads the value of one cell: a number, a box, a split, a view, a side or a date."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from datetime import date, datetime
 
 from fedward_client.data.decoded import Box
+from fedward_client.data.labels.layout import CORNERS
+from fedward_client.data.labels.site_file import Finding
 from fedward_client.data.labels.vocabulary import BadRow, fold, squeezed
 from fedward_core.study.splits import Split
 
-CORNERS = ("x0", "y0", "x1", "y1")
 _NO_VALUE = ("", "na", "n/a", "nan", "null", "none", "-", "?", "unknown")
 _ROUNDED_NUMBER = re.compile(r"\d([.,]\d+)?E\+\d+", re.IGNORECASE)
 _SPREADSHEET_ERROR = re.compile(r"#(N/A|REF!|VALUE!|NAME\?|DIV/0!|NUM!|NULL!)")
@@ -24,6 +25,10 @@ _PHASES = {"ED": "ed|(end)?diastol(e|ic)", "ES": "es|(end)?systol(e|ic)"}
 _VIEWS = {
     f"{digit}CH": f"(a|ap|apical)?({digit}|{word})(c|ch|chambers?)(view)?"
     for digit, word in ((2, "two"), (3, "three"), (4, "four"))
+}
+USUAL_FINDINGS: dict[str, Finding] = {
+    **dict.fromkeys(("1", "yes", "y", "true", "x", "+", "present", "positive"), "present"),
+    **dict.fromkeys(("0", "no", "n", "false", "absent", "negative"), "absent"),
 }
 _YEAR_LAST = re.compile(r"(\d\d?)([./-]) ?(\d\d?)\2 ?(\d{4})\b")
 
@@ -69,6 +74,27 @@ def box(texts: list[str]) -> Box | None:
             "Give all of x0, y0, x1 and y1, with x0 below x1 and y0 below y1, or none of them.",
         )
     return Box(*given)
+
+
+def finding_key(text: str) -> str:
+    """One spelling for `-1` and `-1.0`, and `blank` for an empty cell."""
+    return re.sub(r"(?<=\d)[.,]0+$", "", fold(text)) or "blank"
+
+
+def maps_blank(meanings: Mapping[str, Finding]) -> bool:
+    return "blank" in map(finding_key, meanings)
+
+
+def finding(title: str, text: str, meanings: Mapping[str, Finding]) -> Finding:
+    """A cell in the column of one class. Neither a blank nor a doubt is ever guessed at."""
+    key = finding_key(text)
+    known = USUAL_FINDINGS | {finding_key(word): meaning for word, meaning in meanings.items()}
+    if key not in known:
+        raise BadRow(
+            f"its '{title}' is {key[:40]}, which could mean present or absent",
+            "Say which under 'findings' in the site file: present, absent or unlabelled.",
+        )
+    return known[key]
 
 
 def split_named(text: str) -> Split | None:

@@ -6,63 +6,76 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from fedward_client.data.dataset import Example, Notice, Skipped
-from fedward_client.data.decoded import WITHDRAWN, Box, DecodedImage, DecodeFailure, Header, Reading
+from fedward_client.data.decoded import (
+    MASK,
+    WITHDRAWN,
+    Box,
+    DecodedImage,
+    DecodeFailure,
+    Reading,
+)
 from fedward_client.data.labels.cells import split_named
-from fedward_client.data.labels.identity import by_examination
-from fedward_client.data.labels.matching import Matcher, path_key, with_parents
+from fedward_client.data.labels.identity import name_patients, patient_in_path
+from fedward_client.data.labels.matching import Exclusions, Matcher, side_of
+from fedward_client.data.labels.relevance import A_MASK
 from fedward_client.data.labels.sheet import Row
 from fedward_client.data.labels.vocabulary import BadRow, Labels, Vocabulary
-from fedward_core.study.modality import Modality
 from fedward_core.training.data import Annotation
 
 EXCLUDED = "excluded by the site file"
 MAX_KEY_FRAMES = 64
 _BOX_OVERSHOOT = 2
 """Pixels by which rounding in a drawing tool may put a box outside its picture."""
-_ANY_MODALITY = ("", "OT", "SC")
 
 
 @dataclass
 class Labelled:
+    """A folder's examples and skips, while they are being worked out."""
+
     examples: list[Example] = field(default_factory=list)
     skipped: list[Skipped] = field(default_factory=list)
     unmatched: list[Skipped] = field(default_factory=list)
     """Rows that name no file."""
     notices: list[Notice] = field(default_factory=list)
     rows_of: dict[str, tuple[int, ...]] = field(default_factory=dict)
+    covering: dict[str, list[Row]] = field(default_factory=dict)
+    direct: set[str] = field(default_factory=set)
+    """The files that a row names one by one."""
+    named: set[str] = field(default_factory=set)
+    """The files whose patient the sheet or the path names."""
     key_frames: dict[str, list[int]] = field(default_factory=dict)
     masks: dict[str, list[str]] = field(default_factory=dict)
     """For each file, what its rows name as the masks of the frame that stands for it."""
 
 
-@dataclass
-class _Claims:
-    """The rows that cover one file."""
-
-    rows: list[Row] = field(default_factory=list)
-    direct: bool = False
-
-
 @dataclass(frozen=True)
 class Labeller:
-    modality: Modality
+    """Gives each file the label, patient and annotations of the rows that cover it."""
+
     vocabulary: Vocabulary
-    exclusions: frozenset[str]
-    """As `path_key` gives them."""
+    exclusions: Exclusions
+    irrelevant: Mapping[str, str]
+    """The files that are no examination of the study's kind, and why."""
+    patient_from: str | None = None
 
     def label(self, folder: Path, readings: Mapping[str, Reading], rows: Sequence[Row]) -> Labelled:
         result = Labelled()
-        claims = self._claims(Matcher(folder, readings), readings, rows, result)
+        matcher = Matcher(folder, readings, lambda f: f in self.irrelevant or self._excluded(f))
+        claims = self._claims(matcher, readings, rows, result)
         for file, reading in readings.items():
-            covering = claims[file].rows
+            covering = result.covering[file] = claims[file]
             numbers = result.rows_of[file] = _numbers(covering)
             labelled = any(map(_bears_label, covering))
+            reason = self.irrelevant.get(file)
             if self._excluded(file) or any(self._excluded(row.name) for row in covering):
                 result.skipped.append(Skipped(file, EXCLUDED, rows=numbers))
             elif reading is WITHDRAWN:
                 result.skipped.append(Skipped(file, WITHDRAWN.reason, rows=numbers))
-            elif not claims[file].direct and (reason := self._beside_the_point(reading)):
+            elif reason and file not in result.direct:
                 result.skipped.append(Skipped(file, reason, rows=numbers))
+            elif reason in (A_MASK, MASK.reason):
+                remedy = "Name it in the 'mask' column of its image's row, and not under 'file'."
+                result.skipped.append(Skipped(file, str(reason), remedy, numbers, labelled))
             elif isinstance(reading, DecodeFailure):
                 result.skipped.append(
                     Skipped(file, reading.reason, reading.remedy, numbers, labelled)
@@ -72,18 +85,22 @@ class Labeller:
                     result.examples.append(self._example(file, reading, covering, result))
                 except BadRow as fault:
                     result.skipped.append(Skipped(file, fault.reason, fault.remedy, numbers, True))
-        result.examples = by_examination(_with_sheet_patients(result))
-        result.notices += self._idle_exclusions([*readings, *(row.name for row in rows)])
+        result.examples, notices = name_patients(result.examples, result.named)
+        result.notices += [replace(n, rows=result.rows_of.get(n.file, ())) for n in notices]
+        # A misspelt exclusion would leave in a file that the site meant to take out.
+        text, remedy = "under 'exclude', but names no file, folder or row", "Correct or delete it."
+        idle = self.exclusions.idle([*readings, *(row.name for row in rows)])
+        result.notices += [Notice(name, text, remedy) for name in idle]
         return result
 
     def _claims(
         self, matcher: Matcher, readings: Mapping[str, Reading], rows: Iterable[Row], into: Labelled
-    ) -> defaultdict[str, _Claims]:
-        claims: defaultdict[str, _Claims] = defaultdict(_Claims)
+    ) -> defaultdict[str, list[Row]]:
+        claims: defaultdict[str, list[Row]] = defaultdict(list)
         for row in rows:
             try:
                 match = matcher.match(row)
-                reasons = [self._beside_the_point(readings[file]) for file in match.files]
+                reasons = [self.irrelevant.get(file) for file in match.files]
                 withdrawn = any(readings[file] is WITHDRAWN for file in match.files)
                 if not match.direct and all(reasons) and not withdrawn:
                     raise BadRow(
@@ -100,33 +117,28 @@ class Labeller:
                 into.unmatched.append(skip)
                 continue
             for file in match.files:
-                claims[file].rows.append(row)
-                claims[file].direct |= match.direct
+                claims[file].append(row)
+            if match.direct:
+                into.direct.update(match.files)
+            elif row.number and row.labels is not None and not row.side:
+                sides = {side_of(file, readings[file]) for file in match.files}
+                if sides >= {"L", "R"}:
+                    text = "one row gives its label to both the left and the right side"
+                    remedy = "If it is about one side, add a 'laterality' column."
+                    into.notices.append(Notice(row.name, text, remedy, (row.number,)))
         return claims
 
     def _excluded(self, name: str) -> bool:
-        return bool(self.exclusions) and not self.exclusions.isdisjoint(
-            with_parents(path_key(name))
-        )
-
-    def _idle_exclusions(self, names: Iterable[str]) -> list[Notice]:
-        """A misspelt exclusion would leave in a file that the site meant to take out."""
-        if not self.exclusions:
-            return []
-        known = {path for name in names for path in with_parents(path_key(name))}
-        text, remedy = "under 'exclude', but names no file, folder or row", "Correct or delete it."
-        return [Notice(name, text, remedy) for name in sorted(self.exclusions - known)]
-
-    def _beside_the_point(self, reading: Reading) -> str | None:
-        """Why a file that merely lies in an export is no loss: a report, say, or a CT slice."""
-        if isinstance(reading, DecodeFailure) and reading.harmless:
-            return reading.reason
-        return foreign(reading.header, self.modality) or None
+        return bool(self.exclusions.covering(name))
 
     def _example(
         self, file: str, picture: DecodedImage, rows: Sequence[Row], into: Labelled
     ) -> Example:
         example = Example.unlabelled(file, picture)
+        if in_path := patient_in_path(self.patient_from, file):
+            example = replace(example, patient=in_path, has_patient_id=True)
+        if in_path or any(row.patient for row in rows):
+            into.named.add(file)
         if not rows:
             return example
         for row in rows:
@@ -148,7 +160,7 @@ class Labeller:
         if None in drawn.values():
             text = "its box lies outside the scan region, and is dropped"
             into.notices.append(Notice(file, text, "Look at its preview.", _numbers(rows)))
-        if other := self._beside_the_point(picture):
+        if other := self.irrelevant.get(file):
             text = f"used because a row names it, though it is {other}"
             into.notices.append(Notice(file, text, "Check that it belongs.", _numbers(rows)))
         return replace(
@@ -179,13 +191,6 @@ class Labeller:
                 return together
         _agreed("labels", map(self.vocabulary.name, said))
         return next(iter(said), None)
-
-
-def foreign(header: Header, modality: Modality) -> str:
-    """Why the header says that a file is not of the study's kind, or nothing."""
-    if header.modality not in (*_ANY_MODALITY, *modality.traits.dicom_codes):
-        return f"of DICOM modality {header.modality}, while the study is of {modality}"
-    return ""
 
 
 def _key_frames(rows: Sequence[Row], picture: DecodedImage) -> list[int]:
@@ -229,7 +234,7 @@ def _bears_label(row: Row) -> bool:
 
 
 def _numbers(rows: Iterable[Row]) -> tuple[int, ...]:
-    return tuple(row.number for row in rows if row.number)
+    return tuple(dict.fromkeys(row.number for row in rows if row.number))
 
 
 def _agreed(what: str, values: Iterable[str]) -> str:
@@ -251,24 +256,3 @@ def _carried(box: Box, picture: DecodedImage) -> Box | None:
             "Give the box in the pixels of the file as it is in the folder.",
         )
     return geometry.carry(box)
-
-
-def _with_sheet_patients(labelled: Labelled) -> list[Example]:
-    """Where a sheet renames a DICOM patient, their files that it leaves out take the new name."""
-    renamed = defaultdict[str, dict[str, str]](dict)
-    for example in labelled.examples:
-        if example.picture.header.patient not in ("", example.patient):
-            renamed[example.picture.header.patient].setdefault(example.patient, example.file)
-    for dicom_id, files in renamed.items():
-        if len(files) > 1:
-            first, second, *_ = files
-            text = f"the sheet makes several patients of DICOM id {dicom_id}: {first}, {second}"
-            remedy = "The sheet is followed. If they are one person, give them one id."
-            file = files[second]
-            labelled.notices.append(Notice(file, text, remedy, labelled.rows_of[file]))
-    return [
-        replace(example, patient=min(renamed[example.patient]))
-        if example.patient == example.picture.header.patient and example.patient in renamed
-        else example
-        for example in labelled.examples
-    ]

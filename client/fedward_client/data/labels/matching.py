@@ -1,21 +1,28 @@
 """Finds the files that a row names. It never guesses: a doubtful name is the row's fault."""
 
+import re
 import unicodedata
 from collections import defaultdict
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
-from pathlib import Path, PureWindowsPath
+from pathlib import Path, PurePosixPath, PureWindowsPath
 
 from fedward_client.data.decoded import Reading
-from fedward_client.data.labels.sheet import NAMING, Row
+from fedward_client.data.labels import cells
+from fedward_client.data.labels.layout import NAMING
+from fedward_client.data.labels.sheet import Row
 from fedward_client.data.labels.vocabulary import BadRow, encoding_hint
 
+_MISSTATED = ("utf-8", "gb18030", "big5", "shift_jis", "euc_kr", "cp1250", "cp1251")
 _WORDS = {"study_uid": "study UID", "accession": "accession number", "patient": "patient id"}
 
 
 @dataclass(frozen=True)
 class Match:
+    """The files that one row is about."""
+
     files: list[str]
     direct: bool
     """The row names the file itself, rather than a folder or an id that covers it."""
@@ -32,6 +39,42 @@ def with_parents(path: str) -> list[str]:
     return ["/".join(parts[:end]) for end in range(len(parts), 0, -1)]
 
 
+def id_forms(name: str) -> list[str]:
+    """An id, and how it reads from a DICOM file that states Latin-1 for another character set."""
+    forms = [name]
+    for encoding in () if name.isascii() else _MISSTATED:
+        with suppress(UnicodeError):
+            forms.append(name.encode(encoding).decode("latin-1").strip())
+    return [form.casefold() for form in forms]
+
+
+def side_of(file: str, reading: Reading) -> str:
+    """`L` or `R` by DICOM, or else by a word in the file's name."""
+    if stated := reading.header.laterality:
+        return cells.side(stated)
+    found = set(map(cells.side, re.findall(r"[^\W\d_]+", file.rpartition("/")[2]))) - {""}
+    return found.pop() if len(found) == 1 else ""
+
+
+class Exclusions:
+    """What the site file lists under `exclude`: paths, what rows name, and patterns with `*`."""
+
+    def __init__(self, names: Iterable[str]) -> None:
+        self._keys = frozenset(map(path_key, names))
+        self._patterns = [key for key in self._keys if "*" in key or "?" in key]
+
+    def covering(self, name: str) -> set[str]:
+        """Those that leave out the name, or a folder above it."""
+        if not self._keys:
+            return set()
+        paths = with_parents(path_key(name))
+        matching = (p for p in self._patterns if any(PurePosixPath(a).match(p) for a in paths))
+        return {*matching, *self._keys.intersection(paths)}
+
+    def idle(self, names: Iterable[str]) -> list[str]:
+        return sorted(self._keys.difference(*map(self.covering, names if self._keys else ())))
+
+
 def _endings(path: str) -> list[str]:
     parts = path.split("/")
     return ["/".join(parts[start:]) for start in range(len(parts))]
@@ -45,9 +88,16 @@ def _grouped(pairs: Iterable[tuple[str, str]]) -> dict[str, list[str]]:
 
 
 class Matcher:
-    """Its indices are built on first use, as a sheet of exact paths needs none of them."""
+    """Finds files by path or DICOM id. A sheet of exact paths builds none of its indices."""
 
-    def __init__(self, folder: Path, readings: Mapping[str, Reading]) -> None:
+    def __init__(
+        self,
+        folder: Path,
+        readings: Mapping[str, Reading],
+        no_rival: Callable[[str], bool] = lambda file: False,
+    ) -> None:
+        """A name that fits several files means the one for which `no_rival` is false."""
+        self._no_rival = no_rival
         self._folder_name = path_key(folder.resolve().name)
         self._readings = readings
 
@@ -58,7 +108,7 @@ class Matcher:
         meanings = {
             f"the {_WORDS[column]} of": Match(files, direct=False)
             for column in columns
-            if (files := self._by_id[column].get(row.name.casefold()))
+            if (files := next(filter(None, map(self._by_id[column].get, id_forms(row.name))), None))
         }
         if row.named_by == "file" and (path := self.path(row.name)):
             direct = path in self._readings
@@ -73,13 +123,25 @@ class Matcher:
                     f"but also {meaning} {min(strangers)}",
                     "Put ids in a column of their own: accession, study_uid or patient.",
                 )
-        patients = {self._readings[file].header.patient for file in first.files} - {""}
+        headers = [self._readings[file].header for file in first.files]
+        patients = max(
+            ({h.patient for h in headers} - {""}, {h.issuer for h in headers} - {""}), key=len
+        )
         if first_meaning != "the path of" and len(patients) > 1:
             raise BadRow(
                 f"ambiguous: it is {first_meaning} files of {len(patients)} different patients",
                 "Name the files or their folder instead.",
             )
-        return first
+        return first if first.direct or not row.side else self._of_side(first, row.side)
+
+    def _of_side(self, match: Match, side: str) -> Match:
+        sides = {file: side_of(file, self._readings[file]) for file in match.files}
+        if files := [file for file in match.files if sides[file] in (side, "")]:
+            return Match(files, direct=False)
+        raise BadRow(
+            f"it is about side {side}, and its files are all of the other side",
+            "Correct the side, or add the missing image.",
+        )
 
     def path(self, name: str) -> str | None:
         """The one file or folder that the name stands for."""
@@ -92,6 +154,12 @@ class Matcher:
         keys = _endings(key) if from_outside else [key, key.removeprefix(f"{self._folder_name}/")]
         found = next((self._by_key[key] for key in keys if key in self._by_key), None)
         found = found or self._by_ending.get(key, [])
+        # A public data set's paths begin with the folder that it was packed in.
+        top, _, rest = key.partition("/")
+        if not found and "/" in rest and top not in self._by_ending:
+            found = self._by_key.get(rest, [])
+        if len(found) > 1:
+            found = [p for p in found if not all(map(self._no_rival, self._under[p]))] or found
         if len(found) > 1:
             raise BadRow(
                 f"ambiguous: it could be {found[0]} or {found[1]}",
@@ -129,7 +197,7 @@ class Matcher:
         )
 
     def _without_suffix(self, path: str, ending: str) -> str:
-        stem, _, suffix = ending.rpartition(".")
+        stem, _, suffix = ending.replace(".nii.gz", ".nii").rpartition(".")
         reading = self._readings.get(path)
         # The last part of a UID is no suffix, and `1.txt` beside `1.png` is no rival to it.
         is_picture = reading is not None and not getattr(reading, "harmless", False)

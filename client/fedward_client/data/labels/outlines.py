@@ -9,6 +9,7 @@ from fedward_client.data.dataset import Notice, Skipped
 from fedward_client.data.decoded import MASK, DecodedImage, DecodeFailure, OutlineRequest, Reading
 from fedward_client.data.labels.join import Labelled
 from fedward_client.data.labels.matching import Matcher
+from fedward_client.data.labels.relevance import is_named_as_mask
 from fedward_client.data.labels.sheet import Row
 from fedward_client.data.labels.vocabulary import BadRow
 from fedward_client.data.reader import Reader
@@ -23,7 +24,7 @@ def mask_files(folder: Path, files: Iterable[str], rows: Sequence[Row]) -> dict[
     if not names:
         return {}
     candidates = dict.fromkeys(files, DecodeFailure(reason=MASK.reason))
-    matcher, found = Matcher(folder, candidates), {}
+    matcher, found = Matcher(folder, candidates, lambda file: not is_named_as_mask(file)), {}
     for name in names:
         with suppress(BadRow):
             if (file := name if name in candidates else matcher.path(name)) in candidates:

@@ -17,8 +17,7 @@ _PLACEHOLDER = re.compile(
 def real_id(text: str) -> str:
     """The text, or nothing if it is a placeholder such as `N/A`, `REMOVED` or `00000000`.
 
-    A single `0` is an id, since tables are often numbered from it. Where an anonymiser gave it to
-    everybody, `identity.name_patients` finds that out.
+    A single `0` is an id, since tables are often numbered from it.
     """
     letters = re.sub(r"[\W_]", "", unicodedata.normalize("NFKC", text).casefold())
     return "" if _PLACEHOLDER.fullmatch(letters) else text

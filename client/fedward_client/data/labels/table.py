@@ -6,13 +6,14 @@ import re
 import warnings
 import zipfile
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from datetime import datetime
 from pathlib import Path
 from typing import Any
 
 from bs4.dammit import UnicodeDammit
 
+from fedward_client.data.labels.vocabulary import NO_STORED_VALUE
 from fedward_core.errors import InputError
 from fedward_core.files import read_limited
 
@@ -28,6 +29,12 @@ _ENCODINGS = ["utf-8", "gb2312", "cp1252", "gb18030"]
 which hold little prose. Western text often passes for full GBK, but not for its common part."""
 _EXCEL_ROWS = 2**20
 _EXCEL_DIGITS = 15
+_HIDDEN_ROW = rb'<(?:\w+:)?row (?=[^>]*\bhidden="(?:1|true)")[^>]*?\br="(\d+)"'
+# A formula whose value is the empty text has the type "str".
+_UNSTORED_FORMULA = (
+    rb'<c (?![^>]*\bt="str")[^>]*?\br="([A-Z]{1,3})(\d+)"[^>]*>\s*'
+    rb"<f\b[^<]*(?:</f>)?\s*(?:<v\s*/>|<v></v>)?\s*</c>"
+)
 _KEEP_LESS = "Keep only this study's rows and the columns that it needs."
 _SAVE_AGAIN = "Open it in a spreadsheet program, and save it as CSV UTF-8 or XLSX."
 
@@ -37,8 +44,12 @@ Rows = Iterator[tuple[int, list[str]]]
 
 @dataclass(frozen=True)
 class Table:
+    """A worksheet, or a text file split at one separator."""
+
     rows: Rows
     worksheet: str | None = None
+    hidden: set[int] = field(default_factory=set)
+    """The numbers of the rows that a worksheet hides. Known once the first row has been read."""
 
 
 def read_tables(path: Path, encoding: str | None) -> list[Table]:
@@ -109,25 +120,33 @@ def _worksheets(path: Path, content: bytes) -> list[Table]:
         raise
     except Exception as error:  # openpyxl passes on whatever its ZIP and XML readers raise.
         raise _damaged(path, error) from error
-    return [
-        Table(_bounded(path, _worksheet_rows(path, sheet)), sheet.title)
-        for sheet in book.worksheets
-        if sheet.sheet_state == "visible"
-    ]
+    tables = []
+    for sheet in book.worksheets:
+        if sheet.sheet_state == "visible":
+            hidden: set[int] = set()
+            rows = _bounded(path, _worksheet_rows(path, sheet, hidden))
+            tables.append(Table(rows, sheet.title, hidden))
+    return tables
 
 
 def _damaged(path: Path, error: Exception) -> InputError:
     return InputError(f"{path} is not a readable XLSX workbook ({error}).", _SAVE_AGAIN)
 
 
-def _worksheet_rows(path: Path, sheet: Any) -> Iterator[list[str]]:
+def _worksheet_rows(path: Path, sheet: Any, hidden: set[int]) -> Iterator[list[str]]:
     try:
-        merged = _merged_downwards(sheet)
+        # Only a workbook that is loaded whole, at 50 times its size, offers these publicly.
+        with sheet._get_source() as source:
+            xml = source.read()
+        merged, unstored = _merged_downwards(xml), _unstored_formulas(xml)
+        hidden.update(map(int, re.findall(_HIDDEN_ROW, xml)))
         carried: dict[int, tuple[int, str]] = {}
         # The size that a workbook states is often wrong, and openpyxl would cut rows to it.
         sheet.reset_dimensions()
         for number, cells in enumerate(sheet.iter_rows(), 1):
             row = [_shown(cell) for cell in cells[: MAX_COLUMNS + 1]]
+            for column in unstored.get(number, ()):
+                row[column : column + 1] = [NO_STORED_VALUE]
             for column, last in merged.get(number, ()):
                 carried[column] = last, "".join(row[column : column + 1])
             for column, (last, text) in carried.items() if any(row) else ():
@@ -139,18 +158,26 @@ def _worksheet_rows(path: Path, sheet: Any) -> Iterator[list[str]]:
         raise _damaged(path, error) from error
 
 
-def _merged_downwards(sheet: Any) -> dict[int, list[tuple[int, int]]]:
+def _merged_downwards(xml: bytes) -> dict[int, list[tuple[int, int]]]:
     """By first row, the column and last row of merged cells, whose text is stored only once."""
     from openpyxl.utils import column_index_from_string
 
-    # Only a workbook that is loaded whole, at 50 times its size, offers these publicly.
-    with sheet._get_source() as source:
-        ranges = re.findall(rb'mergeCell ref="([A-Z]+)(\d+):[A-Z]+(\d+)"', source.read())
+    ranges = re.findall(rb'mergeCell ref="([A-Z]+)(\d+):[A-Z]+(\d+)"', xml)
     merged: dict[int, list[tuple[int, int]]] = {}
     for letters, first, last in ranges:
         column = column_index_from_string(letters.decode()) - 1
         merged.setdefault(int(first), []).append((column, int(last)))
     return merged
+
+
+def _unstored_formulas(xml: bytes) -> dict[int, list[int]]:
+    """By row, the columns of formulas that a script wrote and no spreadsheet has worked out."""
+    from openpyxl.utils import column_index_from_string
+
+    found: dict[int, list[int]] = {}
+    for letters, row in re.findall(_UNSTORED_FORMULA, xml):
+        found.setdefault(int(row), []).append(column_index_from_string(letters.decode()) - 1)
+    return found
 
 
 def _shown(cell: Any) -> str:
@@ -164,5 +191,17 @@ def _shown(cell: Any) -> str:
         return str(value)
     if abs(value) >= 10**_EXCEL_DIGITS:
         return f"{value:.{_EXCEL_DIGITS - 1}E}"
-    zeros = cell.number_format if re.fullmatch("0+", cell.number_format) else ""
-    return str(int(value)).zfill(len(zeros))
+    return _formatted(str(int(value)), cell.number_format)
+
+
+def _formatted(digits: str, number_format: str) -> str:
+    """A whole number under a format of places and fixed text, as `"P"00000` shows `P01234`."""
+    parts = re.findall(r'"[^"]*"|\\.|.', number_format)
+    places = [n for n, part in enumerate(parts) if part in "0#"]
+    if not places or any(len(part) == 1 and part not in "0#-/() " for part in parts):
+        return digits
+    shown = [part.strip('"') if part[0] == '"' else part[-1] for part in parts]
+    for place in reversed(places):
+        taken = digits if place == places[0] else digits[-1:]
+        shown[place], digits = taken or parts[place].strip("#"), digits.removesuffix(taken)
+    return "".join(shown)

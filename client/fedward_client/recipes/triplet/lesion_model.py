@@ -25,6 +25,8 @@ _OR_WITHOUT = "or take 'lesion_model' out of the site file."
 
 
 class LesionModel:
+    """A release that tells which of a clip's frames show a lesion."""
+
     def __init__(self, named: NamedLesionModel, study: Study) -> None:
         try:
             self._release = read_release(Path(named.release))

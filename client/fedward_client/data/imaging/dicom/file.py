@@ -47,8 +47,11 @@ class Dicom:
         dataset.file_meta.TransferSyntaxUID = self._syntax
         deflated = self._syntax == uid.DeflatedExplicitVRLittleEndian
         self._file = cast(BinaryIO, dataset.buffer) if deflated else file
+        stated = self._text("PatientID")
+        patient = "" if stated == "0" else real_id(stated)  # No scanner numbers patients from 0.
         self.header = Header(
-            patient=real_id(self._text("PatientID")),
+            patient=patient,
+            placeholder="" if patient else stated,
             accession=real_id(self._text("AccessionNumber")),
             study_uid=self._text("StudyInstanceUID"),
             modality=self._text("Modality"),
