@@ -1,6 +1,6 @@
 """The three ways in: for a study, for a drift report, and for prediction."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Generator, Sequence
 from dataclasses import replace
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -104,7 +104,7 @@ def load_inputs(
 
 def stream_inputs(
     paths: Sequence[Path], preprocessing: Preprocessing, progress: Progress = silent
-) -> Iterator[Dataset]:
+) -> Generator[Dataset, None, None]:
     """What `load_inputs` gives, in parts. Each part's pixels are erased when the next is due."""
     inputs = Inputs(paths, preprocessing.modality)
     for start in range(0, len(inputs.files), _CHUNK):
