@@ -3,6 +3,7 @@ name: synthetic echo demo (no real patients)
 modality: echo
 classes: [vsd, asd]
 multi_label: true
+positive: [vsd, asd]
 recipe: chdnet
 model: resnet10t
 pretrained: false

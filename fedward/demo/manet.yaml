@@ -2,6 +2,7 @@
 name: synthetic ROP demo (no real patients)
 modality: fundus
 classes: [normal, ROP, AP-ROP]
+positive: [ROP, AP-ROP]
 recipe: manet
 model: resnet10t
 pretrained: false

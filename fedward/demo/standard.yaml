@@ -2,6 +2,7 @@
 name: synthetic demo (no real patients)
 modality: breast-ultrasound
 classes: [normal, benign, malignant]
+positive: malignant
 model: resnet10t
 pretrained: false
 image_size: 64

@@ -8,9 +8,10 @@ from sklearn import metrics as oracle
 from fedward_core.study.release import Estimate
 from fedward_core.training.data import Labels
 from fedward_strategies.recipes.study_file import new_study
-from fedward_strategies.stages.evaluate import evaluation_from, evaluation_vector
 from fedward_strategies.statistics import performance
+from fedward_strategies.statistics.noise import NO_NOISE
 from fedward_strategies.statistics.task import task_of
+from tests.support.sums import Scored, calibrated
 
 STUDY = new_study(name="s", modality="echo", classes=("a", "b", "c"))
 FINDINGS = STUDY.model_copy(update={"multi_label": True})
@@ -33,14 +34,9 @@ def local(logits, cases, study=STUDY):
 
 
 def summed(sites, study=STUDY):
-    levels = {c: (limit,) * (6 if study.multi_label else 3) for c, limit in LIMITS.items()}
-    vectors = (
-        evaluation_vector(logits, logits[:, 0] > 3, cases, levels, study) for logits, cases in sites
-    )
-    return evaluation_from(sum(map(np.rint, vectors)), study, (0.8, 0.9, 0.95))
-
-
-LIMITS = {0.8: -0.5, 0.9: 0.0, 0.95: 1.0}
+    """Without noise, under thresholds from other patients."""
+    calibration = draw(np.random.default_rng(9), 400, study)
+    return calibrated(study, [Scored(calibration, each) for each in sites], 0, NO_NOISE).evaluation
 
 
 def predicted(logits, study):

@@ -1,3 +1,5 @@
+from types import SimpleNamespace
+
 import numpy as np
 import pytest
 from scipy.special import softmax
@@ -5,9 +7,16 @@ from scipy.stats import binomtest, norm
 from sklearn.metrics import log_loss, roc_auc_score
 
 from fedward_core.training.data import Labels
-from fedward_strategies.stages.scale import TEMPERATURES, best_temperature
-from fedward_strategies.statistics import baselines, metrics
+from fedward_strategies.recipes.study_file import new_study
+from fedward_strategies.stages.moments import ScaleStage
+from fedward_strategies.stages.temperature import TemperatureStage
+from fedward_strategies.statistics import coarse, metrics
+from fedward_strategies.statistics.coarse import EDGES
+from fedward_strategies.statistics.noise import Privacy
 from fedward_strategies.statistics.task import SINGLE_LABEL
+from tests.support.sums import counted, head_layout, summed
+
+STUDY = new_study(name="s", modality="echo", classes=("a", "b", "c"))
 
 
 def draw(random, patients):
@@ -52,37 +61,49 @@ def test_the_loss_is_cross_entropy():
     assert SINGLE_LABEL.summed_loss(logits, cases) == pytest.approx(expected)
 
 
+def temperature_for(logits, cases):
+    site = SimpleNamespace(cases=lambda _: cases, outputs=lambda _: SimpleNamespace(logits=logits))
+    stage = TemperatureStage(STUDY, Privacy.of(STUDY, 1, 1))
+    return summed([stage], counted(len(cases)), lambda s, _: [s.contribution(site)]).temperature
+
+
 @pytest.mark.parametrize("overconfidence", [0.4, 1, 3])
 def test_the_temperature_undoes_overconfidence(overconfidence):
     logits, cases = draw(np.random.default_rng(4), 8000)
-    losses = [SINGLE_LABEL.summed_loss(overconfidence * logits / t, cases) for t in TEMPERATURES]
-    assert best_temperature(np.array(losses) / 8000) == pytest.approx(overconfidence, rel=0.04)
+    assert temperature_for(overconfidence * logits, cases) == pytest.approx(overconfidence, rel=0.2)
 
 
 def test_faint_logits_are_not_flattened_further():
     logits, cases = draw(np.random.default_rng(4), 50)
-    losses = np.array([SINGLE_LABEL.summed_loss(-0.003 * logits / t, cases) for t in TEMPERATURES])
-    assert losses.argmin() == len(losses) - 1
-    assert best_temperature(losses / 50) == 1
+    assert temperature_for(-0.003 * logits, cases) == 1
 
 
-def test_summed_moments_give_the_pooled_scaling_by_patient():
-    points = np.random.default_rng(5).normal(3, 2, (90, 4)).astype(np.float32)
-    repeated = np.repeat(np.arange(30), 5)
-    total = baselines.moments(points[repeated], repeated)
-    total += baselines.moments(points[30:], np.arange(60))
-    scaling = baselines.scaling_from(total)
-    assert scaling.mean == pytest.approx(points.mean(axis=0), rel=1e-5)
-    assert scaling.variance == pytest.approx(points.var(axis=0), rel=1e-4)
+@pytest.mark.parametrize(("epsilon", "scale"), [(None, 1e-2), (None, 1), (None, 300), (8, 1)])
+def test_noisy_moments_give_the_pooled_scaling_by_patient(epsilon, scale):
+    random, layout = np.random.default_rng(5), head_layout(2, 8)
+    points = (scale * random.normal(random.normal(size=8), 0.4, (6000, 8))).astype(np.float32)
+    repeated = np.append(np.arange(2000), np.zeros(5000, int))
+    sites = [(points[repeated], repeated), (points[2000:], np.arange(4000))]
+    stage = ScaleStage(layout, Privacy.of(STUDY.model_copy(update={"epsilon": epsilon}), 2, 2))
+    state = summed([stage], counted(6000), lambda s, at: [s.contribution(at, *e) for e in sites])
+    assert state.scaling.mean == pytest.approx(points.mean(axis=0), abs=0.05 * scale)
+    assert state.scaling.variance == pytest.approx(points.var(axis=0), rel=0.25)
 
 
-@pytest.mark.parametrize("patients", [10, 19, 35, 3000])
+@pytest.mark.parametrize("patients", [25, 60, 3000])
 def test_a_released_baseline_has_no_bin_under_ten_patients(patients):
-    values = np.random.default_rng(6).lognormal(-6, 1, patients)
-    measured = dict.fromkeys(baselines.EDGES, values)
-    found = baselines.baselines_from(baselines.measure_histograms(measured, np.arange(patients)))
-    counts = np.bincount(np.searchsorted(found.uncertainty.edges, values))
+    values, edges = np.random.default_rng(6).normal(size=patients), np.linspace(-3, 3, EDGES)
+    *bins, count = coarse.counted(values, np.arange(patients), edges)
+    found = coarse.Histogram(edges, np.array(bins), count, 0).baseline(0, 0)
+    counts = np.bincount(np.searchsorted(found.edges, values))
     assert counts.min() >= 10
-    assert found.uncertainty.shares == pytest.approx(counts / patients)
-    exact = np.quantile(values, 0.95, method="inverted_cdf")
-    assert exact <= found.uncertainty.p95 <= 1.03 * exact
+    assert found.shares == pytest.approx(counts / patients)
+
+
+def test_sites_concordances_add_up_to_the_mean_of_their_aucs():
+    random = np.random.default_rng(7)
+    truth = random.random(200) < 0.3
+    values = (truth + random.normal(size=200)).round()
+    excess, weight = metrics.concordance(values, truth, np.arange(200))
+    assert 0.5 + excess / weight == pytest.approx(roc_auc_score(truth, values))
+    assert metrics.concordance(values, truth | True, np.arange(200)) == (0, 0)

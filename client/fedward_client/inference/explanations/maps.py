@@ -30,6 +30,8 @@ class Explanation:
     saliency: NDArray[np.float32]
     box: tuple[int, ...] | None
     """x0, y0, x1, y1 in the original's pixels. None if no part speaks for the class."""
+    lesion: NDArray[np.float32] | None = None
+    """The region that the diagnosis read, under a lesion finder. The box is then that region's."""
 
 
 def explain(
@@ -61,16 +63,34 @@ def explain(
     for number in classes:
         best = 0 if by_frame is None else int(for_class(number, by_frame).argmax())
         maps = maps_of(network, frames[best], partial(evidence, number))
-        seen = torch.cat([maps.grad_cam, maps.guided_grad_cam, maps.saliency])
+        seen = torch.cat(
+            [
+                maps.grad_cam,
+                maps.guided_grad_cam,
+                maps.saliency,
+                *_lesion_map(network, frames[best]),
+            ]
+        )
         # A transformer makes much of the black surround, which preparation itself put there.
         picture_proper = torch.from_numpy(binary_fill_holes(pixels[best].any(axis=2)))
         seen = (seen.cpu() * picture_proper)[:, top:bottom, left:right]
-        region = largest_region(seen[0].numpy())
+        region = largest_region(seen[3 if len(seen) > 3 else 0].numpy())
         box = region and picture.geometry.carry_back(Box(*np.add(region, (left, top) * 2)))
         corners = tuple(round(each) for each in box) if box else None
-        grad_cam, guided, saliency = scaled(seen).numpy()
-        found.append(Explanation(picture.frame_numbers[best], grad_cam, guided, saliency, corners))
+        grad_cam, guided, saliency, *lesion = scaled(seen).numpy()
+        found.append(
+            Explanation(picture.frame_numbers[best], grad_cam, guided, saliency, corners, *lesion)
+        )
     return found
+
+
+@torch.no_grad()
+def _lesion_map(network: Network, frame: Tensor) -> list[Tensor]:
+    """One map of the frame's size, or none."""
+    if not (network.finder and network.finder.is_trained):
+        return []
+    coarse = network.finder.map_of(network.finder_tokens(frame), frame)
+    return [torch.nn.functional.interpolate(coarse, frame.shape[-1], mode="bilinear")[0]]
 
 
 def in_tensors(own: Personalisation, device: torch.device) -> Any:

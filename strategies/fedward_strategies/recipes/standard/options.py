@@ -8,8 +8,9 @@ from fedward_core.records import as_keyword
 from fedward_core.study.modality import Modality
 from fedward_strategies.recipes.base.options import RecipeOptions, Settings
 
-ARCHITECTURE = "vit_small_patch14_dinov2"
-MODEL = f"{ARCHITECTURE}.lvd142m"
+MODEL = "vit_small_patch14_dinov2.lvd142m"
+FAMILY = "_dinov2"
+"""In the name of each backbone that the settings below suit."""
 
 FINE_TUNING = {"image_size": 168, "learning_rate": 1e-4, "patches_kept": 0.5}
 AVERAGED_HEAD = {"learning_rate": 1e-4, "rounds": 20, "patience": 0, "strategy": "scaffold"}
@@ -42,7 +43,7 @@ class Options(RecipeOptions):
 def tuned_settings(fields: Settings) -> dict[str, Any]:
     """For a study as written. Most suit one pretrained model, and are not given to another."""
     modality = modality_of(fields)
-    is_tuned = is_pretrained(fields) and str(fields.get("model", MODEL)).startswith(ARCHITECTURE)
+    is_tuned = is_pretrained(fields) and FAMILY in str(fields.get("model", MODEL))
     settings: dict[str, Any] = {}
     if is_tuned:
         settings = {"model": MODEL, "trainable": "head"}
