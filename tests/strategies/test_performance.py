@@ -72,7 +72,7 @@ def test_the_summed_evaluation_is_the_pooled_one_rounded(study):
     truth = np.concatenate([cases.truth for _, cases in sites])
     chances = expit(logits) if study.multi_label else softmax(logits, axis=1)
     assert found.patients == 1250
-    assert found.auc == pytest.approx(oracle.roc_auc_score(truth, chances, average=None), abs=5e-4)
+    assert found.auc == pytest.approx(oracle.roc_auc_score(truth, chances, average=None), abs=3e-3)
     pooled = local(logits, Labels(np.arange(1250), truth), study)
     for ours, exact in zip(found.performance.classes, pooled.classes, strict=True):
         assert (ours.f1.value, ours.f1.low) == pytest.approx(

@@ -10,7 +10,12 @@ from fedward_client.calibration.recalibration import (
     keep_personalisation,
     read_data_for,
 )
-from fedward_client.consent.approval import require_unchanged, still_consenting
+from fedward_client.consent.approval import (
+    require_approved_data,
+    still_consenting,
+)
+from fedward_client.consent.share import check_share
+from fedward_client.consent.starting_weights import require_approved_start
 from fedward_client.evaluation.finishing import finish_study
 from fedward_client.evaluation.gain import GAIN_FILE, gain_of
 from fedward_client.home import Approval, SiteHome
@@ -28,8 +33,9 @@ from fedward_core.protocol.messages import Code, Refusal, Request
 from fedward_core.study.release import Release
 from fedward_core.study.splits import Split
 from fedward_strategies.driver import GlobalWeights, StudyState
-from fedward_strategies.recipes import network_of, plan_in, site_recipe_of, stages_of
+from fedward_strategies.recipes import plan_in, site_recipe_of, stages_of
 from fedward_strategies.secure_sum.fixed_point import Vector, as_bytes
+from fedward_strategies.starting_weights import seeded_network
 from fedward_strategies.statistics.noise import KEY_BYTES, Noise
 
 
@@ -46,11 +52,11 @@ class StudyWork:
         self._key_file = self._folder.path / "noise.key"
         self._progress = progress
         self._data = data = read_data_for(home, approval.data, self._charter, progress)
-        require_unchanged(approval, data.digest())
+        require_approved_data(home, approval, data)
         data.record_in(home, self._folder)
         if self._charter.base:
             keep_personalisation(home, self._charter)
-        network = network_of(study)
+        self._network = network = seeded_network(study)
         if network.layout != self._charter.layout:
             raise FedwardError(
                 f"This site builds '{study.model}' differently from the coordinator.",
@@ -72,6 +78,12 @@ class StudyWork:
         is_wanted = self._study.compare_alone and not self._study.folds
         if is_initial and is_wanted and not self._initial.exists():
             write_atomic(self._initial, as_bytes(model.weights))
+        if state.counts:
+            split = Split.CALIBRATION if self._charter.base else Split.TRAIN
+            own = self._learner.cases(split).patient_count
+            check_share(self._home, self._folder, own, state.counts[split].patients)
+        else:
+            require_approved_start(self._home, self._charter, self._network, model.weights)
         self._learner.follow(state)
         exact = self._recipe.contribution(request, state)
         return None if exact is None else Noise(self._noise_key()).added(exact, request.digest())

@@ -11,6 +11,7 @@ from dataclasses import replace
 import numpy as np
 
 from fedward_core.arrays import Floats
+from fedward_core.errors import FedwardError
 from fedward_core.files import sha256
 from fedward_core.protocol.messages import Request
 from fedward_core.protocol.ring import Ring, Segment
@@ -92,6 +93,14 @@ class DescentStage(ABC):
     def fold(self, state: StudyState, total: SumResult) -> StudyState:
         descent, scale = self.descent(state), self._scale(state)
         gradient = scale * total.decoded().reshape(descent.coefficients.shape)
+        noise = self.privacy.in_sum(self._gradient_deviation) * (math.sqrt(gradient.size) + 6)
+        most = 2 * (self.clip * (self.patients(state) + 6 * state.count_noise) + noise)
+        if math.fsum((gradient * gradient).ravel().tolist()) > most * most:
+            raise FedwardError(
+                f"A sum of '{self.name}' is longer than its patients' clipped gradients can give, "
+                "so one site's numbers are wrong.",
+                "Secure sums hide which. Have each site install fedward again, and launch anew.",
+            )
         loss, curvature = (scale * total.decoded(1)).tolist()
         if not descent.points:
             descent = self._with_rates(descent, self.patients(state), curvature)

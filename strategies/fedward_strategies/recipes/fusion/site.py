@@ -85,7 +85,7 @@ class SiteRecipe(site.SiteRecipe[Network]):
         network = self.network()
         assert network.svm is not None, "only such a study has the stage"
         features = torch.from_numpy(self._features()).to(network.device)
-        return np.array(network.svm.inputs(network.svm.standardised(features))[:, :-1].cpu())
+        return network.svm.inputs(network.svm.standardised(features))[:, :-1].cpu().numpy().copy()
 
     def _once(self, key: object, make: Callable[[], Kept]) -> Kept:
         """What a stage's rounds share. It is large, so only the latest is kept."""
