@@ -73,7 +73,10 @@ class CachedTask:
         self._scratch = TemporaryDirectory()
         to_best_device(self.network)
         if study.find_lesions:
-            _keep_layers(self.network, cache / f"layers-{study.model}-{study.image_size}.sqlite")
+            _keep_layers(
+                self.network,
+                cache / f"{study.model}-{study.image_size}-{bool(study.pooling)}.sqlite",
+            )
 
     def study(self, seed: int) -> Study:
         return new_study(**self._keys | {"seed": seed})
@@ -139,7 +142,7 @@ def _keep_layers(network, path: Path) -> None:
     kept.executescript(
         "PRAGMA synchronous = OFF; CREATE TABLE IF NOT EXISTS kept (frame PRIMARY KEY, layers)"
     )
-    names = sorted({each.name for each in (network._middle, *network._pooled)})
+    names = sorted({each.name for each in (network._middle, *network._pooled, *network._located)})
 
     def layers_of(frame):
         key = sha256(frame.cpu().numpy().tobytes())

@@ -33,10 +33,14 @@ def local(logits, cases, study=STUDY):
     return performance.performance_from(tallies, [None] * 3, study, 10)
 
 
-def summed(sites, study=STUDY):
+def evaluated(sites, study):
     """Without noise, under thresholds from other patients."""
     calibration = draw(np.random.default_rng(9), 400, study)
-    return calibrated(study, [Scored(calibration, each) for each in sites], 0, NO_NOISE).evaluation
+    return calibrated(study, [Scored(calibration, each) for each in sites], 0, NO_NOISE)
+
+
+def summed(sites, study=STUDY):
+    return evaluated(sites, study).evaluation
 
 
 def predicted(logits, study):
@@ -67,7 +71,8 @@ def test_a_sites_figures_are_scikit_learns(study):
 def test_the_summed_evaluation_is_the_pooled_one_rounded(study):
     random = np.random.default_rng(1)
     sites = [draw(random, patients, study) for patients in (50, 300, 900)]
-    found = summed(sites, study)
+    state = evaluated(sites, study)
+    found = state.evaluation
     logits = np.concatenate([logits for logits, _ in sites])
     truth = np.concatenate([cases.truth for _, cases in sites])
     chances = expit(logits) if study.multi_label else softmax(logits, axis=1)
@@ -81,11 +86,12 @@ def test_the_summed_evaluation_is_the_pooled_one_rounded(study):
     for ours, exact in zip(found.performance.confusions, pooled.confusions, strict=True):
         assert np.array_equal(ours.patients, np.array(exact.patients) // 5 * 5)
     for level in found.levels:
-        least = expit(-LIMITS[level.confidence])
-        present, absent = chances >= least, 1 - chances >= least
+        least = expit(-np.array(state.calibration.thresholds(level.confidence), float))
+        present = chances >= (least[1::2] if study.multi_label else least)
+        absent = 1 - chances >= least[::2] if study.multi_label else None
         sizes = present * 1 + absent if study.multi_label else present.sum(axis=1, keepdims=True)
         held = np.where(truth, present, absent) if study.multi_label else present[truth]
-        referred = (sizes != 1) | (logits[:, :1] > 3)
+        referred = sizes != 1
         assert (level.coverage.value, level.referral.value, level.set_size.value) == pytest.approx(
             (held.mean(), referred.mean(), sizes.mean()), abs=0.005
         )

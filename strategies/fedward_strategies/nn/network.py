@@ -57,13 +57,13 @@ class Network(nn.Module):
         self._middle = parts.middle
         self._pooled = pooled_layers(parts, study)
         self._prefix = prefix_tokens(parts)
-        width = len(study.pooling) * sum(layer.width for layer in self._pooled) or parts.width
-        self._located = located_layers(self._pooled, self._prefix, study)
+        width = len(study.pooling) * sum(layer.width for layer in self._pooled)
+        self._located = located_layers(parts, study)
         self.finder = None
         if located := sum(layer.width for layer in self._located):
             self.finder, width = LesionFinder(located), width + SUMMARIES * located
         self.dropout = nn.Dropout(DROPOUT)
-        self.head = head_of(study, width)
+        self.head = head_of(study, width or parts.width)
         # Sites' scanners differ, so their batch statistics would pull a pretrained model apart.
         self.fixed_statistics = study.is_frozen or (
             is_pretrained(study) and study.strategy != "fedbn"
@@ -149,7 +149,7 @@ class Network(nn.Module):
             positions[name] = found if self._prefix else found.clone()
 
         with ExitStack() as hooks:
-            for name in {layer.name for layer in (self._middle, *self._pooled)}:
+            for name in {layer.name for layer in (self._middle, *self._pooled, *self._located)}:
                 layer = self.backbone.get_submodule(name)
                 hooks.enter_context(layer.register_forward_hook(partial(keep, name)))
             return self.run_backbone(frames), positions

@@ -31,20 +31,25 @@ def pooled_layers(backbone: Backbone, study: Study) -> list[Layer]:
             f"'{study.model}' has no {lacking} for 'pooling' to read.",
             "Change 'pooling' in the study file, or leave it out.",
         )
+    return _spaced_layers(backbone)
+
+
+def _spaced_layers(backbone: Backbone) -> list[Layer]:
     depths = np.linspace(len(backbone.layers) / 3, len(backbone.layers), MAX_LAYERS)
     return [backbone.layers[depth - 1] for depth in sorted({int(d) for d in np.ceil(depths)})]
 
 
-def located_layers(pooled: Sequence[Layer], prefix: int, study: Study) -> list[Layer]:
+def located_layers(backbone: Backbone, study: Study) -> list[Layer]:
     """Those that the lesion finder reads: two from the middle, and the top."""
     if not study.find_lesions:
         return []
-    if not (pooled and prefix):
+    if not (backbone.layers and prefix_tokens(backbone) and study.is_frozen):
         raise InputError(
-            "'find_lesions' reads the patches of a frozen vision transformer, with 'pooling'.",
-            "Leave 'model', 'trainable' and 'pooling' to their defaults, or leave it out.",
+            "'find_lesions' reads the patches of a frozen vision transformer.",
+            "Leave 'model' and 'trainable' to their defaults, or leave it out.",
         )
-    return list(dict.fromkeys([*pooled[1:3], pooled[-1]]))
+    spaced = _spaced_layers(backbone)
+    return list(dict.fromkeys([*spaced[1:3], spaced[-1]]))
 
 
 def evened(positions: Tensor) -> Tensor:

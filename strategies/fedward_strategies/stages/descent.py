@@ -29,6 +29,8 @@ from fedward_strategies.statistics.task import adjustment, task_of
 HEAD_MU = 2.2
 """The default noise, as the Gaussian-DP parameter of all the steps' sums together. The benchmark
 privacy/membership measures what it hides, and accuracy/decisions what it costs."""
+TWO_CLASS_MU = 3.0
+"""One of two labels says less about who a patient is, so less noise hides as much."""
 HEAD_CLIP = 0.85
 USUAL_RATE = 1e-4
 """The `learning_rate` at which steps are as long as is safe."""
@@ -184,6 +186,7 @@ class HeadStage(DescentStage):
         super().__init__(study.rounds, (classes, width), study.penalty, layout, privacy)
         self._study, self._task = study, task_of(study)
         self.reach = 2.5 * min(study.learning_rate / USUAL_RATE, 1)
+        self.mu = TWO_CLASS_MU if len(self._task.reported_classes(classes)) == 1 else HEAD_MU
         # Each finding of a multi-label study says more about who a patient is.
         self.clip = HEAD_CLIP * math.sqrt(math.sqrt(self._task.questions(classes)))
 

@@ -11,9 +11,9 @@ from fedward_core.study.splits import Split
 from fedward_core.training.data import Labels, Sample
 from fedward_core.training.site import LocalSite, Loss, TrainingJob
 from fedward_strategies.driver import Stage, StudyState
-from fedward_strategies.nn.finder import patches_of
 from fedward_strategies.nn.network import Network
 from fedward_strategies.nn.task import TENSOR_TASKS
+from fedward_strategies.recipes.base.patches import patches_of
 from fedward_strategies.recipes.base.plan import Plan
 from fedward_strategies.stages.agreement import AgreementStage
 from fedward_strategies.stages.calibrate import CalibrateStage

@@ -19,8 +19,18 @@ penalty, so there is one optimum, which SCAFFOLD heads for."""
 DESCENDED_HEAD = {"strategy": "fedavg", "folds": 5}
 
 TEXTURE = {"image_size": 224, "pooling": ("mean", "spread"), "penalty": 0.1}
-SMALL_LESIONS = {"image_size": 308, "pooling": ("token", "max", "min"), "penalty": 0.1}
+SMALL_LESIONS = {
+    "image_size": 308,
+    "pooling": ("token", "mean", "max", "min", "spread"),
+    "penalty": 0.1,
+}
 FROZEN = {Modality.FUNDUS: SMALL_LESIONS}
+LOCATED: dict[Modality, Settings] = {
+    # The lesion says it all, and every further feature adds noise.
+    Modality.BREAST_ULTRASOUND: {"find_lesions": True, "pooling": ()},
+    # A retina's lesions are many and tiny, and no one region holds them.
+    Modality.FUNDUS: {},
+}
 
 
 class Options(RecipeOptions):
@@ -35,9 +45,8 @@ class Options(RecipeOptions):
         is_averaged = as_keyword(written.get("strategy", "fedavg")) != "fedavg"
         if as_keyword(fields.get("trainable")) != "head" or is_averaged:
             return settings
-        # A retina's lesions are many and tiny, and no outline of one region holds them.
-        locates = settings.get("pooling") is TEXTURE["pooling"] and bool(fields["pooling"])
-        return settings | DESCENDED_HEAD | {"find_lesions": locates}
+        located = LOCATED.get(modality_of(written), {"find_lesions": True})
+        return settings | DESCENDED_HEAD | (located if "pooling" in settings else {})
 
 
 def tuned_settings(fields: Settings) -> dict[str, Any]:

@@ -1,0 +1,35 @@
+"""The patches from which the lesion finder learns."""
+
+import zlib
+from collections.abc import Sequence
+
+import numpy as np
+import torch
+from torch.nn import functional
+
+from fedward_core.training.data import Sample
+from fedward_strategies.nn.augment import as_batch
+from fedward_strategies.nn.network import Network
+from fedward_strategies.stages.locate import Patches
+
+PATCHES_INSIDE, PATCHES_ANYWHERE = 16, 48
+"""What one image gives."""
+
+
+@torch.no_grad()
+def patches_of(network: Network, samples: Sequence[Sample]) -> Patches:
+    """From one patient's outlined images."""
+    assert network.finder is not None, "only such a study has the stage"
+    shown = [sample.outline() for sample in samples if sample.outline]
+    frames, _ = as_batch([pixels[None] for pixels, _ in shown], network.device)
+    every, lit = network.finder.inputs(network.eval().finder_tokens(frames), frames)
+    outlines = torch.from_numpy(np.stack([outline for _, outline in shown])).float()
+    shares = functional.adaptive_avg_pool2d(outlines, round(every.shape[1] ** 0.5)).flatten(1)
+    random = np.random.default_rng(zlib.crc32(shown[0][0].tobytes()))
+    inputs, targets = [], []
+    for own, share, is_lit in zip(every.cpu(), shares.numpy(), lit.cpu().numpy(), strict=True):
+        draws = ((share + 1e-9, PATCHES_INSIDE), (is_lit, PATCHES_ANYWHERE))
+        rows = np.concatenate([random.choice(len(p), n, p=p / p.sum()) for p, n in draws])
+        inputs.append(own[rows].half().numpy())
+        targets.append(share[rows])
+    return Patches(np.concatenate(inputs), np.concatenate(targets))
