@@ -18,11 +18,7 @@ from fedward_server.studies.store import Phase, StudyStatus
 
 
 def write_report(
-    path: Path,
-    outcome: Outcome,
-    results: Mapping[str, SiteResults],
-    summary: Summary,
-    appendices: object = None,
+    path: Path, outcome: Outcome, results: Mapping[str, SiteResults], summary: Summary
 ) -> None:
     """`path` lies in the simulation's output, beside its release."""
     state = outcome.state

@@ -160,6 +160,9 @@ def test_a_coordinator_that_hangs_is_stale_and_keeps_its_sites(homes, address, p
     shows(page, "stale: the coordinator has stopped reporting")
     assert page.open(address).texts("#sites td:first-child") == list(SITES)
     assert gauges(address)["coordinator_up"] == {"": 0}
+    # On a full disk the server can still touch the file, which it does to show that it lives.
+    publish(homes, age=timedelta(minutes=1))
+    shows(page, "cannot write to")
 
 
 def test_damaged_files_are_named_and_the_rest_still_shows(homes, address, page):

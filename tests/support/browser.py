@@ -5,6 +5,7 @@ import base64
 import itertools
 import json
 import os
+import re
 import shutil
 import subprocess
 import tempfile
@@ -104,9 +105,11 @@ class Browser:
         return " ".join(" ".join(shown).split())
 
     def faults(self):
-        """What is too wide for a desktop, a phone or A4, and each image that did not load."""
+        """What is too wide for a desktop, a phone or A4, and other faults of display."""
         found = self.run("[...document.images].filter(i => !i.naturalWidth).map(i => i.alt)")
         found += [] if self.run("!!document.querySelector('time[datetime]')") else ["no date"]
+        # A template easily swallows the space between two sentences.
+        found += re.findall(r"\S*[a-z%)]\.[A-Z][a-z]*", self.text("p, li, td, figcaption"))
         for name, size in {"A4": A4, "phone": PHONE, "desktop": DESKTOP}.items():
             self.resize(size, "print" if size == A4 else "screen")
             too_wide = self.run(f"({_OVERFLOWS})({size[0]}, {json.dumps(size == PHONE)})")

@@ -129,7 +129,7 @@ def _document(reader: SnapshotReader, path: str) -> tuple[str, bytes] | None:
 def _outage(store: StudyStore) -> FedwardError | None:
     """The disk's fault, if that is why the coordinator is silent. It runs, since it serves this."""
     with suppress(FedwardError, OSError):
-        if "not running," not in (outage := store.outage()).cause:
+        if not store.serving() and "not running," not in (outage := store.outage()).cause:
             return outage
     return None
 
