@@ -94,7 +94,7 @@ def test_a_site_without_enough_labels_gets_the_shared_model_and_passes_an_audit(
     results = SiteResults.load(folder.results)
     assert not results.has_labels
     assert results.unlabelled.labels_set_aside == {"few": 4, "plain": 0}[name]
-    assert "with its pictures alone" in (folder.path / "report.html").read_text()
+    assert "with its images alone" in (folder.path / "report.html").read_text()
     own, shared = rule_for(folder.manifest(), home.path), rule_for(folder.manifest(), None)
     assert (own.thresholds, own.own.digest()) == (shared.thresholds, shared.own.digest())
     assert all("have 0" in note for note in own.notes)
@@ -111,7 +111,7 @@ def test_a_simulation_is_complete_and_says_who_had_no_labels(ran):
     assert site.unlabelled.patients == len(TRAINING)
     assert page.count("It took part without labels.") == 2
     (card,) = ran[1].release.glob("*.md")
-    assert "With its unlabelled pictures, it learnt from" in card.read_text()
+    assert "With its unlabelled images, it learnt from" in card.read_text()
 
 
 def test_only_training_patients_are_summed_and_the_rest_serve_drift(few, tmp_path):

@@ -34,7 +34,7 @@ def test_the_first_screen_says_what_a_clinician_asks(stored, manifest, browser):
     ):
         assert words in page.first_screen()
     assert len(page.texts(".hundred > svg circle")) == 100
-    assert page.texts(".hundred li")[0] == "1 with it, ruled out: missed"
+    assert page.texts(".hundred li")[0] == "1 with the condition, missed"
     assert "an AUC of 0.58" in page.text() and "shared alone" not in page.text().lower()
     assert page.faults() == []
 

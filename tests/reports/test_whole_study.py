@@ -59,6 +59,7 @@ def test_the_site_report_and_the_card_answer_the_question(output, browser):
     assert page.text(".headline").startswith("Fit to use here")
     assert f" of {cases} 恶性 cases missed" in page.first_screen()
     assert "The promise is therefore approximate" in page.text()
+    assert "so each sum is mostly its own" in page.text()
     assert page.faults() == []
     card = (output.release / "model-card.md").read_text("utf-8")
     assert "### The clinical question: 恶性, or not?" in card and "made repeatable" in card

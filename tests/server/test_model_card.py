@@ -89,7 +89,9 @@ def test_the_card_gives_its_use_question_definitions_licence_and_unfitness(outco
     )
     evaluation = changed(outcome.state.evaluation, decision=decision())
     state = replace(outcome.state, evaluation=evaluation, unfit_reasons=("No better than chance.",))
-    card = model_card(changed(outcome.charter, study=study), state)
+    charter = changed(outcome.charter, study=study, unknown_weights=True, plugins={"networks": "f"})
+    card = model_card(charter, state)
+    assert "**Unknown**" in card and "| Plug-in | resnet18, whose code hashes to `f` |" in card
     top, use = card.split("## The model")[0].split("## Intended use")
     assert "not fit to use" in top and "- No better than chance." in top
     assert "in which c can be ruled out" in use and "| c | Proven by biopsy. |" in use

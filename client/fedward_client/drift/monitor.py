@@ -82,8 +82,10 @@ def report_drift(
     # Labels may come later than the first check. Taking them away again lifts no alarm.
     if coverage:
         check = check.model_copy(update={"promise_failed": bool(broken_promises(coverage))})
-    checks.record(check)
-    history = [each for each in checks.all() if each.time <= check.time]
+    # A stored check changes only if that raises or lifts the site's alarm, which `drift` keeps up.
+    if earlier is None or (check != earlier and check.verdict != Verdict.DRIFT):
+        checks.record(check)
+    history = [*(each for each in checks.all() if each.time < check.time), check]
 
     findings = Findings(
         study=release.study.name,

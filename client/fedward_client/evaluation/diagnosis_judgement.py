@@ -1,6 +1,7 @@
 """A diagnosing model's results at a site, in a clinician's words."""
 
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from statistics import fmean
 
 import numpy as np
@@ -87,6 +88,8 @@ def _of_the_question(
     cases, target = f"{condition(study)} cases", study.promised_sensitivity
     found, cleared = figures.sensitivity, figures.cleared
     concerns = [*too_few(figures.positives or 0, f"{cases} among the {tested}")]
+    others = too_few(figures.negatives or 0, f"{tested} without the condition")
+    concerns += [replace(each, severity=Severity.CAUTION) for each in others]
     findings, tiles = [], []
     if found:
         missed = _of(1 - found.value, found.patients)

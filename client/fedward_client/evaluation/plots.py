@@ -26,7 +26,7 @@ def hundred_patients(results: SiteResults, sets: SetResult) -> list[tuple[Group,
     if results.decision and results.decision.shares:
         (cleared, unsure, alarmed), (missed, held, found) = results.decision.shares
         groups = [
-            Group("with it, ruled out: missed", missed, _RED),
+            Group("with the condition, missed", missed, _RED),
             Group("with it, left undecided", held, _AMBER),
             Group("with it, called positive", found, _BLUE),
             Group("without it, called positive", alarmed, _BLUE, is_filled=False),

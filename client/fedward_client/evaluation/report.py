@@ -2,6 +2,7 @@
 
 from pathlib import Path
 
+from fedward_client.consent.share import share_of
 from fedward_client.drift.plots import distributions
 from fedward_client.drift.reference import load_reference
 from fedward_client.evaluation import plots
@@ -119,6 +120,7 @@ def write_page(
         coordinator=fingerprint(manifest.charter.coordinator),
         results=results,
         first_screen=judgement.opening(),
+        share=share_of(folder),
         sections=sections_in(folder, manifest),
         shared_file=SHARED_FILE if (folder.path / SHARED_FILE).exists() else None,
         federation=federation,

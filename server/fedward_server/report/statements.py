@@ -60,7 +60,10 @@ def limits(charter: Charter, unfit_reasons: tuple[str, ...] = ()) -> list[str]:
         "Its probabilities do not allow for a clinic's case mix, so they are not a patient's "
         "risk.": True,
         "The figures hold only for patients and scanners like those that calibrated it.": True,
-        "Where a site's files had no patient id, each counted as a patient. One person's images "
-        "may then lie in both training and test, which flatters the results.": True,
+        "Where a site had no patient id, it counted each examination, or else each file, as one "
+        "patient, so one person may be in both training and testing. Each site's own report says "
+        "how many.": True,
+        "Calipers, text and lines that are found in an image are filled in before the model sees "
+        "it. Some may be missed.": study.edition > 1,
     }
     return [sentence for sentence, holds in found.items() if holds]
