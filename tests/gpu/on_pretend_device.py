@@ -19,6 +19,7 @@ from fedward_client.training import device, trainer
 from fedward_client.training.corrections import GradientCorrections
 from fedward_client.training.features import features_of
 from fedward_core.errors import FedwardError
+from fedward_core.files import write_atomic
 from fedward_core.progress import silent
 from fedward_core.study.config import OptimiserConfig
 from fedward_core.training.site import TrainingJob
@@ -33,9 +34,10 @@ BRIGHT = np.arange(16) % 2 == 0
 PIXELS = pictures(BRIGHT)
 
 FINDINGS = {"classes": small_study.STUDY.classes, "multi_label": True}
+FROZEN = {"trainable": "head", "pooling": ("mean", "spread")}
 STUDIES = {
-    "frozen": FINDINGS | {"trainable": "head", "pooling": ("mean", "spread")},
-    "standard": {"model": "test_vit", "trainable": "last-1", "positive": "malignant"},
+    "frozen": FROZEN | {"model": "test_vit", "find_lesions": True, "positive": "malignant"},
+    "standard": {"model": "test_vit", "trainable": "last-1", "compare_alone": True},
     "mlicp": FINDINGS | {"trainable": "head"},
     "manet": {},
     "fusion": {"recipe_options": {"svm_steps": 2}},
@@ -69,6 +71,10 @@ def exports(tmp_path_factory):
     for seed, (name, hospital) in enumerate(HOSPITALS.items()):
         small_study.write_pictures(root / f"findings-{name}", seed, 24)
         small_study.write_pictures(root / f"classes-{name}", seed, 24, words={})
+        sheet = root / f"classes-{name}" / "labels.csv"
+        header, *rows = sheet.read_text().splitlines()
+        boxes = (f"{row},{',,,' if ',normal,' in row else '30,30,80,70'}" for row in rows)
+        sheet.write_text("\n".join([f"{header},x0,y0,x1,y1", *boxes]))
         echo_sites.write_loops(root / f"loops-{name}", hospital, 22)
     return root
 
@@ -117,10 +123,13 @@ def test_a_study_runs_and_its_release_scores_as_on_the_cpu(
     kind = "loops" if name == "chdnet" else "findings" if study.multi_label else "classes"
     folders = {site: exports / f"{kind}-{site}" for site in HOSPITALS}
     sources = {site: DataSource(folder=folder) for site, folder in folders.items()}
-    output = small_study.run_in_process(study, sources, Output(tmp_path / "out"))
+    site, folder = next(iter(folders.items()))
+    output = Output(tmp_path / "out")
+    for other in folders.keys() - {site}:  # As in most federations, and quicker.
+        write_atomic(output.site(other).policy_file, Policy(device="cpu").as_yaml())
+    small_study.run_in_process(study, sources, output)
     assert card.calls[torch.ops.aten.convolution]
 
-    site, folder = next(iter(folders.items()))
     image = next(path for path in sorted(folder.rglob("*.*")) if path.suffix != ".csv")
     home, found = output.site(site), {}
     for wanted in ("cuda", "cpu"):
