@@ -47,6 +47,13 @@ def test_no_folder_has_too_many_modules():
     assert {str(folder): size for folder, size in sizes.items() if size > MAX_MODULES} == {}
 
 
+def test_every_public_class_has_a_docstring(source_nodes):
+    classes = [(path, node) for path, node in source_nodes if isinstance(node, ast.ClassDef)]
+    public = [(path, node) for path, node in classes if not node.name.startswith("_")]
+    assert public
+    assert [f"{path}: {node.name}" for path, node in public if not ast.get_docstring(node)] == []
+
+
 def test_tests_import_no_benchmark():
     imported = [
         (str(path), name)

@@ -14,6 +14,7 @@ from fedward_client.runtime.status import Status
 from fedward_client.transport import supernode
 from fedward_core.errors import FedwardError
 from fedward_core.protocol.ledger import read_ledger
+from fedward_core.protocol.messages import PROTOCOL
 from fedward_core.study.release import read_release
 from fedward_server.federation import certificates
 from fedward_server.federation.certificates import ensure_tls
@@ -279,7 +280,9 @@ def test_the_roster_and_the_certificate_are_followed_live(make_served, monkeypat
     assert held.trained == [1]
 
 
-@pytest.mark.parametrize(("version", "who"), [(0, "The site a"), (2, "The coordinator")])
+@pytest.mark.parametrize(
+    ("version", "who"), [(PROTOCOL - 1, "The site a"), (PROTOCOL + 1, "The coordinator")]
+)
 def test_another_protocol_version_is_refused_before_training(
     make_served, monkeypatch, version, who
 ):

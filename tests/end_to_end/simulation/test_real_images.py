@@ -7,6 +7,7 @@ import numpy as np
 from fedward_client.data.load import load_inputs
 from fedward_client.training.features import features_of
 from fedward_core.progress import silent
+from fedward_core.study.release import Scaling
 from fedward_strategies.nn.network import Network
 from fedward_strategies.recipes.study_file import read_study
 from fedward_strategies.statistics import baselines
@@ -27,7 +28,7 @@ def test_a_fundus_photograph_is_unfamiliar_to_a_breast_model(shared_data, tmp_pa
 
     own, foreign = outputs("breast", 20), outputs("fundus", 4)
     half = own.embeddings[::2]
-    scaling = baselines.scaling_from(baselines.moments(half, np.arange(len(half))))
+    scaling = Scaling(mean=half.mean(axis=0).tolist(), variance=half.var(axis=0).tolist())
     distances = [
         baselines.measures(each, scaling, SINGLE_LABEL)["distance"] for each in (own, foreign)
     ]

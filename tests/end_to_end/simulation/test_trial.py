@@ -87,7 +87,7 @@ def test_every_comparison_is_reported(trial):
         aucs = gain["alone"], gain["shared"], site["pooled_auc"]["right"]
         assert min(*aucs, site["left_out"]["auc"]["right"]) > 0.9
         (own_report,) = (folder / "out" / "sites" / name).glob("studies/*/report.html")
-        assert "Personalised less alone" in own_report.read_text()
+        assert "Personalised</th>" in own_report.read_text()
         others = folder / "out" / "left-out" / name / "sites"
         assert {path.name for path in others.iterdir()} == sites.keys() - {name}
         assert all("min_cohort: 2" in path.read_text() for path in others.glob("*/policy.yaml"))
@@ -99,15 +99,15 @@ def test_predicting_with_a_home_applies_its_personalisation(trial):
     home = folder / "out" / "sites" / "site-1"
     tests = [row["file"] for row in read_rows(home / "splits.csv") if row["split"] == "test"]
     arguments = ["predict", folder / "out" / "release", *(folder / "all" / f for f in tests)]
-    chances = []
+    probabilities = []
     for options in ([], ["--home", home]):
         result = fedward(*arguments, *options, "--csv", folder / "p.csv", env=env)
         assert result.returncode == 0, result.stderr
         rows = read_rows(folder / "p.csv")
-        chances.append([float(row["p_right"]) for row in rows])
-    assert chances[0] != chances[1]
+        probabilities.append([float(row["p_right"]) for row in rows])
+    assert probabilities[0] != probabilities[1]
     right = [row["file"].endswith(".png") for row in rows]
-    assert roc_auc_score(right, chances[1]) == pytest.approx(sites["site-1"]["auc"]["right"])
+    assert roc_auc_score(right, probabilities[1]) == pytest.approx(sites["site-1"]["auc"]["right"])
 
 
 def test_a_missing_plug_in_is_named_with_its_line(trial):
