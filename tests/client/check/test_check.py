@@ -1,45 +1,19 @@
 import csv
-import json
 import os
 import re
+import subprocess
+import sys
+import tempfile
 from pathlib import Path
 
 import numpy as np
-import pytest
-import typer
 from PIL import Image
-from typer.testing import CliRunner
 
-from fedward.cli.check import check
-from fedward.cli.console import reporting_errors
+from fedward.cli import console
 from fedward_client.data.load import load_site
 from fedward_core.study.splits import Split, split_of
 from fedward_strategies.recipes.study_file import read_study
 from tests.client.data.made import save, site, speckle
-
-STUDY = "name: b\nmodality: ultrasound\nclasses: [normal, benign, malignant]\nimage_size: 64\n"
-
-
-@pytest.fixture
-def folder(tmp_path):
-    return tmp_path / "export"
-
-
-@pytest.fixture
-def run(tmp_path, folder, monkeypatch):
-    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "user-cache"))
-    monkeypatch.chdir(tmp_path)
-    (tmp_path / "study.yaml").write_text(STUDY)
-    app = typer.Typer()
-    app.command()(reporting_errors(check))
-
-    def run(*options, code=0):
-        arguments = [folder, "--study", tmp_path / "study.yaml", *options]
-        result = CliRunner().invoke(app, list(map(str, arguments)))
-        assert result.exit_code == code, result.output
-        return json.loads(result.stdout) if "--json" in options else result.output
-
-    return run
 
 
 def fix_list(result):
@@ -131,3 +105,44 @@ def test_a_folder_with_nothing_usable_fails_with_a_report(folder, run):
     (folder / "a.png").write_bytes(b"")
     result = run("--json", code=1)
     assert (result["used"], result["skipped"][0]["reason"]) == (0, "an empty file")
+
+
+def test_a_folder_that_a_study_refuses_fails_under_a_red_banner(folder, run):
+    site(folder, None, [f"benign/{n}.png" for n in range(6)])
+    result = run("--json", code=1)
+    assert 'class="banner bad"' in Path(result["report"]).read_text()
+    assert fix_list(result)[0]["action"] == "must fix"
+    site(folder, None, [f"benign/{n}.png" for n in range(10)])
+    assert 'class="banner bad"' not in Path(run("--json")["report"]).read_text()
+
+
+def test_without_a_home_no_pixels_stay_but_in_the_report(folder, tmp_path, run, monkeypatch):
+    (scratch := tmp_path / "scratch").mkdir()
+    monkeypatch.setattr(tempfile, "tempdir", str(scratch))
+    site(folder, None, [f"benign/{n}.png" for n in range(10)])
+    assert Path(run("--json")["report"]).is_relative_to(tmp_path / "fedward-checks")
+    assert not (tmp_path / "user-cache").exists() and not list(scratch.iterdir())
+
+
+def test_definitions_stand_beside_the_site_s_words(folder, tmp_path, run):
+    with (tmp_path / "study.yaml").open("a") as study:
+        study.write("definitions: {malignant: Proven by biopsy.}")
+    site(folder, "file,label\na.png,4c", site_file="labels: {4c: malignant, 5: malignant}")
+    assert "malignant: Proven by biopsy. At this site: '4c', '5'." in run(code=1)
+    page = Path(run("--json", code=1)["report"]).read_text()
+    assert "Proven by biopsy.</td><td>&#39;4c&#39;" in page
+
+
+def test_names_cannot_steer_or_crash_a_latin_1_terminal(folder, tmp_path, run):
+    site(folder, "file,label\na.png,złośliwy\n\x1b[2Jgone.png,benign")
+    command = [sys.executable, "-m", "fedward", "check", folder, "--study", "study.yaml"]
+    environment = os.environ | {"PYTHONIOENCODING": "latin-1"}
+    done = subprocess.run(command, env=environment, capture_output=True, check=False)
+    assert (done.returncode, done.stderr) == (1, b"")
+    assert rb"z\u0142o\u015bliwy" in done.stdout and rb"\x1b[2Jgone" in done.stdout
+
+
+def test_every_command_s_console_shows_control_characters_as_text():
+    with console.out.capture() as captured:
+        console.out.print("a\x1b]0;title\x07\u202eb\nc")
+    assert captured.get() == "a\\x1b]0;title\\x07\\u202eb\nc\n"

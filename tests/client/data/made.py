@@ -27,6 +27,44 @@ def speckle(seed, height=72, width=96):
     return np.clip(110 + 35 * noise / noise.std(), 15, 250).astype(np.uint8)
 
 
+def tissue(seed, height=160, width=200):
+    """Speckle that is blurred across the beam, as a scanner's is, around a dark lesion."""
+    noise = np.random.default_rng(seed).normal(size=(height, width))
+    noise = ndimage.gaussian_filter(noise, (1, 3))
+    y, x = np.mgrid[:height, :width]
+    lesion = np.hypot((x - width / 2) / 40, (y - height / 2) / 25) < 1
+    gain = ndimage.gaussian_filter(np.where(lesion, 0.4, 1), 2)
+    return np.clip(gain * (120 + 25 * noise / noise.std()), 10, 235).astype(np.uint8)
+
+
+def measured(pixels, ink="white", width=2, slanted=False):
+    """`tissue` with a caliper at each end of its lesion's axes."""
+    image = Image.fromarray(pixels).convert("RGB")
+    arms = ((5, 5), (5, -5)) if slanted else ((6, 0), (0, 6))
+    for x, y in ((60, 80), (140, 80), (100, 55), (100, 105)):
+        for across, down in arms:
+            ImageDraw.Draw(image).line((x - across, y - down, x + across, y + down), ink, width)
+    return np.asarray(image)
+
+
+def blob(box=(30, 20, 60, 50), value=255, height=72, width=96):
+    """A mask of one rectangle."""
+    mask = np.zeros((height, width), np.uint8)
+    mask[box[1] : box[3], box[0] : box[2]] = value
+    return mask
+
+
+def nifti(path, frames, spacing=(1, 1)):
+    """Write frames of shape (count, rows, columns) with the first axis across, as ITK does."""
+    import nibabel
+
+    path.parent.mkdir(parents=True, exist_ok=True)
+    image = nibabel.Nifti1Image(np.asarray(frames).T.squeeze(), np.diag([*spacing, 1, 1]))
+    image.header.set_xyzt_units("mm")
+    nibabel.save(image, path)
+    return path
+
+
 def colours(height=64, width=96):
     """Smooth, and changed by any flip, turn or swap of channels."""
     y, x = np.mgrid[:height, :width] / np.array([height, width])[:, None, None]
@@ -101,7 +139,9 @@ def item(**elements):
     return dataset
 
 
-def video(path, frames, codec="libx264", *, container=None, pixel_width=1, turn=0, **options):
+def video(
+    path, frames, codec="libx264", *, container=None, pixel_width=1, turn=0, mirror=False, **options
+):
     """Write RGB frames. An MP4's index goes first, so that cutting the file leaves it whole."""
     path.parent.mkdir(parents=True, exist_ok=True)
     with av.open(path, "w", container, container_options={"movflags": "faststart"}) as file:
@@ -112,8 +152,8 @@ def video(path, frames, codec="libx264", *, container=None, pixel_width=1, turn=
                 stream.height, stream.width = frame.shape[:2]
                 stream.pix_fmt = "yuvj420p" if codec == "mjpeg" else "yuv420p"
                 stream.codec_context.sample_aspect_ratio = Fraction(pixel_width)
-                if turn:
-                    stream.set_display_rotation(turn)
+                if turn or mirror:
+                    stream.set_display_rotation(turn, hflip=mirror)
             file.mux(stream.encode(av.VideoFrame.from_ndarray(frame, format="rgb24")))
         file.mux(stream.encode())
     return path
@@ -133,14 +173,14 @@ def numbers_in(frames):
     return (bars @ 2 ** np.arange(10)).tolist()
 
 
-def read(path, modality="chest-xray", size=96):
+def read(path, modality="chest-xray", size=96, edition=2):
     """The dataset of one file or folder. Radiographs are not cropped, so they are the default."""
-    settings = Preprocessing(modality=modality, image_size=size, clip_frames=8)
+    settings = Preprocessing(format=edition, modality=modality, image_size=size, clip_frames=8)
     return load_inputs([path], settings, path.parent / ".cache")
 
 
-def pixels_of(path, modality="chest-xray", size=96):
-    dataset = read(path, modality, size)
+def pixels_of(path, modality="chest-xray", size=96, edition=2):
+    dataset = read(path, modality, size, edition)
     assert not dataset.skipped
     return dataset.pixels(0).astype(int)
 
