@@ -53,7 +53,7 @@ class _Shape:
     def above(self, grain: float) -> "_Shape":
         """For a grainy image, in which a shape of few probes would match by chance."""
         across_grain = {side for _, side in self.probes}
-        factor = 0.4 if len(self.probes) > 12 else 1.2 if len(across_grain) > 1 else 2.8
+        factor = 0.7 if len(self.probes) > 12 else 1.5 if len(across_grain) > 1 else 2.8
         least = 0 if self.exact else round(factor * grain)
         return replace(self, contrast=min(least, 255)) if least > self.contrast else self
 
@@ -282,7 +282,12 @@ def _ink(
         seeds.flat[np.concatenate(probed)] = True
         # Whatever is joined to it in the same ink goes too: an arrow's head, a drawn outline.
         ink |= ndimage.binary_propagation(seeds, np.ones((3, 3)), same & (raised > 0) | seeds)
-    for match in [match for match in matches if ink.flat[match.probed].mean() < 0.5]:
+    fringe = grown(ink, 3) & ~ink & (narrow > 60)
+    for match in [
+        match
+        for match in matches
+        if ink.flat[match.probed].mean() < 0.5 or fringe[_widened(match.box, 5, 5)].sum() > 3
+    ]:
         if match.shape.reach:
             _add_soft_ink(ink, padded, raised, narrow, match)
     for shape, centres in found:
