@@ -33,7 +33,8 @@ def main() -> None:
             calibration.baselines.distance.p99,
         )
         print(
-            f"{name:24} {np.mean(found > limit):6.1%} of {len(found):4}; median distance {np.median(found):.2f}, limit {limit:.2f}",
+            f"{name:24} {np.mean(found > limit):6.1%} of {len(found):4};"
+            f" median distance {np.median(found):.2f}, limit {limit:.2f}",
             flush=True,
         )
 

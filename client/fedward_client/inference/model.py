@@ -5,14 +5,13 @@ from contextlib import closing, contextmanager
 from functools import partial
 from pathlib import Path
 from queue import Empty, SimpleQueue
-from tempfile import TemporaryDirectory
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from fedward_client.data.dataset import Dataset, Skipped
-from fedward_client.data.load import listed, load_inputs
+from fedward_client.data.load import listed, stream_inputs
 from fedward_client.data.study_data import unit_of
 from fedward_client.inference.answers import ScoredFile, answered
 from fedward_client.inference.decision_rule import DecisionRule
@@ -50,23 +49,24 @@ class Model:
         """
         folder = None if explain is None else folder_for(Path(explain), map(Path, inputs))
         rows, files, skipped = list[Prediction](), list[ScoredFile](), list[Skipped]()
-        for dataset in self._datasets(inputs, progress):
-            count, scored = len(dataset.examples), list[Prediction]()
-            with side_by_side() as pool:
-                for row, file in pool.map(partial(self._row, dataset), range(count)):
-                    scored.append(row)
-                    files.append(file)
-                    progress("Scoring", len(rows) + len(scored), len(rows) + count)
-            if folder:
-                with self._borrowed() as (predictor, details):
-                    explainer = Explainer(predictor.own_network, self._rule.own, details)
-                    scored = explainer.explained(scored, dataset, folder, progress)
-            rows += scored
-            skipped += dataset.skipped
-            files += [
-                ScoredFile(e.file, unit_of(e, self.study), None, e.reason)
-                for e in dataset.unreadable
-            ]
+        with closing(self._datasets(inputs, progress)) as datasets:
+            for dataset in datasets:
+                count, scored = len(dataset.examples), list[Prediction]()
+                with side_by_side() as pool:
+                    for row, file in pool.map(partial(self._row, dataset), range(count)):
+                        scored.append(row)
+                        files.append(file)
+                        progress("Scoring", len(rows) + len(scored), len(rows) + count)
+                if folder:
+                    with self._borrowed() as (predictor, details):
+                        explainer = Explainer(predictor.own_network, self._rule.own, details)
+                        scored = explainer.explained(scored, dataset, folder, progress)
+                rows += scored
+                skipped += dataset.skipped
+                files += [
+                    ScoredFile(e.file, unit_of(e, self.study), None, e.reason)
+                    for e in dataset.unreadable
+                ]
         if not rows:
             raise _nothing_usable(skipped)
         rows, answers = answered(rows, files, self._rule, self.study)
@@ -85,9 +85,9 @@ class Model:
     def _datasets(
         self, inputs: Sequence[AnyPath], progress: Progress
     ) -> Generator[Dataset, None, None]:
-        paths = [Path(each) for each in inputs]
-        with TemporaryDirectory(prefix="fedward-") as cache:
-            yield load_inputs(paths, self._manifest.preprocessing, Path(cache), progress)
+        return stream_inputs(
+            [Path(each) for each in inputs], self._manifest.preprocessing, progress
+        )
 
     @contextmanager
     def _borrowed(self) -> Iterator[tuple[Predictor, PredictionExtras[Any]]]:
