@@ -7,7 +7,7 @@ ledgers are left out.
 import argparse
 import os
 import sqlite3
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -104,14 +104,6 @@ class CachedTask:
         noises = [Noise(f"{seed} {name}".encode()) for name in data]
         state = run_stages(list(learners.values()), plan, stages, StudyState(self._initial), noises)
         return Run(None if until else manifest_of(charter, state, {}), state, data, learners, sums)
-
-    def relabelled(self, site: str, swap: dict[int, int]):
-        """The datasets, with some of one site's classes exchanged."""
-        examples = [
-            replace(each, labels=each.labels and tuple(swap.get(n, n) for n in each.labels))
-            for each in self.datasets[site].examples
-        ]
-        return self.datasets | {site: replace(self.datasets[site], examples=examples)}
 
     def _folder(self) -> Path:
         return Path(self._scratch.name) / os.urandom(8).hex()

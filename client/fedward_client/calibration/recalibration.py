@@ -8,6 +8,7 @@ import numpy as np
 from fedward_client.calibration.site import SiteCalibration
 from fedward_client.data.dataset import Example
 from fedward_client.data.patients import Patients, shared_ids
+from fedward_client.data.pin import read_pin
 from fedward_client.data.study_data import StudyData, read_dataset, read_study_data
 from fedward_client.drift.known import Known
 from fedward_client.drift.reference import Rows
@@ -23,19 +24,23 @@ _ONLY_KNOWN = {"split": Split.VALIDATION}
 
 
 def read_data_for(
-    home: SiteHome, source: DataSource, charter: Charter, progress: Progress
+    home: SiteHome, source: DataSource, charter: Charter, progress: Progress, *, pinned: bool = True
 ) -> StudyData:
-    """The patients who take part. In a recalibration, only those never summed for its model."""
+    """The patients who take part. In a recalibration, only those never summed for its model.
+
+    While `pinned`, an approved study sees nothing that was added to the folder since.
+    """
     study, folder = charter.study, home.study(charter.digest())
+    pin = read_pin(folder.path) if pinned and folder.may_be_summed() else None
     if charter.base is None:
         approved = Approval.load(folder.approval).data_digest if folder.may_be_summed() else None
-        return read_study_data(home, source, study, progress, approved)
-    dataset = read_dataset(home, source, study, progress)
+        return read_study_data(home, source, study, progress, approved if pinned else None, pin)
+    dataset = read_dataset(home, source, study, progress, pin)
     earlier = _summed_for_the_model(home, charter)
     new = [each for each in _never_summed(dataset.examples, earlier) if each.labels is not None]
     labelled = {each.patient for each in dataset.examples if each.labels is not None}
     left_out = len(labelled - {each.patient for each in new})
-    if folder.may_be_summed() and folder.patients.exists():
+    if pinned and folder.may_be_summed() and folder.patients.exists():
         # Whoever has become new since, by another study's being declined, was not approved.
         recorded = Patients.load(folder.patients).patients
         files = {file for patient in recorded for file in patient.files}

@@ -11,6 +11,7 @@ import numpy as np
 from fedward_client.data.dataset import Dataset, Example, Unreadable
 from fedward_client.data.load import load_site
 from fedward_client.data.patients import record_patients
+from fedward_client.data.pin import Pin
 from fedward_client.data.splitting import splits_of
 from fedward_client.home import DataSource, SiteHome, StudyFolder
 from fedward_core.arrays import Flags, Pixels
@@ -153,8 +154,9 @@ def read_study_data(
     study: Study,
     progress: Progress,
     approved: str | None = None,
+    pin: Pin | None = None,
 ) -> StudyData:
-    dataset = read_dataset(home, source, study, progress)
+    dataset = read_dataset(home, source, study, progress, pin)
     return taking_part(dataset, study, home.policy().min_patients, approved)
 
 
@@ -199,8 +201,12 @@ def _unlabelled(example: Example) -> Example:
     return replace(example, labels=None, boxes=(), marks=(), key_picture=None)
 
 
-def read_dataset(home: SiteHome, source: DataSource, study: Study, progress: Progress) -> Dataset:
-    dataset = load_site(source.folder, study, home.cache, progress, site_file=source.site_file)
+def read_dataset(
+    home: SiteHome, source: DataSource, study: Study, progress: Progress, pin: Pin | None = None
+) -> Dataset:
+    dataset = load_site(
+        source.folder, study, home.cache, progress, site_file=source.site_file, pin=pin
+    )
     if not source.cut:
         return dataset
     part, parts = source.cut

@@ -8,6 +8,8 @@ import numpy as np
 
 from fedward_client.calibration.promise import Promise
 from fedward_client.calibration.site import SiteCalibration
+from fedward_client.check.meanings import identity_lines
+from fedward_client.check.shortcuts import Shortcut, find_shortcuts
 from fedward_client.data.dataset import Example
 from fedward_client.data.study_data import cases_of
 from fedward_client.evaluation.decisions import ReaderComparison, against_readers, figures_of
@@ -106,6 +108,10 @@ class SiteResults(Record):
     """Of the prediction sets that were not referred, those that lack the truth."""
     is_cross_fitted: bool = False
     """Whether the training patients also calibrate, each under a head that never saw them."""
+    shortcuts: tuple[Shortcut, ...] = ()
+    """What predicts this site's labels besides disease."""
+    identity: tuple[str, ...] = ()
+    """Sentences on how many files have no patient id."""
 
     @property
     def has_labels(self) -> bool:
@@ -172,7 +178,10 @@ def site_results(
     answered = ~referrals(own_sets, unfamiliar, task)
     wrong = task.by_question(own_sets & task.true_outcomes(cases.truth)).sum(axis=2) == 0
     whose = np.broadcast_to(cases.patients[:, None], answered.shape)
+    examples = [example for each in splits.values() for example in each]
     return SiteResults(
+        shortcuts=find_shortcuts(examples, study),
+        identity=tuple(identity_lines(examples)),
         decision=figures,
         reader=reader,
         promise=calibration.promise(manifest) if study.positive else None,
