@@ -87,6 +87,8 @@ def test_a_map_is_drawn_where_the_crop_came_from(colours, tmp_path):
         assert painted.size == (400, 300)
         assert painted.getbbox() == pytest.approx(found.box, abs=16)
     assert drawn(original, found, geometry)["gradcam"].getpixel(found.box[:2]) == (255, 255, 255)
+    located = drawn(original, replace(found, lesion=found.grad_cam), geometry)
+    assert located["lesion"].getpixel(found.box[:2]) == (255, 255, 255)
 
 
 def test_what_lies_outside_the_scan_is_hidden_and_the_scan_is_not(tmp_path):

@@ -2,11 +2,16 @@
 
 import pytest
 
+from fedward_client.check.shortcuts import Shortcut
 from fedward_client.evaluation.decisions import ReaderComparison
 from fedward_client.evaluation.diagnosis_judgement import judge
 from fedward_core.study.release import Estimate
 from fedward_strategies.statistics.metrics import auc_estimate
 from tests.reports.pages import PROMISE, asking, changed, decision, with_study
+
+CALIPERS = Shortcut(
+    feature="overlays", label="stripes", auc=1, text="9 of 9 have calipers.", remedy="Export."
+)
 
 
 @pytest.fixture
@@ -49,6 +54,7 @@ def test_the_first_screen_says_what_a_clinician_asks(stored, manifest, browser):
         ({"figures": decision(cases=(2, 3, 10))}, "Fit to use here, with", "Chance alone"),
         ({"figures": decision(others=(5, 80, 15))}, "Fit to use here, with", "little work"),
         ({"promise": changed(PROMISE, patients=9)}, "Fit to use here, with", PROMISE.in_words),
+        ({"shortcuts": (CALIPERS,)}, "Fit to use here, with", "9 of 9 have calipers. Export."),
         ({"has_patient_ids": False}, "Fit to use here, with", "no patient id"),
         ({"membership": auc_estimate(0.9, 99, 40)}, "Fit to use here, with", "who trained it"),
     ],

@@ -16,6 +16,7 @@ from fedward_strategies.drift.federation import FederationDistance, Grade
 
 RECOGNISABLE_FROM = 0.75
 """The membership AUC from which a release says too much about who trained it."""
+_SHORTCUTS = {"overlays": "overlays", "scanner": "the scanner", "size": "the image size"}
 _WHEN_UNFIT = "It gives no confident answer. The figures below are what it would have done."
 
 
@@ -85,9 +86,12 @@ def general_concerns(
     if not results.has_patient_ids:
         yield Concern(
             Severity.CAUTION,
-            "Some files have no patient id, and each counts as a patient.",
-            "If one person has several, these figures look better and surer than they are.",
+            "Some files have no patient id, so these figures may look better than they are.",
+            " ".join(results.identity),
         )
+    for shortcut in results.shortcuts:
+        brief = f"It may have learnt from {_SHORTCUTS[shortcut.feature]} in place of disease."
+        yield Concern(Severity.CAUTION, brief, f"{shortcut.text} {shortcut.remedy}")
     if (told := results.membership) and told.value >= RECOGNISABLE_FROM and told.low > 0.5:
         yield Concern(
             Severity.CAUTION,

@@ -55,8 +55,8 @@ def drawn(original: Pixels, found: Explanation, geometry: Geometry) -> dict[str,
         "guided-gradcam": _overlaid(original, found.guided_grad_cam, geometry, FINE_OPACITY),
         "saliency": _overlaid(original, found.saliency, geometry, FINE_OPACITY),
     }
-    if (lesion := getattr(found, "lesion", None)) is not None:
-        images["lesion"] = _overlaid(original, lesion, geometry, COARSE_OPACITY)
+    if found.lesion is not None:
+        images["lesion"] = _overlaid(original, found.lesion, geometry, COARSE_OPACITY)
     if found.box:
         x0, y0, x1, y1 = found.box
         corners, width = (x0, y0, max(x0, x1 - 1), max(y0, y1 - 1)), 1 + geometry.width // 400
