@@ -27,8 +27,8 @@ from fedward_client.runtime.router import MessageRouter
 from fedward_client.runtime.study_work import StudyWork
 from fedward_core.files import write_csv
 from fedward_core.progress import silent
-from fedward_server.protocol.study_run import run_study
 from fedward_strategies.recipes.study_file import new_study
+from tests.support.run_study import run_study
 
 GOAL_GB = 4
 STUDY = new_study(
