@@ -6,7 +6,7 @@ from typing import Any
 from pydantic import JsonValue, ValidationInfo, field_validator, model_validator
 
 from fedward_core import plugins
-from fedward_core.errors import did_you_mean
+from fedward_core.errors import InputError, did_you_mean
 from fedward_core.records import as_keyword
 from fedward_core.study.config import EDITION, STRATEGIES, Study
 from fedward_core.yaml_file import read_yaml
@@ -75,6 +75,8 @@ def new_study(**written: Any) -> Study:
 
 def read_study(path: Path) -> Study:
     fields = dict(read_yaml(path, _WrittenStudy, "study file"))
+    if fields["edition"] != EDITION:
+        raise InputError(f"{path} sets 'edition', which fedward chooses.", "Take that line out.")
     if isinstance(fields["pretrained"], str):
         weights = path.parent / Path(fields["pretrained"]).expanduser()
         fields["pretrained"] = str(weights.resolve())
