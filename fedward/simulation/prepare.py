@@ -12,7 +12,9 @@ import numpy as np
 from fedward.simulation.output import Output
 from fedward_client.consent.approval import approve
 from fedward_client.consent.enrolment import accept
-from fedward_client.data.study_data import StudyData, read_study_data
+from fedward_client.data.pin import read_pin, save_pin
+from fedward_client.data.splitting import align_sites
+from fedward_client.data.study_data import StudyData, read_study_data, taking_part
 from fedward_client.home import DataSource, SiteHome
 from fedward_client.policy import Policy
 from fedward_core.errors import InputError
@@ -53,24 +55,46 @@ def prepare(
     if not roster_path(output.coordinator).exists():
         enrolment.create(output.coordinator, FEDERATION, ADDRESS)
     data = {}
+    pins = {
+        name: read_pin(output.site(name).study(earlier.digest()).path) if earlier else None
+        for name in sources
+    }
     for name, source in sources.items():
         with _at_site(name):
             _enrol(output, name, min_cohort)
             if caches:
                 _link_cache(output.site(name), caches[name])
             # This fills the site's cache, and bad data stops the run before any process starts.
-            data[name] = read_study_data(output.site(name), source, study, named(progress, name))
+            data[name] = read_study_data(
+                output.site(name), source, study, named(progress, name), pin=pins[name]
+            )
     _require_labels(data, min_cohort)
+    _require_distinct({name: each.digest() for name, each in data.items()})
+    # Pins already hold the result, and the parts of one folder share no image.
+    if not all(pins.values()) and not any(source.cut for source in sources.values()):
+        data = _aligned(data, study, output)
     _require_every_class(study, data)
-    digests = {name: each.digest() for name, each in data.items()}
-    _require_distinct(digests)
     progress("Preparing the initial weights", 0, 1)
     charter = _submitted(output, study, list(sources), min_cohort, earlier)
     for name, source in sources.items():
         with _at_site(name):
-            approve(output.site(name), charter, source, digests[name])
+            approve(output.site(name), charter, source, data[name].digest())
+        save_pin(output.site(name).study(charter.digest()).path, data[name].dataset.pin)
         data[name].write_splits(output.site(name).splits)
     return charter, data
+
+
+def _aligned(data: Mapping[str, StudyData], study: Study, output: Output) -> dict[str, StudyData]:
+    """An image that two sites share must not train at one of them and test at the other."""
+    datasets = align_sites({name: each.dataset for name, each in data.items()}, study)
+    aligned = dict(data)
+    for name, each in data.items():
+        # A site that sets its labels aside keeps the pin of its sheet as it is.
+        if not each.labels_set_aside:
+            with _at_site(name):
+                needed = output.site(name).policy().min_patients
+                aligned[name] = taking_part(datasets[name], study, needed)
+    return aligned
 
 
 def _enrol(output: Output, name: str, min_cohort: int) -> None:

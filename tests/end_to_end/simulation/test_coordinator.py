@@ -1,5 +1,6 @@
 """What a simulation adds to `fedward serve`: its share of the cores, and its refusal to wait."""
 
+import shutil
 import tarfile
 from unittest.mock import Mock
 
@@ -9,6 +10,7 @@ from fedward.simulation import coordinator
 from fedward.simulation.cores import CoreShare, share_cores
 from fedward.simulation.output import Output
 from fedward.simulation.prepare import prepare
+from fedward_client.calibration.recalibration import read_data_for
 from fedward_client.home import DataSource
 from fedward_core.errors import FedwardError, InputError
 from fedward_core.progress import silent
@@ -16,7 +18,10 @@ from fedward_core.study.charter import Charter
 from fedward_core.study.release import read_release
 from fedward_server.protocol.session import SiteRefused
 from fedward_strategies.audit.verify import audit
+from fedward_strategies.recipes.study_file import read_study
+from tests.end_to_end.simulation.folders import write_study
 from tests.stored.conftest import ARCHIVE
+from tests.support.command import read_rows
 from tests.support.enrolled import snapshot
 from tests.support.served import HOST, Served
 
@@ -82,3 +87,23 @@ def test_a_folder_of_version_0_1_0_is_left_as_it_is_and_still_audits(tmp_path):
         prepare(study, sources, output, silent)
     assert snapshot(output.path) == before
     assert audit(output.coordinator.path).ok
+
+
+def test_a_shared_image_has_one_split_and_later_additions_are_ignored(tmp_path):
+    write_study(tmp_path)
+    copies = [f"{number}.png" for number in range(1, 40, 2)]
+    for file in copies:
+        shutil.copy(tmp_path / "a" / file, tmp_path / "b" / file)
+    study, output = read_study(tmp_path / "study.yaml"), Output(tmp_path / "out")
+    sources = {name: DataSource(folder=tmp_path / name) for name in "abc"}
+    charter, first = prepare(study, sources, output, silent)
+    a, b = ({row["file"]: row["split"] for row in read_rows(output.site(n).splits)} for n in "ab")
+    assert [a[file] for file in copies] == [b[file] for file in copies]
+    assert any(example.assigned_split for example in first["b"].dataset.examples)
+
+    shutil.copy(tmp_path / "c" / "1.png", tmp_path / "b" / "new.png")
+    with (tmp_path / "b" / "labels.csv").open("a") as sheet:
+        sheet.write("\nnew.png,NEW,right")
+    at_the_site = read_data_for(output.site("b"), sources["b"], charter, silent)
+    resumed = prepare(study, sources, output, silent)[1]["b"]
+    assert at_the_site.digest() == resumed.digest() == first["b"].digest()
