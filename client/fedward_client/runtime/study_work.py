@@ -85,8 +85,11 @@ class StudyWork:
         else:
             require_approved_start(self._home, self._charter, self._network, model.weights)
         self._learner.follow(state)
-        exact = self._recipe.contribution(request, state)
-        return None if exact is None else Noise(self._noise_key()).added(exact, request.digest())
+        if (exact := self._recipe.contribution(request, state)) is None:
+            return None
+        # A request's hash covers the weights, whose last bits differ between processors.
+        drawn_for = str(request.step) if self._study.repeatable else request.digest()
+        return Noise(self._noise_key()).added(exact, drawn_for)
 
     def _noise_key(self) -> bytes:
         """It is erased when the study ends, after which nobody can take the noise out again."""
