@@ -47,10 +47,10 @@ def thumbnail(dataset: Dataset, index: int) -> str:
         for structure in np.unique(outline[edge]).tolist():
             colour = _OUTLINE_COLOURS[(structure - 1) % len(_OUTLINE_COLOURS)]
             pixels[edge & (outline == structure)] = colour
-    picture = Image.fromarray(pixels)
+    image = Image.fromarray(pixels)
     for box in dataset.examples[index].boxes:
-        ImageDraw.Draw(picture).rectangle(box, outline=PALETTE[4], width=1 + picture.width // 200)
-    picture.thumbnail((_THUMBNAIL_SIDE, _THUMBNAIL_SIDE))
+        ImageDraw.Draw(image).rectangle(box, outline=PALETTE[4], width=1 + image.width // 200)
+    image.thumbnail((_THUMBNAIL_SIDE, _THUMBNAIL_SIDE))
     content = io.BytesIO()
-    picture.save(content, "JPEG", quality=85)
+    image.save(content, "JPEG", quality=85)
     return data_uri(content.getvalue(), "image/jpeg")

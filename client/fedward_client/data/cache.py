@@ -76,7 +76,7 @@ class Cache:
         }
 
     def forget(self, patients: Collection[str], sources: Collection[str]) -> int:
-        """Erase these patients' and files' readings, at every size. Returns how many pictures."""
+        """Erase these patients' and files' readings, at every size. Returns how many images."""
         gone = {
             key: reading
             for key, reading in self._readings()
@@ -166,7 +166,7 @@ def read_pixels(folder: Path, picture: DecodedImage) -> np.ndarray:
     if sha256(stored.data) != picture.pixel_hash:
         path.unlink(missing_ok=True)
         raise FedwardError(
-            f"A picture in the cache {folder} is missing or damaged.",
+            f"An image in the cache {folder} is missing or damaged.",
             "Run again: it will be read afresh from its file.",
         )
     pixels = stored.reshape(picture.shape)

@@ -23,7 +23,7 @@ class Example:
 
     file: str
     patient: str
-    """The unit of splits. Patients who share a picture share this name."""
+    """The unit of splits. Patients who share an image share this name."""
     has_patient_id: bool
     """False where the examination, or else the file, stands in for a patient."""
     labels: tuple[int, ...] | None
@@ -41,7 +41,7 @@ class Example:
     """The clip's key frames, where the sheet names some."""
     marks: tuple[Annotation, ...] = ()
     former_id: str = ""
-    """The patient's own id, where a shared picture has put them under another's."""
+    """The patient's own id, where a shared image has put them under another's."""
     footage: StridedClip | None = field(default=None, repr=False)
     """Of a training patient's clip, where the study pre-trains."""
     exam: str = ""

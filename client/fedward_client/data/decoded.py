@@ -43,7 +43,7 @@ class Header(Record):
 
 
 class Geometry(Record):
-    """Where the part `crop` of a `width` by `height` picture lies in the prepared square."""
+    """Where the part `crop` of a `width` by `height` image lies in the prepared square."""
 
     width: int
     height: int
@@ -83,7 +83,7 @@ class DecodedImage(Record):
     header: Header
     geometry: Geometry
     shape: tuple[int, int, int, int]
-    """Frames, rows, columns and channels as cached: a grey picture has one channel."""
+    """Frames, rows, columns and channels as cached: a grey image has one channel."""
     stored_frames: int
     frame_numbers: tuple[int, ...] = ()
     """Where in the file each cached frame is, counting from 0."""
@@ -117,13 +117,13 @@ class OutlineRequest(Record):
 
 
 class DecodeFailure(Record):
-    """Why a file gives no picture."""
+    """Why a file gives no image."""
 
     reason: str
     remedy: str = EXPORT_AGAIN
     header: Header = Header()
     harmless: bool = False
-    """The file never was a picture, like a report or `Thumbs.db`, so nothing is lost with it."""
+    """The file never was an image, like a report or `Thumbs.db`, so nothing is lost with it."""
     lasting: bool = True
     """False where another try might work, as after a network share's hiccup."""
 

@@ -1,4 +1,4 @@
-"""Finds pictures that a site holds twice, and keeps each on one side of every split."""
+"""Finds images that a site holds twice, and keeps each on one side of every split."""
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
@@ -13,7 +13,7 @@ _NEIGHBOURS = 8
 _MAX_OUTLINE_FLIPS = 24
 _LEAST_TEXTURE = 200
 _LEAST_AGREEMENT = 0.8
-"""Different real pictures, even of one examination, agreed on 0.72 of their texture at most."""
+"""Different real images, even of one examination, agreed on 0.72 of their texture at most."""
 
 _Name = tuple[bool, str]
 """Whether a file stands in for the patient, and the name: real ids sort first."""
@@ -28,7 +28,7 @@ def exact_copies(examples: Iterable[Example]) -> list[list[Example]]:
 
 
 def near_copies(examples: Sequence[Example]) -> list[tuple[Example, Example]]:
-    """Pairs that are one picture saved twice, at another quality or size."""
+    """Pairs that are one image saved twice, at another quality or size."""
     if len(examples) < 2:
         return []
     packed = b"".join(bytes.fromhex(example.picture.fingerprint) for example in examples)
@@ -95,7 +95,7 @@ def not_one_person(groups: Sequence[Sequence[Example]]) -> dict[str, str]:
 def join_patients(
     examples: Sequence[Example], groups: Iterable[Sequence[Example]]
 ) -> list[Example]:
-    """Give patients who share a picture, even through others, one name: a real id if any."""
+    """Give patients who share an image, even through others, one name: a real id if any."""
     leaders: dict[_Name, _Name] = {}
 
     def leader(example: Example) -> _Name:

@@ -13,10 +13,10 @@ class Known(Record):
 
     patient_ids: frozenset[str]
     pictures: tuple[DecodedImage, ...]
-    """What identifies each picture, without its pixels."""
+    """What identifies each image, without its pixels."""
 
     def new_among(self, examples: Sequence[Example]) -> list[int]:
-        """The indices of the examples whose patient has no known id and no known picture."""
+        """The indices of the examples whose patient has no known id and no known image."""
         earlier = [Example.unlabelled("", picture) for picture in self.pictures]
         digests = {example.digest for example in earlier}
         returning = {

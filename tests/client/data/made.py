@@ -1,4 +1,4 @@
-"""Made-up pictures, and the files that scanners and staff would save them as."""
+"""Made-up images, and the files that scanners and staff would save them as."""
 
 import io
 from fractions import Fraction
@@ -191,7 +191,7 @@ def reason_for(path):
 
 
 def site(folder, sheet, files=("a.png", "b.png", "c.png"), site_file=None):
-    """A folder of different pictures, with this text as its sheet."""
+    """A folder of different images, with this text as its sheet."""
     folder.mkdir(exist_ok=True)
     for seed, file in enumerate(files):
         save(folder / file, speckle(seed))

@@ -146,7 +146,7 @@ def test_a_jpeg_with_an_adobe_marker_is_not_converted_twice(tmp_path):
 @pytest.mark.parametrize(
     ("factor", "dtype", "bits"), [(257, "<u2", 16), (1, "<u2", 16), (1, "u1", 8)]
 )
-def test_a_palette_matches_the_plain_picture(tmp_path, factor, dtype, bits):
+def test_a_palette_matches_the_plain_image(tmp_path, factor, dtype, bits):
     table, indices = np.unique(COLOUR.reshape(-1, 3), axis=0, return_inverse=True)
     stored = indices.reshape(COLOUR.shape[:2]).astype(np.uint16)
     elements = palette(table.astype(dtype) * factor, bits)

@@ -11,7 +11,7 @@ def patients(dataset):
     return {example.file: example.patient for example in dataset.examples}
 
 
-def test_one_picture_under_two_ids_joins_the_patients_and_their_other_files(folder, surveyed):
+def test_one_image_under_two_ids_joins_the_patients_and_their_other_files(folder, surveyed):
     dicom(folder / "copy", [speckle(0)])
     found = surveyed(
         site(folder, "file,patient,label\na.png,p,benign\ncopy,q,benign\nb.png,q,normal\nc.png,r,")
@@ -26,7 +26,7 @@ def test_a_real_id_wins_over_a_file_that_stands_in(folder, load):
     assert (first.file, first.patient, first.has_patient_id) == ("a.png", "z9", True)
 
 
-def test_one_picture_under_two_labels_stops_the_study(folder, load):
+def test_one_image_under_two_labels_stops_the_study(folder, load):
     save(folder / "copy.bmp", speckle(0))
     site(folder, "file,label\na.png,benign\ncopy.bmp,malignant")
     with pytest.raises(InputError, match=r"duplicate of copy\.bmp.*benign here, malignant there"):
@@ -40,7 +40,7 @@ def test_another_name_in_the_banner_does_not_hide_a_copy(folder, load):
     assert set(patients(load(folder)).values()) == {"a.png"}
 
 
-def test_a_picture_saved_again_smaller_stays_with_its_patient(folder, load):
+def test_an_image_saved_again_smaller_stays_with_its_patient(folder, load):
     picture = ndimage.zoom(speckle(0), 4, order=1)
     save(folder / "a.png", picture)
     save(folder / "b.jpg", np.asarray(Image.fromarray(picture).resize((256, 192))), quality=80)

@@ -147,8 +147,8 @@ def test_rows_that_disagree_about_a_file_stop_the_study(folder, load):
         load(site(folder, "file,label\na.png,benign\nA.PNG,normal"))
 
 
-def test_a_box_drawn_on_a_larger_picture_stops_the_study(folder, load):
-    with pytest.raises(InputError, match="outside the picture of 96 by 72"):
+def test_a_box_drawn_on_a_larger_image_stops_the_study(folder, load):
+    with pytest.raises(InputError, match="outside the image of 96 by 72"):
         load(site(folder, "file,label,x0,y0,x1,y1\na.png,benign,10,10,300,200"))
 
 

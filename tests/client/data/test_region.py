@@ -75,7 +75,7 @@ def region(x0, y0, x1, y1, spatial_format):
         ([region(20, 30, 179, 99, 1), region(0, 100, 199, 149, 3)], (20, 30, 180, 100)),
         ([region(40, 60, 359, 199, 1)], (0, 0, 200, 150)),
     ],
-    ids=["a scan and a spectrum", "left over from a larger picture"],
+    ids=["a scan and a spectrum", "left over from a larger image"],
 )
 def test_the_scanner_s_region_is_used_where_it_fits(tmp_path, regions, crop):
     path = dicom(tmp_path / "IM1", [speckle(0, 150, 200)], SequenceOfUltrasoundRegions=regions)

@@ -26,7 +26,7 @@ COLOUR = colours()
 GREY = speckle(0, 64, 96)
 
 
-def test_the_picture_is_padded_not_stretched(tmp_path):
+def test_the_image_is_padded_not_stretched(tmp_path):
     (frame,) = pixels_of(save(tmp_path / "a.png", COLOUR))
     assert np.array_equal(frame[16:80], COLOUR)
     assert not frame[:16].any() and not frame[80:].any()
@@ -65,12 +65,12 @@ def test_transparent_pixels_are_black_whatever_they_hide(tmp_path):
 
 
 @pytest.mark.parametrize("level", [np.uint8(0), np.uint8(250), np.uint16(3000)])
-def test_a_nearly_constant_picture_is_flagged(tmp_path, level):
+def test_a_nearly_constant_image_is_flagged(tmp_path, level):
     noise = np.random.default_rng(0).integers(0, 3, (200, 200), np.uint8)
     assert "nearly constant" in reason_for(save(tmp_path / "a.png", level + noise))
 
 
-def test_a_dark_picture_is_not_blank(tmp_path):
+def test_a_dark_image_is_not_blank(tmp_path):
     assert pixels_of(save(tmp_path / "a.png", GREY // 16)).max() > 6
 
 

@@ -8,6 +8,7 @@ from fedward_client.data.decoded import DOCUMENT, DRAWING
 from fedward_client.data.imaging.morphology import eroded, grown
 
 _SEARCH_SIDE = 256
+_LEAST_PAGE_SIDE = 100
 _MAX_LEVELS = 12
 _LEAST_TISSUE = 0.004
 """The share of the image that must be neither flat nor a thin stroke."""
@@ -19,7 +20,7 @@ def looks_like(frame: Image.Image) -> str:
     # Picking pixels, unlike averaging them, keeps the paper between letters flat.
     grey = np.ascontiguousarray(np.asarray(frame.convert("L"))[::step, ::step])
     paper = np.median(grey)
-    if paper > 170:
+    if paper > 170 and min(grey.shape) >= _LEAST_PAGE_SIDE:
         unlettered = eroded(grown(grey, 7), 7)
         lettering = (unlettered - grey > 60).mean()
         on_paper = (abs(grey - paper) < 25).mean()

@@ -1,4 +1,4 @@
-"""A summary of a picture that survives saving it again, for finding near copies."""
+"""A summary of an image that survives saving it again, for finding near copies."""
 
 from functools import reduce
 

@@ -50,7 +50,7 @@ _APPLE_SIDECAR = b"\0\x05\x16\x07"
 
 
 def recognise(start: bytes, suffix: str) -> str:
-    """The format of a file that starts so. The suffix only tells a lost picture from clutter."""
+    """The format of a file that starts so. The suffix only tells a lost image from clutter."""
     if kind := _first_match(_READABLE, start):
         return kind
     if start.startswith(_APPLE_SIDECAR):

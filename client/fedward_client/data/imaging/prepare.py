@@ -41,7 +41,7 @@ def prepare(
     window = (0, 0, *frames[0].size)
     if source.region and settings.modality.traits.crop == "scan":
         window = tuple(np.rint(source.region / scale).astype(int).tolist())
-        frames = [picture.crop(window) for picture in frames]
+        frames = [image.crop(window) for image in frames]
     _refuse_blank(frames)
     other = DOCUMENT if source.is_document else looks_like(frames[len(frames) // 2])
 
@@ -108,7 +108,7 @@ def _shrunk(
 
 def _refuse_blank(frames: Sequence[Image.Image]) -> None:
     for frame in frames:
-        # Averaging first keeps a few hot pixels or faint noise from counting as a picture.
+        # Averaging first keeps a few hot pixels or faint noise from counting as an image.
         coarse = np.asarray(frame.reduce(max(1, min(frame.size) // 64)))
         if np.ptp(coarse, axis=(0, 1)).max() >= _BLANK_CONTRAST:
             return

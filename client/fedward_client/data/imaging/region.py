@@ -1,4 +1,4 @@
-"""Finds the part of a picture that shows the patient: an ultrasound scan, or a retina.
+"""Finds the part of an image that shows the patient: an ultrasound scan, or a retina.
 
 Both are convex, so the region is the convex hull of what is found. A dark lesion or a shadow
 inside it is therefore never masked.
@@ -17,13 +17,13 @@ from fedward_core.study.modality import Modality
 
 _SEARCH_SIDE = 256
 _SMALLEST_SEARCHED = 64
-"""A picture narrower than this is a thumbnail or a patch, not a screen."""
+"""An image narrower than this is a thumbnail or a patch, not a screen."""
 _RETINA_OVER_SURROUND = 6
 _LEAST_RETINA_SHARE = 0.1
 
 
 def find_region(frames: Sequence[Image.Image], modality: Modality) -> Image.Image | None:
-    """A mask of the frames' size, or None to keep the whole picture."""
+    """A mask of the frames' size, or None to keep the whole image."""
     if modality.traits.crop == "none" or min(frames[0].size) < _SMALLEST_SEARCHED:
         return None
     factor = max(1, max(frames[0].size) // _SEARCH_SIDE)
@@ -37,7 +37,7 @@ def find_region(frames: Sequence[Image.Image], modality: Modality) -> Image.Imag
 def _find_retina(brightness: np.ndarray) -> np.ndarray | None:
     corners = brightness[[1, 1, -2, -2], [1, -2, 1, -2]]
     surround = np.median(corners)
-    # One corner may hold a name or a notch. With fewer alike, the retina fills the picture.
+    # One corner may hold a name or a notch. With fewer alike, the retina fills the image.
     if np.sum(abs(corners - surround) <= 2) < 3 or 64 < surround < 240:
         return None
     lit = opened(abs(brightness - surround) > _RETINA_OVER_SURROUND, max(brightness.shape) // 16)
@@ -53,7 +53,7 @@ def _hull(found: np.ndarray, factor: int, size: tuple[int, int]) -> Image.Image:
     rows = np.flatnonzero(found.any(axis=1))
     first = found[rows].argmax(axis=1) * factor
     last = (found.shape[1] - found[rows, ::-1].argmax(axis=1)) * factor - 1
-    # Each row of the search stands for `factor` rows of the picture.
+    # Each row of the search stands for `factor` rows of the image.
     ys = np.column_stack([rows * factor, (rows + 1) * factor - 1]).ravel().tolist()
     left = list(zip(first.repeat(2).tolist(), ys, strict=True))
     right = list(zip(last.repeat(2).tolist(), ys, strict=True))

@@ -43,7 +43,7 @@ class _Patch:
 
 
 def find_scan(brightness: np.ndarray) -> np.ndarray | None:
-    """Which pixels are tissue, or None if the picture is all scan or holds no clear one."""
+    """Which pixels are tissue, or None if the image is all scan or holds no clear one."""
     window = max(5, max(brightness.shape) // 32) | 1
     flat = grown(brightness, 3) - eroded(brightness, 3) <= 1
     panels, black = _panels_and_black(brightness, flat)

@@ -25,7 +25,7 @@ from fedward_core.training.data import Annotation
 EXCLUDED = "excluded by the site file"
 MAX_KEY_FRAMES = 64
 _BOX_OVERSHOOT = 2
-"""Pixels by which rounding in a drawing tool may put a box outside its picture."""
+"""Pixels by which rounding in a drawing tool may put a box outside its image."""
 
 
 @dataclass
@@ -252,7 +252,7 @@ def _carried(box: Box, picture: DecodedImage) -> Box | None:
     beyond = max(-box.x0, -box.y0, box.x1 - geometry.width, box.y1 - geometry.height)
     if beyond > _BOX_OVERSHOOT:
         raise BadRow(
-            f"its box reaches outside the picture of {geometry.width} by {geometry.height} pixels",
+            f"its box reaches outside the image of {geometry.width} by {geometry.height} pixels",
             "Give the box in the pixels of the file as it is in the folder.",
         )
     return geometry.carry(box)

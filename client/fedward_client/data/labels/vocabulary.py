@@ -60,7 +60,7 @@ def encoding_hint(text: str) -> str:
 
 
 def _as_number(word: str) -> float | None:
-    plain = re.fullmatch(rf"({_NUMBER}) ?%?", fold(word))
+    plain = re.fullmatch(rf"({_NUMBER}(?:e[+-]?\d\d?)?) ?%?", fold(word))
     return float(plain[1].replace(",", ".")) if plain else None
 
 

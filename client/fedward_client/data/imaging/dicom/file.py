@@ -292,7 +292,7 @@ def _scan_region(dataset: pydicom.Dataset) -> Box | None:
         return None
     x0, y0, _, _ = np.min(corners, axis=0).tolist()
     _, _, x1, y1 = np.max(corners, axis=0).tolist()
-    # An archive that resizes a picture leaves the regions as they were; they then overshoot.
+    # An archive that resizes an image leaves the regions as they were; they then overshoot.
     if not (0 <= x0 < x1 <= dataset.Columns and 0 <= y0 < y1 <= dataset.Rows):
         return None
     return Box(x0, y0, min(x1 + 1, dataset.Columns), min(y1 + 1, dataset.Rows))
