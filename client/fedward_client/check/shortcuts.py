@@ -13,7 +13,7 @@ from fedward_core.study.config import Study
 
 Feature = Literal["overlays", "scanner", "size"]
 
-_LEAST_AUC = 0.6
+_LEAST_AUC = 0.55
 _FALSE_ALARMS = 0.02
 """The chance of any finding at a site that has no shortcut."""
 _MAX_VALUES = 8
