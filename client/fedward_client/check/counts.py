@@ -63,7 +63,8 @@ def count(found: Survey, study: Study) -> Counts:
     examples = found.dataset.examples
     patients = {example.patient for example in examples}
     splits = splits_of(examples, study)
-    calibration = {name for name in patients if splits[name] is Split.CALIBRATION}
+    serving = (Split.CALIBRATION, Split.TRAIN) if study.is_cross_fitted else (Split.CALIBRATION,)
+    calibration = {name for name in patients if splits[name] in serving}
 
     def group(name: str, members: Iterable[Example]) -> Group:
         members = list(members)

@@ -3,7 +3,6 @@
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
-from datetime import date
 from itertools import chain, zip_longest
 from pathlib import Path
 
@@ -55,7 +54,6 @@ def write_report(folder: Path, study: Study, found: Survey, checked: Checked) ->
         sheets=", ".join(sheet.name for sheet in found.sheets),
         checked=checked,
         counts=checked.counts,
-        today=date.today().isoformat(),
         general=[notice for notice in checked.notices if not notice.file],
         fixes=[fix for fix in checked.fixes if fix.file and fix.problem != MASK.reason],
         masks=sum(skip.reason == MASK.reason for skip in checked.skipped),

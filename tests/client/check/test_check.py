@@ -11,7 +11,8 @@ from PIL import Image
 
 from fedward.cli import console
 from fedward_client.data.load import load_site
-from fedward_core.study.splits import Split, split_of
+from fedward_client.data.study_data import StudyData
+from fedward_core.study.splits import Split
 from fedward_strategies.recipes.study_file import read_study
 from tests.client.data.made import save, site, speckle
 
@@ -42,10 +43,15 @@ def test_100_rows_and_93_files_add_up(folder, tmp_path, run):
     assert (accepted["ok"], accepted["used"], len(accepted["skipped"])) == (True, 92, 9)
 
 
-def test_calibration_counts_patients_not_images(folder, run):
+def test_calibration_counts_patients_not_images(folder, tmp_path, run):
     rows = [f"{n}.png,p{n // 3},benign" for n in range(60)]
     site(folder, "\n".join(["file,patient,label", *rows]), [f"{n}.png" for n in range(60)])
-    have = sum(split_of(f"p{n}", 0) is Split.CALIBRATION for n in range(20))
+    study = read_study(tmp_path / "study.yaml")
+    have = (
+        StudyData(load_site(folder, study, tmp_path / "c"), study)
+        .cases[Split.CALIBRATION]
+        .patient_count
+    )
     assert 0 < have < 19
     assert f"benign (have {have}, need 19)" in run()
 
