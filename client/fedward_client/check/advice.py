@@ -80,7 +80,7 @@ def _about_the_folder(
             f"Too few calibration patients for this site's own {study.confidence * 100:g}% "
             f"guarantee: {', '.join(short)}.",
             "The site can still take part, and leans on the federation's thresholds. "
-            f"About {7 if study.is_cross_fitted else 2} new patients in 10 calibrate.",
+            f"About {8 if study.is_cross_fitted else 2} new patients in 10 calibrate.",
         )
 
 

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from fedward_client.data.dataset import Example
 from fedward_client.data.scan_folder import Survey
 from fedward_client.data.splitting import splits_of
+from fedward_client.data.study_data import StudyData
 from fedward_core.study.config import Study
 from fedward_core.study.splits import Split
 from fedward_strategies.statistics.conformal import patients_needed
@@ -63,8 +64,8 @@ def count(found: Survey, study: Study) -> Counts:
     examples = found.dataset.examples
     patients = {example.patient for example in examples}
     splits = splits_of(examples, study)
-    serving = (Split.CALIBRATION, Split.TRAIN) if study.is_cross_fitted else (Split.CALIBRATION,)
-    calibration = {name for name in patients if splits[name] in serving}
+    data = StudyData(found.dataset, study)
+    calibration = {example.patient for example in data.at(data.serving[Split.CALIBRATION])}
 
     def group(name: str, members: Iterable[Example]) -> Group:
         members = list(members)

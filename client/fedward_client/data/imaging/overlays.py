@@ -328,7 +328,7 @@ def _add_soft_ink(
 
 def _probed(padded: np.ndarray, shape: _Shape, centres: np.ndarray) -> np.ndarray:
     arms = [down * padded.shape[1] + across for (down, across), _ in shape.probes]
-    return np.add.outer(centres, arms).ravel()
+    return np.ravel(np.add.outer(centres, arms))
 
 
 def _widened(box: tuple[slice, ...], down: int, across: int) -> tuple[slice, ...]:
