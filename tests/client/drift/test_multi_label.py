@@ -1,7 +1,10 @@
 """A real multi-label study of plain pictures, with no DICOM and at first no patient ids."""
 
+import shutil
+
 from fedward.demo.breast_sites import with_new_scanner
 from fedward_client.drift.monitor import report_drift
+from fedward_client.drift.reference import Rows
 from tests.support.small_study import NORTH, write_pictures
 
 
@@ -28,6 +31,10 @@ def test_many_images_of_few_patients_are_too_few(findings, tmp_path):
 
 
 def test_a_site_with_few_calibration_patients_is_told_so(findings, tmp_path):
-    found = report_drift(write_pictures(tmp_path / "next", 13, 25), findings.site("small").path)
+    home = shutil.copytree(findings.site("small").path, tmp_path / "home")
+    (folder,) = home.glob("studies/*/drift")
+    rows = Rows.load(folder)
+    rows.keeping([row < 15 for row in range(len(rows.entries))]).save(folder)
+    found = report_drift(write_pictures(tmp_path / "next", 13, 25), home)
     assert found.verdict == "too_few"
     assert "too few calibration patients" in found.summary
