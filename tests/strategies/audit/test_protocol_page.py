@@ -14,11 +14,12 @@ from cryptography.hazmat.primitives.kdf.hkdf import HKDF
 
 from fedward_core.protocol.identity import Identity, fingerprint
 from fedward_core.protocol.ledger import parse_message
-from fedward_core.protocol.messages import Code, Context, Entry
+from fedward_core.protocol.messages import Code, Context, Entry, SumOrigin
 from fedward_core.protocol.ring import Ring
 from fedward_strategies.secure_sum.cohort import Cohort
 from fedward_strategies.secure_sum.fixed_point import Part, decode, encode
 from fedward_strategies.secure_sum.masks import add_masks, remove_self_masks
+from fedward_strategies.secure_sum.tags import add_tag, has_true_tag
 
 PAGE = (Path(__file__).parents[3] / "docs" / "protocol.md").read_text()
 SIGNING, SUM = map(json.loads, re.findall(r"```json\n(.*?)```", PAGE, re.DOTALL))
@@ -39,18 +40,22 @@ def test_the_sum():
     cohort = Cohort(context=Context(**SUM["context"]), keys=keys)
     assert cohort.digest() == SUM["cohort"]
     seeds = {name: bytes.fromhex(site["seed"]) for name, site in sites.items()}
-    uploads = []
+    origin = SumOrigin(context=cohort.context, cohort=SUM["cohort"], sites=sorted(sites), absent=())
+    assert origin.digest() == SUM["origin"]
+    uploads, study_key = [], bytes.fromhex(SUM["study_key"])
     for name, site in sites.items():
         key = X25519PrivateKey.from_private_bytes(bytes.fromhex(site["private"]))
         assert key.public_key().public_bytes_raw().hex() == site["public"]
-        words = encode(ring, [Part(np.array(site["values"]), site["share"])])
+        words = encode(ring, [Part(np.array(site["values"]), site["share"])], tagged=True)
         assert words[: ring.length].tolist() == site["words"]
+        add_tag(words, study_key, origin, name)
         add_masks(words, name, key, cohort, seeds[name])
         assert words.tobytes().hex() == site["upload"]
         uploads.append(words)
     total = np.sum(uploads, axis=0, dtype="<u4")
     remove_self_masks(total, SUM["cohort"], seeds)
     assert total.tobytes().hex() == SUM["sum"]
+    assert has_true_tag(total, study_key, origin)
     assert decode(ring, total).tolist() == SUM["decoded"]
 
 
@@ -124,7 +129,13 @@ def test_a_second_verifier_gets_from_the_uploads_to_the_released_weights(honest)
 
 def test_a_second_implementation_gets_the_uploads():
     for name, site in SUM["sites"].items():
-        words = np.array(site["words"] + [0] * 8, "<u4")
+        words = np.array(site["words"] + [0] * (32 + 8), "<u4")
+        study_key, values = bytes.fromhex(SUM["study_key"]), site["words"]
+        r = stream(study_key, f"fedward tag {SUM['origin']}", words).tolist()
+        pad = stream(study_key, f"fedward pad {SUM['origin']} {name}", words).tolist()
+        for k in range(32):
+            tag = sum(r[j + k] * value for j, value in enumerate(values)) + pad[k]
+            words[len(values) + k] = tag % 2**32
         info = f"fedward mask self {SUM['cohort']} {name}"
         words += stream(bytes.fromhex(site["seed"]), info, words)
         keys = {
