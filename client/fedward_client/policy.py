@@ -2,11 +2,11 @@
 
 import json
 from pathlib import Path
-from typing import Any, Literal
+from typing import Annotated, Any, Literal
 
 from pydantic import Field, field_validator
 
-from fedward_core.records import Record
+from fedward_core.records import KEYWORD, Record
 from fedward_core.study.charter import MIN_COHORT, MIN_PATIENTS, SiteName
 
 
@@ -68,7 +68,7 @@ class Policy(Record):
     drift_study: str | None = Field(
         None, description="The study whose model does so, by name or id. Blank: the release in use."
     )
-    device: Literal["auto", "cpu", "cuda"] = Field(
+    device: Annotated[Literal["auto", "cpu", "cuda"], KEYWORD] = Field(
         "auto",
         description="Where every command computes: cpu, cuda, or auto for a GPU if there is one.\n"
         "Under auto, a GPU that was there before and has gone is a fault.\n"

@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 
 from fedward_core import plugins
+from fedward_core.errors import InputError
 from fedward_core.protocol.messages import PROTOCOL
 from fedward_core.study.charter import MIN_COHORT, Charter
 from fedward_core.study.config import STRATEGIES, Study
@@ -23,6 +24,12 @@ def draw_up_charter(
     unknown_weights: bool = False,
 ) -> Charter:
     strategy_of(study, layout)  # Refuses a missing plug-in or a wrong option before any approval.
+    # `Study` allows this, since first-edition releases have it. Their trainer no longer runs.
+    if study.epsilon and not study.folds and base is None:
+        raise InputError(
+            "The study has an 'epsilon', and averages updates, which no epsilon covers.",
+            "Leave 'edition' and 'folds' out of the study file.",
+        )
     unplanned = Charter(
         protocol=PROTOCOL,
         study=study.shared(),

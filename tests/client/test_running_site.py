@@ -127,7 +127,7 @@ def test_a_site_that_declines_while_it_finishes_keeps_no_release(make_federation
     federation = make_federation(study=ONE_ROUND)
     home = federation.output.site("a")
     folder = home.study(federation.charter.digest())
-    federation.work["a"].finish = lambda release: decline(home, folder, "A withdrawal.")
+    federation.work["a"].finish = lambda *_: decline(home, folder, "A withdrawal.")
     with pytest.raises(SiteRefused, match="not-approved"):
         federation.run()
     assert not folder.has_release()

@@ -2,7 +2,6 @@
 
 import random
 
-import numpy as np
 import pytest
 
 from fedward_core.errors import FedwardError
@@ -15,8 +14,9 @@ from fedward_strategies.audit.report import html
 from fedward_strategies.audit.results import COORDINATOR, Status
 from fedward_strategies.audit.transcript import step_of
 from fedward_strategies.audit.verify import audit
+from fedward_strategies.secure_sum.cohort import quorum_for
 from tests.strategies.audit.rogue import FOUR_SITES, SHORT_STUDY, found, rewrite, signed
-from tests.support.in_process import FEATURES, STUDY, patients
+from tests.support.in_process import STUDY, patients
 from tests.support.replay import replay
 
 ONE_ROUND = STUDY.model_copy(update={"rounds": 1})
@@ -46,11 +46,10 @@ def test_an_absent_site_adds_zero_and_the_run_says_that_it_is_partial(make_feder
     federation = make_federation(sites=FOUR_SITES, study=ONE_ROUND, quorum=3)
     away(federation, "d", ("compute", "train-0001"))
     state = federation.run().state
-    updates = []
-    for site in "abc":
-        federation.work[site].weights = np.zeros(FEATURES * 3)
-        updates.append(federation.work[site].train(None, 1).change)
-    assert state.model.weights == pytest.approx(np.sum(updates, axis=0) / 4, abs=1e-7)
+    updates = [federation.work[site].sent["train-0001"][0] for site in "abc"]
+    assert [each.share for each in updates] == pytest.approx([1 / 4] * 3, abs=0.01)
+    expected = sum(each.share * each.values for each in updates)
+    assert state.model.weights == pytest.approx(expected, abs=1e-7)
     assert (state.missed(), state.training_losses) == ({"d": [Step(stage="train")]}, (None,))
     assert "partial run" in (federation.output.release / "model-card.md").read_text().lower()
     result = audited(federation)
@@ -97,15 +96,15 @@ def test_what_no_quorum_does_without(make_federation, lost_at):
     assert not federation.run().state.partial
 
 
-@pytest.mark.parametrize("kind", ["compute", "reveal"])
-def test_only_a_frozen_backbones_first_round_needs_every_site(make_federation, kind):
-    study = SHORT_STUDY.model_copy(update={"trainable": "head"})
-    federation = make_federation(sites=FOUR_SITES, study=study, quorum=3)
-    away(federation, "d", (kind, "train-0001"))
-    with pytest.raises(FedwardError, match="No answer came from d"):
-        federation.run()
-    away(federation, "d", (kind, "train-0002"))
-    assert federation.run().state.partial
+def test_only_the_first_round_of_averaged_heads_needs_every_site(make_federation):
+    charter = make_federation(sites=FOUR_SITES, quorum=3).charter
+
+    def quorums(**settings):
+        changed = charter.model_copy(update={"study": STUDY.model_copy(update=settings)})
+        return [quorum_for(changed, Step(stage="train", round=n)) for n in (1, 2)]
+
+    assert quorums(trainable="head") == [4, 3]
+    assert quorums(trainable="head", folds=5) == quorums() == [3, 3]
 
 
 def test_a_quorum_of_declines_does_not_shrink_the_cohort(make_federation):

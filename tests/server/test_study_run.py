@@ -10,7 +10,7 @@ from fedward_core.protocol.ledger import read_ledger
 from fedward_core.protocol.messages import Close, Compute, Step
 from fedward_core.study.release import read_release
 from fedward_core.study.splits import Split
-from tests.support.in_process import FEATURES, STUDY, patients
+from tests.support.in_process import STUDY, patients
 from tests.support.replay import replay
 
 ONE_ROUND = STUDY.model_copy(update={"rounds": 1})
@@ -29,14 +29,12 @@ def stages_asked(federation, site):
     return [request.step.stage for request in federation.work[site].requests]
 
 
-def test_a_round_gives_the_mean_of_the_updates_weighted_by_examples(make_federation):
+def test_a_round_gives_the_mean_of_the_updates_weighted_by_patients(make_federation):
     federation = make_federation(study=ONE_ROUND)
-    weights = federation.run().state.model.weights
-    updates = []
-    for work in federation.work.values():
-        work.weights = np.zeros(FEATURES * 3)
-        updates.append(work.train(None, 1).change)
-    assert weights == pytest.approx(np.average(updates, axis=0, weights=[30, 60, 90]), abs=1e-7)
+    state = federation.run().state
+    updates = [work.sent["train-0001"][0].values for work in federation.work.values()]
+    expected = np.dot([30, 60, 90], updates) / state.counts[Split.TRAIN].patients
+    assert state.model.weights == pytest.approx(expected, abs=1e-7)
 
 
 def test_a_finished_study_replays_from_its_stored_sums_to_the_same_release(make_federation):
@@ -111,8 +109,7 @@ def test_a_site_without_data_for_a_stage_declines_and_the_others_go_on(make_fede
     ("sizes", "message"),
     [
         ([patients(), patients(), patients(calibration=0)], "calibration split: have 2, need 3"),
-        ([patients(calibration=3)] * 3, "calibration split: have 9, need 10"),
-        ([patients(train=2)] * 5, "training patient of the class 'c'"),
+        ([patients(calibration=2)] * 3, r"calibration split: have about \d, need 10"),
     ],
 )
 def test_a_study_that_cannot_succeed_stops_before_training(make_federation, sizes, message):

@@ -35,6 +35,14 @@ LAYOUT = Layout(
     tensors=(TensorSpec(name="weight", shape=(FEATURES, 3), role=Role.TRAINED),),
     embedding_width=FEATURES,
 )
+HEAD_LAYOUT = Layout(
+    tensors=(
+        TensorSpec(name="head.weight", shape=(3, FEATURES), role=Role.TRAINED),
+        TensorSpec(name="head.centre", shape=(FEATURES,), role=Role.RUNNING_MEAN),
+    ),
+    embedding_width=FEATURES,
+)
+"""Enough to draw up the charter of a frozen backbone's head."""
 
 
 class PointsWork:
@@ -43,7 +51,7 @@ class PointsWork:
     def __init__(self, charter, seed, patients):
         self.charter = charter
         self.stages = stages_of(charter)
-        self.requests = []
+        self.requests, self.sent = [], {}
         self.noise = Noise(repr(seed).encode())
         random = np.random.default_rng(seed)
         self.labels = {split: np.arange(patients[split]) % 3 for split in Split}
@@ -57,7 +65,9 @@ class PointsWork:
         self.weights = state.model.weights
         recipe = site_recipe_of(self, plan_in(self.charter), self.stages)
         exact = recipe.contribution(request, state)
-        return None if exact is None else self.noise.added(exact, request.digest())
+        vector = None if exact is None else self.noise.added(exact, request.digest())
+        self.sent[str(request.step)] = vector
+        return vector
 
     def finish(self, release, state):
         self.release = release

@@ -11,6 +11,7 @@ from fedward_client.consent.privacy_budget import require_within_budget
 from fedward_client.consent.share import require_small_share
 from fedward_client.consent.starting_weights import has_unknown_weights
 from fedward_client.data.patients import Patients
+from fedward_client.data.pin import Pin, save_pin
 from fedward_client.home import Approval, DataSource, Declining, SiteHome, StudyFolder
 from fedward_client.runtime.status import AWAITS_APPROVAL
 from fedward_core.errors import FedwardError, InputError
@@ -37,10 +38,12 @@ def approve(
     disclosure: Disclosure | None = None,
     accepted_risks: Sequence[str] = (),
     accepted_keys: Collection[str] = (),
+    pin: Pin | None = None,
 ) -> None:
     """`accepted_risks` must name every risk that repeating `disclosure` brings.
 
-    `accepted_keys` must hold the fingerprint of every peer whose key has changed.
+    `accepted_keys` must hold the fingerprint of every peer whose key has changed. With a `pin`,
+    the study sees nothing that is added to the folder later.
     """
     require_acceptable(home, charter)
     require_known_keys(home, charter, accepted_keys)
@@ -57,6 +60,8 @@ def approve(
     pin_keys(home, charter)
     if not folder.approval.exists():
         _record_approval(home, charter)
+    if pin:
+        save_pin(folder.path, pin)
     Approval(
         charter=charter,
         data=data.resolved(),

@@ -17,13 +17,11 @@ def spent_elsewhere(home: SiteHome, charter: Charter) -> float:
 def require_within_budget(home: SiteHome, charter: Charter, budget: float | None) -> None:
     if budget is None:
         return
-    if charter.study.epsilon is None:
+    if charter.study.epsilon is None or charter.study.repeatable:
         raise InputError(
             "The study is not differentially private, and this site's policy sets 'max_epsilon'.",
-            "Ask the coordinator for a study with 'epsilon'.",
+            "Ask the coordinator for a study with 'epsilon', and without 'repeatable'.",
         )
-    if not charter.epsilon_spent:
-        return
     spent = spent_elsewhere(home, charter)
     if round(spent + charter.study.epsilon, 9) > budget:
         raise InputError(

@@ -135,8 +135,10 @@ def _agree(
 ) -> "Terms":
     """Read the data, ask if need be, and approve. Returns what the data adds to the terms."""
     from fedward_client.calibration.recalibration import read_data_for
+    from fedward_client.check.meanings import class_meanings, identity_lines
+    from fedward_client.check.shortcuts import find_shortcuts
     from fedward_client.consent import approval
-    from fedward_client.consent.overlap import Disclosure
+    from fedward_client.consent.overlap import Disclosure, has_uploaded
     from fedward_client.consent.peers import pinned_keys
     from fedward_client.runtime.forecast import forecast
 
@@ -144,7 +146,7 @@ def _agree(
     if ask:
         _require_terminal(charter.digest(), as_json)
     with console.progress_bar() as progress:
-        held = read_data_for(site, source, charter, progress)
+        held = read_data_for(site, source, charter, progress, pinned=has_uploaded(offered.folder))
     disclosure = Disclosure.of(charter, held)
     risks = disclosure.risks(site)
     images = sum(map(len, held.cases.values()))
@@ -153,7 +155,10 @@ def _agree(
     amount = ([labelled] if images else []) + held.use_of_unlabelled()
     if charter.base:
         amount.append(f"{held.left_out} more are in an earlier study of this model, and stay out")
-    needs = forecast(site, charter, held.dataset.examples)
+    examples = held.dataset.examples
+    amount += [*map(str, class_meanings(charter.study, held.dataset)), *identity_lines(examples)]
+    amount += [each.text for each in find_shortcuts(examples, charter.study)]
+    needs = forecast(site, charter, examples)
     added = {"This site's data": amount, "What it will take here": needs.lines()}
     added |= {"RISK OF REPEATING": risks} if risks else {}
     if not as_json:
@@ -166,7 +171,9 @@ def _agree(
         question = "Do the new fingerprints agree, and do" if is_new else "Do"
         typer.confirm(f"{question} you approve this study?", abort=True)
     accepted = risks if accept_repeat else ()
-    approval.approve(site, charter, source, held.digest(), disclosure, accepted, accepted_keys)
+    approval.approve(
+        site, charter, source, held.digest(), disclosure, accepted, accepted_keys, held.dataset.pin
+    )
     held.record_in(site, offered.folder)
     return added
 

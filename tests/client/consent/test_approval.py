@@ -10,9 +10,8 @@ from fedward_core.protocol.identity import fingerprint
 from fedward_core.protocol.messages import Refusal
 from fedward_strategies.charter import draw_up_charter
 from fedward_strategies.recipes.study_file import new_study
-from fedward_strategies.starting_weights import seeded_network
 from tests.strategies.audit.rogue import Rogue
-from tests.support.in_process import STUDY
+from tests.support.in_process import HEAD_LAYOUT, STUDY
 
 STRANGER = "1" * 64
 
@@ -49,14 +48,16 @@ def test_a_plan_longer_than_the_rounds_that_the_noise_is_set_for(make_federation
     private = new_study(
         name="p", modality="echo", classes=STUDY.classes, pretrained=False, epsilon=1
     )
-    layout = seeded_network(private.model_copy(update={"model": "test_resnet"})).layout
     federation = make_federation()
     keys = (federation.charter.coordinator, federation.charter.sites)
-    honest = draw_up_charter(private, *keys, layout, "0" * 64)
+    honest = draw_up_charter(private, *keys, HEAD_LAYOUT, "0" * 64)
     longer = tuple((stage, 1000 if stage == "train" else n) for stage, n in honest.plan)
     home, data = federation.output.site("a"), DataSource(folder=tmp_path)
     with pytest.raises(InputError, match="plan is not what its study file gives"):
         approve(home, honest.model_copy(update={"plan": longer}), data, "0" * 64)
+    averaging = private.model_copy(update={"edition": 1, "folds": 0})
+    with pytest.raises(InputError, match="which no epsilon covers"):
+        approve(home, honest.model_copy(update={"study": averaging}), data, "0" * 64)
     approve(home, honest, data, "0" * 64)
 
 

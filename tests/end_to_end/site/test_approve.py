@@ -3,9 +3,13 @@ import pytest
 from fedward_client.consent.approval import standing_approval
 from fedward_client.consent.terms import terms_of
 from fedward_client.policy import Policy
+from fedward_client.runtime.study_work import StudyWork
+from fedward_core.errors import InputError
+from fedward_core.progress import silent
 from fedward_core.protocol.identity import fingerprint
 from fedward_core.protocol.messages import Refusal
 from fedward_core.study.config import Study
+from tests.client.data.made import save, speckle
 from tests.end_to_end.site.ward import STUDY, Ward
 
 
@@ -122,3 +126,13 @@ def test_one_site_serves_two_studies_on_two_datasets(ward, tmp_path):
     assert [("MRN-3," in text, "MRN-103," in text) for text in splits] == [(1, 0), (0, 1)]
     checked = ward.command("check", other, "--study", "other", "--home", ward.home.path, "--json")
     assert checked.json["patients"] == 11
+
+
+def test_a_changed_file_is_named_and_can_be_approved_again_before_any_sum(ward):
+    ward.approve(charter := ward.offer())
+    save(ward.export / "3.png", speckle(300))
+    approval = standing_approval(ward.home, charter.digest())
+    with pytest.raises(InputError, match=r"3\.png"):
+        StudyWork(ward.home, approval, silent)
+    assert ward.approve(charter).code == 0
+    assert standing_approval(ward.home, charter.digest()).data_digest != approval.data_digest

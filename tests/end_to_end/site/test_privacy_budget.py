@@ -5,7 +5,7 @@ from fedward_core.protocol.messages import Refusal
 from fedward_server.studies.submit import as_trial
 from tests.end_to_end.site.ward import STUDY, Ward
 
-PRIVATE = {"trainable": "head", "patience": 0}
+PRIVATE = {"trainable": "head", "patience": 0, "folds": 1}
 
 
 @pytest.fixture

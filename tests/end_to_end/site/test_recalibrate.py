@@ -23,7 +23,7 @@ from fedward_strategies.charter import draw_up_charter
 from tests.client.data.made import dicom, save, speckle
 from tests.end_to_end.site.ward import Ward
 from tests.support.command import read_rows
-from tests.support.in_process import LAYOUT, Federation
+from tests.support.in_process import Federation
 from tests.support.served import wait_for
 from tests.support.small_study import write_pictures
 
@@ -152,7 +152,9 @@ class TrainedWard(Ward):
         trained = self.base.manifest.charter
         study = trained.study.model_copy(update={"name": name})
         keys = (trained.coordinator, trained.sites)
-        charter = draw_up_charter(study, *keys, LAYOUT, "0" * 64, base=self.base.manifest.digest())
+        charter = draw_up_charter(
+            study, *keys, trained.layout, "0" * 64, base=self.base.manifest.digest()
+        )
         Offers(self.home).keep(charter, self.base)
         return charter
 
@@ -225,16 +227,18 @@ def test_new_patients_that_another_model_summed_still_raise_the_question(ward, a
     assert said.code == 2 and "'other'" in said.err and "'lumps'" not in said.err
 
 
-def test_it_spends_no_epsilon(ward, any_manifest):
-    ward.site("policy", "-", typed=b"max_epsilon: 4\n")
-    ward.train(any_manifest, epsilon=3, trainable="head", patience=0)
+def test_it_spends_its_epsilon_again(ward, any_manifest):
+    ward.site("policy", "-", typed=b"max_epsilon: 7\n")
+    ward.train(any_manifest, epsilon=3, trainable="head", patience=0, folds=1)
     ward.write(ward.export, range(24))
     said = ward.approve(ward.offer_again())
-    assert "taken 3, and this one takes none" in said.json["terms"]["Privacy budget"][0]
-    assert spent_elsewhere(ward.home, ward.offer(name="next")) == 3
+    assert "taken 3, and this one takes 3" in said.json["terms"]["Privacy budget"][0]
+    assert spent_elsewhere(ward.home, ward.offer(name="next")) == 6
 
 
 def test_a_member_that_has_lost_its_record_cannot_take_part(ward, any_manifest):
     ward.train(any_manifest)
     shutil.rmtree(ward.home.path / "studies")
+    assert "UNKNOWN WEIGHTS" in ward.approve(ward.offer_again()).err
+    ward.site("policy", "-", typed=b"allow_unknown_weights: true\n")
     assert "cannot tell which patients are new" in ward.approve(ward.offer_again()).err

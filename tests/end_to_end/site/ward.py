@@ -5,7 +5,7 @@ from fedward_server.federation.roster import read_roster
 from fedward_strategies.charter import draw_up_charter
 from fedward_strategies.recipes.study_file import new_study
 from tests.client.data.made import save, speckle
-from tests.support.in_process import LAYOUT
+from tests.support.in_process import HEAD_LAYOUT, LAYOUT
 
 STUDY = new_study(
     name="lumps",
@@ -34,7 +34,8 @@ class Ward:
         """As the running site stores one."""
         hub = self.served.home
         keys = (hub.identity().public_key, read_roster(hub).signing_keys())
-        drawn = draw_up_charter(STUDY.model_copy(update=settings), *keys, LAYOUT, "0" * 64)
+        study = STUDY.model_copy(update=settings)
+        drawn = draw_up_charter(study, *keys, HEAD_LAYOUT if study.folds else LAYOUT, "0" * 64)
         offered = drawn.model_copy(update=charter)
         offered.save(self.home.study(offered.digest()).offer)
         return offered

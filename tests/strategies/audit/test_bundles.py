@@ -73,7 +73,7 @@ def test_pruning_is_recorded_and_leaves_the_replay(copy):
     result = audit(home.path, [copy.site("a").path])
     assert (result.ok, result.checks(Status.NOT_MADE)) == (True, [4, 5])
     assert "pruned" in result.verdicts[3].detail
-    assert "taken as stored" in result.verdicts[5].detail
+    assert "that sites verified" in result.verdicts[5].detail
     assert prune(home) == {}
 
     rewrite(home, lambda body: [] if isinstance(body, Pruned) else [body])

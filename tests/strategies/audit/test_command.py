@@ -32,7 +32,11 @@ def test_a_home_in_use_is_audited_and_left_untouched(copy, tmp_path):
     printed = json.loads(result.stdout)
     assert (result.returncode, printed["ok"], printed["complete"]) == (0, True, True)
     assert printed["findings"] == []
-    assert [sent["kind"] for sent in printed["sent"]["a"]].count("upload") == 7
+    assert (
+        [sent["kind"] for sent in printed["sent"]["a"]].count("upload")
+        == len(printed["studies"][0]["steps"])
+        > 0
+    )
     assert contents(copy.path) == before
     assert "All 7 checks passed" in (tmp_path / "audit.html").read_text()
     assert audit(tmp_path / "bundle").ok

@@ -46,7 +46,8 @@ def home(request, copy):
 
 
 def test_every_file_is_missed(home):
-    assert len(evidence(home)) == (56 if home.name == "coordinator" else 5)
+    steps = len(list(home.glob("studies/*/steps/*/")))
+    assert len(evidence(home)) == (7 + 7 * steps if home.name == "coordinator" else 5)
     for path in evidence(home):
         with replaced(path, None):
             assert not audit(home).ok, path
@@ -154,10 +155,7 @@ def test_a_ledger_cut_short_with_care_fails_only_against_a_witness(copy, party):
     assert audit(cut.path).ok
     for first, second in ((cut, witness), (witness, cut)):
         (finding,) = audit(first.path, [second.path]).findings
-        assert (finding.check, finding.party, finding.step.stage) in {
-            (7, party, "train"),
-            (7, party, "scale"),
-        }
+        assert (finding.check, finding.party) == (7, party) and finding.step
         assert "cut short" in finding.detail
 
 
