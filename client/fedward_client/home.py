@@ -13,6 +13,7 @@ from fedward_core.errors import InputError
 from fedward_core.protocol.identity import Identity
 from fedward_core.protocol.ledger import LEDGER_FILE
 from fedward_core.records import Hex32, Record
+from fedward_core.study.census import CENSUS_FILE
 from fedward_core.study.charter import Charter, SiteName, study_id
 from fedward_core.study.recalibration import BASE_FILE, read_base
 from fedward_core.study.release import MANIFEST_FILE, Manifest, SignedManifest
@@ -94,7 +95,7 @@ class StudyFolder:
 
     @property
     def base(self) -> Path:
-        """The signed manifest that came with the offer of a recalibration."""
+        """The signed manifest that came with the offer of a recalibration, or of `start_from`."""
         return self.path / BASE_FILE
 
     @property
@@ -121,6 +122,11 @@ class StudyFolder:
     @property
     def calibration(self) -> Path:
         return self.path / "calibration.json"
+
+    @property
+    def census(self) -> Path:
+        """Present once a census has ended."""
+        return self.path / CENSUS_FILE
 
     @property
     def results(self) -> Path:
@@ -258,6 +264,10 @@ class SiteHome:
         return StudyFolder(self.path / "studies" / study_id(charter_digest))
 
     def base(self, charter: Charter) -> Manifest | None:
+        return self.earlier_release(charter) if charter.base else None
+
+    def earlier_release(self, charter: Charter) -> Manifest | None:
+        """A recalibration's base, or the release that `start_from` names."""
         signed = read_base(charter, self.study(charter.digest()).path)
         return signed.manifest if signed else None
 

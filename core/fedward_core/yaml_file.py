@@ -18,7 +18,10 @@ R = TypeVar("R", bound=Record)
 
 
 def read_yaml(path: Path, record: type[R], what: str) -> R:
-    """Validate the file as `record`. `what` names it in errors, as in "study file"."""
+    """Validate the file as `record`. `what` names it in errors, as in "study file".
+
+    Validators get the file's folder as their context.
+    """
     content = read_limited(path, what, MAX_BYTES, f"Check that this is the {what}.")
     try:
         _refuse_expansion(content)
@@ -42,7 +45,7 @@ def read_yaml(path: Path, record: type[R], what: str) -> R:
             f"The {what} {path} is not UTF-8 or UTF-16 text.", "Save it as UTF-8."
         ) from error
     try:
-        return record.model_validate(fields)
+        return record.model_validate(fields, context=path.parent)
     except ValidationError as error:
         problems = [_describe(path, root, record, problem) for problem in error.errors()[:20]]
         raise InputError("\n".join(dict.fromkeys(problems)), f"Correct the {what}.") from error

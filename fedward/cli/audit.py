@@ -99,6 +99,7 @@ def _print(result: "Audit") -> None:
     _line(f"The record of {record.name(record.keeper)}, in {record.folder}")
     for study in overviews(record):
         kind = f", a recalibration of {study.recalibrates}" if study.recalibrates else ""
+        kind += f", starting from {' after '.join(study.lineage)}" if study.lineage else ""
         _line(f"Study {study.label}{kind}")
         for party, fingerprint in study.fingerprints.items():
             _line(f"  {fingerprint}  {party}{' (compared)' if party in result.compared else ''}")

@@ -7,7 +7,12 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from fedward.cli.console import Json, Verbose, out, print_json
-from fedward.cli.study.figures import print_federation_figures, print_licence
+from fedward.cli.study.figures import (
+    CENSUS_HELP,
+    print_census,
+    print_federation_figures,
+    print_licence,
+)
 from fedward_core.errors import InputError
 
 if TYPE_CHECKING:
@@ -53,6 +58,7 @@ def simulate(
     ] = False,
     repeatable: Annotated[bool, typer.Option("--repeatable", help=_REPEATABLE)] = False,
     cache: Annotated[Path | None, typer.Option(metavar="DIR", help=_CACHE)] = None,
+    census: Annotated[bool, typer.Option("--census", help=CENSUS_HELP)] = False,
     as_json: Json = False,
     verbose: Verbose = False,
 ) -> None:
@@ -68,6 +74,9 @@ def simulate(
     if repeatable:
         study = study.model_copy(update={"repeatable": True})
     sources = _sources(site, site_file, cut, parts)
+    if census or study.census:
+        _take_census(study, sources, output, cache, as_json)
+        return
     summary = run_with_view(
         study, sources, output, cache, pooled=pooled, leave_one_out=leave_one_out
     )
@@ -93,6 +102,25 @@ def run_with_view(
 
     with LiveView(study) as view:
         return run.simulate(study, sources, Output(output), view, cache=cache, **comparisons)
+
+
+def _take_census(
+    study: "Study",
+    sources: Mapping[str, "DataSource"],
+    output: Path,
+    cache: Path | None,
+    as_json: bool,
+) -> None:
+    from fedward.cli.simulate_view import LiveView
+    from fedward.simulation import run
+    from fedward.simulation.output import Output
+
+    with LiveView(study) as view:
+        census = run.take_census(study, sources, Output(output), view, cache)
+    if as_json:
+        print_json(census.model_dump(mode="json"))
+    else:
+        print_census(census)
 
 
 def print_summary(summary: "Summary", output: Path) -> None:

@@ -51,7 +51,8 @@ def run_to_the_end(
             simulation = _Simulation(id_, sites, on_step)
             serve(home, simulation.has_ended, LOOPBACK, 0, listener=simulation)
         outcome = simulation.outcome()
-    copy_release(home.study(charter.digest()).release, output.release)
+    if not charter.study.census:
+        copy_release(home.study(charter.digest()).release, output.release)
     return outcome
 
 

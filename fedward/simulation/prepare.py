@@ -9,9 +9,11 @@ from pathlib import Path
 
 import numpy as np
 
+from fedward.simulation.earlier import import_earlier_studies
 from fedward.simulation.output import Output
 from fedward_client.consent.approval import approve
 from fedward_client.consent.enrolment import accept
+from fedward_client.consortium.lineage import data_after_release
 from fedward_client.data.pin import read_pin, save_pin
 from fedward_client.data.splitting import align_sites
 from fedward_client.data.study_data import StudyData, read_study_data, taking_part
@@ -29,6 +31,7 @@ from fedward_core.study.config import Study
 from fedward_core.study.splits import Split
 from fedward_server.federation import enrolment
 from fedward_server.federation.roster import roster_path
+from fedward_server.studies.starting import starting_release
 from fedward_server.studies.store import StudyStore
 from fedward_server.studies.submit import request_for, submit
 from fedward_strategies.statistics.task import task_of
@@ -52,6 +55,7 @@ def prepare(
     _check_sites(sources, output, min_cohort)
     _check_caches(caches or {}, sources, output)
     earlier = _earlier_charter(study, sources, output)
+    import_earlier_studies(study, sources, output)
     if not roster_path(output.coordinator).exists():
         enrolment.create(output.coordinator, FEDERATION, ADDRESS)
     data = {}
@@ -73,10 +77,16 @@ def prepare(
     # Pins already hold the result, and the parts of one folder share no image.
     if not all(pins.values()) and not any(source.cut for source in sources.values()):
         data = _aligned(data, study, output)
-    _require_every_class(study, data)
+    for name in sources if study.start_from else ():
+        with _at_site(name):
+            data[name] = data_after_release(output.site(name), data[name].dataset, study)
+    if not (study.start_from or study.census):
+        _require_every_class(study, data)
     progress("Preparing the initial weights", 0, 1)
     charter = _submitted(output, study, list(sources), min_cohort, earlier)
     for name, source in sources.items():
+        if start := starting_release(study):
+            start.save(output.site(name).study(charter.digest()).base)
         with _at_site(name):
             approve(output.site(name), charter, source, data[name].digest())
         save_pin(output.site(name).study(charter.digest()).path, data[name].dataset.pin)

@@ -15,12 +15,14 @@ from fedward_client.evaluation.gain import GAIN_FILE, Gain
 from fedward_client.evaluation.results import SiteResults
 from fedward_client.home import DataSource, SiteHome
 from fedward_client.runtime.status import Status
-from fedward_core.errors import FedwardError
+from fedward_core.errors import FedwardError, InputError
 from fedward_core.protocol.messages import Request
+from fedward_core.study.census import Census
 from fedward_core.study.charter import MIN_COHORT
 from fedward_core.study.config import Study
 from fedward_server.protocol.session import SiteRefused
 from fedward_server.protocol.study_run import Outcome
+from fedward_strategies.consortium.census import as_census
 from fedward_strategies.driver import StudyState
 
 
@@ -51,8 +53,12 @@ def simulate(
 
     The folder `cache` keeps each site's prepared images and features for later simulations.
     """
-    caches = {name: cache / f"{name}.cache" for name in sources} if cache else None
-    outcome, data = _federate(study, sources, output, watcher, caches)
+    if (pooled or leave_one_out) and (study.sweep or study.start_from):
+        raise InputError(
+            "--pooled and --leave-one-out compare one setting that is trained from the start.",
+            "Leave them out, or take 'sweep' and 'start_from' out of the study file.",
+        )
+    outcome, data = _federate(study, sources, output, watcher, _caches(cache, sources))
     # Only now, so that bad input is refused without the wait for PyTorch.
     from fedward.simulation import comparisons
 
@@ -77,6 +83,23 @@ def simulate(
     write_report(output.report, outcome, results, summary)
     summary.save(output.summary)
     return summary
+
+
+def take_census(
+    study: Study,
+    sources: Mapping[str, DataSource],
+    output: Output,
+    watcher: Watcher,
+    cache: Path | None = None,
+) -> Census:
+    census = study if study.census else as_census(study)
+    outcome, _ = _federate(census, sources, output, watcher, _caches(cache, sources))
+    assert outcome.state.census is not None
+    return outcome.state.census
+
+
+def _caches(cache: Path | None, sources: Mapping[str, DataSource]) -> dict[str, Path] | None:
+    return {name: cache / f"{name}.cache" for name in sources} if cache else None
 
 
 def _federate(

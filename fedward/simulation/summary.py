@@ -6,8 +6,9 @@ from typing import Literal, Self
 from fedward_client.evaluation.gain import Gain
 from fedward_client.evaluation.results import SiteResults, Unlabelled
 from fedward_core.records import Record
-from fedward_core.study.release import DecisionFigures, Estimate, Evaluation
+from fedward_core.study.release import Comparison, DecisionFigures, Estimate, Evaluation, SweepRow
 from fedward_server.protocol.study_run import Outcome
+from fedward_strategies.consortium.sweep import training_name
 from fedward_strategies.stages.train import TrainStage
 
 Aucs = dict[str, float | None]
@@ -78,6 +79,9 @@ class Summary(Record):
     federation: Evaluation | None
     fit: bool = True
     unfit_reasons: tuple[str, ...] = ()
+    sweep: tuple[SweepRow, ...] = ()
+    comparison: tuple[Comparison, ...] = ()
+    """With the release in `start_from`."""
 
 
 def summarise(
@@ -88,7 +92,9 @@ def summarise(
     left_out: Mapping[str, LeftOut],
 ) -> Summary:
     study, state = outcome.charter.study, outcome.state
-    training = [each for each in outcome.sums if each.context.step.stage == TrainStage.name]
+    chosen = (training_name(index) for index, row in enumerate(state.sweep) if row.chosen)
+    stage = next(chosen, TrainStage.name)
+    training = [each for each in outcome.sums if each.context.step.stage == stage]
     rounds = tuple(
         RoundSummary(
             number=number,
@@ -119,6 +125,8 @@ def summarise(
         federation=state.evaluation,
         fit=not state.unfit_reasons,
         unfit_reasons=state.unfit_reasons,
+        sweep=state.sweep,
+        comparison=state.comparison,
     )
 
 

@@ -14,7 +14,8 @@ from fedward_core.errors import FedwardError
 from fedward_core.protocol.messages import Request, Step
 from fedward_core.protocol.ring import Ring
 from fedward_core.records import Record
-from fedward_core.study.release import Calibration, Evaluation, Scaling
+from fedward_core.study.census import Census
+from fedward_core.study.release import Calibration, Comparison, Evaluation, Scaling, SweepRow
 from fedward_core.study.splits import Split
 from fedward_core.training.weights import Weights, weights_digest
 from fedward_strategies.secure_sum.fixed_point import Words, decode
@@ -102,6 +103,15 @@ class StudyState:
     calibration: Calibration | None = None
     evaluation: Evaluation | None = None
     unfit_reasons: tuple[str, ...] = ()
+    start: "StudyState | None" = None
+    """Under `start_from`, the model and temperature of that release."""
+    comparison: tuple[Comparison, ...] = ()
+    sweep: tuple[SweepRow, ...] = ()
+    """The settings that have been scored."""
+    setting: "StudyState | None" = None
+    leader: "StudyState | None" = None
+    """During a sweep: the state of the setting in training, and that of the best so far."""
+    census: Census | None = None
     absences: tuple[Absence, ...] = ()
     abandoned: tuple[Step, ...] = ()
     """Rounds that were given up after the decision to reveal. They count as disclosed."""

@@ -1,7 +1,7 @@
 """What a coordinator keeps of a study, and how it is read back."""
 
 from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
@@ -26,6 +26,7 @@ from fedward_core.protocol.messages import (
     SumOrigin,
     Upload,
 )
+from fedward_core.study.census import CENSUS_FILE
 from fedward_core.study.charter import Charter, study_id
 from fedward_core.study.recalibration import BASE_FILE, departures, read_base
 from fedward_core.study.release import MODEL_CARD_FILE, WEIGHTS_FILE, Manifest, SignedManifest
@@ -53,6 +54,10 @@ class StudyFiles:
     @property
     def base(self) -> Path:
         return self.path / BASE_FILE
+
+    @property
+    def census(self) -> Path:
+        return self.path / CENSUS_FILE
 
     @property
     def initial_weights(self) -> Path:
@@ -152,7 +157,10 @@ def starting_state(charter: Charter, weights: Bytes, base: SignedManifest | None
     if base is None:
         return StudyState(model)
     kept = base.manifest.calibration
-    return StudyState(model, temperature=kept.temperature, scaling=kept.scaling)
+    state = StudyState(model, temperature=kept.temperature, scaling=kept.scaling)
+    if charter.only_tests:
+        return replace(state, calibration=kept, unfit_reasons=base.manifest.unfit_reasons)
+    return replace(state, start=state) if charter.starts_from else state
 
 
 def stored_total(files: StudyFiles, history: History, request: Request) -> SumResult | None:
@@ -185,6 +193,8 @@ def manifest_of(
         files=dict(files),
         version=version,
         unfit_reasons=state.unfit_reasons,
+        sweep=state.sweep,
+        comparison=state.comparison,
     )
 
 
@@ -200,7 +210,7 @@ def contradictions(
 ) -> Iterator[str]:
     """Where a release departs from what a site was asked: all that shows without the sums."""
     charter, calibration = manifest.charter, manifest.calibration
-    if base:
+    if base and charter.keeps_model:
         yield from departures(base.manifest, manifest)
     if manifest.preprocessing != charter.study.preprocessing:
         yield "The release has another preprocessing than the approved study."

@@ -1,16 +1,14 @@
 """A site's part in a recalibration: which patients are new, and what it keeps of the model."""
 
-from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
 
 from fedward_client.calibration.site import SiteCalibration
-from fedward_client.data.dataset import Example
-from fedward_client.data.patients import Patients, shared_ids
+from fedward_client.consortium.lineage import ancestor_folders, data_after_release, unknown_among
+from fedward_client.data.patients import Patients
 from fedward_client.data.pin import read_pin
 from fedward_client.data.study_data import StudyData, read_dataset, read_study_data
-from fedward_client.drift.known import Known
 from fedward_client.drift.reference import Rows
 from fedward_client.home import Approval, DataSource, SiteHome, StudyFolder
 from fedward_client.training.personalisation import Personalisation
@@ -32,12 +30,15 @@ def read_data_for(
     """
     study, folder = charter.study, home.study(charter.digest())
     pin = read_pin(folder.path) if pinned and folder.may_be_summed() else None
+    if charter.starts_from:
+        return data_after_release(home, read_dataset(home, source, study, progress, pin), study)
     if charter.base is None:
         approved = Approval.load(folder.approval).data_digest if folder.may_be_summed() else None
         return read_study_data(home, source, study, progress, approved if pinned else None, pin)
     dataset = read_dataset(home, source, study, progress, pin)
     earlier = _summed_for_the_model(home, charter)
-    new = [each for each in _never_summed(dataset.examples, earlier) if each.labels is not None]
+    summed = [Patients.load(f.patients).patients for f in earlier + ancestor_folders(home, study)]
+    new = [each for each in unknown_among(dataset.examples, summed) if each.labels is not None]
     labelled = {each.patient for each in dataset.examples if each.labels is not None}
     left_out = len(labelled - {each.patient for each in new})
     if pinned and folder.may_be_summed() and folder.patients.exists():
@@ -95,9 +96,11 @@ def _summed_for_the_model(home: SiteHome, charter: Charter) -> list[StudyFolder]
     """By the weights, which stay the same under whatever base a coordinator signs."""
 
     def weights_of(folder: StudyFolder) -> str | None:
+        other = folder.charter()
+        if other and other.only_tests:
+            return None  # Its patients stay eligible.
         if folder.has_release():
             return folder.manifest().weights
-        other = folder.charter()
         return other.initial_weights if other and other.base else None
 
     this, trained = home.study(charter.digest()), home.base_study(charter)
@@ -115,16 +118,3 @@ def _summed_for_the_model(home: SiteHome, charter: Charter) -> list[StudyFolder]
                 "Restore it from a backup, or decline this recalibration.",
             )
     return earlier
-
-
-def _never_summed(examples: Sequence[Example], earlier: Sequence[StudyFolder]) -> list[Example]:
-    studies = [Patients.load(folder.patients).patients for folder in earlier]
-    summed = [patient for patients in studies for patient in patients]
-    known = Known(
-        patient_ids={name for patient in summed for name in patient.ids},
-        pictures=[picture for patient in summed for picture in patient.pictures],
-    )
-    # A new sheet may have renamed a patient whom the DICOM header still names.
-    ids = known.patient_ids - shared_ids(studies)
-    renamed = {each.patient for each in examples if each.ids & ids}
-    return [examples[i] for i in known.new_among(examples) if examples[i].patient not in renamed]

@@ -155,6 +155,13 @@ def require_acceptable(home: SiteHome, charter: Charter) -> None:
             "The base release is not the one that this site received from that study.",
             "Decline it, and audit the coordinator's record against this site's.",
         )
+    if charter.starts_from and (start := home.earlier_release(charter)):
+        held = home.study(start.charter.digest())
+        if held.has_release() and held.manifest() != start:
+            raise InputError(
+                "The starting release is not the one that this site received from that study.",
+                "Decline it, and audit the coordinator's record against this site's.",
+            )
     _require_within_policy(home, charter)
 
 

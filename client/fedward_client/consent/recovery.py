@@ -89,7 +89,8 @@ def _stop_unfinished(home: SiteHome) -> list[str]:
     """The site no longer knows what it has sent for these."""
     stopped = []
     for folder in home.studies():
-        if folder.approval.exists() and not folder.has_release() and (charter := folder.charter()):
+        is_over = folder.has_release() or folder.census.exists()
+        if folder.approval.exists() and not is_over and (charter := folder.charter()):
             Declining(reason="The site's home was restored from a backup.").save(folder.declined)
             stopped.append(charter.study.name)
     return stopped

@@ -15,9 +15,11 @@ if TYPE_CHECKING:
 
 
 def has_unknown_weights(home: SiteHome, charter: Charter) -> bool:
-    """A recalibration's are known to a site that holds its base, or whose peers do."""
-    if (base := home.base(charter)) is None:
+    """An earlier release's are known to a site that holds it, or whose peers do."""
+    if charter.study.census or (base := home.earlier_release(charter)) is None:
         return charter.unknown_weights
+    if charter.starts_from and charter.unknown_weights:
+        return True
     if home.identity().public_key in base.charter.sites.values():
         return not home.study(base.charter.digest()).has_release()
     return base.charter.unknown_weights or not charter.sites.items() & base.charter.sites.items()
@@ -34,7 +36,7 @@ def require_approved_start(
     home: SiteHome, charter: Charter, seeded: "Network", weights: Weights
 ) -> None:
     """Before the first sum. `seeded` is from `seeded_network`, with nothing written to it yet."""
-    if charter.base or charter.unknown_weights:
+    if charter.base or charter.starts_from or charter.unknown_weights:
         return
     config = getattr(seeded.backbone, "pretrained_cfg", {})
     published = PUBLISHED.get(f"{config.get('architecture')}.{config.get('tag')}")

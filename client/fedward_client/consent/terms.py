@@ -8,6 +8,7 @@ from fedward_client.consent.peers import pinned_keys
 from fedward_client.consent.privacy_budget import spent_elsewhere
 from fedward_client.consent.share import share_of
 from fedward_client.consent.starting_weights import has_unknown_weights
+from fedward_client.consortium.terms import consortium_terms
 from fedward_client.home import SiteHome
 from fedward_client.policy import Policy
 from fedward_core.errors import printable
@@ -142,6 +143,7 @@ def terms_of(home: SiteHome, charter: Charter) -> Terms:
         terms = _omission(home, charter)
     else:
         terms = {"This is a recalibration": _recalibration(base, site)} if base else {}
+        terms |= consortium_terms(home, charter)
         terms |= {
             "What the study does": _settings(charter),
             "Whose weights and code it runs": _origins(home, charter),
@@ -208,16 +210,19 @@ def _recalibration(base: Manifest, site: str) -> list[str]:
 def _settings(charter: Charter) -> list[str]:
     """A setting that has no wording yet is still shown."""
     settings, options = dict(charter.study), options_of(charter.study)
-    del settings["recipe_options"]
+    for key in ("recipe_options", "start_from", "sweep", "census"):
+        del settings[key]
+    is_brief = charter.keeps_model or charter.study.census
     lines = []
     every = (*_SETTINGS, *(key for key in settings if key not in _SETTINGS))
-    for key in _WITHOUT_TRAINING if charter.base else every:
+    for key in (*_WITHOUT_TRAINING, *["test_from"] * (not charter.base)) if is_brief else every:
         label, words = _SETTINGS.get(key, (key, str))
-        lines.append(f"{label:16} {words(settings[key])}")
-    for name, field in () if charter.base else type(options).model_fields.items():
+        said = "as in each setting of the sweep" if key in charter.study.sweep else None
+        lines.append(f"{label:16} {said or words(settings[key])}")
+    for name, field in () if is_brief else type(options).model_fields.items():
         value = getattr(options, name)
-        said = "empty" if value is None else str(value).lower() if type(value) is bool else value
-        lines.append(f"{name:16} {said} ({field.description})")
+        shown = "empty" if value is None else str(value).lower() if type(value) is bool else value
+        lines.append(f"{name:16} {shown} ({field.description})")
     return lines
 
 
@@ -227,7 +232,9 @@ def _origins(home: SiteHome, charter: Charter) -> list[str]:
             "UNKNOWN WEIGHTS: this site cannot check what the coordinator sends. Crafted weights "
             "can draw patients' data out of a sum."
         )
-    elif charter.base:
+    elif charter.study.census:
+        weights = "No weights: a census runs no model."
+    elif charter.base or charter.starts_from:
         weights = "The weights of that release. Each site that trained it checks them."
     elif charter.study.pretrained:
         weights = "A published backbone, which this site checks by its hash before the first sum."
@@ -297,6 +304,10 @@ _GUESS_AT_A_NETWORK = (
 
 def _revealed(charter: Charter) -> list[str]:
     study = charter.study
+    if study.census:
+        bound = f"within epsilon {study.epsilon:g}" if study.epsilon else "of about one patient"
+        noise = "that anyone can take off" if study.repeatable else bound
+        return [f"The coordinator and every site get the counts, with noise {noise}."]
     if study.repeatable:
         noise = (
             "The noise follows from the seed, so anyone can take it off. With a patient's image, "
@@ -314,6 +325,7 @@ def _revealed(charter: Charter) -> list[str]:
             "Someone who holds a patient's image, and the release or the sums, can guess better "
             "than by chance whether that patient was in the study, and with which label. "
             + (_GUESS_AT_A_HEAD if study.folds else _GUESS_AT_A_NETWORK)
+            * (not charter.only_tests)
             + " Only a study with 'epsilon' bounds that guess, and each further study on the same "
             "patients makes it better."
         )

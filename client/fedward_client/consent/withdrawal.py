@@ -18,6 +18,7 @@ from fedward_client.training import strategy_state
 from fedward_client.training.feature_store import FeatureStore
 from fedward_core.errors import InputError
 from fedward_core.files import locked
+from fedward_core.study.charter import study_id
 from fedward_core.study.splits import Split
 
 SHAPED = {
@@ -84,7 +85,8 @@ def withdraw(home: SiteHome, patient: str, *, unseen: bool = False) -> Withdrawa
         affected = [
             _affected(home, folder, theirs)
             for folder in served
-            if (theirs := [each for each in _behind(folder, served) if each.files & files])
+            if not folder.census.exists()
+            and (theirs := [each for each in _behind(folder, served) if each.files & files])
         ]
         cached = cache.forget(ids, files)
         cached += sum(spool.forget(ids, files) for spool in spools_of(home))
@@ -134,12 +136,15 @@ def _forget_in(
 
 
 def _behind(folder: StudyFolder, served: Mapping[StudyFolder, Sequence[Patient]]) -> list[Patient]:
-    """A recalibrated release also rests on those who shaped the weights and the temperature."""
+    """A release that comes from another also rests on those who shaped that one's weights."""
     base = folder.manifest().charter.base if folder.has_release() else None
+    start = folder.manifest().charter.study.start_from if folder.has_release() else None
+    lineage = start.lineage if start else ()
+    bases, ids = {base, *(each.base for each in lineage)}, {study_id(e.charter) for e in lineage}
     inherited = (
         patient
         for other, patients in served.items()
-        if base and other.has_release() and other.manifest().digest() == base
+        if other.path.name in ids or (other.has_release() and other.manifest().digest() in bases)
         for patient in patients
         if patient.split in (Split.TRAIN, Split.VALIDATION)
     )

@@ -30,11 +30,17 @@ MIN_FOR_WHITENING = 120
 
 
 def finish_study(
-    home: SiteHome, folder: StudyFolder, manifest: Manifest, data: StudyData, learner: Learner
+    home: SiteHome,
+    folder: StudyFolder,
+    manifest: Manifest,
+    data: StudyData,
+    learner: Learner,
+    in_use: SiteCalibration | None = None,
 ) -> None:
-    """`learner` holds the release's model."""
-    _save_reference(home, folder, manifest, data, learner)
-    calibration, results = calibrated_and_tested(manifest, data, learner)
+    """`learner` holds the release's model. A test of a release keeps the thresholds `in_use`."""
+    if not manifest.charter.only_tests:
+        _save_reference(home, folder, manifest, data, learner)
+    calibration, results = calibrated_and_tested(manifest, data, learner, in_use)
     calibration.save(folder.calibration, private=True)
     results.save(folder.results, private=True)
     if data.is_pictures_only:
@@ -45,15 +51,18 @@ def finish_study(
 
 
 def calibrated_and_tested(
-    manifest: Manifest, data: StudyData, learner: Learner
+    manifest: Manifest, data: StudyData, learner: Learner, in_use: SiteCalibration | None = None
 ) -> tuple[SiteCalibration, SiteResults]:
     study, temperature = manifest.charter.study, manifest.calibration.temperature
+    is_member = not (data.is_pictures_only or manifest.charter.only_tests)
     calibration = SiteCalibration.fit(
         manifest,
-        None if data.is_pictures_only else learner.personalisation(),
+        learner.personalisation() if is_member else None,
         learner.own_logits(Split.CALIBRATION, temperature),
         data.cases[Split.CALIBRATION],
     )
+    if in_use:
+        calibration = in_use.model_copy(update={"release": manifest.digest()})
     # The shared model is judged, so that a personal head cannot hide a bad one.
     unseen = [learner.local_outputs(s, temperature) for s in (Split.CALIBRATION, Split.TEST)]
     labels = cases_of(data.at(data.serving[Split.CALIBRATION] + data.serving[Split.TEST]), study)

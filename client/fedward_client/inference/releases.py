@@ -157,11 +157,13 @@ def _released(home: SiteHome) -> list[Released]:
     """Oldest first."""
     folders = [folder for folder in home.studies() if folder.has_release()]
     folders.sort(key=lambda each: (each.release / MANIFEST_FILE).stat().st_mtime_ns)
-    return [Released(folder, folder.manifest()) for folder in folders]
+    every = (Released(folder, folder.manifest()) for folder in folders)
+    # A test of a release sets no thresholds, and leaves nothing to compare new images with.
+    return [each for each in every if not each.manifest.charter.only_tests]
 
 
 def _require_releases(home: SiteHome) -> None:
-    if any(folder.has_release() for folder in home.studies()):
+    if _released(home):
         return
     if home.membership.exists():
         raise InputError(

@@ -74,12 +74,14 @@ def forecast(home: SiteHome, charter: Charter, examples: Sequence[Example]) -> F
 
     # The head of a frozen backbone trains on stored features, which costs next to nothing.
     tuned = {*layout.other_stages, *(() if study.is_frozen else ("train",))}
+    if study.sweep and not study.is_frozen:
+        tuned |= {stage for stage, _ in charter.plan if stage.startswith("train")}
     rounds = {stage: count for stage, count in charter.plan if stage in tuned}
     epochs = study.local_epochs * (
         sum(rounds.values()) + study.compare_alone * rounds.get("train", 0)
     )
     # A backward pass costs twice a forward one, through the layers that learn.
-    passes = 1 + epochs * TRAINING_SHARE * (1 + 2 * trained / weights)
+    passes = 1 + epochs * TRAINING_SHARE * (1 + 2 * trained / max(weights, 1))
     operations = 2 * weights * positions * frames * passes
 
     batch = study.batch_size * frames / max(1, len(examples))

@@ -145,7 +145,7 @@ def ill_health(status: Status) -> FedwardError | None:
 
 
 def _state(folder: StudyFolder) -> ApprovalState:
-    if folder.has_release():
+    if folder.has_release() or folder.census.exists():
         return ApprovalState.FINISHED
     if folder.declined.exists():
         return ApprovalState.DECLINED

@@ -16,6 +16,9 @@ from fedward_client.consent.approval import (
 )
 from fedward_client.consent.share import check_share
 from fedward_client.consent.starting_weights import require_approved_start
+from fedward_client.consortium.census import census_contribution
+from fedward_client.consortium.starting import calibration_in_use
+from fedward_client.consortium.sweep import SweepingRecipe
 from fedward_client.evaluation.finishing import finish_study
 from fedward_client.evaluation.gain import GAIN_FILE, gain_of
 from fedward_client.home import Approval, SiteHome
@@ -33,10 +36,10 @@ from fedward_core.protocol.messages import Code, Refusal, Request
 from fedward_core.study.release import Release
 from fedward_core.study.splits import Split
 from fedward_strategies.driver import GlobalWeights, StudyState
-from fedward_strategies.recipes import plan_in, site_recipe_of, stages_of
+from fedward_strategies.recipes import plan_in, stages_of
 from fedward_strategies.secure_sum.fixed_point import Vector, as_bytes
 from fedward_strategies.starting_weights import seeded_network
-from fedward_strategies.statistics.noise import KEY_BYTES, Noise
+from fedward_strategies.statistics.noise import KEY_BYTES, Contribution, Noise
 
 
 class StudyWork:
@@ -54,8 +57,11 @@ class StudyWork:
         self._data = data = read_data_for(home, approval.data, self._charter, progress)
         require_approved_data(home, approval, data)
         data.record_in(home, self._folder)
+        if study.census:
+            return
         if self._charter.base:
             keep_personalisation(home, self._charter)
+        self._in_use = calibration_in_use(home, self._charter) if self._charter.only_tests else None
         self._network = network = seeded_network(study)
         if network.layout != self._charter.layout:
             raise FedwardError(
@@ -67,11 +73,17 @@ class StudyWork:
         self._learner = Learner(
             study, network, data.split_data(), self._folder.path, progress, store
         )
-        self._recipe = site_recipe_of(
+        self._recipe = SweepingRecipe(
             self._learner, plan_in(self._charter), stages_of(self._charter)
         )
 
     def vector(self, request: Request, state: StudyState) -> Vector | None:
+        if self._study.census:
+            counts = census_contribution(self._charter, self._folder, self._data, state)
+            vector = self._noised(counts, request)
+            if state.census:
+                self._key_file.unlink(missing_ok=True)
+            return vector
         model = state.model
         require_device(self._home)
         is_initial = model.digest == self._charter.initial_weights and not self._charter.base
@@ -80,13 +92,16 @@ class StudyWork:
             write_atomic(self._initial, as_bytes(model.weights))
         if state.counts:
             split = Split.CALIBRATION if self._charter.base else Split.TRAIN
+            split = Split.TEST if self._charter.only_tests else split
             own = self._learner.cases(split).patient_count
             check_share(self._home, self._folder, own, state.counts[split].patients)
         else:
             require_approved_start(self._home, self._charter, self._network, model.weights)
-        self._learner.follow(state)
         if (exact := self._recipe.contribution(request, state)) is None:
             return None
+        return self._noised(exact, request)
+
+    def _noised(self, exact: Contribution, request: Request) -> Vector:
         # A request's hash covers the weights, whose last bits differ between processors.
         drawn_for = str(request.step) if self._study.repeatable else request.digest()
         return Noise(self._noise_key()).added(exact, drawn_for)
@@ -102,7 +117,7 @@ class StudyWork:
     def finish(self, release: Release, state: StudyState) -> None:
         require_device(self._home)
         learner = self._learner
-        learner.follow(state)
+        self._recipe.follow(state)
         if self._data.is_pictures_only:
             # The shared thresholds are all that it has, and they fit only the shared model.
             Personalisation().save(self._folder.path, release.manifest.weights)
@@ -116,7 +131,9 @@ class StudyWork:
             gain = gain_of(self._study, cases, personalisation, self._alone(state), shared, own)
             gain.save(self._folder.path / GAIN_FILE)
         with still_consenting(self._home, self._folder):
-            finish_study(self._home, self._folder, release.manifest, self._data, learner)
+            finish_study(
+                self._home, self._folder, release.manifest, self._data, learner, self._in_use
+            )
             if self._charter.base:
                 keep_earlier_patients(self._home, self._charter)
         self._initial.unlink(missing_ok=True)

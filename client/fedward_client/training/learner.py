@@ -74,6 +74,7 @@ class Learner:
         """The hash of the weights that the network holds, if it is known."""
         self._store = store
         self._descent: Descent | None = None
+        self._start: StudyState | None = None
         self._shifts: dict[tuple[str, bool], Floats] = {}
         self._out_of_fold: Floats | None = None
         self._features: dict[tuple[str, Split], NDArray[np.float32]] = {}
@@ -87,6 +88,11 @@ class Learner:
     def follow(self, state: StudyState) -> None:
         """Take the study's model, and the descent that made its head."""
         self._model, self._descent = state.model, state.descents.get(HeadStage.name)
+        self._start = state.start
+
+    def take_setting(self, study: Study, name: str) -> None:
+        """Train as one setting of a sweep, whose strategy has a memory of its own."""
+        self.study, self._memory = study, StrategyState(self._folder / FOLDER / name)
 
     @property
     def model(self) -> GlobalWeights:
@@ -122,6 +128,11 @@ class Learner:
 
     def features(self, split: Split) -> NDArray[np.float32]:
         return self._features_under(self.model, split)
+
+    def starting_logits(self) -> Floats:
+        assert self._start is not None, "only a study with `start_from` asks"
+        features = self._features_under(self._start.model, Split.TEST)
+        return self.network.outputs(features, self._start.temperature).logits
 
     @torch.no_grad()
     def validation_logits(self) -> Floats:

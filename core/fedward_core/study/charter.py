@@ -56,6 +56,21 @@ class Charter(StoredRecord):
         return None if self.base and self.protocol == 1 else self.study.epsilon
 
     @property
+    def starts_from(self) -> str | None:
+        """The hash of the manifest that `start_from` names. A recalibration only inherits that."""
+        start = self.study.start_from
+        return start.manifest if start and not self.base else None
+
+    @property
+    def only_tests(self) -> bool:
+        """Whether it evaluates its starting release, and neither trains nor calibrates."""
+        return bool(self.starts_from) and not (self.study.rounds or self.study.census)
+
+    @property
+    def keeps_model(self) -> bool:
+        return bool(self.base) or self.only_tests
+
+    @property
     def has_tags(self) -> bool:
         """Whether its vectors carry tags, by which the sites verify every sum."""
         return self.protocol > 1

@@ -17,6 +17,7 @@ from pydantic import (
 from fedward_core.errors import did_you_mean
 from fedward_core.records import KEYWORD, Record
 from fedward_core.study.modality import Modality
+from fedward_core.study.sources import StartingRelease
 
 NO_FINDING = ("no finding", "none")
 """Labels that mean "every class absent" in a multi-label study."""
@@ -89,7 +90,13 @@ class Study(Record):
     """All of them, so that a charter means the same whatever a later version's defaults are."""
     strategy: Annotated[str, KEYWORD] = Field("fedavg", pattern=r"^[a-z0-9-]{1,100}$")
     strategy_options: dict[Text, float] = Field(default_factory=dict, max_length=20)
-    rounds: int = Field(8, ge=1, le=1000)
+    start_from: StartingRelease | None = None
+    """The release whose model is trained on, or with no rounds only tested."""
+    sweep: dict[Text, tuple[JsonValue, ...]] = Field(default_factory=dict, max_length=20)
+    """Keys, each with the values to compare. Every combination trains, and one is released."""
+    census: bool = False
+    """Whether the study only counts its patients."""
+    rounds: int = Field(8, ge=0, le=1000)
     patience: int = Field(5, ge=0, le=1000)
     """Training stops after this many rounds without a lower validation loss. Zero: never."""
     seed: int = Field(0, ge=0, lt=2**32)
@@ -178,14 +185,15 @@ class Study(Record):
         return classes
 
     def model_post_init(self, context: object) -> None:
-        if self.epsilon and (not self.is_frozen or self.patience or self.strategy != "fedavg"):
+        is_private = self.epsilon and self.rounds and not self.census
+        if is_private and (not self.is_frozen or self.patience or self.strategy != "fedavg"):
             raise ValueError(
                 "'epsilon' trains a head by noisy gradient descent, for every round: leave out "
                 "'trainable', 'strategy' and 'patience'"
             )
         if self.folds and (not self.is_frozen or self.strategy != "fedavg"):
             raise ValueError("'folds' needs 'trainable: head', and no 'strategy'")
-        if self.epsilon and self.edition > 1 and not self.folds:
+        if is_private and (self.edition > 1 or self.start_from) and not self.folds:
             raise ValueError("'epsilon' trains a head by noisy gradient descent: leave out 'folds'")
         # A site keeps only its latest layers, which would not fit an earlier round's model.
         if self.strategy == "fedbn" and self.patience:
@@ -227,7 +235,9 @@ class Study(Record):
 
     def shared(self) -> "Study":
         """As the sites get it: where the coordinator keeps its weights is nothing to them."""
-        return self.model_copy(update={"pretrained": self.pretrained is not False})
+        start = self.start_from and self.start_from.model_copy(update={"folder": None})
+        changes = {"pretrained": self.pretrained is not False, "start_from": start}
+        return self.model_copy(update=changes)
 
     def rate_in(self, round_number: int, rounds: int | None = None) -> float:
         """`rounds` is the stage's, where it has another number than the study."""

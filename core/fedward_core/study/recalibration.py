@@ -7,6 +7,7 @@ from fedward_core.errors import InputError
 from fedward_core.protocol.identity import is_signed_by
 from fedward_core.protocol.messages import Request
 from fedward_core.study.charter import Charter
+from fedward_core.study.lineage import lineage_faults
 from fedward_core.study.release import Manifest, SignedManifest
 
 BASE_FILE = "base.json"
@@ -14,7 +15,10 @@ _MAY_CHANGE = {"name", "confidence"}
 
 
 def base_faults(charter: Charter, signed: SignedManifest | None) -> Iterator[str]:
-    """A study that trains has no base."""
+    """The release that comes with an offer: a recalibration's base, or else a starting release."""
+    if charter.starts_from:
+        yield from lineage_faults(charter, signed)
+        return
     if charter.base != (signed and signed.manifest.digest()):
         yield "The base release is not the one that the charter names."
     if signed is None:
@@ -25,8 +29,8 @@ def base_faults(charter: Charter, signed: SignedManifest | None) -> Iterator[str
     ):
         yield "The base release is not signed by this coordinator."
     # One base for all of a model's recalibrations, so that a site can tell which belong together.
-    if base.charter.base:
-        yield "The base release is itself a recalibration."
+    if base.charter.keeps_model:
+        yield f"The base release is itself a {'recalibration' if base.charter.base else 'test'}."
     if (charter.initial_weights, charter.layout) != (base.weights, base.charter.layout):
         yield "The charter has other weights than its base release."
     for key, setting in charter.study:
@@ -36,12 +40,12 @@ def base_faults(charter: Charter, signed: SignedManifest | None) -> Iterator[str
 
 def read_base(charter: Charter, folder: Path) -> SignedManifest | None:
     """From the study's folder, at the coordinator or at a site."""
-    if charter.base is None:
+    if not (charter.base or charter.starts_from):
         return None
     path = folder / BASE_FILE
     signed = SignedManifest.load(path) if path.is_file() else None
     if faults := " ".join(base_faults(charter, signed)):
-        raise InputError(faults, f"Restore {path} from a backup, or launch another recalibration.")
+        raise InputError(faults, f"Restore {path} from a backup, or launch the study again.")
     return signed
 
 

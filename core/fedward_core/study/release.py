@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
-from pydantic import Field
+from pydantic import Field, JsonValue
 
 from fedward_core.errors import InputError
 from fedward_core.files import Bytes, sha256, write_atomic
@@ -207,6 +207,27 @@ class Evaluation(Record):
     decision: DecisionFigures | None = None
 
 
+class SweepRow(Record):
+    """One setting of a sweep, and how it did on the federation's validation patients."""
+
+    setting: dict[str, JsonValue]
+    auc: float
+    """Of the clinical question, or else over the classes."""
+    noise: float
+    """The standard deviation that the sum's noise gives the AUC."""
+    loss: float | None
+    chosen: bool = False
+
+
+class Comparison(Record):
+    """A model's AUC less its starting release's, paired on the federation's test patients."""
+
+    of: str
+    """A class. Empty for the clinical question."""
+    gain: Estimate | None
+    """None where the patients are too few."""
+
+
 class Manifest(SignedRecord):
     """What a release consists of: its charter, calibration, test figures and file hashes."""
 
@@ -224,6 +245,8 @@ class Manifest(SignedRecord):
     """Of the fedward that wrote it. Releases of 0.1.0 do not say."""
     unfit_reasons: tuple[str, ...] = ()
     """Why the model must give no confident answer, a sentence each. Empty if it is fit."""
+    sweep: tuple[SweepRow, ...] = ()
+    comparison: tuple[Comparison, ...] = ()
 
 
 class SignedManifest(Record):

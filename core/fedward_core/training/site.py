@@ -82,6 +82,9 @@ class SiteScorer(SiteData, Protocol):
     def features(self, split: Split) -> NDArray[np.float32]:
         """(n, width) What `outputs` are made from."""
 
+    def starting_logits(self) -> Floats:
+        """Of the test examples, under the release that the study started from."""
+
     def validation_logits(self) -> Floats:
         """Of what the stage `train` fits, in training's precision."""
 

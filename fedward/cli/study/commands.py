@@ -8,7 +8,7 @@ import typer
 
 from fedward.cli.console import Json, Verbose, err, out, print_json
 from fedward.cli.study import formatting
-from fedward.cli.study.figures import print_licence, print_unfit
+from fedward.cli.study.figures import CENSUS_HELP, print_licence, print_unfit
 from fedward.cli.study.report import report
 from fedward_core.errors import InputError
 from fedward_core.process import gc_frozen_imports
@@ -59,6 +59,7 @@ def launch(
     grace: Grace = None,
     deadline: Deadline = None,
     trial: Annotated[bool, typer.Option("--trial", help="One round, as NAME-trial.")] = False,
+    census: Annotated[bool, typer.Option("--census", help=CENSUS_HELP)] = False,
     wait: Wait = False,
     as_json: Json = False,
     verbose: Verbose = False,
@@ -67,12 +68,14 @@ def launch(
     from fedward_server.home import CoordinatorHome
     from fedward_server.studies.charter import initial_weights
     from fedward_server.studies.submit import as_trial, submit
+    from fedward_strategies.consortium.census import as_census
     from fedward_strategies.recipes.study_file import read_study
 
     store, study = _store(home), read_study(file)
-    study = as_trial(study) if trial else study
+    study = as_census(study) if census else as_trial(study) if trial else study
     deadlines = _deadlines(grace, deadline)
-    err.print("Preparing the initial weights.")
+    if not study.census:
+        err.print("Preparing the initial weights.")
     with gc_frozen_imports():
         request = submit(
             CoordinatorHome(home),

@@ -1,15 +1,20 @@
 """How the terminal words a finished study: whether it is fit, and then its clinical figures."""
 
+import textwrap
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 from fedward.cli.console import err, out
+from fedward_core.errors import printable
 
 if TYPE_CHECKING:
+    from fedward_core.study.census import Census
     from fedward_core.study.config import Study
     from fedward_core.study.release import Estimate, Manifest
+    from fedward_strategies.consortium.tables import Table
 
 TOO_FEW = "too few"
+CENSUS_HELP = "Only count the patients of each class, and say what could be promised with them."
 
 
 def print_unfit(reasons: Sequence[str], whose: str = "The release") -> None:
@@ -22,7 +27,7 @@ def print_licence(study: "Study") -> None:
     """Of the pretrained weights, which binds the release. It loads timm."""
     from fedward_strategies.licence import weights_licence
 
-    if licence := weights_licence(study):
+    if not study.census and (licence := weights_licence(study)):
         err.print(licence)
 
 
@@ -43,10 +48,37 @@ def number(value: float | None) -> str:
     return TOO_FEW if value is None else f"{value:.2f}"
 
 
+def print_table(header: Sequence[str], rows: Sequence[Sequence[str]]) -> None:
+    widths = [max(map(len, column)) for column in zip(header, *rows, strict=True)]
+    for row in (header, *rows):
+        line = "  ".join(cell.ljust(width) for cell, width in zip(row, widths, strict=True))
+        out.print(line.rstrip(), style="bold" if row is header else None)
+
+
+def print_census(census: "Census") -> None:
+    from fedward_strategies.consortium.tables import census_table
+
+    _print_titled(census_table(census))
+
+
 def print_federation_figures(manifest: "Manifest") -> None:
     """What the coordinator may know: the shared model on all the sites' test patients."""
-    study, evaluation = manifest.charter.study, manifest.evaluation
+    from fedward_strategies.consortium.tables import tables_of
+
     print_unfit(manifest.unfit_reasons)
+    _print_test_figures(manifest)
+    for table in tables_of(manifest.charter, manifest.sweep, manifest.comparison):
+        _print_titled(table)
+
+
+def _print_titled(table: "Table") -> None:
+    out.print(f"\n{table.title}:")
+    print_table(table.header, [list(map(printable, row)) for row in table.rows])
+    out.print(textwrap.fill(printable(table.note), 100), style="dim", end="\n\n")
+
+
+def _print_test_figures(manifest: "Manifest") -> None:
+    study, evaluation = manifest.charter.study, manifest.evaluation
     if evaluation is None:
         out.print("No test figures: the sites have too few test patients.")
         return

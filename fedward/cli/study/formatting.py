@@ -5,7 +5,8 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from fedward.cli.console import err, out
-from fedward.cli.study.figures import print_federation_figures
+from fedward.cli.study.figures import print_census, print_federation_figures, print_table
+from fedward_core.study.census import CENSUS_FILE, Census
 
 if TYPE_CHECKING:
     from fedward_server.studies.store import ServerStatus, StudyStore, StudyView
@@ -22,7 +23,8 @@ def as_dict(store: "StudyStore", view: "StudyView") -> dict[str, Any]:
         "sites": list(view.order.sites),
         "rounds_done": view.rounds_done,
         **view.report.model_dump(mode="json", exclude=private),
-        "release": str(release) if view.phase.has_release else None,
+        "release": str(release) if view.phase.has_release and not view.order.census else None,
+        "census": census.model_dump(mode="json") if (census := _census_of(store, view)) else None,
         "report": str(report) if report else None,
     }
 
@@ -57,7 +59,7 @@ def print_readiness(rows: dict[str, Any]) -> None:
     columns = ["state", "approval", "ready", "last_contact", "drift"]
     columns = [column for column in columns if column in next(iter(rows.values()))]
     words = {True: "yes", False: "no", None: "-"}
-    _print_table(
+    print_table(
         ["site", *(column.replace("_", " ") for column in columns)],
         [[name, *(words.get(row[c], row[c]) for c in columns)] for name, row in rows.items()],
     )
@@ -80,14 +82,14 @@ def print_studies(views: Sequence["StudyView"]) -> None:
     if not views:
         out.print("No study has been launched. Begin with: fedward study new")
         return
-    _print_table(
+    print_table(
         ["id", "name", "rounds", "state"],
         [[view.order.id, view.order.name, _rounds(view), view.summary] for view in views],
     )
 
 
 def _rounds(view: "StudyView") -> str:
-    return "none" if view.order.recalibrates else f"{view.rounds_done}/{view.order.rounds}"
+    return f"{view.rounds_done}/{view.order.rounds}" if view.order.rounds else "none"
 
 
 def headline(store: "StudyStore", view: "StudyView") -> str:
@@ -110,7 +112,9 @@ def print_study(store: "StudyStore", view: "StudyView") -> None:
         f"Sites: {', '.join(request.sites)}{quorum}",
         f"A recalibration of {request.recalibrates}, so nothing is trained"
         if request.recalibrates
-        else f"Rounds: {view.rounds_done} of {request.rounds}{early}",
+        else f"Rounds: {view.rounds_done} of {request.rounds}{early}"
+        if request.rounds
+        else f"A {'census' if request.census else 'test of a release'}, so nothing is trained",
     ]
     for name, losses in (
         ("Training", report.training_losses),
@@ -122,7 +126,7 @@ def print_study(store: "StudyStore", view: "StudyView") -> None:
     lines += view.shortfalls
     if path := _report_of(store, view):
         lines.append(f"Report: {path}")
-    if view.phase.has_release:
+    if view.phase.has_release and not request.census:
         lines.append(f"To copy the release: fedward study release {request.id} --out FOLDER")
     out.print("\n".join(lines))
 
@@ -135,16 +139,16 @@ def _report_of(store: "StudyStore", view: "StudyView") -> Path | None:
     return path if (view.phase.has_release or view.phase == "failed") and path.exists() else None
 
 
+def _census_of(store: "StudyStore", view: "StudyView") -> Census | None:
+    path = store.study_folder(view.order.id) / CENSUS_FILE
+    return Census.load(path) if path.exists() else None
+
+
 def _print_release(store: "StudyStore", view: "StudyView") -> None:
     from fedward_core.study.release import MANIFEST_FILE, SignedManifest
 
+    if census := _census_of(store, view):
+        print_census(census)
     path = store.study_folder(view.order.id) / "release" / MANIFEST_FILE
     if view.phase.has_release and path.exists():
         print_federation_figures(SignedManifest.load(path).manifest)
-
-
-def _print_table(header: list[str], rows: list[list[str]]) -> None:
-    widths = [max(map(len, column)) for column in zip(header, *rows, strict=True)]
-    for row in (header, *rows):
-        line = "  ".join(cell.ljust(width) for cell, width in zip(row, widths, strict=True))
-        out.print(line.rstrip(), style="bold" if row is header else None)

@@ -9,6 +9,8 @@ from fedward_core.study.charter import MIN_PATIENTS, Charter
 from fedward_core.study.release import Manifest
 from fedward_core.study.splits import Split
 from fedward_server.report import statements
+from fedward_strategies.consortium.sweep import chosen_study
+from fedward_strategies.consortium.tables import tables_of
 from fedward_strategies.driver import StudyState
 from fedward_strategies.licence import weights_licence
 from fedward_strategies.recipes import options_of
@@ -23,7 +25,7 @@ def model_card(
     charter: Charter, state: StudyState, base: Manifest | None = None, licence: str | None = None
 ) -> str:
     """A recalibration gives its `base`. Without the weights' `licence`, timm is loaded for it."""
-    study = charter.study
+    study = chosen_study(charter.study, state.sweep)
     assert state.calibration is not None
     thresholds = zip(
         outcome_names(study), state.calibration.thresholds(study.confidence), strict=True
@@ -46,7 +48,8 @@ def model_card(
         licence=licence or weights_licence(study),
         intended_use=statements.intended_use(study),
         output=statements.output(study),
-        method=statements.method(charter),
+        method=statements.method(study),
+        tables=tables_of(charter, state.sweep, state.comparison),
         limits=statements.limits(charter, state.unfit_reasons),
         is_noisy=charter.protocol > 1,
         about="about " if charter.protocol > 1 else "",

@@ -102,8 +102,11 @@ class StudyRun:
     def close(self, state: StudyState) -> Outcome:
         """Publish the release, hand it to the sites, and have each countersign the ledger."""
         charter, history = self._charter, self.history
+        if state.census:
+            state.census.save(self._files.census)
+            return Outcome(charter, state, tuple(history.sums.values()))
         # A newer fedward could word the card differently, and a study has one release.
-        base = self._base.manifest if self._base else None
+        base = self._base.manifest if self._base and charter.base else None
         stored = self._home.licence(self._digest)
         licence = stored.read_text("utf-8") if stored.exists() else None
         card = (

@@ -6,11 +6,14 @@ from functools import cached_property
 from typing import Literal
 
 from fedward_core.records import Record
+from fedward_core.study.census import Census
 from fedward_core.study.charter import MIN_PATIENTS, Charter
 from fedward_core.study.config import Study
 from fedward_core.study.release import Estimate, Manifest
 from fedward_core.study.splits import Split
 from fedward_server.studies.store import StudyStatus
+from fedward_strategies.consortium.sweep import chosen_study
+from fedward_strategies.consortium.tables import Table, census_table, tables_of
 from fedward_strategies.driver import StudyState
 from fedward_strategies.shared_results import (
     Figure,
@@ -48,10 +51,19 @@ class Account:
     """By site, from those that have passed their results on."""
     drifting: Sequence[str] = ()
     """The sites whose latest shared verdict under this study is `drift`."""
+    census: Census | None = None
+
+    @cached_property
+    def study(self) -> Study:
+        """With the values that its sweep chose."""
+        return chosen_study(self.charter.study, self.manifest.sweep if self.manifest else ())
 
     @property
-    def study(self) -> Study:
-        return self.charter.study
+    def tables(self) -> list[Table]:
+        """Of a census, a sweep, or a study that starts from a release."""
+        if self.manifest:
+            return tables_of(self.charter, self.manifest.sweep, self.manifest.comparison)
+        return [census_table(self.census)] if self.census else []
 
     @property
     def is_noisy(self) -> bool:

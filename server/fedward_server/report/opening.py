@@ -16,6 +16,7 @@ from fedward_core.report.opening import Opening, Tile, Tone
 from fedward_core.study.charter import MIN_PATIENTS
 from fedward_server.report.account import FEDERATION, Account
 from fedward_server.studies.store import Phase
+from fedward_strategies.consortium.tables import gain_cells
 from fedward_strategies.shared_results import AUC_MEANING, MEASURES
 
 SITES_NAMED = 3
@@ -24,6 +25,10 @@ SITES_NAMED = 3
 
 def study_opening(account: Account) -> Opening:
     status, manifest = account.status, account.manifest
+    if account.census:
+        everyone = account.census.rows[0].patients
+        found = f"about {everyone:,}" if everyone else f"under {MIN_PATIENTS}"
+        return Opening("good", f"The census found {found} labelled patients.", [])
     if manifest is None:
         has_failed = status.phase == Phase.FAILED
         headline = "The study failed" if has_failed else f"The study is {status.phase}"
@@ -39,7 +44,7 @@ def study_opening(account: Account) -> Opening:
     if needy := [*unfit, *others]:
         tone = "bad" if unfit or tone == "bad" else "warn"
         verdict += f" Needing attention: {listed(needy, most=4)}."
-    results = [*_accuracy(account), *_use(account), *_gain(account)]
+    results = [*_accuracy(account), *_use(account), *_gain(account), *_change(account)]
     return Opening(
         tone,
         f"{finished}. {verdict}",
@@ -144,6 +149,18 @@ def _use(account: Account) -> Iterator[_Result]:
                 Tile(percent(referral.value), "referred to a clinician"),
             ],
         )
+
+
+def _change(account: Account) -> Iterator[_Result]:
+    comparison = account.manifest.comparison if account.manifest else ()
+    shown = [each for each in comparison if each.gain and not (each.of and account.study.positive)]
+    if shown:
+        said = (
+            "{} for {}: {}".format(cells[0], each.of or "the question", cells[1])
+            for each in shown
+            for cells in [gain_cells(each.gain)]
+        )
+        yield f"Against the starting release, the AUC changed by {listed(said, most=3)}.", []
 
 
 def _gain(account: Account) -> Iterator[_Result]:

@@ -36,6 +36,7 @@ def write_paper(
         ),
         "tripod-ai": (tripod.HEADER, tripod.checklist(account, opening)),
     }
+    tables |= {table.stem: (table.header, table.rows) for table in account.tables}
     for stem, (columns, rows) in tables.items():
         write_csv(folder / f"{stem}.csv", columns, rows, bom=True)
     for stem, content in figures.items():
@@ -47,6 +48,8 @@ def splits_of(account: Account) -> dict[Split, str]:
     titles = dict(_SPLITS)
     if account.study.is_cross_fitted and not account.charter.base:
         titles = {Split.TRAIN: "Training and calibration", Split.TEST: "Test"}
+    if account.charter.only_tests:
+        titles = {Split.TEST: "Test"}
     counted = account.counts.patients
     return {split: title for split, title in titles.items() if split in counted or not counted}
 

@@ -36,9 +36,8 @@ def output(study: Study) -> str:
     )
 
 
-def method(charter: Charter) -> str:
+def method(study: Study) -> str:
     """How the sites' sums trained the model."""
-    study = charter.study
     if study.is_cross_fitted:
         return f"noisy gradient descent on {study.folds} cross-fitted heads"
     return "noisy gradient descent" if study.epsilon or study.folds else study.strategy
@@ -49,7 +48,10 @@ def limits(charter: Charter, unfit_reasons: tuple[str, ...] = ()) -> list[str]:
     found = {
         "It is signed as unfit, and gives no confident answer.": bool(unfit_reasons),
         "It was tested on past patients of the hospitals that made it, and not in clinical use or "
-        "at any other hospital.": True,
+        "at any other hospital.": not charter.only_tests,
+        "It was tested on past patients of the hospitals named here, and not in clinical use.": (
+            charter.only_tests
+        ),
         "It knows only its classes. Ruling those out says nothing of any other finding.": True,
         "The promise is an average over patients. It is not made for one patient, or for a "
         "subgroup such as an age or a scanner.": True,

@@ -82,6 +82,11 @@ def _methods(account: Account) -> dict[str, tuple[str, str]]:
         ": ".join(filter(None, [c, study.definitions.get(c)])) for c in study.classes
     )
     aim = "Recalibration and evaluation" if charter.base else "Development and internal evaluation"
+    updating = "New thresholds, on new patients." if charter.base else "None."
+    if start := charter.starts_from and study.start_from:
+        aim = "Evaluation" if charter.only_tests else "Updating and internal evaluation"
+        if not charter.only_tests:
+            updating = f"Training went on from the weights of {start.lineage[0].name}."
     roles = (
         f"All but the test patients train and calibrate, by {study.folds}-fold cross-fitting."
         if study.is_cross_fitted
@@ -123,8 +128,10 @@ def _methods(account: Account) -> dict[str, tuple[str, str]]:
         "12c": (
             f"The {study.recipe} recipe on {study.model} "
             f"({'pretrained' if study.pretrained else 'random initial weights'}; trainable: "
-            f"{study.trainable}), trained by {statements.method(charter)} over secure sums, with "
-            f"seed {study.seed}. The charter in release.json has every setting.",
+            f"{study.trainable}), trained by {statements.method(study)} over secure sums, with "
+            f"seed {study.seed}. The charter in release.json has every setting."
+            + " sweep.csv has the settings that were compared."
+            * bool(charter.study.sweep),
             "Any settings that were tried in earlier studies.",
         ),
         "12d": ("One shared model. Each hospital sets its own thresholds and is tested apart.", ""),
@@ -135,14 +142,16 @@ def _methods(account: Account) -> dict[str, tuple[str, str]]:
             * account.is_noisy,
             "",
         ),
-        "12f": ("New thresholds, on new patients." if charter.base else "None.", ""),
+        "12f": (updating, ""),
         "12g": ("By the released model and thresholds, as `fedward predict` applies them.", ""),
         "14": (
             "Each hospital's own report breaks results down by scanner and by its sheet's columns.",
             "Those results, and anything else done for fairness.",
         ),
         "15": (statements.output(study), ""),
-        "16": ("Test patients come from the same hospitals as training patients." + test, ""),
+        "16": ("lineage.csv names the hospitals that made the model." + test, "How they differ.")
+        if charter.starts_from
+        else ("Test patients come from the same hospitals as training patients." + test, ""),
         "18c": (
             f"Each hospital approved the charter {charter.digest()}.",
             "Where to find the protocol.",
@@ -154,6 +163,7 @@ def _methods(account: Account) -> dict[str, tuple[str, str]]:
 def _results(account: Account, opening: Opening) -> dict[str, tuple[str, str]]:
     if not (manifest := account.manifest):
         return {}
+    is_updated = account.charter.base or (account.charter.starts_from and account.study.rounds)
     withheld = f"Counts under {MIN_PATIENTS} are withheld."
     sharing = f"results.csv, for {len(account.shared)} of {len(account.charter.sites)} hospitals."
     return {
@@ -175,7 +185,7 @@ def _results(account: Account, opening: Opening) -> dict[str, tuple[str, str]]:
             "Results of hospitals that have not shared theirs."
             * (len(account.shared) < len(account.charter.sites)),
         ),
-        "24": ("results.csv." if account.charter.base else "No model was updated.", ""),
+        "24": ("results.csv." if is_updated else "No model was updated.", ""),
         "26": (" ".join(statements.limits(account.charter, manifest.unfit_reasons)), "Any others."),
         "27a": ("An unreadable or unfamiliar image gets no confident answer, and is referred.", ""),
         "27b": ("A clinician reads every referred image.", "The training that users need."),

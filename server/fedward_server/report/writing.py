@@ -10,6 +10,7 @@ from fedward_core.files import write_atomic
 from fedward_core.protocol.identity import fingerprint
 from fedward_core.report import render
 from fedward_core.report.plots import svg_uri
+from fedward_core.study.census import Census
 from fedward_core.study.charter import MIN_PATIENTS, Charter, study_id
 from fedward_core.study.release import MANIFEST_FILE, SignedManifest
 from fedward_server.home import CoordinatorHome
@@ -49,6 +50,7 @@ def account_of(home: CoordinatorHome, view: StudyView, shared: Iterable[Path] = 
         PatientCounts.load(counts) if counts.exists() else PatientCounts(patients={}),
         _read_shared(shared, charter),
         [s for s, v in verdicts.items() if (v.study, v.verdict) == (view.order.name, "drift")],
+        Census.load(files.census) if files.census.exists() else None,
     )
 
 
@@ -74,7 +76,7 @@ def write_report(path: Path, account: Account, further: Sequence[Markup] = ()) -
         further=further,
         measures=MEASURES,
         everyone=FEDERATION,
-        method=statements.method(account.charter),
+        method=statements.method(account.study),
         fingerprint=fingerprint,
         least=MIN_PATIENTS,
         count_step=COUNT_STEP,

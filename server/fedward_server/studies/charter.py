@@ -10,9 +10,11 @@ from fedward_core.errors import FedwardError, InputError
 from fedward_core.files import write_atomic
 from fedward_core.study.charter import MAX_SITES, MIN_COHORT, Charter
 from fedward_core.study.config import Study
+from fedward_core.study.lineage import is_unvouched
 from fedward_core.study.release import SignedManifest
 from fedward_core.training.weights import Layout, Weights, weights_digest
 from fedward_server.home import CoordinatorHome
+from fedward_server.studies.starting import given_model, starting_release
 from fedward_strategies.charter import draw_up_charter
 from fedward_strategies.recipes import stages_of
 from fedward_strategies.secure_sum.fixed_point import as_bytes
@@ -26,6 +28,8 @@ from fedward_strategies.starting_weights import (
 
 def initial_weights(study: Study) -> tuple[Layout, Weights]:
     """Only the coordinator fetches pretrained weights; the sites get them from it."""
+    if given := given_model(study):
+        return given
     import torch
 
     if isinstance(study.pretrained, str):
@@ -72,7 +76,9 @@ def launch(
     coordinator = home.identity().public_key
     kept = base.manifest.digest() if base else None
     positions, is_unknown = b"", False
-    if study.pretrained is not False and not base:
+    if start := starting_release(study):
+        base, is_unknown = start, not study.census and is_unvouched(start.manifest, coordinator)
+    if study.pretrained is not False and not (base or study.census):
         is_unknown = not may_be_published(study)
         if not is_unknown:
             positions, seeded = _published_positions(study), seeded_network(study)

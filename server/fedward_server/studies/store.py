@@ -81,6 +81,8 @@ class StudyRequest(Record):
     rounds: int
     recalibrates: str | None = None
     """The id of the study that trained the model, if this one only calibrates it again."""
+    census: bool = False
+    """If so, it ends with counts in place of a release."""
     sites: dict[str, Hex32]
     quorum: int
     grace_seconds: float = Field(GRACE_SECONDS, ge=0)

@@ -15,6 +15,7 @@ from fedward_core.training.weights import Layout, Weights
 from fedward_server.federation.roster import read_roster
 from fedward_server.home import CoordinatorHome
 from fedward_server.studies import charter as launching
+from fedward_server.studies.starting import starting_release
 from fedward_server.studies.store import (
     Presence,
     StudyRequest,
@@ -32,8 +33,8 @@ TRIAL_EPSILON = 0.1
 def as_trial(study: Study) -> Study:
     """One round of the whole path, to find each site's faults before the long run."""
     name, epsilon = study.name[:94] + TRIAL_SUFFIX, study.epsilon and TRIAL_EPSILON
-    changes = {"name": name, "rounds": 1, "compare_alone": False, "epsilon": epsilon}
-    return study.model_copy(update=changes)
+    changes = {"name": name, "compare_alone": False, "epsilon": epsilon, "sweep": {}}
+    return study.model_copy(update=changes | {"rounds": min(study.rounds, 1)})
 
 
 def submit(
@@ -58,7 +59,8 @@ def submit(
             f"This very study has been launched before, and is {store.study(request.id).phase}.",
             f"Watch or resume {request.id}, or give the new one another name.",
         )
-    _store_licence(home, study, charter, base)
+    if not study.census:
+        _store_licence(home, study, charter, base or starting_release(study))
     store.place(request)
     return request
 
@@ -81,7 +83,8 @@ def request_for(charter: Charter, base: SignedManifest | None = None) -> StudyRe
         charter=charter.digest(),
         name=charter.study.name,
         launched=now(),
-        rounds=0 if base else charter.study.rounds,
+        rounds=0 if base or charter.study.census else charter.study.rounds,
+        census=charter.study.census,
         recalibrates=study_id(base.manifest.charter.digest()) if base else None,
         sites=charter.sites,
         quorum=charter.quorum,
@@ -100,6 +103,10 @@ def submit_recalibration(
 ) -> StudyRequest:
     """If `earlier` is itself a recalibration, this one has its base and its confidence."""
     store, release = StudyStore(home.path), read_release(_release_folder(home, earlier))
+    if release.manifest.charter.only_tests:
+        raise InputError(
+            f"'{earlier.order.name}' only tested a release.", "Recalibrate the study that made it."
+        )
     trained = store.study(earlier.order.recalibrates or earlier.order.id)
     folder = _release_folder(home, trained)
     base = SignedManifest.load(folder / MANIFEST_FILE)
@@ -127,6 +134,11 @@ def copy_out_release(home: CoordinatorHome, study: StudyView, target: Path) -> N
 
 def _release_folder(home: CoordinatorHome, study: StudyView) -> Path:
     folder = home.study(study.order.charter).release
+    if study.order.census:
+        raise InputError(
+            f"'{study.order.name}' is a census, which has no release.",
+            f"To read it, run: fedward study status {study.order.id}",
+        )
     if not (folder / MANIFEST_FILE).exists():
         raise InputError(
             f"The study '{study.order.name}' has no release: it is {study.phase}.",

@@ -190,6 +190,7 @@ class Worker(threading.Thread):
     def _note_state(self, state: StudyState, **fields: object) -> None:
         self._state = state
         # A resumed study replays its sums from the start, which is no step back.
+        # In a sweep, the losses are the chosen setting's, once there is one.
         if len(state.training_losses) >= len(self.report.training_losses):
             self._note(
                 training_losses=state.training_losses,

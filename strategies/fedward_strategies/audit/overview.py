@@ -89,6 +89,8 @@ class StudyOverview:
     recalibrates: str | None
     """The study that trained the model, if this one only calibrates it again."""
     base: str | None
+    lineage: list[str]
+    """Under `start_from`, the studies behind the model, newest first."""
     initial_weights: str
     released_weights: str | None
     steps: list[StepRow]
@@ -123,6 +125,7 @@ def overviews(record: PartyRecord) -> list[StudyOverview]:
 def _overview(study: Transcript, refusals: Refusals) -> StudyOverview:
     charter, closes = study.charter, study.bodies(Close)
     keys = {COORDINATOR: charter.coordinator, **charter.sites}
+    start = charter.study.start_from
     return StudyOverview(
         label=study.label,
         charter=study.digest,
@@ -130,8 +133,9 @@ def _overview(study: Transcript, refusals: Refusals) -> StudyOverview:
         quorum=charter.quorum,
         min_cohort=charter.min_cohort,
         epsilon=charter.epsilon_spent,
-        recalibrates=label_of(study.base.manifest.charter) if study.base else None,
+        recalibrates=label_of(study.base.manifest.charter) if study.base and charter.base else None,
         base=charter.base,
+        lineage=[f"{each.name} ({each.charter[:8]})" for each in start.lineage] if start else [],
         initial_weights=charter.initial_weights,
         released_weights=closes[0].release.manifest.weights if closes else None,
         steps=[_step_row(study, step, refusals) for step in study.steps],

@@ -61,10 +61,12 @@ def _base_faults(record: PartyRecord, study: Transcript) -> Iterator[str]:
     base = study.base.manifest
     trained = record.studies.get(base.charter.digest())
     released = [close.release.manifest for close in trained.bodies(Close)] if trained else []
-    # A site that did not train has no record of the base. The coordinator always has.
-    if base not in released and (released or record.is_coordinators):
-        yield "The base release is not one that the ledger records."
-    for step in study.steps:
+    # A site that did not train has no record of the base. The coordinator has, of its own.
+    is_own = record.is_coordinators and base.charter.coordinator == study.charter.coordinator
+    if base not in released and (released or is_own):
+        which = "base" if study.charter.base else "starting"
+        yield f"The {which} release is not one that the ledger records."
+    for step in study.steps if study.charter.keeps_model else ():
         for sent in study.bodies(Compute, step):
             yield from departures(base, sent.request)
 

@@ -3,9 +3,10 @@
 from fedward_core.errors import FedwardError
 from fedward_core.progress import Progress
 from fedward_core.protocol.messages import Abandoned, Close, Compute, Request, Step, Summed
+from fedward_core.study.census import Census
 from fedward_core.study.release import Manifest
 from fedward_strategies.audit.results import COORDINATOR, Check
-from fedward_strategies.audit.safe_read import fault_of, read_signed
+from fedward_strategies.audit.safe_read import fault_of, load_small, read_signed
 from fedward_strategies.audit.sums import Sums
 from fedward_strategies.audit.transcript import Transcript
 from fedward_strategies.driver import StudyState, SumResult, drive
@@ -90,6 +91,15 @@ class Replay:
 
     def _compare_releases(self, state: StudyState) -> None:
         study = self._study
+        if study.charter.study.census:
+            if study.bodies(Close):
+                self._fail("It made a release from a census.")
+            elif (
+                self._files.census.exists()
+                and load_small(Census, self._files.census) != state.census
+            ):
+                self._fail("Its census is not what the sum gives.")
+            return
         if not study.bodies(Close):
             self._skip("It has no release yet.")
         for close in study.bodies(Close):

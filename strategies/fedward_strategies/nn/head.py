@@ -93,6 +93,8 @@ class PrivateHead(Head):
 
 
 def head_of(study: Study, width: int) -> Head:
-    is_unscaled = study.epsilon and study.edition == 1
+    # A model keeps the head that its first study gave it.
+    first = study.start_from.lineage[-1] if study.start_from else study
+    is_unscaled = first.epsilon and study.edition == 1
     kind = PrivateHead if is_unscaled else StandardisingHead if study.is_frozen else Head
     return kind(width, len(study.classes))

@@ -76,7 +76,12 @@ def plan_in(charter: Charter) -> "Plan":
 
 
 def stages_of(charter: Charter) -> list["Stage"]:
-    return plan_in(charter).stages(charter.min_cohort, charter.base is None)
+    from fedward_strategies.consortium.plan import consortium_stages
+
+    plan = plan_in(charter)
+    if charter.base:
+        return plan.stages(charter.min_cohort, False)
+    return consortium_stages(plan, charter.min_cohort)
 
 
 def network_of(

@@ -10,6 +10,9 @@ from fedward_core.errors import InputError, did_you_mean
 from fedward_core.records import as_keyword
 from fedward_core.study.config import EDITION, STRATEGIES, Study
 from fedward_core.yaml_file import read_yaml
+from fedward_strategies.consortium.plan import consortium_faults
+from fedward_strategies.consortium.start_from import misfits, with_release_defaults
+from fedward_strategies.consortium.sweep import with_first_values
 from fedward_strategies.recipes import RECIPES, options_class
 
 
@@ -18,9 +21,12 @@ class _WrittenStudy(Study):
 
     @model_validator(mode="before")
     @classmethod
-    def _with_defaults(cls, written: Any) -> Any:
+    def _with_defaults(cls, written: Any, info: ValidationInfo) -> Any:
         if not isinstance(written, dict):
             return written
+        written = with_first_values(written)
+        if written.get("start_from") is not None:
+            return with_release_defaults(written, info.context or Path())
         recipe = as_keyword(written.get("recipe", "standard"))
         if not isinstance(recipe, str) or recipe not in RECIPES:
             return written
@@ -63,6 +69,8 @@ class _WrittenStudy(Study):
         return name
 
     def model_post_init(self, context: object) -> None:
+        if faults := list(misfits(self)) or list(consortium_faults(self)):
+            raise ValueError("; ".join(faults))
         if faults := list(options_class(self.recipe).of(self).every_fault(self)):
             raise ValueError("; ".join(faults))
         super().model_post_init(context)
@@ -75,7 +83,7 @@ def new_study(**written: Any) -> Study:
 
 def read_study(path: Path) -> Study:
     fields = dict(read_yaml(path, _WrittenStudy, "study file"))
-    if fields["edition"] != EDITION:
+    if fields["edition"] != EDITION and not fields["start_from"]:
         raise InputError(f"{path} sets 'edition', which fedward chooses.", "Take that line out.")
     if isinstance(fields["pretrained"], str):
         weights = path.parent / Path(fields["pretrained"]).expanduser()

@@ -42,7 +42,7 @@ class CountStage:
         """A study stops if a `needed` split is too small. `remedy` is added for too few sites."""
         self.discloses = "how many patients there are in each split and in each class"
         self.discloses += f"; {groups_in_words}" if groups and groups_in_words else ""
-        self._study, self._min_cohort, self._needed = study, min_cohort, needed
+        self._study, self._min_cohort, self.needed = study, min_cohort, needed
         self._groups, self._remedy = groups, remedy
         rows = len(Split) + len(groups)
         lengths = (rows, rows + len(study.classes))
@@ -60,7 +60,7 @@ class CountStage:
         # Each patient weighs one, so patients stand for examples too.
         rows = [Count(each, n, n) for each, n in zip(sites, patients, strict=False)]
         counts = dict(zip(Split, rows, strict=False))
-        for split in self._needed:
+        for split in self.needed:
             self._require_enough(split, counts[split])
         groups = zip(self._groups, rows[len(Split) :], strict=True)
         return replace(
@@ -78,7 +78,7 @@ class CountStage:
         counts += [len({each.patient for each in group(name)}) for name in self._groups]
         # Under `epsilon` a site is in every sum, or its absence would tell of its last patient.
         present = [bool(count or self._study.epsilon) for count in counts]
-        first = site.cases(self._needed[0])
+        first = site.cases(self.needed[0])
         counts += [len(np.unique(first.patients[has_class])) for has_class in first.truth.T]
         return [Exact(np.array(present, float), 0), Exact(np.array(counts, float), self.deviation)]
 

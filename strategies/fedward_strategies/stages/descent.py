@@ -6,6 +6,7 @@ step neither copies nor hashes the backbone.
 
 import math
 from abc import ABC, abstractmethod
+from collections.abc import Sized
 from dataclasses import replace
 
 import numpy as np
@@ -105,7 +106,7 @@ class DescentStage(ABC):
             )
         loss, curvature = (scale * total.decoded(1)).tolist()
         if not descent.points:
-            descent = self._with_rates(descent, self.patients(state), curvature)
+            descent = self._with_rates(descent, self.patients(state), curvature, self.losses(state))
         descent = replace(descent.moved(gradient), points=(*descent.points, descent.point))
         is_whole = not total.absent and not self.privacy.mu
         return self._noted(state, descent, max(loss, 0) / descent.patients if is_whole else None)
@@ -152,9 +153,11 @@ class DescentStage(ABC):
     def _scale(self, state: StudyState) -> float:
         return max(self.patients(state) / _RING_PATIENTS, 1)
 
-    def _with_rates(self, descent: Descent, patients: int, curvature: float) -> Descent:
+    def _with_rates(
+        self, descent: Descent, patients: int, curvature: float, earlier: Sized
+    ) -> Descent:
         # If the first sum was abandoned, the worst case stands in: all inputs alike.
-        if descent is not self._start or curvature > patients:
+        if len(earlier) or curvature > patients:
             curvature = patients
         curvature = max(curvature, self.privacy.in_sum(self._curvature_deviation), 1)
         rate = self.rate(patients, curvature + descent.penalty)

@@ -23,7 +23,11 @@ if TYPE_CHECKING:
     from fedward_client.home import StudyFolder
     from fedward_client.training.learner import Learner
 
-_GENERAL = ("noise_sweep:NoiseSweep", "tsne:Tsne")
+_GENERAL = (
+    "fedward_client.consortium.starting:StartComparison",
+    f"{__name__}.noise_sweep:NoiseSweep",
+    f"{__name__}.tsne:Tsne",
+)
 
 
 @dataclass(frozen=True)
@@ -73,6 +77,5 @@ def evenly(count: int, most: int) -> Flags:
 
 def _kinds(folder: "StudyFolder", manifest: Manifest) -> Iterator[tuple[Path, type[ReportSection]]]:
     own = site_part(manifest.charter.study.recipe, "section")
-    general = (resolve_name(f"{__name__}.{place}") for place in _GENERAL)
-    for kind in filter(None, [own, *general]):
+    for kind in filter(None, [own, *map(resolve_name, _GENERAL)]):
         yield folder.path / "appendices" / f"{kind.FILE}.json", kind

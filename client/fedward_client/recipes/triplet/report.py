@@ -28,7 +28,7 @@ class Pretraining(ReportSection):
     def measure(cls, finished: FinishedStudy) -> Self | None:
         charter, learner = finished.manifest.charter, finished.learner
         options = Options.of(charter.study)
-        if not options.pretrain_rounds or charter.base:
+        if not options.pretrain_rounds or charter.keeps_model:
             return None
         from fedward_strategies.recipes.triplet.anchors import clips_of, usable
 

@@ -44,7 +44,7 @@ class RecipeOptions(Record):
             yield f"the recipe {study.recipe} comes from no paper: leave out 'preset'"
         if (study.folds or study.find_lesions) and not self.allows_epsilon:
             yield f"the recipe {study.recipe} takes neither 'folds' nor 'find_lesions'"
-        if study.epsilon and not self.allows_epsilon:
+        if study.epsilon and study.rounds and not self.allows_epsilon:
             yield f"the recipe {study.recipe} cannot be private: leave out 'epsilon'"
 
     def reported_confidences(self, study: Study) -> list[float]:

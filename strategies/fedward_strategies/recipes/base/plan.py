@@ -83,7 +83,8 @@ class Plan:
         if self.is_released and study.epsilon:
             return [private_train.PrivateTrainStage(study, layout)]
         training = HeadStage(study, layout, self.privacy) if study.folds else self.averaging_stage()
-        if study.is_frozen and not self.is_released:
+        # A starting release's head has its standardisation.
+        if study.is_frozen and not (self.is_released or study.start_from):
             return [StandardiseStage(layout, self.privacy), training]
         return [training]
 

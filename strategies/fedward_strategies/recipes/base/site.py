@@ -10,6 +10,7 @@ from fedward_core.protocol.messages import Code, Refusal, Request
 from fedward_core.study.splits import Split
 from fedward_core.training.data import Labels, Sample
 from fedward_core.training.site import LocalSite, Loss, TrainingJob
+from fedward_strategies.consortium.continuing import CompareStage
 from fedward_strategies.driver import Stage, StudyState
 from fedward_strategies.nn.network import Network
 from fedward_strategies.nn.task import TENSOR_TASKS
@@ -74,7 +75,7 @@ class SiteRecipe(Generic[N]):
                 return stage.contribution(state, embeddings, training.patients)
             case TemperatureStage():
                 return stage.contribution(site)
-            case CalibrateStage() | EvaluateStage():
+            case CalibrateStage() | EvaluateStage() | CompareStage():
                 return stage.contribution(site, state)
         raise Refusal(Code.OUTSIDE_PLAN, f"The recipe has no stage '{request.step.stage}'.")
 

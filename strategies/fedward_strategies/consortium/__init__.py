@@ -1,0 +1,1 @@
+"""What a consortium does beyond one study: census, sweep, and starting from a release."""
