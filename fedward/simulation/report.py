@@ -35,6 +35,7 @@ def write_report(
         site: shared_results(site, manifest, each, summary.sites[site].gain)
         for site, each in results.items()
     }
-    account = Account(outcome.charter, status, manifest, PatientCounts.of(state), shared)
+    counts = PatientCounts.of(state)
+    account = Account(outcome.charter, status, manifest, counts, shared, is_simulated=True)
     comparisons = render(__package__, "comparisons.html", summary=summary, account=account)
     writing.write_report(path, account, [Markup(comparisons)])

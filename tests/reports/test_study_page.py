@@ -73,6 +73,15 @@ def test_each_ending_opens_with_what_happened(
     assert (tmp_path / "paper").exists() == bool(manifest)
 
 
+def test_sites_that_save_no_work_are_named_with_that_reason(stored, account):
+    idle = stored.answering(decision(others=(0, 85, 15), cases=(0, 10, 30)))
+    opening = study_opening(
+        sharing(stored, account, {"a": idle, "b": idle, "c": stored.answering()})
+    )
+    (reason,) = opening.reasons
+    assert reason.startswith("a and b: Fit to use here, with care. It saves little work")
+
+
 def test_a_shared_drift_verdict_asks_for_attention(account):
     assert study_opening(replace(account, drifting=["south"])).headline.endswith(": south.")
 

@@ -51,7 +51,15 @@ class Account:
     """By site, from those that have passed their results on."""
     drifting: Sequence[str] = ()
     """The sites whose latest shared verdict under this study is `drift`."""
+    is_simulated: bool = False
     census: Census | None = None
+
+    @property
+    def custody(self) -> str:
+        """Where the images were."""
+        if self.is_simulated:
+            return "The federation was simulated on one machine, which held every site's images."
+        return "No image or label left its hospital."
 
     @cached_property
     def study(self) -> Study:
@@ -69,6 +77,13 @@ class Account:
     def is_noisy(self) -> bool:
         """Whether the sums carried noise, so that their counts and figures are approximate."""
         return self.charter.protocol > 1
+
+    @property
+    def custody(self) -> str:
+        """Where the images were."""
+        if self.is_simulated:
+            return "The federation was simulated on one machine, which held every site's images."
+        return "No image or label left its hospital."
 
     @cached_property
     def figures(self) -> dict[str, Sequence[Figure]]:

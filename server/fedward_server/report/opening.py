@@ -88,12 +88,15 @@ def _attention(account: Account) -> Iterator[str]:
         yield " ".join([f"{site}:", *own, *account.troubles(site)])
     if needy[SITES_NAMED:]:
         yield f'"Each hospital" below has the reasons for {listed(needy[SITES_NAMED:])}.'
-    by_headline = defaultdict(list)
+    alike = defaultdict(list)
     for site, each in sorted(account.shared.items()):
         if each.tone == "warn":
-            by_headline[each.headline].append(site)
-    for headline, sites in by_headline.items():
-        yield f'Own report at {listed(sites)}: "{headline}"'
+            alike[" ".join([each.headline, *each.reasons[:1]])].append(site)
+    groups = list(alike.items())
+    for words, sites in groups[:SITES_NAMED]:
+        yield f"{listed(sites)}: {words}"
+    if rest := [site for _, sites in groups[SITES_NAMED:] for site in sites]:
+        yield f"The reports of {listed(rest)} advise care too."
 
 
 _Result = tuple[str, list[Tile]]

@@ -102,7 +102,7 @@ def _methods(account: Account) -> dict[str, tuple[str, str]]:
         "3b": (statements.intended_use(study), "The population, and the place in the pathway."),
         "4": (f"{aim} of a model that tells apart {listed(study.classes, most=100)}.", ""),
         "5a": (
-            "Each hospital's own labelled images, which never left it.",
+            f"Each hospital's own labelled images. {account.custody}",
             "How they were collected, and how representative they are.",
         ),
         "6a": (f"{sites}.", "Their locations and level of care."),
@@ -138,7 +138,7 @@ def _methods(account: Account) -> dict[str, tuple[str, str]]:
         "12e": (
             "AUC, sensitivity, specificity, predictive values, coverage, referral and reliability, "
             "with 95% intervals by patient."
-            + " Summed figures carry noise that protects patients."
+            + " Summed figures carry added noise."
             * account.is_noisy,
             "",
         ),
@@ -156,7 +156,7 @@ def _methods(account: Account) -> dict[str, tuple[str, str]]:
             f"Each hospital approved the charter {charter.digest()}.",
             "Where to find the protocol.",
         ),
-        "18e": ("No image or label left its hospital.", "Whether data can be requested."),
+        "18e": (account.custody, "Whether data can be requested."),
     }
 
 
