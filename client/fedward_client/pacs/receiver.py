@@ -180,6 +180,14 @@ class Receiver:
             self._spool.add(arrival, None)
 
 
+def hang_up(server: ThreadedAssociationServer) -> None:
+    """A caller that has not yet asked for an association cannot be aborted, and times out."""
+    server.shutdown()
+    for association in server.active_associations:
+        if association.is_established:
+            association.abort()
+
+
 def _preamble(event: evt.Event) -> bytes:
     return bytes(128) + b"DICM" + encode_file_meta(event.file_meta)
 

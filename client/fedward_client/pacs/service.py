@@ -19,7 +19,7 @@ from fedward_client.inference.releases import study_of
 from fedward_client.pacs.assessment import Predicting, assess
 from fedward_client.pacs.delivery import Delivery
 from fedward_client.pacs.monitoring import report_if_due
-from fedward_client.pacs.receiver import Receiver
+from fedward_client.pacs.receiver import Receiver, hang_up
 from fedward_client.pacs.results import rehearse, results_of
 from fedward_client.pacs.settings import Settings
 from fedward_client.pacs.spool import Spool
@@ -97,7 +97,7 @@ class PacsService:
                 thread = threading.Thread(target=self._repeat, args=(step, pause, delay))
                 thread.start()
                 stack.callback(thread.join)
-            stack.callback(server.ae.shutdown)
+            stack.callback(hang_up, server)
             stack.callback(self._stop.set)
             self._stop.wait()
 

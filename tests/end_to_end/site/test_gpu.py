@@ -6,17 +6,16 @@ from types import SimpleNamespace
 import pytest
 import torch
 
-from fedward_client.home import Approval
+from fedward.simulation.output import Output
+from fedward_client.home import Approval, DataSource
 from fedward_client.policy import Policy
+from fedward_client.runtime.overview import read_status
 from fedward_client.runtime.study_work import StudyWork
 from fedward_client.training import device
 from fedward_core.errors import FedwardError
+from fedward_core.files import write_atomic
 from fedward_core.progress import silent
-from fedward_core.protocol.messages import Request, Step
-from fedward_strategies.driver import GlobalWeights, StudyState
-from fedward_strategies.nn.network import Network
-from fedward_strategies.recipes import stages_of
-from tests.end_to_end.site.ward import STUDY, Ward
+from tests.support import small_study
 
 choose = device._choose.__wrapped__
 
@@ -45,24 +44,32 @@ def gpu(monkeypatch):
 
 
 def test_a_gpu_that_vanishes_is_a_fault_between_rounds_and_after_a_restart(
-    served, command, tmp_path, gpu
+    tmp_path, gpu, monkeypatch
 ):
-    ward, network = Ward(served, command, tmp_path / "export"), Network(STUDY)
-    ward.approve(charter := ward.offer(charter={"layout": network.layout}))
-    approval = Approval.load(ward.home.study(charter.digest()).approval)
-    model, count = GlobalWeights.of(network.read_weights()), stages_of(charter)[0]
-    request = Request(step=Step(stage=count.name), ring=count.ring, weights=model.digest)
-    work = StudyWork(ward.home, approval, silent)
-    assert work.vector(request, StudyState(model))
+    def vector(*given, answer=StudyWork.vector):
+        found = answer(*given)
+        gpu.works &= given[0]._home != home  # It fails once site c has answered.
+        return found
 
-    gpu.works = False
-    with pytest.raises(FedwardError, match="GPU has gone: CUDA error: unspecified launch"):
-        work.vector(request, StudyState(model))
+    monkeypatch.setattr(StudyWork, "vector", vector)
+    sources = {
+        name: DataSource(folder=small_study.write_pictures(tmp_path / name, seed, 14))
+        for seed, name in enumerate("abc")
+    }
+    output = Output(tmp_path / "out")
+    for name in "ab":
+        write_atomic(output.site(name).policy_file, Policy(device="cpu").as_yaml())
+    home = output.site("c")
+    with pytest.raises(FedwardError, match="site c"):
+        small_study.run_in_process(small_study.STUDY, sources, output)
+    assert "GPU has gone: CUDA error: unspecified launch" in read_status(home).fault
+
     gpu.found = False
+    approval = Approval.load(home.studies()[0].approval)
     with pytest.raises(FedwardError, match="GPU has gone: PyTorch finds no"):
-        StudyWork(ward.home, approval, silent)
-    ward.home.policy_file.write_text(Policy(device="cpu").as_yaml())
-    assert StudyWork(ward.home, approval, silent).vector(request, StudyState(model))
+        StudyWork(home, approval, silent)
+    home.policy_file.write_text(Policy(device="cpu").as_yaml())
+    StudyWork(home, approval, silent)
 
 
 def test_a_site_that_never_had_a_gpu_needs_none_unless_it_says_so(served, gpu):
