@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from datetime import datetime
+from functools import lru_cache
 from pathlib import Path
 from typing import Literal
 
@@ -10,6 +11,7 @@ from pydantic import ConfigDict
 from fedward_client.data.withdrawn import WITHDRAWN_FILE
 from fedward_client.policy import Policy as Policy
 from fedward_core.errors import InputError
+from fedward_core.files import read_limited
 from fedward_core.protocol.identity import Identity
 from fedward_core.protocol.ledger import LEDGER_FILE
 from fedward_core.records import Hex32, Record
@@ -17,7 +19,7 @@ from fedward_core.study.census import CENSUS_FILE
 from fedward_core.study.charter import Charter, SiteName, study_id
 from fedward_core.study.recalibration import BASE_FILE, read_base
 from fedward_core.study.release import MANIFEST_FILE, Manifest, SignedManifest
-from fedward_core.yaml_file import read_yaml
+from fedward_core.yaml_file import MAX_BYTES, parse_yaml
 
 
 class Membership(Record):
@@ -253,7 +255,8 @@ class SiteHome:
 
     def policy(self) -> Policy:
         """Read at every use, so that an edit needs no restart."""
-        return read_yaml(self.policy_file, Policy, "policy file")
+        path, remedy = self.policy_file, "Check that this is the policy file."
+        return _parsed_policy(read_limited(path, "policy file", MAX_BYTES, remedy), path)
 
     def identity(self) -> Identity:
         # The home holds patient ids and pixels, so only its owner may enter it.
@@ -281,3 +284,9 @@ class SiteHome:
 
     def studies(self) -> list[StudyFolder]:
         return [StudyFolder(path) for path in sorted(self.path.glob("studies/*/"))]
+
+
+@lru_cache(maxsize=16)
+def _parsed_policy(content: bytes, path: Path) -> Policy:
+    """A site asks for its policy several times a request, and YAML is slow to parse."""
+    return parse_yaml(content, path, Policy, "policy file")

@@ -23,6 +23,11 @@ def read_yaml(path: Path, record: type[R], what: str) -> R:
     Validators get the file's folder as their context.
     """
     content = read_limited(path, what, MAX_BYTES, f"Check that this is the {what}.")
+    return parse_yaml(content, path, record, what)
+
+
+def parse_yaml(content: bytes, path: Path, record: type[R], what: str) -> R:
+    """Like `read_yaml`, for the content that has been read from `path`."""
     try:
         _refuse_expansion(content)
         # Scalars stay text until the record types them, so a class called `no` or `01` survives.
