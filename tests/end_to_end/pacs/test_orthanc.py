@@ -51,9 +51,7 @@ def test_orthanc_sends_examinations_and_stores_valid_results(demo, tmp_path):
     assert len(values_of(reports["MRN-1"], "Source of Measurement")) == 2
     model = fedward.load(demo / "release", home=home)
     (row,) = model.predict(tmp_path / "sent" / sent[2].SOPInstanceUID).rows
-    assert values_of(reports["MRN-2"], "Decision") == [
-        row.decision or ("refer" if row.refer else "decided")
-    ]
-    assert values_of(reports["MRN-2"], "Probability of malignant") == [
-        pytest.approx(row.p_positive or row.probabilities["malignant"], abs=1e-4)
-    ]
+    question = f"Probability of {' or '.join(model.study.positive)}"
+    expected = [] if row.decision == "cannot assess" else [row.p_positive]
+    assert values_of(reports["MRN-2"], "Decision") == [row.decision]
+    assert values_of(reports["MRN-2"], question) == pytest.approx(expected, abs=1e-4)
