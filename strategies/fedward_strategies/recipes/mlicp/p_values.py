@@ -14,16 +14,23 @@ from fedward_strategies.statistics.task import task_of
 
 DIGITS = 9
 """So that a p-value of one in twenty does not exceed a risk of 1 - 0.95."""
+JUST_OVER = 0.001
 
 
 def shared_p_values(scores: Floats, calibration: Calibration) -> Floats:
-    """(n, outcomes) Upper bounds: a release holds quantiles and thresholds, and no histogram."""
-    p_values = _by_thresholds(scores, [(e.confidence, e.thresholds) for e in calibration.levels])
+    """(n, outcomes) In coarse steps: a release holds quantiles and thresholds, and no histogram."""
+    levels = [(each.confidence, each.thresholds) for each in calibration.levels]
+    p_values, held_at = _by_thresholds(scores, levels), np.zeros_like(scores)
+    for confidence, thresholds in levels:
+        held_at = np.maximum(held_at, (scores <= _limits(thresholds)) * (1 - confidence))
     for outcome, cuts in enumerate(calibration.score_quantiles):
         parts = len(cuts) + 1
         above = 1 - np.searchsorted(cuts, scores[:, outcome]) / parts
         # The new patient counts too, among at least ten a part.
         bound = above + 1 / (parts * MIN_PATIENTS)
+        # A threshold leaves room for the sums' noise and a quantile does not, so the set decides.
+        floor = held_at[:, outcome]
+        bound = np.where(bound.round(DIGITS) > floor.round(DIGITS), bound, floor + JUST_OVER)
         p_values[:, outcome] = np.minimum(p_values[:, outcome], bound)
     return p_values.round(DIGITS)
 
@@ -51,6 +58,9 @@ def _by_thresholds(scores: Floats, levels: Sequence[tuple[float, Thresholds]]) -
     """The least risk at which each outcome is ruled out."""
     risks = np.ones_like(scores)
     for confidence, thresholds in levels:
-        limits = np.array([np.inf if limit is None else limit for limit in thresholds])
-        risks = np.where(scores > limits, np.minimum(risks, 1 - confidence), risks)
+        risks = np.where(scores > _limits(thresholds), np.minimum(risks, 1 - confidence), risks)
     return risks
+
+
+def _limits(thresholds: Thresholds) -> Floats:
+    return np.array([np.inf if limit is None else limit for limit in thresholds])
