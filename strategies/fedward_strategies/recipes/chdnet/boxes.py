@@ -32,20 +32,24 @@ class BoxedFrame:
 
     def pixels(self) -> Pixels:
         """(1, size, size, 3)"""
-        assert self.sample.key_frames, "a sample with marks has them"
+        assert self.sample.key_frames, "a sample with annotations has them"
         return self.sample.key_frames()[self.frame, None]
 
 
 def boxed_frames(sample: Sample, study: Study) -> list[BoxedFrame]:
     """One box that may be either of two defects spoils its frame: it would pass for background."""
     by_frame = defaultdict[int, list[Annotation]](list)
-    for mark in (mark for mark in sample.marks if mark.box):
-        by_frame[mark.frame].append(mark)
+    for annotation in (annotation for annotation in sample.marks if annotation.box):
+        by_frame[annotation.frame].append(annotation)
     frames = []
-    for frame, marks in by_frame.items():
-        kinds = [kind for mark in marks if (kind := kind_of(mark.labels, study)) is not None]
-        if len(kinds) == len(marks):
-            frames.append(BoxedFrame(sample, frame, [m.box for m in marks if m.box], kinds))
+    for frame, annotations in by_frame.items():
+        kinds = [
+            kind
+            for annotation in annotations
+            if (kind := kind_of(annotation.labels, study)) is not None
+        ]
+        if len(kinds) == len(annotations):
+            frames.append(BoxedFrame(sample, frame, [m.box for m in annotations if m.box], kinds))
     return frames
 
 

@@ -95,8 +95,10 @@ class SiteRecipe(standard.SiteRecipe[Network]):
         frames = sample.frames()
         if len(frames) == 1 and not sample.marks:
             return frames
-        marked = [rows for rows in keys or [[mark.frame for mark in sample.marks]] if rows]
-        rows = sorted({int(random.choice(each)) for each in marked})
+        annotated = [
+            rows for rows in keys or [[annotation.frame for annotation in sample.marks]] if rows
+        ]
+        rows = sorted({int(random.choice(each)) for each in annotated})
         key_frames = sample.key_frames()[rows] if sample.key_frames else frames[:0]
         if len(frames) == 1 and np.array_equal(frames, key_frames):
             return frames
@@ -158,7 +160,7 @@ def _if_enough(samples: list[Sample]) -> list[Sample]:
 
 
 def _showing(sample: Sample, defect: int) -> list[int]:
-    return sorted({mark.frame for mark in sample.marks if defect in mark.labels})
+    return sorted({annotation.frame for annotation in sample.marks if defect in annotation.labels})
 
 
 def _key_rows(sample: Sample, truth: Flags, defects: Sequence[int]) -> list[list[int]]:

@@ -1,1 +1,1 @@
-"""Three networks, on the pictures and on two explanations of them, joined by an SVM."""
+"""Three networks, on the images and on two explanations of them, joined by an SVM."""

@@ -1,4 +1,4 @@
-"""A site's training pictures under their explanations. Nothing here is given a label."""
+"""A site's training images under their explanations. Nothing here is given a label."""
 
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, nullcontext
@@ -19,7 +19,7 @@ MAX_BYTES = 2 * 2**30
 
 
 class ImageSets:
-    """It keeps the maps, at two bytes a pixel, and lays them over the pictures when asked.
+    """It keeps the maps, at two bytes a pixel, and lays them over the images when asked.
 
     Those that do not fit in MAX_BYTES are made again each time.
     """
@@ -60,7 +60,9 @@ class ImageSets:
             # In float16, the gradients at the pixels would underflow.
             is_wide = torch.get_autocast_dtype(kind) is not torch.float16
             with torch.autocast(kind, enabled=is_wide and torch.is_autocast_enabled(kind)):
-                maps = torch.cat([network.look(some)[0] for some in frames.split(FRAMES_AT_ONCE)])
+                maps = torch.cat(
+                    [network.maps_and_features(some)[0] for some in frames.split(FRAMES_AT_ONCE)]
+                )
         network.train(was_training)
         by_example: Sequence[Tensor] = _as_bytes(maps).cpu().split(counts)
         return by_example

@@ -55,7 +55,7 @@ class Network(standard.Network):
         joining = sum(each.numel() for each in self.svm.buffers()) if self.svm else 0
         return behind[: len(behind) - joining]
 
-    def look(self, frames: Tensor) -> tuple[Tensor, Tensor]:
+    def maps_and_features(self, frames: Tensor) -> tuple[Tensor, Tensor]:
         """Each frame's maps, (n, image sets, size, size) from 0 to 1, and its base features.
 
         The maps are for the class that the base network predicts: one for the true class would
@@ -63,12 +63,12 @@ class Network(standard.Network):
         """
         seen: list[Tensor] = []
 
-        def evidence(frames: Tensor) -> Tensor:
+        def log_odds(frames: Tensor) -> Tensor:
             seen.append(standard.Network.features(self, frames, [1] * len(frames)))
             logits = self.head(seen[0][:, : self._width]).float()
             return self.tensor_task.log_odds(logits).amax(1)
 
-        maps = maps_of(self, frames, evidence)
+        maps = maps_of(self, frames, log_odds)
         return torch.stack([scaled(maps.guided_grad_cam), scaled(maps.saliency)], 1), seen[
             0
         ].detach()
@@ -88,7 +88,7 @@ class Network(standard.Network):
         # While a frozen backbone's head is fitted, its features must not depend on that head.
         if any(head.weight.any() for head in self._heads()[1:]):
             with torch.no_grad():
-                maps, per_frame = self.look(frames)
+                maps, per_frame = self.maps_and_features(frames)
                 base = standard.by_example(per_frame, counts)
                 further = [
                     self.branch_features(name, overlaid(frames, heat), counts)
@@ -127,9 +127,9 @@ class Network(standard.Network):
         )
         for row, target in zip(features, passes, strict=True):
             target[:] = self.logits(kept.new_tensor(row[None]), kept).cpu().numpy() / temperature
-        chances = self.task.probabilities(passes[:, 1:])
+        probabilities = self.task.probabilities(passes[:, 1:])
         embeddings = features[:, self.joined_width :]
-        return Outputs(passes[:, 0], embeddings, chances.var(axis=1).mean(axis=1))
+        return Outputs(passes[:, 0], embeddings, probabilities.var(axis=1).mean(axis=1))
 
     def _heads(self) -> list[Head]:
         return [self.head, *(branch.head for branch in self.branches.values())]

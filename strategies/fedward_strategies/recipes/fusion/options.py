@@ -1,4 +1,4 @@
-"""Three networks, on the pictures and on two explanations of them, joined by an SVM."""
+"""Three networks, on the images and on two explanations of them, joined by an SVM."""
 
 from collections.abc import Iterator
 from typing import Annotated, ClassVar, Literal

@@ -1,4 +1,4 @@
-"""The fusion recipe at a site: a lesson for each image set, and the SVM's sums."""
+"""The fusion recipe at a site: a training job for each image set, and the SVM's sums."""
 
 from collections.abc import Callable, Sequence
 from functools import cache

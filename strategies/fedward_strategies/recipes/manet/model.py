@@ -13,7 +13,7 @@ from fedward_strategies.nn.backbone import Backbone
 from fedward_strategies.recipes.manet.attention import ChannelThenSpatial, SelfAttention
 from fedward_strategies.recipes.manet.options import Options
 
-LARGEST_IMAGE = 512
+MAX_IMAGE_SIZE = 512
 """Self-attention's memory grows with the fourth power of the side."""
 
 
@@ -28,10 +28,11 @@ class Network(base.Network):
         # In a block that stays frozen, attention could never become more than what it replaced.
         parts.freeze(study.trainable)
         trained = [(g, b) for g, b in _blocks(parts.module) if b.conv2.weight.requires_grad]
-        if trained and study.image_size > LARGEST_IMAGE:
+        if trained and study.image_size > MAX_IMAGE_SIZE:
             raise InputError(
                 f"Self-attention at {study.image_size} pixels would need too much memory.",
-                f"Set 'image_size' to at most {LARGEST_IMAGE}, or the option 'attention' to false.",
+                f"Set 'image_size' to at most {MAX_IMAGE_SIZE}, or the option 'attention' to "
+                "false.",
             )
         beside = {block.conv2.weight: _add_attention(group, block) for group, block in trained}
         self._added = [each for added in beside.values() for each in added]

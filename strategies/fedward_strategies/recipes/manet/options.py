@@ -22,10 +22,10 @@ class Options(RecipeOptions):
         0.75, gt=0.5, lt=1, description="the probability from which such an answer counts"
     )
     unlabelled_ratio: int = Field(
-        3, ge=1, le=16, description="the most unlabelled pictures for each labelled one in a step"
+        3, ge=1, le=16, description="the most unlabelled images for each labelled one in a step"
     )
     strength: float = Field(
-        0.5, ge=0, le=0.95, description="how far their brightness, contrast and so on are varied"
+        0.5, ge=0, le=0.95, description="how far their brightness, contrast and so on are changed"
     )
 
     PRACTICAL: ClassVar[Settings] = {

@@ -1,4 +1,4 @@
-"""The standard stages, with sites weighed by their unlabelled pictures too."""
+"""The standard stages, with sites weighed by their unlabelled images too."""
 
 from pydantic import Field
 
@@ -9,7 +9,7 @@ from fedward_strategies.recipes.base import plan
 from fedward_strategies.recipes.manet.options import Options
 from fedward_strategies.stages.train import TrainInputs, TrainStage
 
-PICTURES = "pictures"
+ALL_TRAINING = "pictures"
 """The group of all training examples, with a label or without."""
 
 
@@ -21,8 +21,8 @@ class MixedInputs(TrainInputs):
     def share(self, labelled: int, unlabelled: int, options: Options) -> float:
         """A site's weight in the average. Over all the sites, they add up to one.
 
-        The two terms of the loss divide the whole between them, so a flood of unlabelled pictures
-        cannot drown the labels. Nor does an unlabelled picture ever outweigh a labelled one.
+        The two terms of the loss divide the whole between them, so a flood of unlabelled images
+        cannot drown the labels. Nor does an unlabelled image ever outweigh a labelled one.
         """
         # The two counts carry noise, which must not leave a site's own patients out.
         every_unlabelled = max(self.training_examples - self.labelled_examples, unlabelled)
@@ -54,7 +54,7 @@ class Plan(plan.Plan):
     GROUPS_IN_WORDS = "and how many train, with a label or without"
 
     def groups(self) -> tuple[str, ...]:
-        return (PICTURES,)
+        return (ALL_TRAINING,)
 
     def averaging_stage(self) -> Stage:
-        return MixedTrainStage(self.study, self.layout, PICTURES)
+        return MixedTrainStage(self.study, self.layout, ALL_TRAINING)

@@ -1,4 +1,4 @@
-"""One round at one site: its labels, and the shared model's guesses at its other pictures."""
+"""One round at one site: its labels, and the shared model's guesses at its other images."""
 
 import math
 from collections.abc import Sequence
@@ -25,7 +25,7 @@ ONE_CLASS_RATE = 0.1
 
 
 class Round:
-    """It passes once over the unlabelled pictures, and at least once over the labelled ones.
+    """It passes once over the unlabelled images, and at least once over the labelled ones.
 
     The guesses are made before the first step. A site's own copy, with few labels or none to hold
     it, would otherwise learn from its own fresh mistakes.
@@ -71,13 +71,13 @@ class Round:
         labelled = rows
         if (have := len(self._labelled)) < self._rows:
             labelled = random.permutation(have)[: len(rows)]
-        # An unsure picture's loss is zero, so it counts in the mean without being run.
+        # An unsure image's loss is zero, so it counts in the mean without being run.
         guessed = self._sure[np.isin(self._sure % self._rows, rows)]
         if not len(labelled) + len(guessed):
             return sum((0 * each.sum() for each in self._network.parameters()), torch.zeros(()))
         samples = [self._labelled[n] for n in labelled] + [self._unlabelled[n] for n in guessed]
         logits = self._logits(samples, random, strong_from=len(labelled))
-        # A handful of unlabelled pictures must not weigh as much as all the labelled ones.
+        # A handful of unlabelled images must not weigh as much as all the labelled ones.
         among = len(rows) * max(len(self._unlabelled) / self._rows, 1)
         on_labels = self._labels.summed_loss(logits[: len(labelled)], labelled)
         on_guesses = self.guesses.summed_loss(logits[len(labelled) :], guessed)
@@ -105,7 +105,7 @@ class Round:
     def _logits(
         self, samples: Sequence[Sample], random: np.random.Generator, strong_from: int
     ) -> Tensor:
-        # Batch normalisation cannot learn from one picture.
+        # Batch normalisation cannot learn from one image.
         clips = [each.frames() for each in samples] * (2 if len(samples) == 1 else 1)
         frames, counts = augmented_batch(clips, self._weak, random, self._device)
         if strong_from < len(samples):

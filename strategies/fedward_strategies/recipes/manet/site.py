@@ -9,7 +9,7 @@ from fedward_core.training.site import TrainingJob
 from fedward_strategies.recipes.base import site
 from fedward_strategies.recipes.manet.model import Network
 from fedward_strategies.recipes.manet.options import Options
-from fedward_strategies.recipes.manet.plan import PICTURES, MixedInputs
+from fedward_strategies.recipes.manet.plan import ALL_TRAINING, MixedInputs
 from fedward_strategies.recipes.manet.semi_supervised import Round
 from fedward_strategies.statistics.noise import Contribution
 
@@ -18,7 +18,7 @@ class SiteRecipe(site.SiteRecipe[Network]):
     """Works out a site's vector for each stage of `manet`."""
 
     def group(self, name: str) -> Sequence[Sample]:
-        if name != PICTURES:
+        if name != ALL_TRAINING:
             return super().group(name)
         return [*self.site.samples(Split.TRAIN), *self.site.unlabelled()]
 
@@ -26,7 +26,7 @@ class SiteRecipe(site.SiteRecipe[Network]):
         self, request: Request, job: TrainingJob | None = None, patients: float | None = None
     ) -> Contribution | None:
         inputs, labelled = MixedInputs.model_validate(request.inputs), self.site.cases(Split.TRAIN)
-        everyone = len({each.patient for each in self.group(PICTURES)})
+        everyone = len({each.patient for each in self.group(ALL_TRAINING)})
         have = labelled.patient_count, everyone - labelled.patient_count
         if not (share := inputs.share(*have, Options.of(self.study))):
             return None

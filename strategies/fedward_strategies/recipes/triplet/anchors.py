@@ -26,7 +26,7 @@ class Clip:
     sample: Sample
     footage: StridedClip
     anchors: Integers
-    """(anchors, 7) Places in the footage: the anchor, 3 neighbours before it, and 3 after."""
+    """(anchors, 7) Places in the strided clip: the anchor, 3 neighbours before it, and 3 after."""
     without_lesion: int
     unlike: int
     """How many frames the lesion model dropped, and how many the SSIM rule."""

@@ -1,4 +1,4 @@
-"""The pictures of one step of pre-training: anchors, their positives, and their negatives."""
+"""The images of one step of pre-training: anchors, their positives, and their negatives."""
 
 from collections import defaultdict
 from collections.abc import Sequence
@@ -86,9 +86,9 @@ def views_of(frames: Tensor, may_mirror: bool, random: np.random.Generator) -> T
     plain = torch.cat([before, after, means, (means[:, :-1] + means[:, 1:]) / 2], dim=1)
     drawn = torch.stack([each[random.permutation(len(each))[:3]] for each in plain])
 
-    def turned(pictures: Tensor, augmentation: Augmentation = _TURN) -> Tensor:
-        return augment(pictures.flatten(0, 1), augmentation).reshape(pictures.shape)
+    def turned(images: Tensor, augmentation: Augmentation = _TURN) -> Tensor:
+        return augment(images.flatten(0, 1), augmentation).reshape(images.shape)
 
     mirrored = anchor.flip(-1) if may_mirror else turned(anchor)
-    varied = turned(drawn, replace(_TURN, mirror=may_mirror))
-    return torch.cat([anchor, plain, mirrored, turned(anchor), varied], dim=1)
+    augmented = turned(drawn, replace(_TURN, mirror=may_mirror))
+    return torch.cat([anchor, plain, mirrored, turned(anchor), augmented], dim=1)
