@@ -47,6 +47,8 @@ class Calibrated(Record):
     labelled_patients: int
     federation: FederationDistance
     results: SiteResults
+    unfit_reasons: tuple[str, ...]
+    """The release's, and this hospital's own. With any, `predict` refers everything here."""
     notes: tuple[str, ...]
     skipped: tuple[SkippedFile, ...]
     report: Path
@@ -109,6 +111,7 @@ def calibrate(
     report = write_site_report(site, place, manifest, results, federation)
     # Last, since a study's folder is in use once it has a release.
     copy_release(release_folder, place.release)
+    rule = rule_for(manifest, home)
     return Calibrated(
         study=study.name,
         study_id=place.path.name,
@@ -117,7 +120,8 @@ def calibrate(
         labelled_patients=cases.patient_count,
         federation=federation,
         results=results,
-        notes=rule_for(manifest, home).notes,
+        unfit_reasons=rule.unfit_reasons,
+        notes=rule.notes,
         skipped=skipped_files(dataset),
         report=report,
     )

@@ -3,6 +3,8 @@
 from pathlib import Path
 from typing import Literal
 
+from scipy.special import expit
+
 from fedward_client.inference.decision_rule import DecisionRule
 from fedward_client.inference.export.check import largest_difference
 from fedward_client.inference.export.graph import onnx_model
@@ -10,7 +12,7 @@ from fedward_core.errors import InputError
 from fedward_core.files import sha256, write_atomic
 from fedward_core.protocol.identity import fingerprint
 from fedward_core.records import Hex32, Record
-from fedward_core.study.config import Preprocessing
+from fedward_core.study.config import Preprocessing, Study
 from fedward_core.study.release import MODEL_CARD_FILE, Release, Thresholds
 from fedward_strategies.recipes import options_of
 from fedward_strategies.statistics.conformal import outcome_names
@@ -41,6 +43,10 @@ class Description(Record):
     unit: str = "image"
     decisions: tuple[str, ...] = tuple(Decision)
     """What the numbers in the output `decision` mean."""
+    negative_below: float | None = None
+    positive_above: float | None = None
+    """The thresholds on `p_positive`. None: that answer is never given."""
+    fit: bool = True
     notes: tuple[str, ...]
     largest_difference: float
     """Between ONNX Runtime's outputs and fedward's, when it was exported."""
@@ -56,6 +62,7 @@ def export(release: Release, model_card: bytes, rule: DecisionRule, out: Path) -
             "Use `fedward predict` or the Python API.",
         )
     content = onnx_model(release, rule)
+    of_negative, of_positive = rule.decision or (None, None)
     description = Description(
         study=study.name,
         release=manifest.digest(),
@@ -70,13 +77,26 @@ def export(release: Release, model_card: bytes, rule: DecisionRule, out: Path) -
         unfamiliar_beyond=manifest.calibration.baselines.distance.p99,
         positive=study.positive,
         unit=study.unit,
-        notes=rule.notes,
+        negative_below=None if of_positive is None else float(expit(-of_positive)),
+        positive_above=None if of_negative is None else float(expit(of_negative)),
+        fit=not rule.unfit_reasons,
+        notes=(*_about_batches(study), *rule.notes),
         largest_difference=largest_difference(content, release, rule),
     )
     write_atomic(out / MODEL_FILE, content)
     write_atomic(out / MODEL_CARD_FILE, model_card)
     description.save(out / DESCRIPTION_FILE)
     return description
+
+
+def _about_batches(study: Study) -> list[str]:
+    if study.unit == "image":
+        return []
+    unit = "examination" if study.unit == "exam" else study.unit
+    return [
+        f"One batch is one {unit}: `decision`, `p_positive` and `refer` pool all its examples. "
+        f"Never put two {unit}s in a batch."
+    ]
 
 
 def _require_free(out: Path) -> None:

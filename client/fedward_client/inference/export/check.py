@@ -1,4 +1,4 @@
-"""Runs an exported model in ONNX Runtime beside fedward's own prediction, on made-up pictures."""
+"""Runs an exported model in ONNX Runtime beside fedward's own prediction, on made-up images."""
 
 from dataclasses import dataclass
 from pathlib import Path

@@ -85,12 +85,12 @@ class _Decision(nn.Module):
     def forward(self, per_frame: Tensor) -> tuple[Tensor, ...]:
         both = per_frame.mean(dim=1)
         logits, embedding = both[:, : self._classes], both[:, self._classes :]
-        chances, scores = self._task.probabilities(logits), self._task.scores(logits)
+        probabilities, scores = self._task.probabilities(logits), self._task.scores(logits)
         in_set = scores <= self._limits.view(scores.shape[1:])
         distance = ((embedding - self._mean) / self._deviations).square().mean(dim=1).sqrt()
-        unfamiliar = distance > self._unfamiliar_beyond
+        unfamiliar = ~(distance <= self._unfamiliar_beyond)
         refer = (in_set.sum(dim=2) != 1).any(dim=1) | unfamiliar
-        sets = logits, chances, scores.flatten(1), in_set.flatten(1), distance, unfamiliar
+        sets = logits, probabilities, scores.flatten(1), in_set.flatten(1), distance, unfamiliar
         if not self._decision:
             return *sets, refer
         odds, doubtful = self._task.log_odds_of_any(logits, self._positive), unfamiliar.float()
