@@ -32,6 +32,7 @@ def scans(tmp_path_factory):
         stream = clip.add_stream("mpeg4", 10, width=frames[0].width, height=frames[0].height)
         for frame in (*map(av.VideoFrame.from_image, frames), None):
             clip.mux(stream.encode(frame))
+    (folder / "notes.txt").write_text("Scanned on Monday.")
     return folder
 
 
@@ -44,7 +45,7 @@ def test_importing_it_loads_nothing_heavy():
 def test_the_same_file_gives_the_same_bits_whatever_else_is_predicted(lesions, scans):
     model = fedward.load(str(lesions.release), home=lesions.site("large").path)
     together = model.predict(scans)
-    assert [skip.file for skip in together.skipped] == [str(scans / "labels.csv")]
+    assert [skip.file for skip in together.skipped] == [str(scans / "notes.txt")]
     rows = {row.file: row for row in together.rows}
     assert len({row.probabilities["benign"] for row in rows.values()}) == 21
     files = [str(scans / name) for name in ("7.png", "loop.mp4", "0.png")]
@@ -91,10 +92,10 @@ def test_predictions_are_those_that_the_sites_results_count(lesions):
 
 def test_strict_mode_rules_out_no_class_that_the_site_has_too_few_of(lesions, scans):
     usual, strict = (
-        fedward.load(lesions.release, home=lesions.site("small").path, confidence=0.9, strict=each)
+        fedward.load(lesions.release, home=lesions.site("small").path, confidence=0.8, strict=each)
         for each in (False, True)
     )
-    assert any("need 9), so the coverage promised is" in note for note in usual.notes)
+    assert any("need 4), so the coverage promised is" in note for note in usual.notes)
     assert all(note.endswith("always in the set.") for note in strict.notes)
     assert {row.set for row in strict.predict(scans).rows} == {strict.study.classes}
 

@@ -26,9 +26,11 @@ def agreeing(folder, model, images):
     session = onnxruntime.InferenceSession(folder / "model.onnx")
     names = ["probabilities", "in_set", "unfamiliar", "refer"]
     pixels = np.stack([model.pixels(file) for file in files])
-    chances, in_set, unfamiliar, refer = session.run(names, {"pixels": pixels})
+    probabilities, in_set, unfamiliar, refer = session.run(names, {"pixels": pixels})
     outcomes = np.array(json.loads((folder / "model.json").read_text())["outcomes"])
-    assert chances == pytest.approx(np.array([[*r.probabilities.values()] for r in rows]), abs=1e-4)
+    assert probabilities == pytest.approx(
+        np.array([[*r.probabilities.values()] for r in rows]), abs=1e-4
+    )
     sets = [tuple(name for name in outcomes[row] if name in model.study.classes) for row in in_set]
     assert sets == [row.set for row in rows]
     assert [*zip(unfamiliar, refer, strict=True)] == [(row.unfamiliar, row.refer) for row in rows]

@@ -28,7 +28,7 @@ def output(tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(study_work, "alone_logits", diverge)
         with pytest.raises(SiteRefused, match=r"third .*not-approved"):
-            finished(root, STUDY.model_copy(update={"rounds": 1}))
+            finished(root, STUDY.model_copy(update={"rounds": 1}), large=30)
     return output
 
 

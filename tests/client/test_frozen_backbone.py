@@ -12,10 +12,12 @@ from fedward_core.training.weights import Role
 from fedward_strategies.driver import GlobalWeights
 from fedward_strategies.nn.network import Network
 from fedward_strategies.recipes.base.site import balanced_loss
+from fedward_strategies.stages import descent
 from fedward_strategies.statistics.task import SINGLE_LABEL
 from tests.support.learners import federate, learner_of, pictures, tiny_study
 
 FROZEN = {"trainable": "head", "learning_rate": 1e-4, "pooling": ("mean", "spread")}
+DESCENT, AVERAGING = {"rounds": 80}, {"rounds": 30, "strategy": "scaffold"}
 
 
 def sites(study, folder):
@@ -28,8 +30,12 @@ def sites(study, folder):
 
 
 @pytest.mark.parametrize("multi_label", [False, True])
-def test_the_federated_head_is_the_pooled_logistic_regression(tmp_path, multi_label):
-    study = tiny_study(**FROZEN, multi_label=multi_label, penalty=0.5, rounds=30)
+@pytest.mark.parametrize("method", [DESCENT, AVERAGING], ids=str)
+def test_without_its_clip_the_federated_head_is_the_pooled_logistic_regression(
+    tmp_path, monkeypatch, method, multi_label
+):
+    monkeypatch.setattr(descent, "HEAD_CLIP", 1e3)
+    study = tiny_study(**FROZEN | method, multi_label=multi_label, penalty=0.5)
     learners = sites(study, tmp_path)
     federate(learners)
     head = learners[0].network.head
@@ -52,23 +58,26 @@ def test_the_backbone_runs_once_unless_the_coordinator_sends_another(tmp_path):
     learners[0].network.backbone.register_forward_hook(lambda _, x, y: passes.append(len(y)))
     state = federate(learners)
     before = learners[0].outputs(Split.TRAIN).embeddings
-    assert sum(passes) == 20 + 20  # The training and the validation examples.
+    learners[0].outputs(Split.CALIBRATION)
+    assert sum(passes) == 20, "cross-fitting calibrates on the training examples' features"
     learners[0].use(GlobalWeights.of(state.model.weights * np.float32(1.5)))
     assert not np.array_equal(learners[0].outputs(Split.TRAIN).embeddings, before)
 
 
-def test_a_site_sends_its_feature_means_in_the_first_round_only(tmp_path):
-    learners = sites(tiny_study(**FROZEN, rounds=1), tmp_path)
+def test_a_round_of_averaging_leaves_the_standardisation_alone(tmp_path):
+    learners = sites(tiny_study(**FROZEN | AVERAGING | {"rounds": 1}), tmp_path)
     federate(learners)
-    objective = Objective(balanced_loss(learners[0].cases(Split.TRAIN).truth, SINGLE_LABEL), 0.01)
+    objective = Objective(balanced_loss(learners[0].cases(Split.TRAIN), SINGLE_LABEL), 0.01)
     change = learners[0].train(objective, 1).change
     weights, statistics = np.split(change, [learners[0].network.layout.size(Role.TRAINED)])
     assert weights.any() and len(statistics) and not statistics.any()
 
 
-def test_no_learning_rate_makes_it_diverge(tmp_path):
-    state = federate(sites(tiny_study(**FROZEN | {"learning_rate": 1, "rounds": 4}), tmp_path))
-    assert max(state.training_losses) < np.log(2)
+@pytest.mark.parametrize("method", [DESCENT, AVERAGING], ids=str)
+def test_no_learning_rate_makes_it_diverge(tmp_path, method):
+    study = tiny_study(**FROZEN | method | {"learning_rate": 1, "rounds": 6})
+    # The descent's first loss is the untrained head's.
+    assert max(federate(sites(study, tmp_path)).training_losses[1:]) < np.log(2)
 
 
 def test_pooling_reads_each_layer_as_a_plain_computation_does():

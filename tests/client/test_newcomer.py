@@ -14,15 +14,15 @@ ELSEWHERE = with_new_scanner(NORTH)
 
 
 def test_a_newcomer_measures_then_calibrates_then_predicts_and_monitors(lesions, tmp_path):
-    def pictures(name, seed, count, hospital=ELSEWHERE):
+    def images(name, seed, count, hospital=ELSEWHERE):
         return write_pictures(tmp_path / name, seed, count, hospital, 1, words={})
 
-    home, unlabelled, own = tmp_path / "home", pictures("first", 40, 25), pictures("own", 41, 90)
+    home, unlabelled, own = tmp_path / "home", images("first", 40, 25), images("own", 41, 90)
     (unlabelled / "labels.csv").unlink()
     first = fedward.calibrate(lesions.release, unlabelled, home=home)
     assert (first.patients, first.labelled_patients, first.results.own_rule) == (25, 0, ())
     assert first.federation.grade != "near"
-    assert "have 0, need 10" in first.report.read_text()
+    assert "No patient here has a label" in first.report.read_text()
     assert home.stat().st_mode & 0o777 == 0o700
     assert fedward.drift(own, home=home).reference_patients == 25
 
@@ -33,13 +33,13 @@ def test_a_newcomer_measures_then_calibrates_then_predicts_and_monitors(lesions,
     assert "How far are we from the federation?" in Path(done["report"]).read_text()
     assert 0.7 <= done["results"]["own_rule"][0]["coverage"]["value"] <= 0.95
 
-    later = pictures("later", 42, 60)
+    later = images("later", 42, 60)
     model = fedward.load(lesions.release, home=home, confidence=0.8)
     assert min(len(row.set) for row in model.predict(later).rows) < 3
     same = fedward.drift(later, home=home)
     assert (same.reference_patients, same.verdict.value) in ((90, "stable"), (90, "watch"))
     assert same.coverage.own.value >= 0.85
-    assert fedward.drift(pictures("changed", 43, 25, NORTH), home=home).verdict == "drift"
+    assert fedward.drift(images("changed", 43, 25, NORTH), home=home).verdict == "drift"
     assert fedward.drift(own, home=home).patients_left_out == 90
 
 
@@ -63,7 +63,7 @@ def test_a_member_and_a_label_that_would_be_lost_are_refused(findings, large, tm
     folder = write_pictures(tmp_path / "own", 46, 4)
     with pytest.raises(fedward.InputError, match="is a member of this study"):
         fedward.calibrate(findings.release, folder, home=large)
-    (folder / "2.png").write_bytes(b"\x89PNG\r\n\x1a\nnot a picture")
+    (folder / "2.png").write_bytes(b"\x89PNG\r\n\x1a\nnot an image")
     with pytest.raises(fedward.InputError, match=r"2\.png"):
         fedward.calibrate(findings.release, folder, home=tmp_path / "home")
     assert not list(tmp_path.glob("home/studies/*"))

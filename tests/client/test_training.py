@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 import timm
 import torch
+from torch import nn
 
 from fedward_client.training import feature_cache
 from fedward_client.training.cpu_kernels import CpuKernels
@@ -13,6 +14,7 @@ from fedward_client.training.device import to_best_device
 from fedward_client.training.features import features_of
 from fedward_client.training.learner import Learner
 from fedward_client.training.threads import side_by_side
+from fedward_core import plugins
 from fedward_core.errors import InputError
 from fedward_core.progress import silent
 from fedward_core.study.modality import Augmentation, Modality
@@ -25,7 +27,7 @@ from fedward_strategies.nn.augment import as_batch, augment
 from fedward_strategies.nn.network import Network
 from fedward_strategies.recipes.base.site import balanced_loss
 from fedward_strategies.statistics.task import SINGLE_LABEL, task_of
-from tests.support.learners import learner_of, pictures, samples_of, tiny_study
+from tests.support.learners import federate, learner_of, pictures, samples_of, tiny_study
 from tests.support.tasks import task_for
 
 
@@ -42,7 +44,8 @@ def train(network, study, pixels, truth, round_number=1):
     split_data = SplitData(cases, {Split.TRAIN: samples_of(pixels, "p")})
     learner = Learner(study, network, split_data, Path("unused"), silent)
     learner.use(GlobalWeights.of(network.read_weights()))
-    return learner.train(Objective(balanced_loss(truth, task_of(study)), 0), round_number).loss
+    loss = balanced_loss(cases[Split.TRAIN], task_of(study))
+    return learner.train(Objective(loss, 0), round_number).loss
 
 
 @pytest.mark.parametrize(("multi_label", "frames"), [(False, 1), (True, 1), (False, 3)])
@@ -61,7 +64,7 @@ def test_a_rare_class_is_learnt(multi_label, frames):
 def test_a_sites_case_mix_alone_gives_the_network_nothing_to_learn(multi_label):
     truth = np.eye(2, dtype=bool)[(np.arange(1000) < 50).astype(int)]
     bias = torch.zeros(2, requires_grad=True)
-    balanced_loss(truth, task_for(multi_label))(
+    balanced_loss(Labels(np.arange(1000), truth), task_for(multi_label))(
         bias.expand(1000, 2), torch.tensor(truth).float()
     ).backward()
     assert bias.grad.abs().max() < 0.002
@@ -89,6 +92,25 @@ def test_training_changes_nothing_that_is_left_out_of_the_sum(pretrained):
     assert 0 < changed.max() < network.layout.size() - network.layout.size(Role.FROZEN)
     assert (network.layout.size(Role.RUNNING_VARIANCE) == 0) == pretrained
     assert not any("num_batches_tracked" in tensor.name for tensor in network.layout.tensors)
+
+
+def test_a_plug_in_network_trains_in_training_mode_and_scores_outside_it(tmp_path, monkeypatch):
+    modes = set()
+
+    def plug_in(study, fetch_pretrained):
+        layers = nn.Conv2d(3, 4, 3), nn.BatchNorm2d(4), nn.AdaptiveAvgPool2d(1), nn.Flatten()
+        layers[1].register_forward_pre_hook(
+            lambda layer, _: modes.add((torch.is_grad_enabled(), layer.training))
+        )
+        return nn.Sequential(*layers)
+
+    monkeypatch.setattr(plugins, "installed", lambda kind: ["ours"])
+    monkeypatch.setattr(plugins, "load", lambda kind, name: plug_in)
+    study = tiny_study(model="ours", pretrained=True, rounds=2)
+    learner = learner_of(study, tmp_path, np.arange(16) % 2 == 0)
+    weights = federate([learner]).model.weights
+    assert modes == {(True, True), (False, False)}
+    assert learner.network.layout.split(weights)["backbone.1.running_mean"].all()
 
 
 def test_last_n_counts_whole_blocks():
@@ -197,7 +219,7 @@ def test_an_unknown_model_is_refused_with_a_suggestion():
         network_for(model="resnett18")
 
 
-def test_no_variation_changes_nothing():
+def test_no_augmentation_changes_nothing():
     frames = torch.rand(3, 3, 16, 16)
     still = Augmentation(mirror=False, degrees=0, zoom=0, shift=0, gain=0, gamma=0)
     assert torch.allclose(augment(frames, still), frames, atol=1e-5)
@@ -208,11 +230,11 @@ def test_sides_and_colours_change_only_where_they_carry_no_finding(modality):
     torch.manual_seed(0)
     frames = torch.zeros(64, 3, 32, 32)
     frames[..., 10:22, 4:10] = 0.5
-    varied = augment(frames, modality.traits.augmentation)
-    crossed = (varied[..., 16:].sum((1, 2, 3)) > varied[..., :16].sum((1, 2, 3))).any()
+    augmented = augment(frames, modality.traits.augmentation)
+    crossed = (augmented[..., 16:].sum((1, 2, 3)) > augmented[..., :16].sum((1, 2, 3))).any()
     assert crossed == (modality not in (Modality.ECHO, Modality.CHEST_XRAY))
-    assert torch.equal(varied[:, 0], varied[:, 1]) == (modality != Modality.FUNDUS)
-    assert len(varied.sum((1, 2, 3)).unique()) == 64
+    assert torch.equal(augmented[:, 0], augmented[:, 1]) == (modality != Modality.FUNDUS)
+    assert len(augmented.sum((1, 2, 3)).unique()) == 64
 
 
 def partly_frozen(folder, frames=1, **changes):
@@ -228,11 +250,13 @@ def partly_frozen(folder, frames=1, **changes):
 
 
 def change_in(learner, round_number):
-    loss = balanced_loss(learner.cases(Split.TRAIN).truth, SINGLE_LABEL)
+    loss = balanced_loss(learner.cases(Split.TRAIN), SINGLE_LABEL)
     return learner.train(Objective(loss, 0), round_number).change
 
 
-def test_frozen_blocks_see_a_variation_once_for_two_epochs_and_a_restart_changes_nothing(tmp_path):
+def test_frozen_blocks_see_an_augmentation_once_in_two_epochs_and_a_restart_changes_nothing(
+    tmp_path,
+):
     learner, seen = partly_frozen(tmp_path, rounds=9, patches_kept=0.5)
     passes, changes = [], {}
     for number in (1, 2, 5, 9):

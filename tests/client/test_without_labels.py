@@ -1,7 +1,6 @@
 """Hospitals with no labels, or too few, from the data check to a recalibration."""
 
 import shutil
-from contextlib import ExitStack, closing
 from dataclasses import replace
 from unittest import mock
 
@@ -22,7 +21,6 @@ from fedward_client.evaluation.results import SiteResults
 from fedward_client.home import Approval, DataSource, SiteHome
 from fedward_client.inference.decision_rule import rule_for
 from fedward_client.runtime.offers import Offers
-from fedward_client.runtime.router import MessageRouter
 from fedward_client.runtime.study_work import StudyWork
 from fedward_core.errors import InputError
 from fedward_core.files import write_csv
@@ -30,11 +28,13 @@ from fedward_core.progress import silent
 from fedward_core.study.release import MANIFEST_FILE, SignedManifest, read_release
 from fedward_core.study.splits import Split, split_of
 from fedward_strategies.audit.verify import audit
+from fedward_strategies.driver import GlobalWeights, StudyState
 from fedward_strategies.recipes.study_file import new_study
 from tests.support.command import read_rows
-from tests.support.small_study import CLASSES, TINY, write_pictures
+from tests.support.small_study import CLASSES, TINY, without_processes, write_pictures
 
 SETTINGS = TINY | {"name": "few", "classes": CLASSES, "rounds": 2, "compare_alone": False}
+SETTINGS |= {"repeatable": True, "positive": ["benign", "malignant"]}
 STUDY = new_study(
     recipe="manet", recipe_options={"threshold": 0.51}, learning_rate=0.01, **SETTINGS
 )
@@ -47,25 +47,17 @@ def relabel(folder, labelled, sheet=None):
     write_csv(folder / "labels.csv", ("file", "label", "patient"), kept)
 
 
-def in_this_process(output, names, work):
-    with ExitStack() as stack:
-        sites = {
-            n: stack.enter_context(closing(MessageRouter(output.site(n), StudyWork))) for n in names
-        }
-        return work(lambda packets, _: ((n, sites[n].gate.answer(p)) for n, p in packets.items()))
-
-
 @pytest.fixture(scope="module")
 def ran(tmp_path_factory):
     root = tmp_path_factory.mktemp("without-labels")
-    labelled = {"a": 24, "b": 24, "c": 24, "few": 4, "plain": 0}
+    labelled = {"a": 42, "b": 42, "c": 42, "few": 4, "plain": 0}
     for seed, (name, count) in enumerate(labelled.items()):
-        write_pictures(root / name, seed, 30, images_a_patient=1, words={})
+        write_pictures(root / name, seed, max(count + 6, 30), images_a_patient=1, words={})
         shutil.copy(root / name / "labels.csv", root / f"{name}.csv")
         relabel(root / name, count)
     (root / "plain" / "labels.csv").unlink()
     sources = {name: DataSource(folder=root / name) for name in labelled}
-    with mock.patch.object(run, "run_federation", in_this_process):
+    with without_processes():
         run.simulate(STUDY, sources, Output(root / "out"), mock.Mock())
     return root, Output(root / "out")
 
@@ -97,13 +89,14 @@ def test_a_site_without_enough_labels_gets_the_shared_model_and_passes_an_audit(
     assert "with its images alone" in (folder.path / "report.html").read_text()
     own, shared = rule_for(folder.manifest(), home.path), rule_for(folder.manifest(), None)
     assert (own.thresholds, own.own.digest()) == (shared.thresholds, shared.own.digest())
+    assert own.decision == shared.decision is not None
     assert all("have 0" in note for note in own.notes)
     assert audit(home.path, [output.coordinator.path]).ok
 
 
 def test_a_simulation_is_complete_and_says_who_had_no_labels(ran):
     summary, page = Summary.load(ran[1].summary), ran[1].report.read_text()
-    assert summary.status == "complete"
+    assert (summary.status, summary.unfit_reasons) == ("complete", ())
     assert set(summary.rounds[0].sites) == set("abc"), "with no guess yet, the others add nothing"
     assert all(each.training_loss is not None for each in summary.rounds), "nobody was absent"
     site = summary.sites["few"]
@@ -140,12 +133,13 @@ def test_a_withdrawal_knows_who_was_summed_without_a_label(few):
 def test_a_patient_who_withdraws_during_the_study_stays_out_of_the_drift_reference(few):
     home, _, folder = few
     work = StudyWork(home, Approval.load(folder.approval), silent)
+    release = read_release(folder.release)
     withdraw(home, OTHERS[0])
-    work.finish(read_release(folder.release))
+    work.finish(release, StudyState(GlobalWeights.of(release.weights)))
     assert {entry.patient for entry in Rows.load(folder.drift).entries} == {*TRAINING, *OTHERS[1:]}
 
 
-def test_consent_and_the_repeat_risk_cover_unlabelled_pictures(ran):
+def test_consent_and_the_repeat_risk_cover_unlabelled_images(ran):
     root, output = ran
     home = output.site("a")
     charter = home.studies()[0].charter()
@@ -197,4 +191,5 @@ def test_the_check_says_how_a_site_would_take_part(few, tmp_path, recipe, needed
     study = new_study(recipe=recipe, **SETTINGS)
     checked = check_folder(data, study, cache=home.cache, out=tmp_path / "o", min_patients=needed)
     assert checked.takes_part == part
-    assert any(told in f"{each.text} {each.remedy}" for each in checked.notices)
+    said = [checked.refusal] if part == "too_few" else checked.notices
+    assert any(told in f"{each.text} {each.remedy}" for each in said)

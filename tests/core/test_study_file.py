@@ -93,16 +93,16 @@ def test_another_model_does_not_inherit_the_tuned_settings(read, line):
 @pytest.mark.parametrize(
     ("fields", "expected"),
     [
-        ({"modality": "Breast Ultrasound"}, ("last-4", 168, ())),
-        ({"modality": "fundus"}, ("head", 308, ("token", "max", "min"))),
-        ({"modality": "fundus", "trainable": "last-2"}, ("last-2", 168, ())),
-        ({"modality": "echo", "image_size": 112}, ("head", 112, ("mean", "spread"))),
-        ({"modality": "echo", "model": "resnet50", "trainable": "head"}, ("head", 224, ())),
+        ({"modality": "Breast Ultrasound"}, ("head", 224, (), True)),
+        ({"modality": "fundus"}, ("head", 308, ("token", "mean", "max", "min", "spread"), False)),
+        ({"modality": "fundus", "trainable": "last-2"}, ("last-2", 168, (), False)),
+        ({"modality": "echo", "image_size": 112}, ("head", 112, ("mean", "spread"), True)),
+        ({"modality": "echo", "model": "resnet50", "trainable": "head"}, ("head", 224, (), False)),
     ],
 )
 def test_each_modality_has_its_defaults_and_what_is_written_wins(fields, expected):
     study = new_study(name="s", classes=("a", "b"), **fields)
-    assert (study.trainable, study.image_size, study.pooling) == expected
+    assert (study.trainable, study.image_size, study.pooling, study.find_lesions) == expected
 
 
 def test_the_weights_path_is_relative_to_the_file_and_stays_with_the_coordinator(read, tmp_path):

@@ -20,14 +20,14 @@ from fedward_core.study.modality import Augmentation
 from fedward_core.study.splits import Split
 from fedward_core.training.data import Annotation, Labels, Sample, SplitData
 from fedward_strategies.driver import Count, GlobalWeights, StudyState, SumResult, drive, request_of
-from fedward_strategies.recipes import network_of, site_recipe_of
+from fedward_strategies.recipes import network_of
 from fedward_strategies.recipes.chdnet.boxes import BoxedFrame, augmented, boxed_frames, hits
 from fedward_strategies.recipes.chdnet.detector import Found
 from fedward_strategies.recipes.chdnet.prototypes import PrototypeInputs, PrototypeStage
 from fedward_strategies.recipes.chdnet.uncertainty import dropout_masks, learned_variance_loss
-from fedward_strategies.secure_sum.fixed_point import encode
+from fedward_strategies.secure_sum.fixed_point import Part, encode
 from tests.client.data.made import dicom, jpeg, numbered, numbers_in, read
-from tests.support.learners import federate, learner_of, pictures, tiny_study
+from tests.support.learners import federate, learner_of, pictures, recipe_of, tiny_study
 from tests.support.tasks import tensor_task_for
 
 THREE = ("vsd", "normal", "asd")
@@ -81,20 +81,20 @@ def test_prediction_and_uncertainty_are_the_mean_and_variance_of_dropout_passes(
     network = opinionated(chdnet({"passes": 7}, classes=THREE, multi_label=multi_label))
     width = network.head.in_features
     features = np.random.default_rng(0).random((4, network.feature_width), np.float32) / 4
-    chances = np.empty((7, 4, 3))
+    logits = np.empty((7, 4, 3))
     for number, mask in enumerate(dropout_masks(7, width)):
         for c, (weight, bias) in enumerate(
             zip(network.head.weight, network.head.bias, strict=True)
         ):
             own = features[:, c * width * multi_label :][:, :width]
-            chances[number, :, c] = (own * mask) @ weight.numpy() + bias.item()
+            logits[number, :, c] = (own * mask) @ weight.numpy() + bias.item()
 
     def squashed(logits):
         return expit(logits) if multi_label else softmax(logits, axis=-1)
 
     outputs = network.outputs(features, 1.0)
-    assert squashed(outputs.logits) == pytest.approx(squashed(chances).mean(0))
-    assert outputs.uncertainty == pytest.approx(squashed(chances).var(0).mean(1))
+    assert squashed(outputs.logits) == pytest.approx(squashed(logits).mean(0))
+    assert outputs.uncertainty == pytest.approx(squashed(logits).var(0).mean(1))
     assert network.outputs(features, 2.0).logits == pytest.approx(outputs.logits / 2)
     assert network.outputs(features[:0], 1.0).logits.shape == (0, 3)
 
@@ -150,9 +150,9 @@ def test_a_prototype_is_the_mean_over_patients_and_needs_five_at_each_site(tmp_p
     for site, patients in enumerate((5, 6, 7, 4)):
         clips = pictures(np.arange(patients + 1) / 8, frames=3, seed=site)
         # The first patient has two clips. Of the key frames, the first shows another defect.
-        marks = [Annotation(0, (1,)), Annotation(1, (0,))]
+        annotations = [Annotation(0, (1,)), Annotation(1, (0,))]
         samples = [
-            Sample(f"p{n % patients}", lambda c=clip: c, lambda c=clip: c[1:], marks)
+            Sample(f"p{n % patients}", lambda c=clip: c, lambda c=clip: c[1:], annotations)
             for n, clip in enumerate(clips)
         ]
         learners.append(
@@ -161,24 +161,23 @@ def test_a_prototype_is_the_mean_over_patients_and_needs_five_at_each_site(tmp_p
         top = learners[-1].network.frame_features(clips[:, 2]).numpy()
         means += [(top[0] + top[-1]) / 2, *top[1:-1]] if patients >= 5 else []
     layout, initial = learners[0].network.layout, learners[0].model
-    stage, sites = (
-        PrototypeStage(study, layout),
-        [site_recipe_of(e, study, layout) for e in learners],
-    )
+    stage, sites = PrototypeStage(study, layout), list(map(recipe_of, learners))
 
     def source(request, state):
-        vectors = [site.vector(request) for site in sites]
-        assert [vector is None for vector in vectors] == [False, False, False, True]
-        return SumResult(stage.ring, sum(encode(stage.ring, vector) for vector in vectors[:3]))
+        *joining, declining = [site.contribution(request, state) for site in sites]
+        assert all(joining) and declining is None
+        vectors = ([Part(part.values) for part in each] for each in joining)
+        return SumResult(stage.ring, sum(encode(stage.ring, vector) for vector in vectors))
 
     state = StudyState(initial, groups={"defect-0": Count(3, 18, 21)})
     found = layout.split(drive([stage], state, source).model.weights)["prototypes"]
     assert found[0] == pytest.approx(np.mean(means, axis=0), abs=1e-4)
     assert not found[1].any()
     assert drive([stage], state, lambda *_: None).model.digest == initial.digest
-    assert not any(s.vector(request_of(stage, state, PrototypeInputs(defect=1))) for s in sites)
+    rare, unknown = (request_of(stage, state, PrototypeInputs(defect=n)) for n in (1, 2))
+    assert not any(site.contribution(rare, state) for site in sites)
     with pytest.raises(Refusal, match="no defect"):
-        sites[0].vector(request_of(stage, state, PrototypeInputs(defect=2)))
+        sites[0].contribution(unknown, state)
 
 
 def test_without_key_frames_or_boxes_a_clips_label_is_enough_to_find_its_frames(tmp_path):
@@ -232,13 +231,13 @@ def test_a_drawn_box_is_hit_once_and_only_by_its_own_defect():
 
 def test_a_box_that_could_be_either_defect_is_not_learnt_from():
     box = (0, 0, 9, 9)
-    marks = [
+    annotations = [
         Annotation(0, (1,), box),
         Annotation(1, (0, 1), box),
         Annotation(1, (0,), box),
         Annotation(2, (0,)),
     ]
-    (frame,) = boxed_frames(replace(Sample("p", None), marks=marks), chdnet(multi_label=True))
+    (frame,) = boxed_frames(replace(Sample("p", None), marks=annotations), chdnet(multi_label=True))
     assert (frame.frame, frame.kinds) == (0, [1])
 
 
@@ -286,7 +285,7 @@ def test_without_a_normal_class_each_has_a_prototype(tmp_path):
 def test_a_site_counts_only_whether_it_has_enough_of_a_defect(tmp_path):
     def counted(ill):
         learner = learner_of(chdnet(), tmp_path, np.arange(12) < ill)
-        return len(site_recipe_of(learner, learner.study, None).group("defect-1"))
+        return len(recipe_of(learner).group("defect-1"))
 
     assert [counted(ill) for ill in (2, 4, 5, 9)] == [0, 0, 5, 5]
 

@@ -28,6 +28,8 @@ STUDY = new_study(
     modality="echo",
     classes=echo_images.DEFECTS,
     multi_label=True,
+    positive=echo_images.DEFECTS,
+    sensitivity=0.8,
     recipe="chdnet",
     recipe_options={"detector_rounds": 3, "detector_rate": 2e-4},
     model="test_resnet",
@@ -68,6 +70,14 @@ def test_key_frames_and_boxes_land_on_the_defect_far_above_chance(later):
     assert found.boxes > 0.25 > 10 * found.boxes_by_chance
 
 
+def test_the_question_is_about_the_likeliest_defect(later):
+    rows, answers = later[2].rows, later[2].answers
+    assert [each.files for each in answers] == [(row.file,) for row in rows]
+    for row in rows:
+        assert row.p_positive == pytest.approx(max(row.probabilities.values()))
+        assert row.refer == (row.decision != "negative")
+
+
 def test_the_table_has_frames_boxes_and_sizes_of_the_users_file(later, tmp_path):
     later[2].write_csv(tmp_path / "p.csv")
     rows = read_rows(tmp_path / "p.csv")
@@ -82,7 +92,7 @@ def test_the_table_has_frames_boxes_and_sizes_of_the_users_file(later, tmp_path)
         assert box["score"] >= 0.3
 
 
-def test_the_picture_has_each_box_where_the_table_puts_it(run, later, tmp_path):
+def test_the_image_has_each_box_where_the_table_puts_it(run, later, tmp_path):
     file = next(row.file for row in later[2].rows if row.details["boxes"])
     release = read_release(run.release)
     (row,) = Model(release, rule_for(release.manifest, None)).predict(file, explain=tmp_path).rows

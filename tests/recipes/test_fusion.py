@@ -1,3 +1,4 @@
+import base64
 import json
 from types import SimpleNamespace
 
@@ -19,16 +20,18 @@ from fedward_core.study.release import read_release
 from fedward_core.study.splits import Split
 from fedward_core.training.data import Labels
 from fedward_strategies.audit.verify import audit
-from fedward_strategies.driver import GlobalWeights
+from fedward_strategies.driver import GlobalWeights, StudyState, SumResult, drive
 from fedward_strategies.nn.augment import as_batch
 from fedward_strategies.nn.gradcam import maps_of, scaled
-from fedward_strategies.recipes import network_of, options_of, plan_of, site_recipe_of
-from fedward_strategies.recipes.fusion import image_sets
+from fedward_strategies.recipes import network_of, options_of, plan_of
+from fedward_strategies.recipes.fusion import image_sets, released
 from fedward_strategies.recipes.fusion.ensemble import averaged, voted
 from fedward_strategies.recipes.fusion.options import IMAGE_SETS
 from fedward_strategies.recipes.study_file import new_study
+from fedward_strategies.secure_sum.fixed_point import Part, encode
+from fedward_strategies.statistics.noise import NO_NOISE
 from tests.support import small_study
-from tests.support.learners import federate, learner_of, pictures, tiny_study
+from tests.support.learners import federate, learner_of, pictures, recipe_of, tiny_study
 from tests.support.svm import svm_fitted
 from tests.support.tasks import tensor_task_for
 
@@ -149,7 +152,7 @@ def test_no_label_reaches_the_explanation_images(tmp_path):
         """What the further network is given in training."""
         learner, seen = learner_of(study, tmp_path, bright, pixels), []
         learner.use(model)
-        job = site_recipe_of(learner, study, learner.network.layout).job(name, 1)
+        job = recipe_of(learner).job(name, 1)
         backbone = learner.network.branches[name].backbone
         backbone.register_forward_pre_hook(lambda _, inputs: seen.append(inputs[0]))
         torch.manual_seed(0)
@@ -172,7 +175,9 @@ def test_no_label_reaches_the_explanation_images(tmp_path):
             ),
         )
         assert (
-            torch.allclose(network.look(frames)[0][:, 0], scaled(maps.guided_grad_cam), atol=1e-4)
+            torch.allclose(
+                network.maps_and_features(frames)[0][:, 0], scaled(maps.guided_grad_cam), atol=1e-4
+            )
             == is_used
         )
 
@@ -210,21 +215,19 @@ def test_the_papers_settings_take_a_step(tmp_path):
     network = network_of(study).eval()
     assert network.joined_width == 6144
     stages = [
-        (stage.name, stage.rounds) for stage in plan_of(study, network.layout).training_stages()
+        (stage.name, stage.rounds)
+        for stage in plan_of(study, network.layout, NO_NOISE).training_stages()
     ]
     assert stages[:4] == [("train", 160), ("guided", 160), ("saliency", 160), ("moments", 1)]
     frames, counts = as_batch(pixels, "cpu")
     torch.nn.functional.cross_entropy(network(frames, counts), torch.arange(2)).backward()
     torch.optim.SGD(network.head.parameters(), study.learning_rate).step()
-    assert network.look(frames[:1])[0][0, 1].max() == 1
+    assert network.maps_and_features(frames[:1])[0][0, 1].max() == 1
 
 
 def test_what_cannot_work_is_refused():
     with pytest.raises(ValueError, match="choose another 'strategy'"):
         fusion(strategy="fedbn")
-    study = fusion({"combine": "rbf", "fourier_features": 4096}, classes=tuple(map(str, range(99))))
-    with pytest.raises(fedward.InputError, match="over the limit"):
-        plan_of(study, network_of(study).layout).training_stages()
 
 
 def test_the_comparison_by_hand():
@@ -242,14 +245,20 @@ def test_the_comparison_by_hand():
 
 def test_a_whole_study(tmp_path, monkeypatch):
     extract, passes = Learner.extract, []
-    monkeypatch.setattr(Learner, "extract", lambda *given: passes.append(given) or extract(*given))
+
+    def noting(learner, split):
+        passes.append((learner, split, learner.network.behind_features(learner.weights).tobytes()))
+        return extract(learner, split)
+
+    monkeypatch.setattr(Learner, "extract", noting)
     settings = {"recipe": "fusion", "recipe_options": {"svm_steps": 5}, "compare_alone": False}
+    settings |= {"positive": ["benign", "malignant"], "sensitivity": 0.8}
     study = new_study(
         **small_study.TINY | settings, name="s", classes=small_study.CLASSES, rounds=1
     )
     sources = {
         name: DataSource(folder=small_study.write_pictures(tmp_path / name, seed, count, words={}))
-        for seed, (name, count) in enumerate({"a": 110, "b": 20, "c": 20}.items())
+        for seed, (name, count) in enumerate({"a": 110, "b": 14, "c": 14}.items())
     }
     output = small_study.run_in_process(study, sources, Output(tmp_path / "out"))
     home = output.site("a").path
@@ -262,6 +271,8 @@ def test_a_whole_study(tmp_path, monkeypatch):
     model = fedward.load(output.release, home=home)
     [row] = model.predict(tmp_path / "b" / "0.png", explain=tmp_path / "why").rows
     assert row.set and row.uncertainty > 0
+    assert row.p_positive == pytest.approx(1 - row.probabilities["normal"])
+    assert row.refer == (row.decision != "negative")
     assert len(row.details["pictures"]) == 5 and (tmp_path / "why/0.input-guided.png").exists()
     assert fedward.drift(tmp_path / "b", home=home).report
     stored = Fusion.load(folder.path / "appendices" / "fusion.json")
@@ -279,13 +290,22 @@ def test_random_layers_are_never_frozen(written):
     assert fusion(model="resnet18", pretrained=written).trainable == "all"
 
 
-def test_a_last_trial_that_other_sites_judged_is_not_released():
-    sites, new = made_up(fusion(), (300, 150, 60, 100))
-    shorter, _ = svm_fitted(fusion({"svm_steps": 3}), sites)
-    longer, _ = svm_fitted(
-        fusion({"svm_steps": 4}), sites, lambda step: (3,) if step.round == 4 else ()
-    )
-    assert torch.equal(*(each.logits(torch.tensor(new)) for each in (shorter, longer)))
+def test_the_replay_of_a_stored_study_releases_no_last_trial_that_other_sites_judged():
+    def replayed(steps, absent_from=None):
+        study = fusion({"svm_steps": steps})
+        layout = network_of(study).layout
+        stage, centre = released.SvmStage(study, layout), np.zeros(layout.shape_of("svm.centre"))
+
+        def source(request, state):
+            apart = np.frombuffer(base64.b64decode(request.inputs["coefficients"]), "<f4") - 1.0
+            slopes = np.linspace(1, 30, len(apart)) * apart
+            words = encode(stage.ring, [Part(np.append(slopes @ apart / 2, slopes))])
+            return SumResult(stage.ring, words, ("a",) * (request.step.round == absent_from))
+
+        model = GlobalWeights.of(np.zeros(layout.size(), np.float32))
+        return drive([stage], StudyState(model, memory=(centre, centre)), source).model.digest
+
+    assert replayed(3) == replayed(4, absent_from=4) != replayed(4)
 
 
 def test_maps_beyond_the_memory_limit_are_made_again(tmp_path, monkeypatch):

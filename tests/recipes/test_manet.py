@@ -15,7 +15,7 @@ from fedward_core.training.data import Labels, SplitData
 from fedward_core.training.site import Objective
 from fedward_core.training.weights import Role
 from fedward_strategies.driver import StudyState, request_of
-from fedward_strategies.recipes import network_of, site_recipe_of
+from fedward_strategies.recipes import network_of
 from fedward_strategies.recipes.manet import attention, semi_supervised
 from fedward_strategies.recipes.manet.attention import ChannelThenSpatial, SelfAttention
 from fedward_strategies.recipes.manet.enhance import enhanced
@@ -24,7 +24,7 @@ from fedward_strategies.recipes.manet.plan import MixedInputs, MixedTrainStage
 from fedward_strategies.recipes.manet.targets import Targets
 from fedward_strategies.recipes.study_file import new_study
 from fedward_strategies.statistics.task import MULTI_LABEL, SINGLE_LABEL
-from tests.support.learners import federate, learner_of, pictures, tiny_study
+from tests.support.learners import federate, learner_of, pictures, recipe_of, tiny_study
 from tests.support.tasks import task_for
 
 BRIGHT = np.arange(8) % 2 == 0
@@ -198,7 +198,7 @@ def test_a_site_with_labels_of_one_class_adds_a_real_but_small_change(tmp_path):
 @pytest.mark.parametrize(
     ("unlabelled", "weight", "part"), [(9000, 1, 0.5), (25, 1, 0.2), (9, 0, 0)]
 )
-def test_shares_add_up_and_unlabelled_pictures_never_drown_the_labels(unlabelled, weight, part):
+def test_shares_add_up_and_unlabelled_images_never_drown_the_labels(unlabelled, weight, part):
     inputs = MixedInputs(
         training_examples=100 + unlabelled, labelled_examples=100, validation_patients=0
     )
@@ -221,8 +221,8 @@ def test_a_site_without_labels_teaches_only_what_the_model_is_sure_of(tmp_path):
     def joins(site):
         inputs = MixedInputs(training_examples=16, labelled_examples=8, validation_patients=0)
         stage = MixedTrainStage(study, site.network.layout)
-        request = request_of(stage, StudyState(site.model), inputs, 2)
-        return site_recipe_of(site, study, site.network.layout).vector(request) is not None
+        state = StudyState(site.model)
+        return recipe_of(site).contribution(request_of(stage, state, inputs, 2), state) is not None
 
     assert not joins(alone), "its zeros would count towards the cohort"
     guesses, nothing = change()
@@ -240,7 +240,7 @@ def test_a_site_without_labels_teaches_only_what_the_model_is_sure_of(tmp_path):
     "changes",
     [{"strategy": "fedprox"}, {"strategy": "fedbn"}, {"trainable": "head", "multi_label": True}],
 )
-def test_it_trains_beside_other_settings_on_clips_and_on_one_picture(tmp_path, changes):
+def test_it_trains_beside_other_settings_on_clips_and_on_one_image(tmp_path, changes):
     study = study_of({"threshold": 0.501}, **changes)
     sites = [
         site_of(study, tmp_path / "a", BRIGHT, pictures(BRIGHT, frames=3)),

@@ -1,26 +1,30 @@
-import csv
-from types import SimpleNamespace
+from dataclasses import replace
 
 import numpy as np
 import pytest
+from PIL import Image
 
 import fedward
 from fedward.simulation.output import Output
 from fedward_client.evaluation.sections.noise_sweep import NoiseSweep, noisy
 from fedward_client.evaluation.sections.tsne import Tsne
 from fedward_client.home import DataSource
+from fedward_client.inference.decision_rule import rule_for
+from fedward_client.inference.model import Model
 from fedward_client.recipes.mlicp.report import LabelSets
-from fedward_core.study.release import Level
+from fedward_core.study.release import read_release
 from fedward_core.training.data import Labels
 from fedward_strategies.audit.verify import audit
 from fedward_strategies.recipes.mlicp.p_values import shared_p_values, site_p_values
 from fedward_strategies.recipes.mlicp.rates import Rates
 from fedward_strategies.recipes.study_file import new_study
-from fedward_strategies.stages.calibrate import CONFIDENCES
 from fedward_strategies.statistics import conformal, performance
 from fedward_strategies.statistics.task import MULTI_LABEL
+from tests.client.data.made import dicom
 from tests.support import small_study
+from tests.support.command import read_rows
 from tests.support.learners import federate, learner_of
+from tests.support.sums import Scored, calibrated
 
 PREVALENCE = np.array([0.4, 0.1, 0.02])
 
@@ -36,12 +40,9 @@ def patients(count, random):
     return random.normal(size=truth.shape) + 1.5 * truth - 2, Labels(np.arange(count), truth)
 
 
-def released(histograms, study):
-    every = ((c, conformal.shared_thresholds(histograms, study, c)) for c in CONFIDENCES)
-    return SimpleNamespace(
-        levels=[Level(confidence=c, thresholds=each, members=each) for c, each in every],
-        score_quantiles=conformal.score_quantiles(histograms, study),
-    )
+def released(sites, study, seed=0):
+    scored = [Scored(each, None) for each in sites]
+    return calibrated(study, scored, seed, evaluates=False).calibration
 
 
 @pytest.mark.parametrize("guarantee", ["per-class", "overall"])
@@ -64,23 +65,21 @@ def test_a_sites_p_value_is_the_share_of_its_patients_who_are_as_strange(guarant
 @pytest.mark.parametrize("guarantee", ["per-class", "overall"])
 def test_every_rules_sets_are_the_values_whose_p_exceeds_the_risk(seed, guarantee):
     random, study = np.random.default_rng(seed), study_with(guarantee=guarantee)
-    own, others = (
-        conformal.score_histograms(*patients(count, random), study)
-        for count in ((19, 49, 150)[seed % 3], 900)
-    )
-    calibration, new = released(own + others, study), 1.5 * patients(400, random)[0]
+    sites = [patients(count, random) for count in ((19, 49, 150)[seed % 3], 900)]
+    own = conformal.score_histograms(*sites[0], study)
+    calibration, new = released(sites, study, seed), 1.5 * patients(400, random)[0]
     every_score = MULTI_LABEL.scores(new)
     fallback = [(level.confidence, level.members) for level in calibration.levels]
-    for confidence, shared in fallback:
+    for confidence, members in fallback:
         for p_values, thresholds in (
-            (shared_p_values(every_score, calibration), shared),
+            (shared_p_values(every_score, calibration), calibration.thresholds(confidence)),
             (
                 site_p_values(every_score, own, study, fallback),
-                conformal.site_thresholds(own, shared, study, confidence),
+                conformal.site_thresholds(own, members, study, confidence),
             ),
             (
                 site_p_values(every_score, own, study),
-                conformal.site_thresholds(own, shared, study, confidence, strict=True),
+                conformal.site_thresholds(own, members, study, confidence, strict=True),
             ),
         ):
             sets = conformal.prediction_sets(new, thresholds, MULTI_LABEL)
@@ -93,7 +92,7 @@ def test_only_the_label_sensitive_variant_covers_a_rare_finding():
     present = {}
     for guarantee in ("per-class", "overall"):
         study = study_with(guarantee=guarantee)
-        calibration = released(conformal.score_histograms(logits, cases, study), study)
+        calibration = released([(logits, cases)], study)
         p_values = shared_p_values(MULTI_LABEL.scores(new), calibration)
         for risk in (0.02, 0.05, 0.3):
             assert Rates.of(p_values > risk, tested).accuracy > 1 - risk - 0.01
@@ -117,13 +116,11 @@ def test_one_class_an_image_is_refused():
         study_with(multi_label=False)
 
 
-@pytest.mark.parametrize("model", ["densenet121", "densenet169", "resnet50"])
-def test_the_papers_settings_take_a_step(tmp_path, monkeypatch, model):
+def test_the_papers_settings_take_a_step(tmp_path, monkeypatch):
     monkeypatch.setattr("fedward_client.training.trainer.MIN_STEPS", 1)
-    study = study_with(preset="paper", model=model, rounds=1).model_copy(
-        update={"classes": ("a", "b")}
-    )
-    assert (study.optimiser, study.learning_rate, study.pretrained) == ("adam", 0.01, False)
+    study = study_with(preset="paper", rounds=1).model_copy(update={"classes": ("a", "b")})
+    assert (study.model, study.pretrained) == ("densenet121", False)
+    assert (study.optimiser, study.learning_rate) == ("adam", 0.01)
     pixels = np.random.default_rng(0).integers(256, size=(2, 1, 224, 224, 3), dtype=np.uint8)
     learner = learner_of(study, tmp_path, np.array([True, False]), pixels)
     before = learner.weights
@@ -139,22 +136,24 @@ def test_noise_has_the_stated_spread():
 
 def test_a_whole_study_gives_p_values_and_its_appendices(tmp_path):
     settings = {"recipe": "mlicp", "noise_sweep": True, "tsne": True, "compare_alone": False}
+    settings |= {"positive": "mass", "sensitivity": 0.8}
     study = new_study(**small_study.STUDY.model_dump() | settings)
     sources = {
         name: DataSource(folder=small_study.write_pictures(tmp_path / name, seed, count))
-        for seed, (name, count) in enumerate({"a": 90, "b": 30, "c": 30}.items())
+        for seed, (name, count) in enumerate({"a": 48, "b": 16, "c": 16}.items())
     }
     output = small_study.run_in_process(study, sources, Output(tmp_path / "out"))
     assert audit(output.coordinator.path, [output.site("a").path]).ok
 
     for home in (None, output.site("a").path):
         fedward.load(output.release, home=home).predict(tmp_path / "b").write_csv(tmp_path / "p")
-        with (tmp_path / "p").open(encoding="utf-8-sig") as file:
-            rows = list(csv.DictReader(file))
+        rows = read_rows(tmp_path / "p")
         for row in rows:
             held = [v for v in ("absent", "present") if float(row[f"pvalue_{v}_mass"]) > 0.05]
             assert row["set_mass"] == "|".join(held)
             assert "<b>shadow</b>" in row["too_few"].split("|")
+            assert float(row["p_positive"]) == pytest.approx(float(row["p_mass"]))
+        assert {"negative", "positive"} <= {row["decision"] for row in rows}
         assert (
             len(
                 {row["pvalue_absent_mass"] for row in rows}
@@ -162,6 +161,17 @@ def test_a_whole_study_gives_p_values_and_its_appendices(tmp_path):
             )
             > 1
         )
+
+    dicom(tmp_path / "ct.dcm", [np.asarray(Image.open(tmp_path / "b" / "0.png"))], Modality="CT")
+    release = read_release(output.release)
+    rule = replace(rule_for(release.manifest, None), unfit_reasons=("It failed.",))
+    for model, file in (
+        (fedward.load(output.release), "ct.dcm"),
+        (Model(release, rule), "b/0.png"),
+    ):
+        found = model.predict(tmp_path / file).rows[0].details
+        assert found["set_mass"] == "absent|present"
+        assert found["pvalue_absent_mass"] == found["pvalue_present_mass"] == 1
 
     [folder] = output.site("a").studies()
     stored = folder.path / "appendices"

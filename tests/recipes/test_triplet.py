@@ -3,6 +3,7 @@
 import math
 from dataclasses import replace
 from itertools import pairwise, product
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -14,14 +15,15 @@ from torch.nn import functional
 from fedward_core.study.modality import Modality
 from fedward_core.training.data import Sample, StridedClip, strided
 from fedward_core.training.weights import Role
-from fedward_strategies.recipes import network_of, options_of, site_recipe_of
+from fedward_strategies.recipes import network_of, options_of
 from fedward_strategies.recipes.study_file import new_study
 from fedward_strategies.recipes.triplet.anchors import clip_of, ssim, usable
 from fedward_strategies.recipes.triplet.channels import otsu_threshold, three_channels
 from fedward_strategies.recipes.triplet.losses import hard_triplet, info_nce
+from fedward_strategies.recipes.triplet.site import SiteRecipe
 from fedward_strategies.recipes.triplet.views import VIEWS, step_of, views_of
 from tests.client.data.made import speckle
-from tests.support.learners import federate, learner_of, tiny_study
+from tests.support.learners import federate, learner_of, recipe_of, tiny_study
 
 CPU = torch.device("cpu")
 BRIGHT = np.array([True, False])
@@ -96,11 +98,11 @@ def test_a_margin_that_is_met_costs_nothing():
 
 
 def test_the_three_channels_by_hand_and_whatever_else_is_in_the_batch():
-    pictures = as_rgb([speckle(1, 12, 12), speckle(2, 12, 12) // 2, np.zeros((12, 12))])
-    pictures[0, :5] = 0
-    found = three_channels(torch.from_numpy(pictures).permute(0, 3, 1, 2) / 255).numpy()
+    images = as_rgb([speckle(1, 12, 12), speckle(2, 12, 12) // 2, np.zeros((12, 12))])
+    images[0, :5] = 0
+    found = three_channels(torch.from_numpy(images).permute(0, 3, 1, 2) / 255).numpy()
     assert not found[2].any()
-    for levels, channels in zip(pictures[:2, ..., 0], found, strict=False):
+    for levels, channels in zip(images[:2, ..., 0], found, strict=False):
         lit = levels[levels > 0].astype(float)
 
         def within(cut, lit=lit):
@@ -117,7 +119,7 @@ def test_the_three_channels_by_hand_and_whatever_else_is_in_the_batch():
             assert channels[:, y, x] == pytest.approx([own, fuzzy, total / weights], abs=1e-5)
 
 
-def test_a_flat_picture_has_finite_channels_and_gradients():
+def test_a_flat_image_has_finite_channels_and_gradients():
     frames = torch.tensor([0.0, 0.5, 1.0]).view(3, 1, 1, 1).repeat(1, 3, 8, 8).requires_grad_()
     three_channels(frames).sum().backward()
     assert frames.grad.isfinite().all() and (otsu_threshold(frames[:, 0]) < 1).all()
@@ -137,7 +139,7 @@ def test_ssim_by_hand_and_blind_to_the_mask():
 
 @given(st.integers(1, 5000), st.integers(1, 9), st.integers(4, 256))
 @settings(derandomize=True, deadline=None, max_examples=50)
-def test_footage_keeps_the_stride_within_its_bound(frame_count, stride, most):
+def test_a_strided_clip_keeps_the_stride_within_its_bound(frame_count, stride, most):
     numbers, every = strided(frame_count, stride, most), range(0, frame_count, stride)
     assert numbers == sorted(set(numbers) & set(every))
     assert len(numbers) == min(most, len(every))
@@ -210,12 +212,12 @@ def test_taking_the_hardest_frames_alone_gives_the_whole_gradient(tmp_path, monk
     monkeypatch.setattr("fedward_client.training.device.training_dtype", lambda _: torch.float32)
     study = study_with(pretrained=True, trainable="all")
     learner = site_with_clips(study, tmp_path)
-    network, vectors = learner.loaded_network().eval(), site_recipe_of(learner, study, None)
-    anchors = [(each, 3) for each in vectors.clips]
-    step = step_of(anchors, vectors.clips, 40, study.modality, np.random.default_rng(0), CPU)
+    network, recipe = learner.loaded_network().eval(), recipe_of(learner)
+    anchors = [(each, 3) for each in recipe.clips]
+    step = step_of(anchors, recipe.clips, 40, study.modality, np.random.default_rng(0), CPU)
     weights = list(network.backbone.parameters())
     plain = hard_triplet(*step.split(network.embed(step.frames)), 0.5)
-    quick = vectors.step_loss(network, step)
+    quick = recipe.step_loss(network, step)
     assert quick.item() == pytest.approx(plain.item(), abs=1e-5)
     ours, whole = (
         torch.cat([each.ravel() for each in torch.autograd.grad(loss, weights)])
@@ -248,8 +250,8 @@ def test_other_keys_work_and_only_what_is_summed_changes(tmp_path, monkeypatch, 
     monkeypatch.setattr("fedward_client.training.trainer.MIN_STEPS", 1)
     study = study_with(**changes)
     learner = site_with_clips(study, tmp_path)
-    layout, vectors = learner.network.layout, site_recipe_of(learner, study, None)
-    learner.train_part("pretrain", vectors.job(1), 1)
+    layout, recipe = learner.network.layout, recipe_of(learner)
+    learner.train_part("pretrain", recipe.job(1), 1)
     before, after = layout.split(learner.weights), layout.split(learner.network.read_weights())
     moved = {name for name in before if (before[name] != after[name]).any()}
     assert moved <= {each.name for each in layout.of_stage("pretrain").summed()}
@@ -296,10 +298,11 @@ def test_the_papers_settings_take_a_step_of_each_stage(tmp_path, monkeypatch):
     paper = new_study(recipe="triplet", **keys)
     assert (paper.model, paper.image_size, options_of(paper).negatives) == ("densenet169", 224, 111)
     assert options_of(paper).pretrain_rounds * paper.local_epochs == 200
-    first, last = (site_recipe_of(None, paper, None).config(number) for number in (1, paper.rounds))
+    recipe = SiteRecipe(None, SimpleNamespace(study=paper, layout=None, privacy=None), [])
+    first, last = (recipe.config(number) for number in (1, paper.rounds))
     assert (first.rate, last.rate, last.optimiser, last.weight_decay) == (1e-3, 5e-4, "sgd", 5e-4)
 
-    # Two anchors with their 111 negatives are 128 pictures, so these are small.
+    # Two anchors with their 111 negatives are 128 images, so these are small.
     small = {"rounds": 1, "local_epochs": 1, "image_size": 32}
     study = new_study(recipe="triplet", recipe_options={"anchors_a_clip": 1}, **keys | small)
     learner = site_with_clips(study, tmp_path)

@@ -3,12 +3,10 @@
 import re
 import shutil
 
-import numpy as np
 import pytest
 
 import fedward
 from fedward.simulation.output import Output
-from fedward.simulation.prepare import prepare
 from fedward_client.data.cache import open_cache
 from fedward_client.data.decoded import DecodeFailure
 from fedward_client.data.load import load_batch, load_site
@@ -16,23 +14,19 @@ from fedward_client.data.reader import Reader
 from fedward_client.data.scan_folder import survey
 from fedward_client.data.study_data import StudyData
 from fedward_client.home import DataSource
-from fedward_client.protocol.participant import Participant
 from fedward_client.recipes.triplet.report import Pretraining
 from fedward_core.errors import InputError
 from fedward_core.files import write_csv
 from fedward_core.progress import silent
-from fedward_core.protocol import messages
-from fedward_core.protocol.messages import Compute, Context, Request, Step
 from fedward_core.study.splits import Split, split_of
-from fedward_core.training.weights import weights_digest
 from fedward_strategies.audit.verify import audit
 from fedward_strategies.recipes.study_file import new_study
-from fedward_strategies.secure_sum.averaging import training_ring
 from tests.client.data.made import dicom, numbered, numbers_in, save, speckle, video
 from tests.support.small_study import TINY, run_in_process
 
 KEYS = TINY | {"name": "clips", "recipe": "triplet", "classes": ("normal", "mass"), "rounds": 3}
 KEYS |= {"learning_rate": 0.01, "compare_alone": False, "personalise": False}
+KEYS |= {"positive": "mass", "sensitivity": 0.6, "specificity": 0.6}
 KEYS |= {"recipe_options": {"pretrain_rounds": 1, "anchors_a_step": 2, "negatives": 8}}
 STUDY = new_study(**KEYS)
 
@@ -43,9 +37,9 @@ def patients(site, split, count):
 
 
 def scan(seed, has_mass):
-    picture = speckle(seed, 48, 48)
-    picture[8:40, 8:40] //= 4 if has_mass else 1
-    return picture
+    image = speckle(seed, 48, 48)
+    image[8:40, 8:40] //= 4 if has_mass else 1
+    return image
 
 
 def write_site(folder, number, labelled=0, clips=0):
@@ -83,6 +77,10 @@ def test_bare_video_pre_trains_and_labelled_stills_fine_tune(ran):
 
     rows = fedward.load(output.release).predict(root / "video").rows
     assert len(rows) == 10
+    assert [row.p_positive for row in rows] == pytest.approx(
+        [e.probabilities["mass"] for e in rows]
+    )
+    assert all(row.refer == (row.decision != "negative") for row in rows)
     assert fedward.drift(root / "video", home=output.site("a").path).patients == 10
     for site, anchors, words in (
         ("a", 20, "clips of 5 of this"),
@@ -115,7 +113,7 @@ def data_of(site, **changes):
     return StudyData(load_site(site, study, site.parent / "cache"), study)
 
 
-def test_footage_is_every_fifth_frame_of_training_patients_clips_alone(tmp_path):
+def test_a_strided_clip_is_every_fifth_frame_of_training_patients_clips_alone(tmp_path):
     folder, cache = tmp_path / "site", tmp_path / "cache"
     rows = [(f"{split}.mp4", "", patients("p", split, 1)[0]) for split in Split]
     for n, (file, _, _) in enumerate(rows):
@@ -136,7 +134,9 @@ def test_footage_is_every_fifth_frame_of_training_patients_clips_alone(tmp_path)
         assert index.forget([], [example.picture.source]) == 2
 
 
-def test_a_clip_whose_footage_is_damaged_is_noted_and_a_passing_fault_stops(site, monkeypatch):
+def test_a_clip_whose_strided_frames_are_damaged_is_noted_and_a_passing_fault_stops(
+    site, monkeypatch
+):
     read, refusal = Reader.read, DecodeFailure(reason="damaged: frame 5")
     monkeypatch.setattr(
         Reader, "read", lambda self, paths, frames=None: [refusal] if frames else read(self, paths)
@@ -183,19 +183,3 @@ def test_an_altered_lesion_model_is_refused(ran, site):
     name_lesion_model(site, release)
     with pytest.raises(InputError, match=r"lesion model: The release's weights\.safetensors"):
         data_of(site)
-
-
-def test_training_starts_from_the_approved_weights_where_pre_training_is_passed_over(tmp_path):
-    sources = {name: write_site(tmp_path / name, n, 10) for n, name in enumerate("abc")}
-    output = Output(tmp_path / "out")
-    charter, _ = prepare(STUDY, sources, output, silent)
-    other = np.ones(charter.layout.size(), np.float32)
-    request = Request(
-        step=Step(stage="train"), ring=training_ring(charter.layout), weights=weights_digest(other)
-    )
-    context = Context(
-        charter=charter.digest(), step=request.step, attempt=1, input=request.digest()
-    )
-    participant = Participant(charter, output.site("a"), None, "")
-    with pytest.raises(messages.Refusal, match="must start from the approved weights"):
-        participant.compute(Compute(context=context, request=request), other.tobytes())

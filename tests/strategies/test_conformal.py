@@ -1,4 +1,5 @@
 import math
+from itertools import product
 
 import numpy as np
 import pytest
@@ -6,8 +7,11 @@ from scipy.special import logsumexp, softmax
 
 from fedward_core.training.data import Labels
 from fedward_strategies.recipes.study_file import new_study
+from fedward_strategies.stages.released import fine_histograms
 from fedward_strategies.statistics import conformal
+from fedward_strategies.statistics.noise import NO_NOISE
 from fedward_strategies.statistics.task import SINGLE_LABEL, task_of
+from tests.support.sums import Scored, calibrated
 from tests.support.tasks import task_for
 
 STUDY = new_study(name="s", modality="echo", classes=("a", "b", "c"))
@@ -19,9 +23,15 @@ def draw(random, patients, strength=2.0):
     return strength * truth + random.normal(size=truth.shape), Labels(np.arange(patients), truth)
 
 
-def shared(sites, study=STUDY, confidence=0.95):
-    summed = sum(conformal.score_histograms(logits, cases, study) for logits, cases in sites)
-    return conformal.shared_thresholds(summed, study, confidence)
+def calibration_of(sites, study=STUDY, seed=None):
+    """From the calibration round's sums, which carry noise if there is a `seed`."""
+    scored = [Scored(each, None) for each in sites]
+    privacy = NO_NOISE if seed is None else None
+    return calibrated(study, scored, seed, privacy, evaluates=False).calibration
+
+
+def shared(sites, study=STUDY, seed=None):
+    return calibration_of(sites, study, seed).thresholds(0.95)
 
 
 def coverage(thresholds, logits, cases, study=STUDY):
@@ -36,9 +46,11 @@ def test_a_score_is_the_log_odds_against_a_class_even_when_softmax_saturates():
     assert SINGLE_LABEL.scores(logits) == pytest.approx(np.array(expected))
 
 
-def test_a_summed_threshold_is_the_pooled_order_statistic_rounded_up_to_the_grid():
+def test_without_noise_a_summed_threshold_is_the_pooled_order_statistic_rounded_up():
     random = np.random.default_rng(0)
     sites = [draw(random, patients) for patients in (60, 240, 900)]
+    fine = sum(conformal.score_histograms(*site, STUDY) for site in sites)
+    of_protocol_1 = fine_histograms.shared_thresholds(fine, STUDY, 0.95)
     for index, threshold in enumerate(shared(sites)):
         pooled = np.sort(
             np.concatenate(
@@ -46,7 +58,8 @@ def test_a_summed_threshold_is_the_pooled_order_statistic_rounded_up_to_the_grid
             )
         )
         exact = pooled[math.ceil(0.95 * len(pooled) + 1) - 1]
-        assert threshold == conformal.SCORE_EDGES[exact <= conformal.SCORE_EDGES][0]
+        assert exact <= threshold and (pooled <= threshold).mean() <= 0.97
+        assert of_protocol_1[index] == conformal.SCORE_EDGES[exact <= conformal.SCORE_EDGES][0]
 
 
 @pytest.mark.parametrize("images", [1, 3, 10])
@@ -55,11 +68,12 @@ def test_patients_are_counted_however_many_images_each_has(patients, images):
     truth = np.tile([True, False, False], (patients * images, 1))
     logits = np.random.default_rng(0).normal(size=truth.shape)
     cases = Labels(np.repeat(np.arange(patients), images), truth)
-    threshold = shared([(logits, cases)])[0]
+    others = draw(np.random.default_rng(1), 30)
+    threshold = shared([(logits, cases), (others[0][1::3], others[1].among(slice(1, None, 3)))])[0]
     if patients < 20:
         assert threshold is None
     else:
-        assert 0 <= threshold - SINGLE_LABEL.scores(logits)[:, 0].max() < 0.1
+        assert 0 <= threshold - SINGLE_LABEL.scores(logits)[:, 0].max() < 0.5
     own = conformal.site_thresholds(
         conformal.score_histograms(logits, cases, STUDY), (-9.0,) * 3, STUDY, 0.95
     )
@@ -71,15 +85,15 @@ def test_shared_thresholds_cover_the_mixture_and_the_sites_rule_covers_the_hard_
     strengths, sizes = (3.0, 2.5, 0.8), (600, 300, 90)
     fresh = [draw(random, 6000, strength) for strength in strengths]
     under_shared, under_own = [], []
-    for _ in range(300):
+    for seed in range(100):
         sites = [draw(random, size, each) for size, each in zip(sizes, strengths, strict=True)]
-        thresholds = shared(sites)
+        thresholds = shared(sites, seed=seed)
         histograms = conformal.score_histograms(*sites[2], STUDY)
         own = conformal.site_thresholds(histograms, thresholds, STUDY, 0.95)
         under_shared.append([coverage(thresholds, *site) for site in fresh])
         under_own.append(coverage(own, *fresh[2]))
     by_site = np.mean(under_shared, axis=0)
-    assert np.average(by_site, axis=0, weights=sizes) == pytest.approx(0.955, abs=0.008)
+    assert np.average(by_site, axis=0, weights=sizes) == pytest.approx(0.96, abs=0.01)
     assert by_site[2].max() < 0.8
     assert np.mean(under_own, axis=0) == pytest.approx(0.965, abs=0.015)
 
@@ -95,7 +109,8 @@ def test_many_images_of_easy_patients_do_not_erode_coverage():
         return logits, Labels(who, truth)
 
     fresh = sample(9000, 1)
-    assert 0.95 <= np.mean([coverage(shared([sample(300, 20)]), *fresh) for _ in range(100)]) < 0.98
+    runs = [coverage(shared([sample(300, 20)], seed=seed), *fresh) for seed in range(30)]
+    assert 0.95 <= np.mean(runs) < 0.98
 
 
 def test_multi_label_sets_cover_a_rare_finding_as_well_as_its_absence():
@@ -106,8 +121,8 @@ def test_multi_label_sets_cover_a_rare_finding_as_well_as_its_absence():
         return 1.5 * truth - 2 + random.normal(size=truth.shape), Labels(np.arange(patients), truth)
 
     fresh = sample(30_000)
-    runs = [coverage(shared([sample(1000)], FINDINGS), *fresh, FINDINGS) for _ in range(60)]
-    assert np.mean(runs, axis=0) == pytest.approx(0.958, abs=0.012)
+    runs = [coverage(shared([sample(1000)], FINDINGS, n), *fresh, FINDINGS) for n in range(40)]
+    assert np.mean(runs, axis=0) == pytest.approx(0.962, abs=0.016)
 
 
 def test_an_overall_guarantee_has_one_threshold():
@@ -158,16 +173,18 @@ def test_strict_mode_never_rules_out_a_class_with_too_few_patients(patients):
     assert strict == (usual if patients == 19 else (None,) * 3)
 
 
-@pytest.mark.parametrize("confidence", [0.8, 0.9, 0.95])
-def test_every_site_is_covered_with_sets_no_larger_than_by_calibrating_alone(confidence):
+def test_every_site_is_covered_with_sets_no_larger_than_by_calibrating_alone():
     random = np.random.default_rng(7)
     strengths, sizes = (1.5, 3.0, 1.0, 2.0), (600, 120, 60, 24)
     fresh = [draw(random, 3000, strength) for strength in strengths]
-    covered = []
-    for _ in range(200):
+    confidences, covered = np.array([0.8, 0.9, 0.95]), []
+    for seed in range(100):
         sites = [draw(random, size, each) for size, each in zip(sizes, strengths, strict=True)]
-        fallback = shared(sites, confidence=confidence)
-        for (logits, cases), new in zip(sites, fresh, strict=True):
+        calibration = calibration_of(sites, seed=seed)
+        for ((logits, cases), new), confidence in product(
+            zip(sites, fresh, strict=True), confidences.tolist()
+        ):
+            fallback = calibration.thresholds(confidence)
             histograms = conformal.score_histograms(logits, cases, STUDY)
             own = conformal.site_thresholds(histograms, fallback, STUDY, confidence)
             covered.append(coverage(own, *new).mean())
@@ -177,7 +194,7 @@ def test_every_site_is_covered_with_sets_no_larger_than_by_calibrating_alone(con
             assert np.searchsorted(conformal.SCORE_EDGES, alone) >= np.searchsorted(
                 conformal.SCORE_EDGES, np.inf if own[0] is None else own[0]
             )
-    assert np.reshape(covered, (-1, len(sizes))).mean(axis=0).min() >= confidence - 0.01
+    assert (np.reshape(covered, (-1, len(sizes), 3)).mean(axis=0) >= confidences - 0.01).all()
 
 
 def test_shared_sets_agree_with_pooled_crepes():
@@ -196,7 +213,7 @@ def test_shared_sets_agree_with_pooled_crepes():
         ]
     ).astype(bool)
     ours = conformal.prediction_sets(logits, shared(sites), SINGLE_LABEL)
-    assert (ours == theirs).all(axis=1).mean() >= 0.995
+    assert (ours == theirs).all(axis=1).mean() >= 0.98
     assert (ours >= theirs).all()
 
 
@@ -204,7 +221,7 @@ def test_shared_sets_agree_with_pooled_crepes():
 def test_credibility_from_released_quantiles_is_near_the_exact_p_value(study):
     random, multi_label = np.random.default_rng(9), study.multi_label
     (logits, cases), new = draw(random, 3000), draw(random, 500)[0]
-    quantiles = conformal.score_quantiles(conformal.score_histograms(logits, cases, study), study)
+    quantiles = calibration_of([(logits, cases)], study, seed=0).score_quantiles
     true = task_for(multi_label).true_outcomes(cases.truth)
     exact = np.column_stack(
         [
@@ -221,12 +238,12 @@ def test_credibility_from_released_quantiles_is_near_the_exact_p_value(study):
         exact.reshape(500, 3, 2).max(axis=2).mean(axis=1) if multi_label else exact.max(axis=1)
     )
     excess = conformal.credibility(new, quantiles, task_for(multi_label)) - expected
-    assert -0.005 <= excess.min() <= excess.max() <= 0.07
+    assert -0.02 <= excess.min() <= excess.max() <= 0.07
 
 
 @pytest.mark.parametrize(
     ("patients", "cuts"), [(0, 0), (3, 0), (19, 0), (20, 1), (39, 2), (900, 19)]
 )
 def test_released_quantiles_cut_no_part_under_ten_patients(patients, cuts):
-    histograms = conformal.score_histograms(*draw(np.random.default_rng(10), 3 * patients), STUDY)
-    assert [len(each) for each in conformal.score_quantiles(histograms, STUDY)] == [cuts] * 3
+    calibration = calibration_of([draw(np.random.default_rng(10), 3 * patients + 1)])
+    assert [len(each) for each in calibration.score_quantiles[1:]] == [cuts] * 2

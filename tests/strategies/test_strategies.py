@@ -158,7 +158,7 @@ def test_scaffold_recovers_from_a_round_that_lacked_a_site(tmp_path):
 
 def one_round(tmp_path, settings, **options):
     learner = learner_of(tiny_study(**settings), tmp_path, BRIGHT)
-    loss = balanced_loss(learner.cases(Split.TRAIN).truth, SINGLE_LABEL)
+    loss = balanced_loss(learner.cases(Split.TRAIN), SINGLE_LABEL)
     size = learner.network.layout.size(Role.TRAINED)
     if options.get("push"):
         options["push"] = np.full(size, options["push"], np.float32)
@@ -166,7 +166,7 @@ def one_round(tmp_path, settings, **options):
     return learner.train(Objective(loss, 0.0), 1, **options).change[:size]
 
 
-@pytest.mark.parametrize("settings", [{"local_epochs": 10}, {"trainable": "head"}])
+@pytest.mark.parametrize("settings", [{"local_epochs": 10}, {"trainable": "head", "folds": 0}])
 def test_a_pull_holds_a_site_near_and_a_push_arrives_whole(tmp_path, settings):
     free, held = (np.linalg.norm(one_round(tmp_path, settings, pull=mu)) for mu in (0, 30))
     assert 0 < held < free / 3

@@ -1,4 +1,4 @@
-"""Real networks and trainers on made-up pictures, with plain sums in place of the protocol."""
+"""Real networks and trainers on made-up images, with plain sums in place of the protocol."""
 
 import numpy as np
 import torch
@@ -9,8 +9,9 @@ from fedward_core.progress import silent
 from fedward_core.study.splits import Split
 from fedward_core.training.data import Labels, Sample, SplitData
 from fedward_strategies.driver import GlobalWeights
-from fedward_strategies.recipes import network_of
+from fedward_strategies.recipes import network_of, plan_of, site_recipe_of
 from fedward_strategies.recipes.study_file import new_study
+from fedward_strategies.statistics.noise import NO_NOISE
 
 TINY = {"name": "s", "modality": "echo", "classes": ("dark", "bright"), "pretrained": False}
 TINY |= {"model": "test_resnet", "image_size": 32, "learning_rate": 3e-3}
@@ -43,6 +44,12 @@ def learner_of(study, folder, bright, pixels=None, unlabelled=()):
 
 def samples_of(pixels, prefix):
     return [Sample(f"{prefix}{n}", lambda each=each: each) for n, each in enumerate(pixels)]
+
+
+def recipe_of(learner):
+    """The learner's site recipe for the stages that make the model, without noise."""
+    plan = plan_of(learner.study, learner.network.layout, NO_NOISE)
+    return site_recipe_of(learner, plan, plan.training_stages())
 
 
 def federate(learners):

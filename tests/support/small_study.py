@@ -1,12 +1,14 @@
-"""Real studies of plain pictures and a tiny network, run to their end in one process."""
+"""Real studies of plain images and a tiny network, run to their end in one process."""
 
 from contextlib import ExitStack, closing
+from unittest import mock
 
 import numpy as np
 from PIL import Image
 
 from fedward.demo.breast_images import CLASSES, picture
 from fedward.demo.breast_sites import HOSPITALS
+from fedward.simulation import run
 from fedward.simulation.output import Output
 from fedward.simulation.prepare import prepare
 from fedward_client.home import DataSource
@@ -48,8 +50,8 @@ def write_pictures(folder, seed, count, hospital=NORTH, images_a_patient=None, w
     return folder
 
 
-def finished(root, study, **how):
-    sizes = {"large": 150, "small": 30, "third": 30}
+def finished(root, study, large=150, **how):
+    sizes = {"large": large, "small": 30, "third": 30}
     sources = {
         name: DataSource(folder=write_pictures(root / name, seed, sizes[name], **how))
         for seed, name in enumerate(sizes)
@@ -58,16 +60,29 @@ def finished(root, study, **how):
 
 
 def run_in_process(study, sources, output):
-    """The real sites, secure sums and ledgers, with a function call in place of the network."""
-    charter, _ = prepare(study, sources, output, silent)
+    """The real sites, secure sums and ledgers, under noise that is the same in every run."""
+    charter, _ = prepare(repeatable(study), sources, output, silent)
+    _run_to_the_end(output, charter)
+    return output
+
+
+def repeatable(study):
+    return study.model_copy(update={"repeatable": True})
+
+
+def without_processes():
+    """Within it, `simulate` calls each site where it would send it a message."""
+    return mock.patch.object(run, "run_to_the_end", _run_to_the_end)
+
+
+def _run_to_the_end(output, charter, *_):
     with ExitStack() as stack:
         sites = {
             n: stack.enter_context(closing(MessageRouter(output.site(n), StudyWork)))
-            for n in sources
+            for n in charter.sites
         }
 
         def exchange(packets, needed):
             return ((name, sites[name].gate.answer(packet)) for name, packet in packets.items())
 
-        run_study(output.coordinator, charter, exchange, output.release, lambda *_: None)
-    return output
+        return run_study(output.coordinator, charter, exchange, output.release)
