@@ -96,7 +96,8 @@ def omitted_sites(home: SiteHome, charter_digest: str) -> dict[str, str]:
     """The sites that this study would expose, by repeating a sum without them, and their keys."""
     if not (path := _path(home, home.study(charter_digest))).exists():
         return {}
-    this, omitted = Disclosure.load(path), {}
+    this = Disclosure.load(path)
+    omitted: dict[str, str] = {}
     for earlier in this.overlapping(home):
         folder = home.study(earlier.charter)
         # A record without its study's folder is from an earlier home, or from a folder cleared.

@@ -106,7 +106,8 @@ def _published_positions(study: Study) -> bytes:
     path: object = study.pretrained
     if path is True:
         config = timm.models.get_pretrained_cfg(study.model)
-        path = try_to_load_from_cache(config.hf_hub_id, "model.safetensors")
+        repository = config.hf_hub_id if config else None
+        path = try_to_load_from_cache(repository, "model.safetensors") if repository else None
     if not isinstance(path, str):
         return b""
     with safe_open(path, "np") as file:
