@@ -155,17 +155,13 @@ def _agree(
     amount = ([labelled] if images else []) + held.use_of_unlabelled()
     if charter.base:
         amount.append(f"{held.left_out} more are in an earlier study of this model, and stay out")
-<<<<<<< Updated upstream
+    elif charter.starts_from:
+        serving = (f"{split} {held.patients_at(rows)}" for split, rows in held.indices.items())
+        amount.append(f"Patients by split: {', '.join(serving)}. Left out: {held.left_out}.")
     examples = held.dataset.examples
     amount += [*map(str, class_meanings(charter.study, held.dataset)), *identity_lines(examples)]
     amount += [each.text for each in find_shortcuts(examples, charter.study)]
     needs = forecast(site, charter, examples)
-=======
-    elif charter.starts_from:
-        serving = (f"{split} {held.patients_at(rows)}" for split, rows in held.indices.items())
-        amount.append(f"Patients by split: {', '.join(serving)}. Left out: {held.left_out}.")
-    needs = forecast(site, charter, held.dataset.examples)
->>>>>>> Stashed changes
     added = {"This site's data": amount, "What it will take here": needs.lines()}
     added |= {"RISK OF REPEATING": risks} if risks else {}
     if not as_json:
