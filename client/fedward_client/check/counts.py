@@ -6,7 +6,6 @@ from dataclasses import dataclass
 
 from fedward_client.data.dataset import Example
 from fedward_client.data.scan_folder import Survey
-from fedward_client.data.splitting import splits_of
 from fedward_client.data.study_data import StudyData
 from fedward_core.study.config import Study
 from fedward_core.study.splits import Split
@@ -63,7 +62,6 @@ class Counts:
 def count(found: Survey, study: Study) -> Counts:
     examples = found.dataset.examples
     patients = {example.patient for example in examples}
-    splits = splits_of(examples, study)
     data = StudyData(found.dataset, study)
     calibration = {example.patient for example in data.at(data.serving[Split.CALIBRATION])}
 
@@ -79,9 +77,6 @@ def count(found: Survey, study: Study) -> Counts:
         return len({(row.sheet, row.number) for row in rows})
 
     rows = len({(row.sheet, row.number) for row in found.rows if row.number})
-    labelled = Counter(
-        splits[name] for name in {e.patient for e in examples if e.labels is not None}
-    )
     by_scanner = defaultdict(list)
     for example in examples:
         scanner = f"{example.device} {example.software}".strip()
@@ -100,7 +95,7 @@ def count(found: Survey, study: Study) -> Counts:
         blocking=len(found.blocking),
         outlined=sum(bool(example.masks) for example in examples),
         with_overlays=sum(bool(example.picture.overlays) for example in examples),
-        splits={split: labelled[split] for split in Split},
+        splits={split: data.patients_at(data.indices[split]) for split in Split},
         labelled=group("all classes", (e for e in examples if e.labels is not None)),
         classes=[
             group(name, (e for e in examples if index in (e.labels or ())))
