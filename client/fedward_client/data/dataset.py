@@ -135,12 +135,22 @@ class Notice:
 
 @dataclass(frozen=True)
 class Unreadable:
-    """An input to prediction that should have been an image, but is blank or cannot be read."""
+    """An input to prediction that should have been an image, but is missing, blank or damaged."""
 
     file: str
     reason: str
     patient: str
     exam: str
+
+
+@dataclass(frozen=True)
+class Owner:
+    """Whose an input to prediction is, once all inputs have been seen."""
+
+    file: str
+    patient: str
+    exam: str
+    has_patient_id: bool
 
 
 @dataclass(frozen=True)
@@ -154,6 +164,8 @@ class Dataset:
     """Where the examples' `file` paths start from."""
     unreadable: Sequence[Unreadable] = ()
     """For prediction: those of the skipped files that are owed the answer "cannot assess"."""
+    owners: Mapping[str, Owner] = field(default_factory=dict)
+    """In the last part of a stream of inputs: whose each file of every part is."""
     site_words: Mapping[str, tuple[int, ...] | None] = field(default_factory=dict)
     """The site file's own words for labels, each with its classes."""
     pin: Pin = field(default_factory=Pin, repr=False)

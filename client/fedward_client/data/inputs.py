@@ -1,14 +1,18 @@
-"""The files to predict for, and whose each is. Labels play no part."""
+"""The files to predict for, and whose each is. Labels play no part.
+
+A patient is answered from all their files or not at all, so whatever a sheet lists for them and
+gives no image is reported under their name.
+"""
 
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from fedward_client.data.dataset import Dataset, Example, Skipped, Unreadable
-from fedward_client.data.decoded import MASK, DecodeFailure, Header, Reading
-from fedward_client.data.labels.identity import patient_in_path, qualified, stand_in
-from fedward_client.data.labels.matching import Matcher, id_forms
+from fedward_client.data.dataset import Dataset, Example, Owner, Skipped, Unreadable
+from fedward_client.data.decoded import MASK, DecodedImage, DecodeFailure, Header, Reading
+from fedward_client.data.labels.identity import Identity, name_patients, patient_in_path, stand_in
+from fedward_client.data.labels.matching import Matcher, id_forms, side_of
 from fedward_client.data.labels.outlines import mask_files
 from fedward_client.data.labels.relevance import A_MASK, is_named_as_mask, why_irrelevant
 from fedward_client.data.labels.sheet import Row
@@ -18,36 +22,55 @@ from fedward_client.data.scan_folder import Export
 from fedward_core.errors import InputError
 from fedward_core.study.modality import Modality
 
-_NO_ROW = Row(None, "")
 _UNREAD = DecodeFailure(reason="")
 _IDS = ("study_uid", "accession", "patient")
 
 
 class _Folder:
-    """An input folder, and what its sheet says by a file's path or by its DICOM ids."""
+    """An input folder, and its sheet's rows by the paths and the DICOM ids that they name."""
 
     def __init__(self, path: Path, cache: Path | None) -> None:
         self.path, self.export = path, Export.at(path, cache)
-        files, rows = self.export.files, self.export.rows(None, "prediction")
-        self.masks = set(mask_files(path, files, rows).values())
-        matcher = Matcher(path, dict.fromkeys(files, _UNREAD), is_named_as_mask)
-        self._by_path: dict[str, Row] = {}
-        self._by_id: dict[tuple[str, str], Row] = {}
-        for row in rows:
+        files, self.rows = self.export.files, self.export.rows(None, "prediction")
+        self.masks = set(mask_files(path, files, self.rows).values())
+        self.listed: set[str] = set()
+        """The files that a row names one by one."""
+        self.unmet = set(range(len(self.rows)))
+        """The places of the rows that no image has been found for."""
+        self.headers: dict[str, Header] = {}
+        """By what a row names, the header of an image there, which may be of the other side."""
+        everything = dict.fromkeys([*files, *self.export.closed], _UNREAD)
+        matcher = Matcher(path, everything, is_named_as_mask)
+        self._places = defaultdict[tuple[str, str], list[int]](list)
+        for place, row in enumerate(self.rows):
             try:
-                for file in matcher.match(row).files:
-                    self._by_path.setdefault(file, row)
+                match = matcher.match(replace(row, side=""))
+                keys = [("file", file) for file in match.files]
+                self.listed.update(match.files if match.direct else ())
             except BadRow:
-                for column in _IDS if row.named_by == "file" else (row.named_by,):
-                    self._by_id |= {(column, form): row for form in id_forms(row.name)}
-        from_paths = (patient_in_path(self.export.site.patient_from, file) for file in files)
-        self.names = {row.patient or row.exam for row in rows} | set(from_paths)
+                columns = _IDS if row.named_by == "file" else (row.named_by,)
+                keys = [(column, form) for column in columns for form in id_forms(row.name)]
+            for key in keys:
+                self._places[key].append(place)
 
-    def row_of(self, file: str, header: Header) -> Row:
-        by_id = (self._by_id.get((name, getattr(header, name).casefold())) for name in _IDS)
-        row = self._by_path.get(file) or next(filter(None, by_id), _NO_ROW)
-        in_path = patient_in_path(self.export.site.patient_from, file)
-        return replace(row, patient=row.patient or in_path)
+    def take_rows(self, file: str, reading: Reading) -> list[Row]:
+        """The rows that cover an image, which are then met."""
+        keys = [
+            ("file", file),
+            *((name, getattr(reading.header, name).casefold()) for name in _IDS),
+        ]
+        side = "" if file in self.listed else side_of(file, reading)
+        places = [
+            place
+            for key in keys
+            for place in self._places.get(key, ())
+            if not side or self.rows[place].side in ("", side)
+        ]
+        self.unmet.difference_update(places)
+        for key in keys:
+            for place in self._places.get(key, ()):
+                self.headers[self.rows[place].name.casefold()] = reading.header
+        return [self.rows[place] for place in places]
 
 
 @dataclass(frozen=True)
@@ -61,25 +84,32 @@ class InputFile:
     """Why it need not be read."""
 
 
+@dataclass(frozen=True)
+class _Seen:
+    identity: Identity
+    folder: _Folder | None
+    exam_is_listed: bool
+
+
 class Inputs:
-    """Lists the inputs at once, and reads them in any parts under the same patients' names."""
+    """Lists the inputs at once, reads them in any parts, and at the end says whose each is."""
 
     def __init__(
-        self, paths: Sequence[Path], modality: Modality, cache: Path | None = None
+        self, paths: Sequence[Path], modality: Modality, cache: Path | None, *, grouped: bool
     ) -> None:
+        """Where files are `grouped` into one answer, a doubt about whose one is stops the work."""
         if missing := [str(path) for path in paths if not path.exists()]:
             raise InputError(f"There is no file or folder {', '.join(missing)}.", "Check the path.")
-        self._modality = modality
+        self._modality, self._grouped = modality, grouped
         self.files: list[InputFile] = []
-        self._folders_with = defaultdict[str, set[Path]](set)
-        self._first_under: dict[str, Header] = {}
+        self._folders: list[_Folder] = []
+        self._seen: list[_Seen] = []
         for path in paths:
             if not path.is_dir():
                 self.files.append(InputFile(path))
                 continue
-            folder = _Folder(path, cache)
-            for name in folder.names - {""}:
-                self._folders_with[name].add(path)
+            self._folders.append(folder := _Folder(path, cache))
+            self._doubt(folder.rows)
             for file in folder.export.files:
                 known = MASK if file in folder.masks else None
                 self.files.append(InputFile(path / file, folder, file, known))
@@ -89,48 +119,101 @@ class Inputs:
                 )
 
     def read(self, files: Sequence[InputFile], reader: Reader) -> Dataset:
+        """Its patients and examinations are provisional until `finish`."""
         readings = iter(reader.read([file.path for file in files if not file.known]))
         examples, skipped, unreadable = [], [], []
         for file in files:
-            name, reading = file.path.as_posix(), file.known or next(readings)
-            row, patient, exam = self._whose(file, reading)
+            name, reading, folder = file.path.as_posix(), file.known or next(readings), file.folder
             why = why_irrelevant(file.inner, reading, self._modality)
-            if why == A_MASK:
+            is_clutter = why == A_MASK or (isinstance(reading, DecodeFailure) and reading.harmless)
+            if reading is MASK or (is_clutter and not (folder and file.inner in folder.listed)):
                 skipped.append(Skipped(name, why))
-            elif isinstance(reading, DecodeFailure):
-                skipped.append(Skipped(name, reading.reason))
-                if not reading.harmless:
-                    owner = patient or stand_in(exam, name)
-                    unreadable.append(Unreadable(name, reading.reason, owner, exam))
-            else:
+                continue
+            rows = folder.take_rows(file.inner, reading) if folder else []
+            who = self._note(name, file.inner, reading, folder, rows)
+            doubt = self._doubt(rows) or self._conflict(name, rows)
+            if isinstance(reading, DecodedImage):
                 example = replace(
                     Example.unlabelled(name, reading),
-                    patient=patient or stand_in(exam, name),
-                    has_patient_id=bool(patient),
-                    exam=exam,
-                    view=row.view,
-                    phase=row.phase,
-                    not_assessable=why,
+                    patient=who.patient,
+                    has_patient_id=who.has_patient_id,
+                    exam=who.exam,
+                    view=next((row.view for row in rows if row.view), ""),
+                    phase=next((row.phase for row in rows if row.phase), ""),
+                    not_assessable=why or doubt,
                 )
                 examples.append(example)
+            else:
+                skipped.append(Skipped(name, reading.reason))
+                unreadable.append(Unreadable(name, reading.reason, who.patient, who.exam))
         return Dataset(examples, skipped, reader.cache, unreadable=unreadable)
 
-    def _whose(self, file: InputFile, reading: Reading) -> tuple[Row, str, str]:
-        """The file's row, its patient's id if it has one, and its examination."""
-        header, folder = reading.header, file.folder
-        row = folder.row_of(file.inner, header) if folder else _NO_ROW
-        # Two sheets may both number their patients from 1.
-        shared = folder and len(self._folders_with[row.patient or row.exam]) > 1
-        scope = f"{folder.path.as_posix()}/" if folder and shared else ""
-        exam = row.exam and (row.exam if row.patient else scope + row.exam)
-        patient = scope + row.patient if row.patient else self._dicom_patient(header)
-        return row, patient, exam or header.study_uid or header.accession
+    def finish(self) -> Dataset:
+        """No examples, but the rows that found no image, and the owners of all files."""
+        skipped, unreadable = [], {}
+        reason = "listed in the sheet, but no one image was found for it"
+        for folder in self._folders:
+            for row in (folder.rows[place] for place in sorted(folder.unmet)):
+                name = (folder.path / row.name).as_posix()
+                # The row of a missing eye may name the folder or the id of the other one.
+                name = f"{name} (side {row.side})" if row.side else name
+                skipped.append(Skipped(name, reason, rows=(row.number or 0,)))
+                name += f" (row {row.number})" * (name in unreadable)
+                stated = {row.named_by: row.name} if row.named_by in _IDS else {}
+                header = folder.headers.get(row.name.casefold()) or Header(**stated)
+                who = self._note(
+                    name, row.name, DecodeFailure(reason="", header=header), folder, [row]
+                )
+                unreadable[name] = Unreadable(name, reason, who.patient, who.exam)
+        identities, _ = name_patients(self._scoped(), for_prediction=True)
+        owners = {i.file: Owner(i.file, i.patient, i.exam, i.has_patient_id) for i in identities}
+        return Dataset([], skipped, Path(), unreadable=list(unreadable.values()), owners=owners)
 
-    def _dicom_patient(self, header: Header) -> str:
-        """To join two people is the greater harm here, so any difference keeps them apart."""
-        first = self._first_under.setdefault(header.patient, header)
-        return header.patient and qualified(
-            header,
-            by_issuer=first.issuer not in ("", header.issuer),
-            by_birth=first.birth_date not in ("", header.birth_date),
+    def _note(
+        self, name: str, inner: str, reading: Reading, folder: _Folder | None, rows: Sequence[Row]
+    ) -> Identity:
+        header = reading.header
+        in_path = patient_in_path(folder.export.site.patient_from, inner) if folder else ""
+        named = next((row.patient for row in rows if row.patient), in_path)
+        listed_exam = next((row.exam for row in rows if row.exam), "")
+        patient, exam = named or header.patient, listed_exam or header.study_uid or header.accession
+        who = Identity(
+            name, header, patient or stand_in(exam, name), bool(patient), exam, bool(named)
         )
+        self._seen.append(_Seen(who, folder, bool(listed_exam)))
+        return who
+
+    def _scoped(self) -> list[Identity]:
+        """Two sheets may both number from 1, so a name that is used elsewhere gets a folder."""
+        folders = defaultdict[tuple[str, str], set[Path | None]](set)
+        for seen in self._seen:
+            for key in (("patient", seen.identity.patient), ("exam", seen.identity.exam)):
+                folders[key].add(seen.folder.path if seen.folder else None)
+        scoped = []
+        for seen in self._seen:
+            who, prefix = seen.identity, seen.folder.path.as_posix() if seen.folder else ""
+            if who.named and len(folders["patient", who.patient]) > 1:
+                who = replace(who, patient=f"{prefix}/{who.patient}")
+            if seen.exam_is_listed and len(folders["exam", who.exam]) > 1:
+                who = replace(who, exam=f"{prefix}/{who.exam}")
+            scoped.append(who)
+        return scoped
+
+    def _doubt(self, rows: Sequence[Row]) -> str:
+        faulty = [(row, row.fault) for row in rows if row.fault]
+        lines = [f"{row.sheet}, row {row.number}: {fault.reason}" for row, fault in faulty]
+        if faulty and self._grouped:
+            raise InputError(
+                "It is not clear whose some files are.\n" + "\n".join(lines[:10]),
+                faulty[0][1].remedy,
+            )
+        return "; ".join(lines)
+
+    def _conflict(self, name: str, rows: Sequence[Row]) -> str:
+        """Rows that give one file two patients or two examinations."""
+        if all(
+            len({getattr(row, what) for row in rows} - {""}) < 2 for what in ("patient", "exam")
+        ):
+            return ""
+        fault = BadRow(f"another row gives {name} to someone else", "Make the rows agree.")
+        return self._doubt([replace(row, fault=fault) for row in rows])

@@ -98,15 +98,30 @@ def load_inputs(
     A folder's sheet gives patients, examinations, views and phases. Its labels are not read, and
     the masks that it names are left out.
     """
-    inputs = Inputs(paths, preprocessing.modality, cache)
-    return inputs.read(inputs.files, Reader(preprocessing, cache, progress))
+    inputs = Inputs(paths, preprocessing.modality, cache, grouped=False)
+    read = inputs.read(inputs.files, Reader(preprocessing, cache, progress))
+    end = inputs.finish()
+    examples = [replace(each, **vars(end.owners[each.file])) for each in read.examples]
+    unreadable = [
+        replace(each, patient=end.owners[each.file].patient, exam=end.owners[each.file].exam)
+        for each in (*read.unreadable, *end.unreadable)
+    ]
+    return Dataset(examples, [*read.skipped, *end.skipped], cache, unreadable=unreadable)
 
 
 def stream_inputs(
-    paths: Sequence[Path], preprocessing: Preprocessing, progress: Progress = silent
+    paths: Sequence[Path],
+    preprocessing: Preprocessing,
+    progress: Progress = silent,
+    *,
+    grouped: bool = False,
 ) -> Generator[Dataset, None, None]:
-    """What `load_inputs` gives, in parts. Each part's pixels are erased when the next is due."""
-    inputs = Inputs(paths, preprocessing.modality)
+    """What `load_inputs` gives, in parts. Each part's pixels are erased when the next is due.
+
+    Only the last part's `owners` say for certain whose each file is. Where files are `grouped`
+    into one answer, a faulty row of a sheet is an InputError.
+    """
+    inputs = Inputs(paths, preprocessing.modality, None, grouped=grouped)
     for start in range(0, len(inputs.files), _CHUNK):
 
         def onwards(activity: str, done: int, _: int, start: int = start) -> None:
@@ -115,6 +130,7 @@ def stream_inputs(
         with TemporaryDirectory(prefix="fedward-") as cache:
             reader = Reader(preprocessing, Path(cache), onwards)
             yield inputs.read(inputs.files[start : start + _CHUNK], reader)
+    yield inputs.finish()
 
 
 def listed(skipped: Sequence[Skipped]) -> str:

@@ -15,7 +15,7 @@ from fedward_client.data.decoded import (
     Reading,
 )
 from fedward_client.data.labels.cells import split_named
-from fedward_client.data.labels.identity import name_patients, patient_in_path
+from fedward_client.data.labels.identity import Identity, name_patients, patient_in_path
 from fedward_client.data.labels.matching import Exclusions, Matcher, side_of
 from fedward_client.data.labels.relevance import A_MASK
 from fedward_client.data.labels.sheet import Row
@@ -85,7 +85,23 @@ class Labeller:
                     result.examples.append(self._example(file, reading, covering, result))
                 except BadRow as fault:
                     result.skipped.append(Skipped(file, fault.reason, fault.remedy, numbers, True))
-        result.examples, notices = name_patients(result.examples, result.named)
+        identities, notices = name_patients(
+            [
+                Identity(
+                    e.file,
+                    e.picture.header,
+                    e.patient,
+                    e.has_patient_id,
+                    e.exam,
+                    e.file in result.named,
+                )
+                for e in result.examples
+            ]
+        )
+        result.examples = [
+            replace(example, patient=who.patient, has_patient_id=who.has_patient_id)
+            for example, who in zip(result.examples, identities, strict=True)
+        ]
         result.notices += [replace(n, rows=result.rows_of.get(n.file, ())) for n in notices]
         # A misspelt exclusion would leave in a file that the site meant to take out.
         text, remedy = "under 'exclude', but names no file, folder or row", "Correct or delete it."

@@ -137,7 +137,8 @@ class _RowReader:
                 )
             return self._filled_in(named, values, padded)
         except BadRow as fault:
-            return replace(named, fault=fault.with_traceback(None))
+            patient = real_id(values.get("patient", ""))
+            return replace(named, patient=patient, fault=fault.with_traceback(None))
 
     def _filled_in(self, row: Row, values: Mapping[Column, str], padded: list[str]) -> Row:
         def cell(column: Column) -> str:
