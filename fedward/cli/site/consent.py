@@ -149,7 +149,8 @@ def _agree(
         held = read_data_for(site, source, charter, progress, pinned=has_uploaded(offered.folder))
     disclosure = Disclosure.of(charter, held)
     risks = disclosure.risks(site)
-    images = sum(map(len, held.cases.values()))
+    # Under cross-fitting, an image serves several splits.
+    images = len({index for split in held.indices.values() for index in split})
     new = "new " if charter.base else ""
     labelled = f"{held.patient_count} {new}patients, {images} images or clips"
     amount = ([labelled] if images else []) + held.use_of_unlabelled()

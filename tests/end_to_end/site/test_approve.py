@@ -35,9 +35,9 @@ def test_without_a_terminal_only_the_whole_hash_approves(ward):
     ("typed", "state"), [(b"y\n", "approved"), (b"\n", "waiting for approval")]
 )
 def test_at_a_terminal_the_default_is_no(ward, typed, state):
-    ward.offer()
+    ward.offer(trainable="head", folds=5)
     said = ward.site("approve", "--data", ward.export, typed=typed, terminal=True)
-    assert "12 patients" in said.out
+    assert "12 patients, 12 images" in said.out
     assert ward.states() == [state]
 
 
