@@ -47,7 +47,8 @@ def test_every_setting_is_shown_and_none_can_drive_the_terminal(ward):
     assert "\x1b" not in text and "\nApproved" not in text
     assert "\x1b" not in ward.site("status").out
     does = next(iter(terms_of(ward.home, charter).values()))
-    assert len(does) == len(Study.model_fields.keys() - {"recipe_options"})
+    under_other_headings = {"recipe_options", "start_from", "sweep", "census"}
+    assert len(does) == len(Study.model_fields.keys() - under_other_headings)
     assert not [line for line in does if line.split()[0] in Study.model_fields], "it lacks words"
 
 
