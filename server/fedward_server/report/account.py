@@ -78,13 +78,6 @@ class Account:
         """Whether the sums carried noise, so that their counts and figures are approximate."""
         return self.charter.protocol > 1
 
-    @property
-    def custody(self) -> str:
-        """Where the images were."""
-        if self.is_simulated:
-            return "The federation was simulated on one machine, which held every site's images."
-        return "No image or label left its hospital."
-
     @cached_property
     def figures(self) -> dict[str, Sequence[Figure]]:
         """By site, and last the federation's, as the model card gives them."""
