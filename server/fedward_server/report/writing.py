@@ -50,7 +50,7 @@ def account_of(home: CoordinatorHome, view: StudyView, shared: Iterable[Path] = 
         PatientCounts.load(counts) if counts.exists() else PatientCounts(patients={}),
         _read_shared(shared, charter),
         [s for s, v in verdicts.items() if (v.study, v.verdict) == (view.order.name, "drift")],
-        Census.load(files.census) if files.census.exists() else None,
+        census=Census.load(files.census) if files.census.exists() else None,
     )
 
 
