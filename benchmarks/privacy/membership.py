@@ -121,8 +121,7 @@ def by_descent(found: Candidates) -> tuple[float, float]:
     return of_release, found.solved(gram, matched, 1)
 
 
-def by_bins(found: Candidates) -> tuple[float, float]:
-    """The AUC, and the largest odds that the histograms give that one candidate is in them."""
+def by_bins(found: Candidates) -> float:
     stage, state, _ = [each for each in found.run.sums if each[0].name == "calibrate"][-1]
     histograms, scores = stage._histograms(state, UPPER), np.zeros(len(found.member))
     series = true_scores(found.logits / state.temperature, found.labels, found.study)
@@ -133,7 +132,7 @@ def by_bins(found: Candidates) -> tuple[float, float]:
             0.16 * everyone + histogram.noise**2
         )
         np.add.at(scores, patients, patient_weights(patients) * surplus[places])
-    return found.auc(scores), math.exp(np.abs(scores).max())
+    return found.auc(scores)
 
 
 def main() -> None:
@@ -144,10 +143,8 @@ def main() -> None:
     for seed in given.seeds:
         found = Candidates(task.run(seed, noisy=not given.exact))
         of_head = by_descent(found) if found.study.folds else (np.nan, np.nan)
-        rows.append(
-            [by_loss(found), *of_head, *(by_bins(found) if not given.exact else (np.nan,) * 2)]
-        )
-    names = ("loss", "release", "sums", "bins", "best odds")
+        rows.append([by_loss(found), *of_head, np.nan if given.exact else by_bins(found)])
+    names = ("loss", "release", "sums", "bins")
     for name, mean, most in zip(names, np.mean(rows, 0), np.max(rows, 0), strict=True):
         print(f"{name:10} mean {mean:.2f}, at most {most:.2f}")
 

@@ -106,6 +106,11 @@ class StudyFolder:
         return self.path / "declined.json"
 
     @property
+    def noise_key(self) -> Path:
+        """Erased however the study ends, so that nobody can take the noise out of its sums."""
+        return self.path / "noise.key"
+
+    @property
     def splits(self) -> Path:
         return self.path / "splits.csv"
 
@@ -193,6 +198,11 @@ class SiteHome:
     @property
     def cache(self) -> Path:
         return self.path / "cache"
+
+    @property
+    def noise_key(self) -> Path:
+        """Erased however the study ends, so that nobody can take the noise out of its sums."""
+        return self.path / "noise.key"
 
     @property
     def splits(self) -> Path:

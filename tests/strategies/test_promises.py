@@ -3,8 +3,11 @@
 import numpy as np
 import pytest
 
+from fedward_client.calibration.site import SiteCalibration
+from fedward_client.training.personalisation import Personalisation
 from fedward_core.errors import FedwardError
 from fedward_core.protocol.messages import Code, Refusal
+from fedward_core.study.release import DecisionLevel
 from fedward_core.training.data import Labels
 from fedward_strategies.recipes.study_file import new_study
 from fedward_strategies.stages.agreement import AgreementStage
@@ -87,6 +90,47 @@ def test_a_model_of_pure_noise_is_unfit_and_a_useful_one_is_not():
 
     assert sum(any("chance" in reason for reason in each) for each in unfit(0)) >= 38
     assert not any(unfit(1.2))
+
+
+def test_epsilon_leaves_enough_to_tell_a_useful_model_from_chance():
+    random, study = np.random.default_rng(3), STUDY.model_copy(update={"epsilon": 8})
+
+    def by_chance(skill):
+        runs = (calibrated(study, federation(random, 200, skill=skill), n) for n in range(30))
+        return sum(any("chance" in reason for reason in run.unfit_reasons) for run in runs)
+
+    assert by_chance(1.5) <= 2
+    assert by_chance(0) >= 28
+
+
+def test_rare_findings_under_epsilon_are_withheld_and_break_nothing():
+    findings = [f"finding{n}" for n in range(14)]
+    study = new_study(
+        name="s", modality="chest-xray", classes=findings, multi_label=True, epsilon=8
+    )
+    random = np.random.default_rng(4)
+
+    def patients():
+        truth = random.random((100, 14)) < np.geomspace(0.3, 0.005, 14)
+        return random.normal(size=truth.shape) + truth, Labels(np.arange(100), truth)
+
+    for seed in range(15):
+        sites = [Scored(patients(), patients()) for _ in range(3)]
+        for each in calibrated(study, sites, seed).evaluation.performance.classes:
+            assert each.f1 is None or each.f1.patients >= 10
+
+
+def test_a_threshold_of_the_shared_model_is_no_fallback_for_a_personal_head():
+    level = DecisionLevel(thresholds=(1.0, 2.0), members=(None, 3.0))
+
+    def fallback(personalisation, is_member=True):
+        return SiteCalibration(
+            release="0" * 64, personalisation=personalisation, is_member=is_member, histograms=()
+        ).shared_at(level)
+
+    assert fallback("1" * 64) == (None, 3.0)
+    assert fallback(Personalisation().digest()) == (1.0, 3.0)
+    assert fallback(Personalisation().digest(), is_member=False) == (1.0, 2.0)
 
 
 def test_a_model_that_breaks_its_promise_on_the_test_patients_is_unfit():

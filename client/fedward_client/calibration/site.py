@@ -86,8 +86,12 @@ class SiteCalibration(Record):
         return promise_of(manifest, self.decision[1][-1], rules_out, self.is_member)
 
     def shared_at(self, level: Level | DecisionLevel) -> Thresholds:
-        """What the site falls back on."""
-        return level.members if self.is_member else level.thresholds
+        """What the site falls back on. A threshold of the shared model fits no personal head."""
+        is_plain = self.personalisation == Personalisation().digest()
+        return tuple(
+            own if self.is_member and (own is not None or not is_plain) else shared
+            for own, shared in zip(level.members, level.thresholds, strict=True)
+        )
 
     def patients(self, manifest: Manifest) -> list[int]:
         """The site's calibration patients behind each outcome's threshold."""

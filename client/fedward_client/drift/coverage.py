@@ -5,8 +5,6 @@ Nothing here is estimated without labels: such estimates stay high while accurac
 
 from collections.abc import Sequence
 
-import numpy as np
-
 from fedward_client.data.dataset import Example
 from fedward_client.data.study_data import cases_of
 from fedward_client.evaluation.decisions import figures_of
@@ -14,7 +12,7 @@ from fedward_core.arrays import Flags, Floats
 from fedward_core.records import Record
 from fedward_core.study.release import DecisionFigures, Estimate, Manifest, Thresholds
 from fedward_strategies.statistics import conformal
-from fedward_strategies.statistics.decision import ScoredUnits, decided
+from fedward_strategies.statistics.decision import ScoredUnits, any_in_unit, decided
 from fedward_strategies.statistics.metrics import covered, patient_rate
 from fedward_strategies.statistics.task import task_of
 
@@ -50,7 +48,8 @@ def coverage_of(
     own_logits: Floats,
     manifest: Manifest,
     own: Thresholds,
-    decision: Thresholds | None = None,
+    decision: Thresholds | None,
+    unfamiliar: Flags,
 ) -> Coverage | None:
     study = manifest.charter.study
     labelled = [row for row, example in enumerate(examples) if example.labels is not None]
@@ -73,9 +72,8 @@ def coverage_of(
     figures = None
     if decision:
         units = ScoredUnits.of(own_logits[labelled], cases, study)
-        figures = figures_of(
-            units, decided(units.log_odds, decision, np.zeros_like(units.positive))
-        )
+        doubtful = any_in_unit(unfamiliar[labelled], units.of_example)
+        figures = figures_of(units, decided(units.log_odds, decision, doubtful))
     return Coverage(
         decision=figures,
         sensitivity_target=study.promised_sensitivity if decision else None,

@@ -18,6 +18,7 @@ from fedward_client.drift.report import Page, write_report
 from fedward_client.drift.since_calibration import SinceCalibration, since_calibration
 from fedward_client.drift.withdrawal import REPORTS_FOLDER
 from fedward_client.home import SiteHome
+from fedward_client.inference.decision_rule import rule_for
 from fedward_client.inference.decisions import decide
 from fedward_client.inference.predictor import Predictor
 from fedward_client.inference.releases import released_study, site_name
@@ -28,6 +29,7 @@ from fedward_core.study.release import Estimate, Manifest, Thresholds, read_rele
 from fedward_core.training.data import Outputs
 from fedward_strategies.drift.budget import MAX_LOOKS_PER_YEAR, Verdict
 from fedward_strategies.drift.federation import FederationDistance, federation_distance
+from fedward_strategies.statistics.baselines import unfamiliar_among
 from fedward_strategies.statistics.decision import NEGATIVE, ScoredUnits, any_in_unit, decided
 from fedward_strategies.statistics.metrics import patient_rate
 from fedward_strategies.statistics.task import task_of
@@ -53,8 +55,8 @@ def report_drift(
     manifest = release.manifest
     reference = load_reference(study_folder.drift, manifest)
     calibration = SiteCalibration.load(study_folder.calibration)
-    thresholds = calibration.thresholds(manifest, release.study.confidence)
-    predictor = Predictor(release, calibration.own_model(study_folder.path, manifest))
+    rule = rule_for(manifest, home)
+    thresholds, decision, predictor = rule.thresholds, rule.decision, Predictor(release, rule.own)
     batch = Batch.of(read_folder(folder, site, release.study, site_file, progress), reference.known)
     outputs, own = predictor.shared_and_own(batch.dataset, batch.indices, progress)
     progress("Comparing", 0, 1)
@@ -76,8 +78,10 @@ def report_drift(
             outputs, batch.patients, manifest.calibration, release.study, training
         )
     examples, unusual = batch.examples, most_unusual(reference, scans)
-    decision = calibration.decision_thresholds(manifest) if release.study.positive else None
-    coverage = coverage_of(examples, outputs.logits, own.logits, manifest, thresholds, decision)
+    unfamiliar = unfamiliar_among(own, manifest.calibration)
+    coverage = coverage_of(
+        examples, outputs.logits, own.logits, manifest, thresholds, decision, unfamiliar
+    )
     check = earlier or _new_check(folder, batch, comparison, plan, change, federation)
     # Labels may come later than the first check. Taking them away again lifts no alarm.
     if coverage:

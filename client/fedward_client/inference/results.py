@@ -66,7 +66,9 @@ class Predictions:
 
     def write_csv(self, path: AnyPath) -> None:
         per_class = [] if task_of(self.study).exclusive else ["undecided"]
-        header = ["file", "prediction", "set", "refer", *(f"p_{c}" for c in self.study.classes)]
+        taken = {"positive": "class_positive"} if self.study.positive else {}
+        header = ["file", "prediction", "set", "refer"]
+        header += [f"p_{taken.get(name, name)}" for name in self.study.classes]
         rows = (
             [
                 row.file,

@@ -52,7 +52,7 @@ class StudyWork:
         self._study = study = approval.charter.study
         self._folder = home.study(approval.charter.digest())
         self._initial = self._folder.path / "initial-weights.f32"
-        self._key_file = self._folder.path / "noise.key"
+        self._key_file = self._folder.noise_key
         self._progress = progress
         self._data = data = read_data_for(home, approval.data, self._charter, progress)
         require_approved_data(home, approval, data)
@@ -107,7 +107,6 @@ class StudyWork:
         return Noise(self._noise_key()).added(exact, drawn_for)
 
     def _noise_key(self) -> bytes:
-        """It is erased when the study ends, after which nobody can take the noise out again."""
         if self._study.repeatable:
             return f"{self._study.seed} {self._home.member().name}".encode()
         if not self._key_file.exists():

@@ -121,12 +121,16 @@ class CalibrateStage:
         assert state.scaling is not None, "the scale stage comes first"
         even, upper = self._histograms(state, EVEN), self._histograms(state, UPPER)
         count, groups = len(self._confidences), task_of(self._study).outcome_groups(self._study)
-        shared, members = upper[:count], upper[self._scores - count : self._scores]
+        shared = upper[:count]
+
+        def members(row: int, confidence: float) -> float | None:
+            return upper[count + row].threshold(confidence) if self._versions > 1 else None
+
         levels = [
             Level(
                 confidence=confidence,
                 thresholds=[shared[group].threshold(confidence) for group in groups],
-                members=[members[group].threshold(confidence) for group in groups],
+                members=[members(group, confidence) for group in groups],
             )
             for confidence in sorted({*CONFIDENCES, self._study.confidence})
         ]
@@ -152,7 +156,7 @@ class CalibrateStage:
             score_quantiles=[even[group].cuts() for group in groups],
             decision=DecisionLevel(
                 thresholds=[shared[row].threshold(confidence) for row, confidence in asked],
-                members=[members[row].threshold(confidence) for row, confidence in asked],
+                members=[members(row, confidence) for row, confidence in asked],
             )
             if asked
             else None,

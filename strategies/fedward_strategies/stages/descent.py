@@ -217,5 +217,7 @@ class HeadStage(DescentStage):
         return LocalProblem(inputs, labels.patients, residuals, self.clip, not self._study.epsilon)
 
     def loss(self, state: StudyState, problem: LocalProblem, labels: Labels) -> float:
+        if self._study.epsilon:
+            return 0.0
         logits = problem.logits(self.descent(state).point) + adjustment(labels, self._study)
         return clipped_loss(logits, labels, self._task)

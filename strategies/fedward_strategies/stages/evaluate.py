@@ -27,6 +27,8 @@ from fedward_strategies.statistics.task import task_of
 
 NOISE = 0.6
 """Of each tally, in patients."""
+_FITNESS_PART = 0.3
+"""Of the stage's share of `epsilon`, for the few numbers that say whether the model is fit."""
 
 
 class Tallies(NamedTuple):
@@ -61,7 +63,9 @@ class EvaluateStage:
         like, questions = self._like, task_of(study).questions(classes)
         squared = like.sets.size + like.rates.size + questions + 3 + like.concordances.size + 3
         usual = NOISE * math.sqrt(math.sqrt(questions))
-        self._deviation = privacy.deviation(self.name, usual, math.sqrt(squared))
+        self._deviation = privacy.deviation(self.name, usual, math.sqrt(squared), 1 - _FITNESS_PART)
+        reach = math.sqrt(2 * len(fitness.judged_rows(study)))
+        self._of_fitness = privacy.deviation(self.name, usual, reach, _FITNESS_PART)
 
     def next(self, state: StudyState) -> Request | None:
         is_due = Split.TEST in state.counts and self.name not in state.part_losses
@@ -74,11 +78,8 @@ class EvaluateStage:
         )
         noise = self._privacy.in_sum(self._deviation)
         evaluation = self._evaluation(tallies, noise)
-        before, (earlier_noise,) = (np.asarray(each, float) for each in state.memory)
-        both = math.sqrt(noise * noise + earlier_noise * earlier_noise)
-        scores = fitness.standard_scores(before, tallies.concordances, both, self._study)
         reasons = (
-            *fitness.no_better_than_chance(scores),
+            *fitness.no_better_than_chance(self._standard_scores(state, tallies.concordances)),
             *fitness.broken_promises(evaluation.coverage, evaluation.decision, self._study),
         )
         losses = state.part_losses | {self.name: (None,)}
@@ -97,7 +98,17 @@ class EvaluateStage:
             [calibration.thresholds(confidence) for confidence in self._confidences],
             calibration.decision.thresholds if calibration.decision else (None, None),
         )
-        return [Exact(np.concatenate(tallies, axis=None), self._deviation)]
+        deviations = Tallies(*(np.full(each.shape, self._deviation) for each in tallies))
+        deviations.concordances[list(fitness.judged_rows(self._study))] = self._of_fitness
+        return [Exact(np.concatenate(tallies, axis=None), np.concatenate(deviations, axis=None))]
+
+    def _standard_scores(self, state: StudyState, test: Floats) -> list[tuple[str, float, float]]:
+        """Calibration patients count too, but less where `epsilon` drowns theirs in noise."""
+        calibration, (earlier,) = (np.asarray(each, float) for each in state.memory)
+        noise = self._privacy.in_sum(self._of_fitness)
+        share = min(noise * noise / (earlier * earlier), 1) if self._privacy.mu else 1
+        both = math.sqrt(noise * noise + share * earlier * share * earlier)
+        return fitness.standard_scores(share * calibration, test, both, self._study)
 
     def _tallies(
         self,

@@ -53,7 +53,9 @@ class LocateStage(DescentStage):
 
     def patients(self, state: StudyState) -> int:
         count = state.trained_on(OUTLINED)
-        return min(count.patients, MAX_OUTLINED) if count and count.patients >= MIN_OUTLINED else 0
+        # Under `epsilon`, noise alone can count that many.
+        is_enough = count and count.patients >= MIN_OUTLINED + 2 * state.count_noise
+        return min(count.patients, MAX_OUTLINED) if count and is_enough else 0
 
     def rate(self, patients: int, curvature: float) -> float:
         """Gradients are of one length, so only their number sets the step."""

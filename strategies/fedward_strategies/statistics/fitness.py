@@ -1,7 +1,7 @@
 """Whether a model may give confident answers: it must beat chance, and keep its promises."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from statistics import NormalDist
 
 import numpy as np
@@ -31,19 +31,20 @@ def concordances(logits: Floats, labels: Labels, study: Study) -> Floats:
     return np.array([*rows, concordance(units.log_odds, units.positive, units.patients)])
 
 
+def judged_rows(study: Study) -> Sequence[int]:
+    """The rows of `concordances` that decide: the question's, or else the classes'."""
+    classes = len(study.classes)
+    return [classes] if study.positive else task_of(study).reported_classes(classes)
+
+
 def standard_scores(
     calibration: Floats, test: Floats, noise: float, study: Study
 ) -> list[tuple[str, float, float]]:
     """The name, AUC and standard score above chance, of the question or else of each class."""
     # Cross-fitted scores depend on each other, which doubles their variance.
     factor = 2 if study.is_cross_fitted else 1
-    asked = (
-        [len(study.classes)]
-        if study.positive
-        else task_of(study).reported_classes(len(study.classes))
-    )
     names, found = [*study.classes, " or ".join(study.positive)], []
-    for row in asked:
+    for row in judged_rows(study):
         excess, weight = (calibration[row] + test[row]).tolist()
         variance = max(factor * float(calibration[row, 1]) + float(test[row, 1]), 0) / 12
         auc = min(max(0.5 + excess / max(weight, 1), 0), 1)

@@ -80,7 +80,7 @@ def widened(shown: _Shown, noise: float) -> _Shown:
 def _class(figures: ClassFigures) -> ClassFigures:
     """Each figure says something of both sides, so all go if either side is small."""
     having, others = shown_rate(figures.sensitivity), shown_rate(figures.specificity)
-    if not (having and others and figures.auc and figures.f1):
+    if not (having and others and figures.auc and figures.f1 and shown_rate(figures.f1)):
         return figures.model_copy(update={name: None for name, _ in figures if name != "name"})
     digits = 4 if min(having.patients, others.patients) >= FINE_AUC_FROM else DIGITS
     auc = auc_estimate(round(figures.auc.value, digits), having.patients, others.patients)

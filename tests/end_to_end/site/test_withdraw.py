@@ -85,6 +85,7 @@ def test_a_study_under_way_stops_and_one_not_begun_can_go_without_the_patient(wa
     ward.approve(begun), ward.approve(waiting), ward.approve(apart, "--data", other)
     ward.begin(begun)
     (ward.home.study(begun.digest()).steps / "count-0001.request.json").touch()
+    ward.home.study(begun.digest()).noise_key.write_bytes(bytes(32))
     shutil.rmtree(ward.home.cache)  # The studies' own lists are enough.
     for _ in range(2):
         studies = ward.site("withdraw", "MRN-3", "--json").json["studies"]
@@ -93,6 +94,7 @@ def test_a_study_under_way_stops_and_one_not_begun_can_go_without_the_patient(wa
     with pytest.raises(Refusal, match="has withdrawn"):
         standing_approval(ward.home, begun.digest())
     assert not list(ward.home.path.glob("studies/*/steps/*.vector"))
+    assert not list(ward.home.path.glob("studies/*/noise.key"))
     assert standing_approval(ward.home, apart.digest())
     assert "differ from those approved" in ward.approve(begun, "--accept-repeat").err
     assert "added, changed or withdrawn" in ward.approve(waiting).err
