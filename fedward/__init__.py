@@ -63,9 +63,11 @@ def load(
     rule = rule_for(verified.manifest, _optional(home), confidence, strict)
     # Only now, so that a wrong path is refused without waiting for PyTorch.
     from fedward_client.inference.model import Model
+    from fedward_client.tasks import task_part
 
+    kind: type[Model] = task_part(verified.study, "model") or Model
     with _device_of(home):
-        return Model(verified, rule)
+        return kind(verified, rule)
 
 
 def drift(

@@ -29,6 +29,8 @@ def calibrate(
     with gc_frozen_imports():
         from fedward_client.calibration import newcomer
     from fedward_core.report import interval
+    from fedward_core.study.release import read_release
+    from fedward_strategies.shared_results import wording_of
 
     with progress_bar() as progress:
         done = newcomer.calibrate(release, folder, home, site_file, replace, progress)
@@ -45,6 +47,9 @@ def calibrate(
     for each in done.results.own_rule:
         figures = f"coverage {interval(each.coverage)}, referred {interval(each.referral)}"
         out.print(f"At {each.confidence:.0%}:   {figures}")
+    if words := wording_of(read_release(release).study):
+        for sentence, _ in words.findings(done.results.figures):
+            out.print(f"Result:   {sentence}")
     out.print(f"Report:   {done.report}")
     if done.skipped:
         err.print(f"Files skipped: {len(done.skipped)}. `fedward check` gives each one's reason.")

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from fedward.cli.console import Verbose, out, progress_bar
+from fedward_core.errors import InputError
 
 if TYPE_CHECKING:
     from fedward.demo.breast_sites import Hospital
@@ -46,6 +47,10 @@ def demo(
             "prematurity, with few labels."
         ),
     ] = Story.STANDARD,
+    hearts: Annotated[
+        bool,
+        typer.Option("--hearts", help="Outline beating hearts, and measure ejection fractions."),
+    ] = False,
     verbose: Verbose = False,
 ) -> None:
     """Run the whole story on synthetic pictures from made-up hospitals, with no download."""
@@ -56,6 +61,13 @@ def demo(
     from fedward_core.files import write_atomic
     from fedward_strategies.recipes.study_file import read_study
 
+    if hearts:
+        from fedward.demo.heart_story import tell
+
+        if recipe is not Story.STANDARD:
+            raise InputError("--hearts is a demo of its own.", "Leave --recipe out.")
+        _audit(output, tell(output))
+        return
     out.print(_OPENINGS[recipe])
     hospitals = HOSPITALS | (WITHOUT_LABELS if recipe is Story.MANET else {})
     patients = {Story.CHDNET: ECHO_PATIENTS, Story.MANET: INFANTS}.get(recipe, PATIENTS)

@@ -61,6 +61,10 @@ def predict(
             "original images, with any name that is burnt into them.",
         ),
     ] = None,
+    masks: Annotated[
+        Path | None,
+        typer.Option(metavar="DIR", help="Write each file's outline here, as STEM.png."),
+    ] = None,
     home: Home = None,
     confidence: Confidence = None,
     strict: Strict = False,
@@ -68,7 +72,7 @@ def predict(
     verbose: Verbose = False,
 ) -> None:
     """Answer the study's clinical question for each input, or refer it to a clinician."""
-    from fedward_client.inference.results import require_question
+    from fedward_client.inference.results import require_outlines, require_question
 
     for path in filter(None, (csv, answers)):
         _require_writable(path)
@@ -80,22 +84,29 @@ def predict(
             model = fedward.load(release, home=home, confidence=confidence, strict=strict)
         if answers:
             require_question(model.study)
+        if masks:
+            from fedward_client.inference.explanations import folder_for
+
+            require_outlines(model.study)
+            folder_for(masks, inputs)
         predictions = model.predict(*inputs, explain=explain, progress=progress)
     if csv:
         predictions.write_csv(csv)
     if answers:
         predictions.write_answers(answers)
+    if masks:
+        predictions.write_masks(masks)
     skipped = [{"file": each.file, "reason": each.reason} for each in predictions.skipped]
     if as_json:
-        rows = [asdict(row) for row in predictions.rows]
+        rows = [{k: v for k, v in vars(row).items() if k != "drawn"} for row in predictions.rows]
         found = {"predictions": rows, "answers": [asdict(each) for each in predictions.answers]}
         print_json(found | {"skipped": skipped, "notes": predictions.notes})
         return
     for each in () if csv or answers else predictions.answers:
         name = each.files[0] if len(each.files) == 1 else f"{each.patient} {each.exam}".strip()
-        why = each.reason or f"p = {each.p_positive:.2f}"
-        out.print(f"{name}: {_IN_WORDS[each.decision]} ({why})")
-    for row in () if csv or predictions.answers else predictions.rows:
+        why = each.reason or each.in_figures(model.study)
+        out.print(f"{name}: {_IN_WORDS.get(each.decision, each.decision)} ({why})")
+    for row in () if csv or masks or predictions.answers else predictions.rows:
         verdict = "refer, unfamiliar" if row.unfamiliar else "refer" if row.refer else "decided"
         out.print(
             f"{row.file}: {{{', '.join(row.set)}}} {verdict}, uncertainty {row.uncertainty:.2g}"
@@ -104,7 +115,7 @@ def predict(
             if value not in (None, "", [], {}):
                 out.print(f"  {name}: {json.dumps(value, ensure_ascii=False)}")
     referred = sum(row.refer for row in predictions.rows)
-    if predictions.answers:
+    if model.study.positive:
         counts, study = Counter(each.decision for each in predictions.answers), model.study
         tally = ", ".join(f"{counts[decision]} {decision}" for decision in _IN_WORDS)
         out.print(f"{' or '.join(study.positive)}, by {study.unit}: {tally}.")
@@ -112,6 +123,7 @@ def predict(
         f"{len(predictions.rows)} predicted, of which {referred} referred; {len(skipped)} skipped."
         + (f" Written to {csv}." if csv else "")
         + (f" Answers are in {answers}." if answers else "")
+        + (f" Masks are in {masks}." if masks else "")
         + (f" Explanations are in {explain}." if explain else "")
     )
     lines = [f"Skipped {s['file']}: {s['reason']}" for s in skipped]

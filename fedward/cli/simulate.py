@@ -128,11 +128,12 @@ def print_summary(summary: "Summary", output: Path) -> None:
     from fedward.simulation.output import Output
     from fedward_client.consent.share import share_of
     from fedward_core.study.release import MANIFEST_FILE, SignedManifest
+    from fedward_strategies.shared_results import wording_of
 
     paths = Output(output)
     manifest = SignedManifest.load(paths.release / MANIFEST_FILE).manifest
     print_federation_figures(manifest)
-    print_site_figures(summary)
+    print_site_figures(summary, wording_of(manifest.charter.study))
     for name in summary.sites:
         if share := share_of(paths.site(name).study(manifest.charter.digest())):
             out.print(f"{name}: {share}")

@@ -18,6 +18,8 @@ from fedward_client.runtime.status import Status
 from fedward_core.protocol.messages import Request
 from fedward_core.study.config import Study
 from fedward_strategies.driver import StudyState
+from fedward_strategies.tasks.scored import estimate_in
+from fedward_strategies.tasks.wording import Wording
 
 MAX_LOGGED_ROUNDS = 5
 MAX_SILENT_SECONDS = 10.0
@@ -78,7 +80,7 @@ class LiveView(Live):
         return "{}:{:02}".format(*divmod(round(time.monotonic() - self._began), 60))
 
 
-def print_site_figures(summary: Summary) -> None:
+def print_site_figures(summary: Summary, words: Wording | None = None) -> None:
     """A personalised model can hide a ruined shared one, so the shared AUC always comes first."""
     sites = list(summary.sites.values())
     out.print()
@@ -119,8 +121,26 @@ def print_site_figures(summary: Summary) -> None:
         add("Undecided", lambda s: s.decision.undecided if s.decision else None, share)
     for index, name in enumerate(sites[0].auc):
         add_class(index, name)
-    if not has_question:
+    if words:
+        _add_figures(table, sites, words)
+    elif not has_question:
         add(f"Coverage (target {summary.confidence * 100:g}%)", lambda site: site.coverage, share)
         add("Mean set size", lambda site: site.set_size)
         add("Referred", lambda site: site.referral_rate, share)
     out.print(table)
+
+
+def _add_figures(table: Table, sites: list[SiteSummary], words: Wording) -> None:
+    """Of segmentation and regression. The main figure comes with its comparisons."""
+    everyone = {(f.measure, f.of): f for site in sites for f in site.figures}
+    for figure in words.shown(list(everyone.values())):
+        rows = {words.title(figure): [site.figures for site in sites]}
+        if figure.measure in (words.main, "auc"):
+            rows["  alone"] = [site.gain.alone for site in sites]
+            rows["  pooled"] = [site.pooled for site in sites]
+            rows["  left out"] = [site.left_out.figures if site.left_out else () for site in sites]
+        for label, by_site in rows.items():
+            if any(found := [estimate_in(each, figure.measure, figure.of) for each in by_site]):
+                texts = (words.measures[figure.measure].exact(e) if e else "too few" for e in found)
+                cells = (text.partition(" (")[0] for text in texts)
+                table.add_row(Text(label), *cells, style="dim" if label.startswith(" ") else None)

@@ -47,7 +47,7 @@ def write_loops(folder: Path, hospital: Hospital, patients: int, *, labelled: bo
     for file, patient, random in patients_of(folder, patients):
         defects = [each for each in echo_images.DEFECTS if random.random() < PREVALENCE]
         loop = echo_images.loop(defects, hospital.scanner, random)
-        save(folder / file, _with_frames(synthetic_header(patient, hospital.scanner), loop.pixels))
+        save(folder / file, with_frames(synthetic_header(patient, hospital.scanner), loop.pixels))
         drawn[file] = loop.shunts
         marked = [
             (file, name, s.frames[len(s.frames) // 2], *s.box) for name, s in loop.shunts.items()
@@ -103,7 +103,7 @@ def _match(one: Sequence[float], other: Sequence[float]) -> bool:
     return bool(box_iou(torch.tensor([one]), torch.tensor([other])) >= MATCHING_OVERLAP)
 
 
-def _with_frames(image: Dataset, frames: Pixels) -> Dataset:
+def with_frames(image: Dataset, frames: Pixels) -> Dataset:
     """As scanners store loops: JPEG frames, and the scale in an ultrasound region."""
     image.file_meta = FileMetaDataset()
     image.file_meta.TransferSyntaxUID = JPEGBaseline8Bit

@@ -6,11 +6,13 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 import numpy as np
+from pydantic import Field
 
 from fedward.simulation.output import Output
 from fedward.simulation.summary import Aucs, LeftOut
 from fedward_client.data.study_data import StudyData
 from fedward_client.inference.predictor import Predictor
+from fedward_client.tasks import task_part
 from fedward_client.training.centralised import alone_logits
 from fedward_client.training.device import to_best_device
 from fedward_client.training.learner import Learner
@@ -19,7 +21,7 @@ from fedward_core.progress import Progress
 from fedward_core.records import Record
 from fedward_core.study.charter import Charter
 from fedward_core.study.config import Study
-from fedward_core.study.release import read_release
+from fedward_core.study.release import Figure, read_release
 from fedward_core.study.splits import Split
 from fedward_core.training.data import Labels, Sample, SplitData
 from fedward_strategies.driver import GlobalWeights
@@ -28,12 +30,15 @@ from fedward_strategies.recipes import network_of
 from fedward_strategies.statistics import conformal, metrics
 from fedward_strategies.statistics.metrics import class_aucs
 from fedward_strategies.statistics.task import task_of
+from fedward_strategies.tasks.scored import estimate_in
 
 
 class Pooled(Record):
     """Each site's test AUCs under a model trained on all the patients in one place."""
 
     sites: dict[str, Aucs]
+    figures: dict[str, tuple[Figure, ...]] = Field(default_factory=dict)
+    """Under segmentation and regression, in place of AUCs."""
 
 
 def pooled(
@@ -52,6 +57,10 @@ def pooled(
         initial = GlobalWeights.of(read_release(output.release).weights)
     with TemporaryDirectory(prefix="fedward-") as folder:
         learner = Learner(study, network, split_data, Path(folder), progress)
+        if of_task := task_part(study, "comparisons"):
+            result = Pooled(sites={}, figures=of_task.pooled(learner, initial, data))
+            result.save(output.pooled)
+            return result
         logits = alone_logits(learner, initial)
     tests = {name: each.cases[Split.TEST] for name, each in data.items()}
     by_site = np.split(logits, np.cumsum([len(each) for each in tests.values()])[:-1])
@@ -68,6 +77,9 @@ def left_out(data: StudyData, others: Output, progress: Progress) -> LeftOut:
     """`others` is the finished simulation without the site that holds `data`."""
     release = read_release(others.release)
     study, cases = release.study, data.cases[Split.TEST]
+    if of_task := task_part(study, "comparisons"):
+        figures = of_task.left_out(release, data, progress)
+        return LeftOut(auc={}, coverage=estimate_in(figures, "coverage"), figures=figures)
     logits = Predictor(release).outputs(data.dataset, data.indices[Split.TEST], progress).logits
     thresholds = release.manifest.calibration.thresholds(study.confidence)
     sets = conformal.prediction_sets(logits, thresholds, task_of(study))

@@ -66,10 +66,10 @@ def simulate(
     folders = {name: output.site(name).study(outcome.charter.digest()) for name in sources}
     results = {name: SiteResults.load(folder.results) for name, folder in folders.items()}
     gains = {name: Gain.load(folder.path / GAIN_FILE) for name, folder in folders.items()}
-    together, left_out = {}, {}
+    together, left_out = comparisons.Pooled(sites={}), {}
     if pooled:
         progress = named(watcher.progress, "Pooled")
-        together = comparisons.pooled(outcome.charter, data, output, progress).sites
+        together = comparisons.pooled(outcome.charter, data, output, progress)
     for name in sources if leave_one_out else ():
         watcher.progress(f"A federation without {name}", 0, 1)
         others = {other: source for other, source in sources.items() if other != name}
@@ -79,7 +79,7 @@ def simulate(
         _federate(plain, others, output.without(name), watcher, read, min(labelled, MIN_COHORT))
         left_out[name] = comparisons.left_out(data[name], output.without(name), watcher.progress)
     watcher.progress("Writing the report", 0, 1)
-    summary = summarise(outcome, results, gains, together, left_out)
+    summary = summarise(outcome, results, gains, together.sites, left_out, together.figures)
     write_report(output.report, outcome, results, summary)
     summary.save(output.summary)
     return summary

@@ -6,10 +6,20 @@ from typing import Literal, Self
 from fedward_client.evaluation.gain import Gain
 from fedward_client.evaluation.results import SiteResults, Unlabelled
 from fedward_core.records import Record
-from fedward_core.study.release import Comparison, DecisionFigures, Estimate, Evaluation, SweepRow
+from fedward_core.study.config import Study
+from fedward_core.study.release import (
+    Comparison,
+    DecisionFigures,
+    Estimate,
+    Evaluation,
+    Figure,
+    SweepRow,
+)
+from fedward_core.study.splits import Split
 from fedward_server.protocol.study_run import Outcome
 from fedward_strategies.consortium.sweep import training_name
 from fedward_strategies.stages.train import TrainStage
+from fedward_strategies.tasks.scored import estimate_in
 
 Aucs = dict[str, float | None]
 """By class, over one site's test images."""
@@ -21,6 +31,7 @@ class LeftOut(Record):
     auc: Aucs
     coverage: Estimate | None
     """Under that federation's shared thresholds."""
+    figures: tuple[Figure, ...] = ()
 
 
 class RoundSummary(Record):
@@ -63,6 +74,12 @@ class SiteSummary(Record):
     left_out: LeftOut | None
     decision: DecisionSummary | None = None
     unfit_reasons: tuple[str, ...] = ()
+    dice: dict[str, float | None] | None = None
+    """Under segmentation: by structure, over the images that show it."""
+    mae: float | None = None
+    figures: tuple[Figure, ...] = ()
+    pooled: tuple[Figure, ...] = ()
+    """Under segmentation and regression: every figure with its interval, and pooled training's."""
 
 
 class Summary(Record):
@@ -90,6 +107,7 @@ def summarise(
     gains: Mapping[str, Gain],
     pooled: Mapping[str, Aucs],
     left_out: Mapping[str, LeftOut],
+    pooled_figures: Mapping[str, tuple[Figure, ...]] | None = None,
 ) -> Summary:
     study, state = outcome.charter.study, outcome.state
     chosen = (training_name(index) for index, row in enumerate(state.sweep) if row.chosen)
@@ -119,7 +137,7 @@ def summarise(
         sites={
             name: _site_summary(
                 each, study.confidence, gains[name], pooled.get(name), left_out.get(name)
-            )
+            ).model_copy(update=_of_task(study, each, (pooled_figures or {}).get(name, ())))
             for name, each in results.items()
         },
         federation=state.evaluation,
@@ -128,6 +146,23 @@ def summarise(
         sweep=state.sweep,
         comparison=state.comparison,
     )
+
+
+def _of_task(study: Study, results: SiteResults, pooled: tuple[Figure, ...]) -> dict[str, object]:
+    def value(measure: str, of: str = "") -> float | None:
+        return found.value if (found := estimate_in(results.figures, measure, of)) else None
+
+    if study.task == "classification":
+        return {}
+    return {
+        "dice": None if study.target else {name: value("dice", name) for name in study.classes},
+        "mae": value("mae"),
+        "coverage": value("coverage"),
+        "referral_rate": value("referral"),
+        "test_patients": results.patients[Split.TEST],
+        "figures": results.figures,
+        "pooled": pooled,
+    }
 
 
 def _site_summary(

@@ -2,17 +2,21 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Literal
+from typing import TYPE_CHECKING, Literal
 
 from fedward_core.records import Hex32, Record
-from fedward_core.report.formatting import decimal, interval, rounded, signed
+from fedward_core.report.formatting import amount, decimal, interval, rounded, signed
 from fedward_core.report.opening import Tone
 from fedward_core.study.charter import SiteName
 from fedward_core.study.config import Study
-from fedward_core.study.release import DecisionFigures, Estimate, Performance, SetResult
+from fedward_core.study.release import DecisionFigures, Estimate, Figure, Performance, SetResult
 from fedward_core.study.splits import Split
 from fedward_strategies.statistics.conformal import outcome_names
 from fedward_strategies.statistics.task import task_of
+from fedward_strategies.tasks import task_part
+
+if TYPE_CHECKING:
+    from fedward_strategies.tasks.wording import Wording
 
 AUC_MEANING = (
     "The AUC is the chance that the model scores a case above a patient without the condition: "
@@ -26,11 +30,15 @@ class Measure:
 
     title: str
     meaning: str
-    form: Literal["share", "number", "difference"] = "share"
+    form: Literal["share", "number", "difference", "amount"] = "share"
 
     def text(self, estimate: Estimate | None) -> str:
-        write = {"share": interval, "number": decimal, "difference": signed}[self.form]
-        return rounded(write(estimate)) if estimate else "withheld"
+        return rounded(self.exact(estimate)) if estimate else "withheld"
+
+    def exact(self, estimate: Estimate) -> str:
+        """For a figure that was never rounded to hide a count."""
+        forms = {"share": interval, "number": decimal, "difference": signed, "amount": amount}
+        return forms[self.form](estimate)
 
 
 MEASURES = {
@@ -56,14 +64,14 @@ MEASURES = {
 }
 
 
-class Figure(Record):
-    """One estimate, under a key of `MEASURES`."""
+def wording_of(study: Study) -> "Wording | None":
+    """None under classification, whose words are the pages' own."""
+    kind = task_part(study.kind, "wording")
+    return kind(study) if kind else None
 
-    measure: str
-    of: str = ""
-    """The class that it is about. Empty for the clinical question, or for all classes together."""
-    estimate: Estimate | None
-    """None where the patients are too few to be shown."""
+
+def measures_of(study: Study) -> dict[str, Measure]:
+    return MEASURES | (words.measures if (words := wording_of(study)) else {})
 
 
 class SharedResults(Record):

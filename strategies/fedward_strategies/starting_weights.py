@@ -27,11 +27,14 @@ class Published:
     tensors: str
     positions: str | None = None
     """Of a transformer's position embedding, which is resampled for each image size."""
+    lower: str | None = None
+    """Of the layers that a network of outlines keeps."""
 
 
 PUBLISHED: dict[str, Published] = {
     "resnet18.a1_in1k": Published(
-        "522ab723c631118c9ed003e148214867b1b809721a08303cb5b650f3f345c7f7"
+        "522ab723c631118c9ed003e148214867b1b809721a08303cb5b650f3f345c7f7",
+        lower="857d01c255c9adfb6814b2d14bafa2ed63657284ca0512d140eb1dcc071bb210",
     ),
     "resnet50.a1_in1k": Published(
         "399d2de6b0a9af61054c84535b6023e2f70f4c9628429526e78780fe7aaccf3e"
@@ -87,7 +90,10 @@ def unexplained(seeded: "Network", weights: Weights, positions: bytes) -> Iterat
             is_published = sha256(positions) == published.positions
             if not (is_published and _is_close(given[name], _resampled(positions, module))):
                 yield name
-        if not published or digest_of([given[name] for name in own]) != published.tensors:
+        if not published or digest_of([given[name] for name in own]) not in (
+            published.tensors,
+            published.lower,
+        ):
             yield prefix
     yield from changed
 

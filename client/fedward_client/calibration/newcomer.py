@@ -19,6 +19,7 @@ from fedward_client.evaluation.results import SiteResults, Tested, site_results
 from fedward_client.home import SiteHome, StudyFolder
 from fedward_client.inference.decision_rule import rule_for
 from fedward_client.inference.predictor import Predictor
+from fedward_client.tasks import task_part
 from fedward_core.arrays import Flags, Integers
 from fedward_core.errors import InputError
 from fedward_core.progress import Progress, silent
@@ -79,20 +80,20 @@ def calibrate(
         # A label that is lost unnoticed would bias the thresholds, so this refuses as a study does.
         dataset = load_site(folder, study, site.cache, progress, site_file=site_file)
     batch = Batch.of(dataset, Known(patient_ids=frozenset(), pictures=()))
-    outputs = Predictor(release).outputs(dataset, batch.indices, progress)
+    predictor = Predictor(release)
+    outputs = predictor.outputs(dataset, batch.indices, progress)
     federation = federation_distance(outputs, batch.patients, manifest.calibration, study)
 
     everyone = batch.examples
     labelled = [row for row, example in enumerate(everyone) if example.labels is not None]
-    tested = _cross_validated(
-        manifest, [everyone[row] for row in labelled], outputs.among(np.array(labelled, int))
-    )
-    cases = cases_of(tested.examples, study)
-    calibration = SiteCalibration.fit(manifest, None, tested.own_logits, cases)
-    failures = tuple(failures_at_a_site(tested.own_logits, cases, study))
-    calibration = calibration.model_copy(update={"unfit_reasons": failures})
-    results = site_results(manifest, calibration, {Split.CALIBRATION: tested.examples}, tested)
-    calibration = calibration.model_copy(update={"unfit_reasons": results.unfit_reasons})
+    examples, theirs = [everyone[row] for row in labelled], outputs.among(np.array(labelled, int))
+    write_report = write_site_report
+    if of_task := task_part(study, "newcomer"):
+        places = [batch.indices[row] for row in labelled]
+        found = of_task(predictor.own_network, manifest, dataset, places, theirs, progress)
+        calibration, results, write_report = found
+    else:
+        calibration, results = _calibrated_and_tested(manifest, examples, theirs)
     if not replace:
         _require_nothing_lost(place, calibration)
 
@@ -108,7 +109,7 @@ def calibrate(
     record_patients(place, {Split.CALIBRATION: [everyone[row] for row in kept]})
     calibration.save(place.calibration, private=True)
     results.save(place.results, private=True)
-    report = write_site_report(site, place, manifest, results, federation)
+    report = write_report(site, place, manifest, results, federation)
     # Last, since a study's folder is in use once it has a release.
     copy_release(release_folder, place.release)
     rule = rule_for(manifest, home)
@@ -117,7 +118,7 @@ def calibrate(
         study_id=place.path.name,
         coordinator=fingerprint(manifest.charter.coordinator),
         patients=batch.patient_count,
-        labelled_patients=cases.patient_count,
+        labelled_patients=len({each.patient for each in examples}),
         federation=federation,
         results=results,
         unfit_reasons=rule.unfit_reasons,
@@ -125,6 +126,18 @@ def calibrate(
         skipped=skipped_files(dataset),
         report=report,
     )
+
+
+def _calibrated_and_tested(
+    manifest: Manifest, examples: Sequence[Example], outputs: Outputs
+) -> tuple[SiteCalibration, SiteResults]:
+    study, tested = manifest.charter.study, _cross_validated(manifest, examples, outputs)
+    cases = cases_of(examples, study)
+    calibration = SiteCalibration.fit(manifest, None, tested.own_logits, cases)
+    failures = tuple(failures_at_a_site(tested.own_logits, cases, study))
+    calibration = calibration.model_copy(update={"unfit_reasons": failures})
+    results = site_results(manifest, calibration, {Split.CALIBRATION: examples}, tested)
+    return calibration.model_copy(update={"unfit_reasons": results.unfit_reasons}), results
 
 
 def _cross_validated(manifest: Manifest, examples: Sequence[Example], outputs: Outputs) -> Tested:

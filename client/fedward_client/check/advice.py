@@ -38,7 +38,10 @@ def _about_the_folder(
 ) -> Iterator[tuple[str, str]]:
     if not counts.used:
         return
-    if not found.rows:
+    if not found.rows and study.task != "classification":
+        column = study.target or "mask"
+        yield "No sheet was found.", f"Add labels.csv, with the columns 'file' and '{column}'."
+    elif not found.rows:
         yield (
             "No labels were found, so every image is unlabelled.",
             "Add labels.csv or labels.xlsx, or point at a folder with one subfolder for each of "

@@ -20,18 +20,25 @@ _OUTLINE_COLOURS = ((0, 230, 255), (255, 80, 220), (120, 255, 80), (255, 240, 0)
 def write_previews(folder: Path, dataset: Dataset, progress: Progress) -> None:
     """One PNG a file, named by its stem. Later files with the same stem get -2, -3 and so on."""
     folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-    stems = [stem_of(example.file) for example in dataset.examples]
+    names = unique_stems([example.file for example in dataset.examples])
+    for index, name in enumerate(names):
+        Image.fromarray(dataset.key_pixels(index)).save(folder / f"{name}.png", compress_level=1)
+        progress("Writing previews", index + 1, len(names))
+
+
+def unique_stems(files: list[str]) -> list[str]:
+    stems, names = list(map(stem_of, files)), []
     taken = {stem.casefold() for stem in stems}
     numbers: dict[str, itertools.count[int]] = {}
-    for index, stem in enumerate(stems):
+    for stem in stems:
         name = stem
         if (later := numbers.get(stem.casefold())) is None:
             numbers[stem.casefold()] = itertools.count(2)
         else:
             candidates = (f"{stem}-{number}" for number in later)
             name = next(free for free in candidates if free.casefold() not in taken)
-        Image.fromarray(dataset.key_pixels(index)).save(folder / f"{name}.png", compress_level=1)
-        progress("Writing previews", index + 1, len(stems))
+        names.append(name)
+    return names
 
 
 def stem_of(file: str) -> str:

@@ -18,6 +18,7 @@ from fedward_core.study.config import STRATEGIES
 from fedward_core.study.release import Manifest
 from fedward_strategies.charter import plugin_names
 from fedward_strategies.recipes import options_of, stages_of
+from fedward_strategies.shared_results import wording_of
 
 Terms = dict[str, list[str]]
 """Headings, and the lines under each."""
@@ -48,6 +49,9 @@ def _folds(folds: int) -> str:
 _SETTINGS: dict[str, tuple[str, Callable[[Any], str]]] = {
     "name": ("Name", str),
     "modality": ("Images", str),
+    "task": ("Task", str),
+    "target": ("Its number", _unless_empty("the sheet's column '{}'".format, "none")),
+    "measure": ("Measured as", _unless_empty("{}, from the sheet's masks".format, "nothing")),
     "classes": ("Classes", ", ".join),
     "multi_label": ("Labels", _either("any number of classes an image", "one class an image")),
     "definitions": ("They mean", _unless_empty(_definitions, "the study does not say")),
@@ -118,9 +122,15 @@ _SETTINGS: dict[str, tuple[str, Callable[[Any], str]]] = {
     "tsne": ("t-SNE plot", _either("in this site's report, which stays here", "no")),
 }
 
+_OF_CLASSES_ONLY = ("multi_label", "confidence", "guarantee")
+_OF_NUMBERS_ONLY = ("target", "measure")
+
 _WITHOUT_TRAINING = (
     "name",
     "modality",
+    "task",
+    "target",
+    "measure",
     "classes",
     "multi_label",
     "definitions",
@@ -210,15 +220,19 @@ def _recalibration(base: Manifest, site: str) -> list[str]:
 def _settings(charter: Charter) -> list[str]:
     """A setting that has no wording yet is still shown."""
     settings, options = dict(charter.study), options_of(charter.study)
-    for key in ("recipe_options", "start_from", "sweep", "census"):
+    for key in ("recipe_options", "start_from", "sweep", "census", "cutoff"):
         del settings[key]
     is_brief = charter.keeps_model or charter.study.census
-    lines = []
+    lines, words_of_task = [], wording_of(charter.study)
     every = (*_SETTINGS, *(key for key in settings if key not in _SETTINGS))
     for key in (*_WITHOUT_TRAINING, *["test_from"] * (not charter.base)) if is_brief else every:
+        if key in (_OF_CLASSES_ONLY if words_of_task else _OF_NUMBERS_ONLY):
+            continue
         label, words = _SETTINGS.get(key, (key, str))
         said = "as in each setting of the sweep" if key in charter.study.sweep else None
         lines.append(f"{label:16} {said or words(settings[key])}")
+    if words_of_task:
+        lines.append(f"{'Gives':16} {words_of_task.output}")
     for name, field in () if is_brief else type(options).model_fields.items():
         value = getattr(options, name)
         shown = "empty" if value is None else str(value).lower() if type(value) is bool else value

@@ -60,6 +60,8 @@ class Example:
     """What `Dataset.outline` is made of. Empty if no outline is known."""
     assigned_split: Split | None = None
     """In a simulation, the split of another site's patient with whom this one shares an image."""
+    number: float | None = None
+    """Under regression, the target. `labels` then say whether it is positive."""
     not_assessable: str = ""
     """For prediction: why the file, though readable, must get no diagnosis."""
 

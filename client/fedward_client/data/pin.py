@@ -45,8 +45,10 @@ class Pin(Record):
         """A label that has been filled in since is an addition too, and is taken out again."""
         kept = []
         for row in rows:
-            blank = replace(row, labels=None)
-            kept += [each for each in (row, blank) if row_key(each) in self.rows][:1]
+            blank = replace(row, labels=None, value=None)
+            kept += [
+                each for each in (row, blank, replace(blank, mask="")) if row_key(each) in self.rows
+            ][:1]
         return kept
 
 

@@ -31,6 +31,7 @@ from fedward_client.data.splitting import split_faults
 from fedward_client.data.walk import walk
 from fedward_client.data.withdrawn import WITHDRAWN_FILE, Withdrawn, read_withdrawn
 from fedward_client.recipes import site_part
+from fedward_client.tasks import task_part
 from fedward_core.errors import InputError
 from fedward_core.files import encodable
 from fedward_core.progress import Progress
@@ -95,7 +96,9 @@ class Export:
         return cls(files, listing.closed, site_file, site, sheets)
 
     def rows(self, vocabulary: Vocabulary | None, purpose: Purpose) -> list[Row]:
-        read = (read_sheet(sheet, self.site, vocabulary, purpose) for sheet in self.sheets)
+        labelling = vocabulary and task_part(vocabulary.study, "labelling")
+        read_one = labelling.read_sheet if labelling else read_sheet
+        read = (read_one(sheet, self.site, vocabulary, purpose) for sheet in self.sheets)
         return [row for rows in read for row in rows]
 
 
@@ -112,7 +115,9 @@ def survey(
     """Under a `pin`, files and rows that it does not hold are passed over unread."""
     export, root = Export.at(folder, cache, site_file), folder.absolute()
     site, files = export.site, [file for file in export.files if not pin or pin.holds(file)]
-    vocabulary = Vocabulary(study, site.labels)
+    # Segmentation and regression take their labels from other columns than `label`.
+    labelling = task_part(study, "labelling")
+    vocabulary = Vocabulary(study, {} if labelling else site.labels)
     # The sheet comes first, so that a fault in it is told before an hour of decoding.
     rows = export.rows(vocabulary, "study" if needs_labels else "drift")
     rows = pin.rows_among(rows) if pin else rows
@@ -130,7 +135,7 @@ def survey(
     readings |= zip(images, reader.read([root / file for file in images]), strict=True)
     readings |= {n: DecodeFailure(reason=r, remedy=CHECK_ACCESS) for n, r in export.closed.items()}
     irrelevant = irrelevant_files(readings, study.modality)
-    if not export.sheets:
+    if not (export.sheets or labelling):
         rows = class_folders(readings.keys() - irrelevant.keys(), vocabulary)
 
     labeller = Labeller(vocabulary, Exclusions(site.exclude), irrelevant, site.patient_from)
@@ -138,8 +143,11 @@ def survey(
     _add_key_frames(labelled, root, reader)
     copies = _settle_copies(labelled, vocabulary)
     gone = _take_out(withdrawn, labelled, readings, cache)
-    if needs_labels:
+    if labelling:
+        labelling.label(labelled, study, root, masks, reader)
+    elif needs_labels:
         add_outlines(labelled, root, masks, reader)
+    if needs_labels:
         _settle_splits(labelled, study, from_folders=site.columns.get("split") != "")
         if not rows and not pin:
             _name_unread_sheets(labelled, folder, readings, site)

@@ -14,6 +14,7 @@ from fedward_client.data.patients import record_patients
 from fedward_client.data.pin import Pin
 from fedward_client.data.splitting import splits_of
 from fedward_client.home import DataSource, SiteHome, StudyFolder
+from fedward_client.tasks import task_part
 from fedward_core.arrays import Flags, Pixels
 from fedward_core.errors import InputError
 from fedward_core.files import sha256, write_csv
@@ -81,6 +82,9 @@ class StudyData:
 
     def _sample(self, index: int) -> Sample:
         dataset, example = self.dataset, self.dataset.examples[index]
+        if sample_of := task_part(self._study, "sample"):
+            sample: Sample = sample_of(dataset, index, self._study)
+            return sample
         key_frames = partial(dataset.key_frames, index) if example.marks else None
         frames = partial(dataset.pixels, index)
         is_outlined = self._study.find_lesions and (example.boxes or _has_lesion(dataset, index))
@@ -236,9 +240,13 @@ def unit_of(example: Example | Unreadable, study: Study) -> tuple[str, str, str]
 def _splits(examples: Sequence[Example], study: Study) -> dict[str, Split]:
     """Cross-fitting needs no patients set aside, other than those that the site sets aside."""
     splits = splits_of(examples, study)
-    if not study.is_cross_fitted:
-        return splits
     kept = {each.patient for each in examples if each.split not in (None, Split.TRAIN)}
+    if not study.is_cross_fitted:
+        spare = Split.VALIDATION if study.patience else options_of(study).spare_validation
+        return {
+            patient: spare if split is Split.VALIDATION and patient not in kept else split
+            for patient, split in splits.items()
+        }
     return {
         patient: split if split is Split.TEST or patient in kept else Split.TRAIN
         for patient, split in splits.items()
@@ -248,7 +256,8 @@ def _splits(examples: Sequence[Example], study: Study) -> dict[str, Split]:
 def _further_facts(example: Example, split: Split, study: Study) -> tuple[object, ...]:
     """What a first-edition approval did not cover."""
     masks = [mask.pixel_hash for mask in example.masks]
-    return () if study.edition == 1 else (split, example.exam, example.boxes, masks)
+    measured = (example.number, example.view, example.phase) if study.target else ()
+    return () if study.edition == 1 else (split, example.exam, example.boxes, masks, *measured)
 
 
 def _has_lesion(dataset: Dataset, index: int) -> bool:

@@ -22,6 +22,7 @@ from fedward_client.inference.decision_rule import rule_for
 from fedward_client.inference.decisions import decide
 from fedward_client.inference.predictor import Predictor
 from fedward_client.inference.releases import released_study, site_name
+from fedward_client.tasks import task_part
 from fedward_core.errors import InputError
 from fedward_core.files import encodable, sha256
 from fedward_core.progress import Progress, silent
@@ -78,10 +79,15 @@ def report_drift(
             outputs, batch.patients, manifest.calibration, release.study, training
         )
     examples, unusual = batch.examples, most_unusual(reference, scans)
-    unfamiliar = unfamiliar_among(own, manifest.calibration)
-    coverage = coverage_of(
-        examples, outputs.logits, own.logits, manifest, thresholds, decision, unfamiliar
-    )
+    if of_task := task_part(release.study, "drift"):
+        found = of_task(predictor.own_network, manifest, calibration, batch, outputs, progress)
+        coverage, referred = found
+    else:
+        unfamiliar = unfamiliar_among(own, manifest.calibration)
+        coverage = coverage_of(
+            examples, outputs.logits, own.logits, manifest, thresholds, decision, unfamiliar
+        )
+        referred = _referred(batch, own, manifest, thresholds, decision)
     check = earlier or _new_check(folder, batch, comparison, plan, change, federation)
     # Labels may come later than the first check. Taking them away again lifts no alarm.
     if coverage:
@@ -106,7 +112,7 @@ def report_drift(
         change=change,
         federation=federation,
         coverage=coverage,
-        referred=_referred(batch, own, manifest, thresholds, decision),
+        referred=referred,
         unusual=[
             UnusualImage(
                 file=encodable(examples[row].file), scanner=scans.scanners[row], beyond=beyond

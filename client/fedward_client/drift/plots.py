@@ -36,6 +36,8 @@ def distributions(federation: FederationDistance, baselines: Baselines) -> dict[
     """By title, on the federation's own percentiles, since the released bins are unequal."""
     plots = {}
     for name, title in _TITLES.items():
+        if name not in federation.measures:
+            continue
         across = np.cumsum([0, *getattr(baselines, name).shares])
         batch = np.cumsum([0, *federation.measures[name].shares])
         with plot(2.1, 2.1) as figure:

@@ -12,6 +12,7 @@ from fedward_core.files import write_atomic
 from fedward_core.report import render
 from fedward_core.study.release import Manifest
 from fedward_strategies.drift.budget import ALPHA, PATIENTS_NEEDED, alarm_level
+from fedward_strategies.shared_results import measures_of
 from fedward_strategies.statistics.task import task_of
 
 
@@ -39,6 +40,7 @@ def write_report(findings: Findings, page: Page) -> None:
         "drift/report.html",
         task=task_of(page.manifest.charter.study),
         found=findings,
+        covered=measures_of(page.manifest.charter.study)["coverage"].meaning,
         site=page.site,
         study=page.manifest.charter.study,
         baselines=calibration.baselines,

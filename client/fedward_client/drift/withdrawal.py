@@ -38,7 +38,7 @@ def marks_of(example: Example) -> str:
 def is_shown(drift_folder: Path, patient: str) -> bool:
     """Whether a stored report has an image of this patient. It needs no cache."""
     wanted = _tag(encodable(patient))
-    pages = (drift_folder / REPORTS_FOLDER).glob("*.html")
+    pages = _pages(drift_folder)
     tags = (found for page in pages for found in _FIGURE.findall(page.read_text("utf-8")))
     return any(wanted in each.split() for each in tags)
 
@@ -57,12 +57,18 @@ def forget_patient(drift_folder: Path, patient: str, files: Iterable[str] = ()) 
     names |= {name for entry in theirs for name in (entry.file, *entry.ids)}
     tags = {_tag(name) for name in (*names, *(entry.picture.pixel_hash for entry in theirs))}
     # The pages come first, since only the reference knows the patient's other names.
-    pages = sorted((drift_folder / REPORTS_FOLDER).glob("*.html"))
+    pages = _pages(drift_folder)
     rewritten = tuple(page for page in pages if _blank(page, names, tags))
     if rows:
         # Even with nobody to take out: it clears away arrays that a crash left behind.
         rows.keeping([entry.patient not in aliases for entry in entries]).save(drift_folder)
     return Forgotten(len(theirs), rewritten)
+
+
+def _pages(drift_folder: Path) -> list[Path]:
+    """The drift reports, and the site's own report, which may show its best and worst cases."""
+    drift_reports = (drift_folder / REPORTS_FOLDER).glob("*.html")
+    return sorted([*drift_reports, *drift_folder.parent.glob("report.html")])
 
 
 def _tag(name: str) -> str:

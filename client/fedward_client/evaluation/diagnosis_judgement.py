@@ -59,7 +59,7 @@ def judge(
     elif not sets or sets.coverage.patients < MIN_PATIENTS:
         own = Judgement(list(too_few(sets.coverage.patients if sets else 0, tested)))
     elif results.decision:
-        own = _of_the_question(study, results, results.decision, tested)
+        own = of_the_question(study, results, results.decision, tested)
     else:
         own = _of_the_sets(study, results, sets, tested)
     joining = _of_joining(study, results, gain) if own.findings else Judgement([])
@@ -82,7 +82,7 @@ def _gains_shown(study: Study, gain: Gain) -> list[ClassGain]:
     return [gain.classes[n] for n in task_of(study).reported_classes(len(study.classes))]
 
 
-def _of_the_question(
+def of_the_question(
     study: Study, results: SiteResults, figures: DecisionFigures, tested: str
 ) -> Judgement:
     cases, target = f"{condition(study)} cases", study.promised_sensitivity

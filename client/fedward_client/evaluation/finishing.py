@@ -39,7 +39,7 @@ def finish_study(
 ) -> None:
     """`learner` holds the release's model. A test of a release keeps the thresholds `in_use`."""
     if not manifest.charter.only_tests:
-        _save_reference(home, folder, manifest, data, learner)
+        save_member_reference(home, folder, manifest, data, learner)
     calibration, results = calibrated_and_tested(manifest, data, learner, in_use)
     calibration.save(folder.calibration, private=True)
     results.save(folder.results, private=True)
@@ -102,7 +102,7 @@ def _membership(learner: Learner) -> Estimate | None:
     return patient_auc(-np.append(trained, tested), patients < len(trained), patients)
 
 
-def _save_reference(
+def save_member_reference(
     home: SiteHome, folder: StudyFolder, manifest: Manifest, data: StudyData, learner: Learner
 ) -> None:
     temperature, network = manifest.calibration.temperature, learner.loaded_network()

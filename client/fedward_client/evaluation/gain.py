@@ -9,7 +9,7 @@ from fedward_client.training.personalisation import Personalisation
 from fedward_core.arrays import Flags, Floats, Integers
 from fedward_core.records import Record
 from fedward_core.study.config import Study
-from fedward_core.study.release import Estimate
+from fedward_core.study.release import Estimate, Figure
 from fedward_core.training.data import Labels
 from fedward_strategies.statistics.decision import ScoredUnits
 from fedward_strategies.statistics.metrics import MIN_EACH_SIDE, auc_difference, auc_of
@@ -43,6 +43,9 @@ class Gain(Record):
     classes: tuple[ClassGain, ...]
     decision: ClassGain | None = None
     """For the clinical question, by its unit."""
+    alone: tuple[Figure, ...] = ()
+    gains: tuple[Figure, ...] = ()
+    """Under segmentation and regression: the figures alone, and what joining added to them."""
 
 
 def gain_of(

@@ -18,7 +18,14 @@ from fedward_core.arrays import Flags, Floats, Integers
 from fedward_core.records import Record
 from fedward_core.study.charter import MIN_PATIENTS
 from fedward_core.study.config import Study
-from fedward_core.study.release import DecisionFigures, Estimate, Manifest, Performance, SetResult
+from fedward_core.study.release import (
+    DecisionFigures,
+    Estimate,
+    Figure,
+    Manifest,
+    Performance,
+    SetResult,
+)
 from fedward_core.study.splits import Split
 from fedward_core.training.data import Labels, Outputs
 from fedward_strategies.recipes import options_of
@@ -112,6 +119,8 @@ class SiteResults(Record):
     """What predicts this site's labels besides disease."""
     identity: tuple[str, ...] = ()
     """Sentences on how many files have no patient id."""
+    figures: tuple[Figure, ...] = ()
+    """Of segmentation and regression, which have no classes or sets."""
 
     @property
     def has_labels(self) -> bool:

@@ -5,11 +5,11 @@ from collections.abc import Iterator
 from fedward_client.evaluation.diagnosis_judgement import judge
 from fedward_client.evaluation.gain import ClassGain, Gain
 from fedward_client.evaluation.results import SiteResults
+from fedward_client.tasks import task_part
 from fedward_core.study.charter import MIN_PATIENTS
 from fedward_core.study.config import Study
-from fedward_core.study.release import Estimate, Manifest
+from fedward_core.study.release import Estimate, Figure, Manifest
 from fedward_strategies.shared_results import (
-    Figure,
     SharedResults,
     class_figures,
     decision_figures,
@@ -30,7 +30,7 @@ SHARED_FILE = "results-to-share.json"
 def shared_results(
     site: str, manifest: Manifest, results: SiteResults, gain: Gain | None
 ) -> SharedResults:
-    judgement = judge(manifest, results, gain)
+    judgement = (task_part(manifest.charter.study, "judge") or judge)(manifest, results, gain)
     opening = judgement.opening()
     return SharedResults(
         charter=manifest.charter.digest(),
@@ -46,10 +46,13 @@ def shared_results(
 
 def _figures(study: Study, results: SiteResults, gain: Gain | None) -> Iterator[Figure]:
     sets = results.at(study.confidence)
-    if not (sets and results.performance):
-        return
     if results.decision:
         yield from decision_figures(shown_decision(results.decision))
+    for figure in (*results.figures, *(gain.gains if gain else ())):
+        if figure.estimate and (shown := _SHOWN.get(figure.measure)):
+            yield figure.model_copy(update={"estimate": shown(figure.estimate)})
+    if not (sets and results.performance):
+        return
     for figure in class_figures(study, shown_performance(results.performance), sets):
         estimate = figure.estimate if figure.measure == "auc" else shown_rate(figure.estimate)
         yield figure.model_copy(update={"estimate": estimate})
@@ -59,6 +62,19 @@ def _figures(study: Study, results: SiteResults, gain: Gain | None) -> Iterator[
         for index in task_of(study).reported_classes(len(study.classes)):
             each = gain.classes[index]
             yield Figure(measure="gain", of=each.name, estimate=_gain(each))
+
+
+def _shown_mean(mean: Estimate) -> Estimate | None:
+    if not (patients := shown_count(mean.patients)):
+        return None
+    return through(mean, lambda v: float(f"{v:.3g}")).model_copy(update={"patients": patients})
+
+
+_SHOWN = {
+    **dict.fromkeys(("dice", "dice_gain", "mae", "mae_gain"), _shown_mean),
+    **dict.fromkeys(("coverage", "referral", "false_outlines"), shown_rate),
+}
+"""The figures of segmentation and regression that may be passed on."""
 
 
 def _gain(gain: ClassGain) -> Estimate | None:

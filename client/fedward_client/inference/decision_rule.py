@@ -10,6 +10,7 @@ from fedward_client.training.personalisation import Personalisation
 from fedward_core.errors import InputError
 from fedward_core.study.release import Manifest, Thresholds
 from fedward_strategies.statistics import conformal
+from fedward_strategies.statistics.task import SINGLE_LABEL, Task, task_of
 
 
 @dataclass(frozen=True)
@@ -63,7 +64,7 @@ def _site_rule(manifest: Manifest, home: Path, confidence: float, strict: bool) 
     too_few = {name: (n, limit is None) for name, n, limit in outcomes if n < needed}
     notes = tuple(
         f"{name}: too few calibration patients here (have {patients}, need {needed}), so "
-        f"{consequence(patients, confidence, always_in)}."
+        f"{consequence(patients, confidence, always_in, task_of(study))}."
         for name, (patients, always_in) in too_few.items()
     )
     own = calibration.own_model(folder.path, manifest)
@@ -76,10 +77,12 @@ def _site_rule(manifest: Manifest, home: Path, confidence: float, strict: bool) 
     )
 
 
-def consequence(patients: int, confidence: float, always_in: bool) -> str:
+def consequence(
+    patients: int, confidence: float, always_in: bool, task: Task = SINGLE_LABEL
+) -> str:
     """Of a site's having too few calibration patients of an outcome."""
     if always_in:
-        return "it is always in the set"
+        return task.without_threshold
     if not patients:
         return "no coverage is promised here"
     # Rounded down, or 18 patients would seem to give 95%.
@@ -96,9 +99,9 @@ def _shared_rule(manifest: Manifest, confidence: float, strict: bool) -> Decisio
     thresholds = manifest.calibration.thresholds(confidence)
     names = conformal.outcome_names(manifest.charter.study)
     too_few = tuple(name for name, limit in zip(names, thresholds, strict=True) if limit is None)
+    unbounded = task_of(manifest.charter.study).without_threshold
     notes = ["The shared thresholds cover the federation as a whole, not any one hospital."] + [
-        f"{name}: the federation had too few patients of it, so it is always in the set."
-        for name in too_few
+        f"{name}: the federation had too few patients of it, so {unbounded}." for name in too_few
     ]
     decision = manifest.calibration.decision.thresholds if manifest.calibration.decision else None
     if decision and decision[1] is None:

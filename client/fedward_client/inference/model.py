@@ -68,7 +68,7 @@ class Model:
                     for e in dataset.unreadable
                 ]
         if not rows:
-            raise _nothing_usable(skipped)
+            raise nothing_usable(skipped)
         rows, answers = answered(rows, files, self._rule, self.study)
         return Predictions(self.study, rows, skipped, self.notes, answers)
 
@@ -79,7 +79,7 @@ class Model:
         with closing(self._datasets([file], silent)) as datasets:
             dataset = next(datasets)
             if not dataset.examples:
-                raise _nothing_usable(dataset.skipped)
+                raise nothing_usable(dataset.skipped)
             return np.array(dataset.pixels(0))
 
     def _datasets(
@@ -138,7 +138,7 @@ class Model:
         return row, scored
 
 
-def _nothing_usable(skipped: Sequence[Skipped]) -> InputError:
+def nothing_usable(skipped: Sequence[Skipped]) -> InputError:
     return InputError(
         f"There is no usable image among the inputs.\n{listed(skipped)}",
         "Give image files, or folders that hold some.",

@@ -2,19 +2,27 @@
 
 import json
 from collections.abc import Sequence
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, field, fields
 from os import PathLike
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from pydantic import JsonValue
 
 from fedward_client.data.dataset import Skipped
+from fedward_core.arrays import Pixels
 from fedward_core.errors import InputError
 from fedward_core.files import write_csv
+from fedward_core.report.formatting import amount
 from fedward_core.study.config import Study
+from fedward_core.study.release import Estimate
 from fedward_strategies.statistics.task import task_of
 
+if TYPE_CHECKING:
+    from fedward_client.tasks.masks import Outlines
+
 AnyPath = str | PathLike[str]
+_NUMBERS = ("value", "low", "high")
 
 
 @dataclass(frozen=True)
@@ -37,6 +45,17 @@ class Prediction:
     decision: str | None = None
     """Of the file's unit: negative, positive, undecided or cannot assess. None: no question."""
     p_positive: float | None = None
+    value: float | None = None
+    """Under regression, the number of the file's unit. None if nothing could be measured."""
+    low: float | None = None
+    high: float | None = None
+    """The number's interval. None if no bound is promised."""
+    drawn: "Outlines | None" = field(default=None, repr=False, compare=False)
+
+    @property
+    def outline(self) -> Pixels | None:
+        """In the original's pixels, 0 for background and k for structure k. A clip's has frames."""
+        return self.drawn.label_map() if self.drawn else None
 
 
 @dataclass(frozen=True)
@@ -51,6 +70,19 @@ class Answer:
     """None if no file of the unit could be read."""
     reason: str
     """Why the unit cannot be assessed, if it cannot."""
+    value: float | None = None
+    low: float | None = None
+    high: float | None = None
+    """Under regression, as in `Prediction`. Without a question, `decision` is `measured`."""
+
+    def in_figures(self, study: Study) -> str:
+        """For a unit that was assessed."""
+        if self.value is None:
+            return f"p = {self.p_positive:.2f}"
+        if self.low is None or self.high is None:
+            return f"{study.target} {self.value:.4g}, with no interval"
+        found = Estimate(value=self.value, low=self.low, high=self.high, patients=1)
+        return f"{study.target} {amount(found)}".replace(" (", ", from ").removesuffix(")")
 
 
 @dataclass(frozen=True)
@@ -65,14 +97,15 @@ class Predictions:
     answers: Sequence[Answer] = ()
 
     def write_csv(self, path: AnyPath) -> None:
-        per_class = [] if task_of(self.study).exclusive else ["undecided"]
+        numbers = _NUMBERS if self.study.target else ()
+        per_class = [] if task_of(self.study).exclusive or numbers else ["undecided"]
         taken = {"positive": "class_positive"} if self.study.positive else {}
         header = ["file", "prediction", "set", "refer"]
-        header += [f"p_{taken.get(name, name)}" for name in self.study.classes]
+        header += [f"p_{taken.get(name, name)}" for name in self.rows[0].probabilities]
         rows = (
             [
                 row.file,
-                "|".join(row.prediction) or "No Finding",
+                "|".join(row.prediction) or ("" if numbers else "No Finding"),
                 "|".join(row.set),
                 str(row.refer).lower(),
                 *row.probabilities.values(),
@@ -80,6 +113,7 @@ class Predictions:
                 str(row.unfamiliar).lower(),
                 *("|".join(row.undecided) for _ in per_class),
                 *((row.decision, row.p_positive) if self.study.positive else ()),
+                *(getattr(row, name) for name in numbers),
                 *map(_cell, row.details.values()),
             ]
             for row in self.rows
@@ -87,6 +121,7 @@ class Predictions:
         header += ["uncertainty", "unfamiliar", *per_class]
         header += [
             *(("decision", "p_positive") if self.study.positive else ()),
+            *numbers,
             *self.rows[0].details,
         ]
         write_csv(Path(path), header, rows)
@@ -94,15 +129,28 @@ class Predictions:
     def write_answers(self, path: AnyPath) -> None:
         """One row for each image, examination or patient."""
         require_question(self.study)
-        rows = (
-            (a.patient, a.exam, "|".join(a.files), a.decision, a.p_positive, a.reason)
-            for a in self.answers
+        names = [f.name for f in fields(Answer) if self.study.target or f.name not in _NUMBERS]
+        cells = (vars(each) | {"files": "|".join(each.files)} for each in self.answers)
+        write_csv(Path(path), names, ([each[name] for name in names] for each in cells))
+
+    def write_masks(self, folder: AnyPath) -> dict[str, Path]:
+        """`STEM.png` for each file, in the original's pixels. It gives each file's mask."""
+        from fedward_client.tasks.masks import write_masks
+
+        require_outlines(self.study)
+        return write_masks(Path(folder), [(r.file, r.drawn) for r in self.rows if r.drawn])
+
+
+def require_outlines(study: Study) -> None:
+    if not (study.task == "segmentation" or study.measure):
+        raise InputError(
+            "The release's model draws no outlines, so it has no masks.",
+            "Leave --masks out, or run a study with 'task: segmentation'.",
         )
-        write_csv(Path(path), [field.name for field in fields(Answer)], rows)
 
 
 def require_question(study: Study) -> None:
-    if not study.positive:
+    if not (study.positive or study.target):
         raise InputError(
             "The release's study asks no clinical question, so it has no answers.",
             "Use --csv, or run a study with 'positive'.",

@@ -151,14 +151,17 @@ def _answer(
     answer: Answer, images: Mapping[str, ReceivedImage], study: Study, is_whole: bool
 ) -> Finding:
     its_images, question = [images[file] for file in answer.files], " or ".join(study.positive)
-    if answer.decision == CANNOT_ASSESS or answer.p_positive is None:
+    if answer.decision == CANNOT_ASSESS:
         reason = answer.reason or _UNFAMILIAR
         for file in answer.files:  # A path in the spool means nothing to a clinician.
             reason = reason.replace(file, images[file].title.lower())
         return Finding(its_images, CANNOT_ASSESS, f"{reason[0].upper()}{reason[1:].rstrip('.')}.")
     if answer.decision == "negative" and not is_whole:
         return Finding(its_images, CANNOT_ASSESS, "Images are missing. Send the whole study again.")
-    text = _WHAT_TO_DO[answer.decision].format(question)
+    number = "" if answer.value is None else f" Measured: {answer.in_figures(study)}."
+    if answer.p_positive is None:
+        return Finding(its_images, "decided", number.strip())
+    text = _WHAT_TO_DO[answer.decision].format(question) + number
     return Finding(its_images, answer.decision, text, {question: answer.p_positive})
 
 

@@ -2,6 +2,9 @@
 
 import secrets
 import shutil
+from collections.abc import Callable
+from functools import partial
+from typing import TypeVar
 
 import numpy as np
 
@@ -22,13 +25,13 @@ from fedward_client.consortium.sweep import SweepingRecipe
 from fedward_client.evaluation.finishing import finish_study
 from fedward_client.evaluation.gain import GAIN_FILE, gain_of
 from fedward_client.home import Approval, SiteHome
+from fedward_client.tasks import task_part
 from fedward_client.training import strategy_state
 from fedward_client.training.centralised import alone_logits
 from fedward_client.training.device import require_device, to_best_device
 from fedward_client.training.feature_store import FeatureStore
 from fedward_client.training.learner import Learner
 from fedward_client.training.personalisation import Personalisation
-from fedward_core.arrays import Floats
 from fedward_core.errors import FedwardError
 from fedward_core.files import write_atomic
 from fedward_core.progress import Progress
@@ -40,6 +43,8 @@ from fedward_strategies.recipes import plan_in, stages_of
 from fedward_strategies.secure_sum.fixed_point import Vector, as_bytes
 from fedward_strategies.starting_weights import seeded_network
 from fedward_strategies.statistics.noise import KEY_BYTES, Contribution, Noise
+
+T = TypeVar("T")
 
 
 class StudyWork:
@@ -120,26 +125,35 @@ class StudyWork:
         if self._data.is_pictures_only:
             # The shared thresholds are all that it has, and they fit only the shared model.
             Personalisation().save(self._folder.path, release.manifest.weights)
-        if not (self._charter.base or (self._folder.path / GAIN_FILE).exists()):
+        kind = task_part(self._study, "member")
+        member = kind and kind(self._data, learner)
+        lacks_gain = not (self._charter.base or (self._folder.path / GAIN_FILE).exists())
+        if lacks_gain and member:
+            member.gain(partial(self._alone, state)).save(self._folder.path / GAIN_FILE)
+        elif lacks_gain:
             personalisation = learner.personalisation()
             # Among three classes or more, the temperature changes how one ranks against the rest.
             temperature = release.manifest.calibration.temperature
             shared = learner.outputs(Split.TEST, temperature).logits
             own = learner.own_logits(Split.TEST, temperature)
             cases = learner.cases(Split.TEST)
-            gain = gain_of(self._study, cases, personalisation, self._alone(state), shared, own)
+            alone = self._alone(state, alone_logits)
+            gain = gain_of(self._study, cases, personalisation, alone, shared, own)
             gain.save(self._folder.path / GAIN_FILE)
         with still_consenting(self._home, self._folder):
-            finish_study(
-                self._home, self._folder, release.manifest, self._data, learner, self._in_use
-            )
+            if member:
+                member.finish(self._home, self._folder, release.manifest)
+            else:
+                finish_study(
+                    self._home, self._folder, release.manifest, self._data, learner, self._in_use
+                )
             if self._charter.base:
                 keep_earlier_patients(self._home, self._charter)
         self._initial.unlink(missing_ok=True)
         self._key_file.unlink(missing_ok=True)
         shutil.rmtree(self._folder.path / strategy_state.FOLDER, ignore_errors=True)
 
-    def _alone(self, state: StudyState) -> Floats | None:
+    def _alone(self, state: StudyState, tested: Callable[[Learner, GlobalWeights], T]) -> T | None:
         """None if the study does not compare, or if there is nothing to compare with."""
         data, learner = self._data, self._learner
         if not (self._study.compare_alone and data.cases[Split.TRAIN] and data.cases[Split.TEST]):
@@ -154,7 +168,7 @@ class StudyWork:
             f"{activity} alone, for comparison", done, total
         )
         try:
-            return alone_logits(learner, initial)
+            return tested(learner, initial)
         except Refusal as refusal:
             if refusal.code != Code.OUT_OF_RANGE:
                 raise

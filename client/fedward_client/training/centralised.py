@@ -19,11 +19,16 @@ from fedward_strategies.statistics.noise import NO_NOISE, Noise
 
 
 def alone_logits(learner: Learner, initial: GlobalWeights) -> Floats:
-    """For the learner's test examples. It needs training examples, and ends on another model."""
+    """For the learner's test examples."""
+    train_alone(learner, initial)
+    return learner.outputs(Split.TEST).logits
+
+
+def train_alone(learner: Learner, initial: GlobalWeights) -> None:
+    """It needs training examples, and leaves the learner on another model."""
     # A strategy reconciles sites, and noise hides patients from them. Here there are none.
     plain: dict[str, object] = {"strategy": "fedavg", "strategy_options": {}, "epsilon": None}
     fit([learner], learner.study.model_copy(update=plain), initial, logits_only=True)
-    return learner.outputs(Split.TEST).logits
 
 
 def fit(

@@ -1,5 +1,6 @@
 """Numbers, dates and users' text, as every report writes them."""
 
+import math
 import re
 from collections.abc import Iterable
 from datetime import date
@@ -44,6 +45,13 @@ def decimal(estimate: "Estimate | None") -> str:
     if estimate is None:
         return "no patients"
     return "{} ({} to {})".format(*map(two_places, (estimate.value, estimate.low, estimate.high)))
+
+
+def amount(estimate: "Estimate") -> str:
+    """A figure in any unit with its interval, to three digits, as in `5.21 (4.30 to 6.12)`."""
+    ends = estimate.value, estimate.low, estimate.high
+    places = max(2 - math.floor(math.log10(max(map(abs, ends)) or 1)), 0)
+    return "{} ({} to {})".format(*(f"{each:z,.{places}f}" for each in ends))
 
 
 def signed(estimate: "Estimate") -> str:

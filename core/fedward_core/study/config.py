@@ -12,10 +12,11 @@ from pydantic import (
     StringConstraints,
     ValidationInfo,
     field_validator,
+    model_validator,
 )
 
 from fedward_core.errors import did_you_mean
-from fedward_core.records import KEYWORD, Record
+from fedward_core.records import KEYWORD, Record, as_keyword
 from fedward_core.study.modality import Modality
 from fedward_core.study.sources import StartingRelease
 
@@ -62,6 +63,29 @@ Text = Annotated[str, StringConstraints(strip_whitespace=True, min_length=1, max
 Sentence = Annotated[str, StringConstraints(strip_whitespace=True, min_length=1, max_length=500)]
 
 
+class Cutoff(Record):
+    """The clinical question about a number, which a study file writes under `positive`."""
+
+    at_most: float | None = None
+    at_least: float | None = None
+
+    def model_post_init(self, context: object) -> None:
+        if (self.at_most is None) == (self.at_least is None):
+            raise ValueError("write either {at_most: NUMBER} or {at_least: NUMBER}")
+
+    @property
+    def number(self) -> float:
+        return self.at_most or self.at_least or 0.0
+
+    @property
+    def side(self) -> int:
+        """1 if larger numbers are positive, and -1 if smaller ones are."""
+        return 1 if self.at_most is None else -1
+
+    def in_words(self, target: str) -> str:
+        return f"{target} at {'least' if self.side > 0 else 'most'} {self.number:.12g}"
+
+
 class Study(Record):
     """Every setting of a study, as a charter holds it. `recipes.study_file` fills one in.
 
@@ -70,7 +94,16 @@ class Study(Record):
 
     name: Text
     modality: Annotated[Modality, KEYWORD]
+    task: Annotated[Literal["classification", "segmentation", "regression"], KEYWORD] = (
+        "classification"
+    )
+    target: Text | None = None
+    """Under regression, the sheet's column that holds the number."""
+    measure: Annotated[Literal["ejection-fraction"] | None, KEYWORD] = None
+    """Under regression, how the number follows from outlines. None: a network reads it off."""
+    cutoff: Cutoff | None = None
     classes: tuple[Text, ...] = Field(min_length=1, max_length=100)
+    """Under segmentation, the structures. Under regression, the question or else the target."""
     multi_label: bool = False
     definitions: dict[Text, Sentence] = Field(default_factory=dict)
     """What each class means, so that every site labels alike."""
@@ -141,6 +174,27 @@ class Study(Record):
     tsne: bool = False
     """Whether each site's report has these two."""
 
+    @model_validator(mode="before")
+    @classmethod
+    def _with_the_number_as_a_class(cls, given: Any) -> Any:
+        if not isinstance(given, dict):
+            return given
+        positive = given.get("positive")
+        if as_keyword(given.get("task")) != "regression":
+            if isinstance(positive, dict) or any(map(given.get, ("target", "measure", "cutoff"))):
+                raise ValueError("'target', 'measure' and a cutoff need 'task: regression'")
+            return given
+        if not isinstance(target := given.get("target"), str) or not target.strip():
+            raise ValueError("regression needs 'target': the sheet's column that holds the number")
+        written = positive if isinstance(positive, dict) else given.get("cutoff")
+        cutoff = None if written is None else Cutoff.model_validate(written)
+        names = [cutoff.in_words(target.strip()) if cutoff else target.strip()]
+        if given.get("classes", names) not in (names, tuple(names)):
+            raise ValueError("regression has a 'target', and no 'classes'")
+        if positive and not cutoff:
+            raise ValueError("under regression, write 'positive' like {at_most: 40}")
+        return given | {"cutoff": cutoff, "classes": names, "positive": names * bool(cutoff)}
+
     @field_validator("positive", mode="before")
     @classmethod
     def _one_or_several(cls, positive: Any) -> Any:
@@ -200,16 +254,24 @@ class Study(Record):
             raise ValueError("fedbn cannot go back to an earlier round: leave out 'patience'")
         if self.pooling and not self.is_frozen:
             raise ValueError("'pooling' reads a frozen backbone, so it needs 'trainable: head'")
-        if not self.multi_label and len(self.classes) < 2:
+        is_exclusive = self.task == "classification" and not self.multi_label
+        if self.task == "segmentation" and self.positive:
+            raise ValueError("segmentation asks no clinical question: leave out 'positive'")
+        if is_exclusive and len(self.classes) < 2:
             raise ValueError("a study needs at least two classes, or 'multi_label: true'")
-        if not self.multi_label and len(self.positive) == len(self.classes):
+        if is_exclusive and len(self.positive) == len(self.classes):
             raise ValueError("'positive' names every class, so nothing could be ruled out")
-        if not self.positive and (self.sensitivity or self.unit != "image"):
+        if not self.positive and (self.sensitivity or (self.unit != "image" and not self.target)):
             raise ValueError("'sensitivity' and 'unit' belong to a question: add 'positive'")
         if self.multi_label and any(name.casefold() in NO_FINDING for name in self.classes):
             raise ValueError(
                 "'No Finding' and 'none' mean that every class is absent; take them out of classes"
             )
+
+    @property
+    def kind(self) -> str:
+        """Its key in the tables of tasks."""
+        return self.measure or self.task
 
     @property
     def splitting_seed(self) -> int:

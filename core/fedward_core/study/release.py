@@ -190,6 +190,16 @@ class DecisionFigures(Record):
     those left undecided or not assessed, and those called positive."""
 
 
+class Figure(Record):
+    """One estimate, under a key of `shared_results.MEASURES`."""
+
+    measure: str
+    of: str = ""
+    """The class that it is about. Empty for the clinical question, or for all classes together."""
+    estimate: Estimate | None
+    """None where the patients are too few to be shown."""
+
+
 class Evaluation(Record):
     """On the whole federation's test patients, under the shared model and thresholds.
 
@@ -197,14 +207,16 @@ class Evaluation(Record):
     """
 
     patients: int
-    auc: tuple[float | None, ...]
+    auc: tuple[float | None, ...] = ()
     coverage: Estimate
     referral: Estimate
-    set_size: float
+    set_size: float | None = None
     """The headline figures, at the study's confidence."""
-    performance: Performance
-    levels: tuple[SetResult, ...]
+    performance: Performance | None = None
+    levels: tuple[SetResult, ...] = ()
     decision: DecisionFigures | None = None
+    figures: tuple[Figure, ...] = ()
+    """Of segmentation and regression, which have no AUCs, performance or sets."""
 
 
 class SweepRow(Record):

@@ -90,6 +90,16 @@ class Sample:
     """One frame, and where on it a lesion is. None if no lesion is outlined or boxed."""
     key: tuple[str, str] | None = None
     """The hashes of its file and of its pixels, under which its features are kept."""
+    mask: Callable[[], tuple[Pixels, Pixels]] | None = None
+    """Where outlines are what is learnt: one frame, and the number of each pixel's structure."""
+    number: float | None = None
+    """Under regression, the target."""
+    unit: tuple[str, ...] = ()
+    """Under regression, a patient's samples that are equal in this get one number."""
+    view: str = ""
+    phase: str = ""
+    loop: Callable[[], tuple[Sequence[int], Pixels]] | None = None
+    """Of a clip that is measured: frames close enough to follow a heartbeat, and their numbers."""
 
 
 @dataclass(frozen=True)

@@ -78,6 +78,8 @@ def _print_titled(table: "Table") -> None:
 
 
 def _print_test_figures(manifest: "Manifest") -> None:
+    from fedward_strategies.shared_results import wording_of
+
     study, evaluation = manifest.charter.study, manifest.evaluation
     if evaluation is None:
         out.print("No test figures: the sites have too few test patients.")
@@ -92,12 +94,15 @@ def _print_test_figures(manifest: "Manifest") -> None:
             "Undecided": _with_interval(decision.undecided),
             "AUC": number(decision.auc.value if decision.auc else None),
         }
-    else:
+    elif not evaluation.figures:
         for name, auc in zip(study.classes, evaluation.auc, strict=True):
             rows[f"AUC, {name}"] = number(auc)
         target = f"; the target is {study.confidence * 100:g}%"
         rows["Coverage"] = _with_interval(evaluation.coverage) + target
         rows["Referred"] = _with_interval(evaluation.referral)
+    if words := wording_of(study):
+        for each in words.shown(evaluation.figures):
+            rows[words.title(each)] = words.measures[each.measure].text(each.estimate)
     out.print(f"The shared model, on about {evaluation.patients} test patients at all sites:")
     width = max(map(len, rows))
     out.print("\n".join(f"  {label:{width}}  {text}" for label, text in rows.items()))

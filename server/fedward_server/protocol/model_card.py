@@ -14,7 +14,7 @@ from fedward_strategies.consortium.tables import tables_of
 from fedward_strategies.driver import StudyState
 from fedward_strategies.licence import weights_licence
 from fedward_strategies.recipes import options_of
-from fedward_strategies.shared_results import MEASURES, decision_figures
+from fedward_strategies.shared_results import MEASURES, decision_figures, wording_of
 from fedward_strategies.stages.calibrate import CalibrateStage
 from fedward_strategies.statistics.conformal import outcome_names
 from fedward_strategies.statistics.small_counts import COUNT_STEP
@@ -54,6 +54,7 @@ def model_card(
         is_noisy=charter.protocol > 1,
         about="about " if charter.protocol > 1 else "",
         measures=MEASURES,
+        words=wording_of(study),
         decision_figures=decision_figures,
         training=state.counts.get(Split.TRAIN),
         learnt_from=max((count.patients for count in state.groups.values()), default=0),

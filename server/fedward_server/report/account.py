@@ -9,18 +9,19 @@ from fedward_core.records import Record
 from fedward_core.study.census import Census
 from fedward_core.study.charter import MIN_PATIENTS, Charter
 from fedward_core.study.config import Study
-from fedward_core.study.release import Estimate, Manifest
+from fedward_core.study.release import Estimate, Figure, Manifest
 from fedward_core.study.splits import Split
 from fedward_server.studies.store import StudyStatus
 from fedward_strategies.consortium.sweep import chosen_study
 from fedward_strategies.consortium.tables import Table, census_table, tables_of
 from fedward_strategies.driver import StudyState
 from fedward_strategies.shared_results import (
-    Figure,
     SharedResults,
     class_figures,
     decision_figures,
+    wording_of,
 )
+from fedward_strategies.tasks.wording import Wording
 
 FEDERATION = "All sites"
 """No site can have this name, since it holds a space."""
@@ -74,6 +75,10 @@ class Account:
         return [census_table(self.census)] if self.census else []
 
     @property
+    def wording(self) -> Wording | None:
+        return wording_of(self.study)
+
+    @property
     def is_noisy(self) -> bool:
         """Whether the sums carried noise, so that their counts and figures are approximate."""
         return self.charter.protocol > 1
@@ -85,10 +90,13 @@ class Account:
             site: each.figures for site, each in sorted(self.shared.items()) if each.figures
         }
         if evaluation := self.manifest and self.manifest.evaluation:
-            (sets,) = (s for s in evaluation.levels if s.confidence == self.study.confidence)
+            of_task = list(evaluation.figures)
+            if evaluation.performance:
+                (sets,) = (s for s in evaluation.levels if s.confidence == self.study.confidence)
+                of_task += class_figures(self.study, evaluation.performance, sets)
             figures[FEDERATION] = [
                 *(decision_figures(evaluation.decision) if evaluation.decision else ()),
-                *class_figures(self.study, evaluation.performance, sets),
+                *of_task,
             ]
         return figures
 

@@ -44,7 +44,14 @@ def study_opening(account: Account) -> Opening:
     if needy := [*unfit, *others]:
         tone = "bad" if unfit or tone == "bad" else "warn"
         verdict += f" Needing attention: {listed(needy, most=4)}."
-    results = [*_accuracy(account), *_use(account), *_gain(account), *_change(account)]
+    words, figures = account.wording, account.figures.get(FEDERATION, ())
+    results = [
+        *(words.findings(figures) if words else ()),
+        *_accuracy(account),
+        *_use(account),
+        *_gain(account),
+        *_change(account),
+    ]
     return Opening(
         tone,
         f"{finished}. {verdict}",
@@ -61,12 +68,13 @@ def _fitness(account: Account) -> tuple[Tone, str, list[str]]:
     unproven = "The model is not shown to be fit."
     if account.study.is_trial:
         return "warn", unproven, ["This was a trial of one round, to test the set-up."]
-    aucs = [account.estimate(FEDERATION, "auc", of) for of in account.headline_subjects("auc")]
+    measure = account.wording.main if account.wording else "auc"
+    aucs = [account.estimate(FEDERATION, measure, of) for of in account.headline_subjects(measure)]
     if not any(aucs):
         reason = f"A summed test needs {MIN_PATIENTS} patients of each kind, and had too few."
         return "warn", unproven, [reason]
     fit = "The model is fit: it passed the federation's test."
-    if all(each.low <= 0.5 for each in aucs if each):
+    if measure == "auc" and all(each.low <= 0.5 for each in aucs if each):
         # Since protocol 2 a release is judged, and on its calibration patients too.
         reason = "On the test patients alone, it is not clearly better than guessing."
         return "warn", fit if account.is_noisy else unproven, [reason]
@@ -142,7 +150,7 @@ def _use(account: Account) -> Iterator[_Result]:
                 Tile(percent(cleared.value), "of the others ruled out"),
             ],
         )
-    elif coverage and referral and not study.positive:
+    elif coverage and referral and not (study.positive or account.wording):
         yield (
             f"The model rules classes out, and kept the true one {_share(coverage)} of the time, "
             f"against a target of {stated_percent(study.confidence)}. In {_share(referral)} it "
@@ -174,7 +182,8 @@ def _gain(account: Account) -> Iterator[_Result]:
         if (gains := [g for of in subjects if (g := account.estimate(site, "gain", of))])
     }
     if not by_site:
-        if account.study.compare_alone and not account.charter.base:
+        is_shown = account.wording and account.subjects(f"{account.wording.main}_gain")
+        if account.study.compare_alone and not (account.charter.base or is_shown):
             yield "What each hospital gained by joining is in its own report.", []
         return
     mean = f"{fmean(fmean(g.value for g in gains) for gains in by_site.values()):+z.2f}"

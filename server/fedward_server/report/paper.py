@@ -72,7 +72,7 @@ def flow_figure(account: Account) -> bytes | None:
 
 def cohort(account: Account) -> list[list[Cell]]:
     """A header, and a row for each sharing site and for all: patients by split and by class."""
-    splits, outcomes = splits_of(account), outcome_names(account.study)
+    splits, outcomes = splits_of(account), outcome_names(account.study) * (not account.study.target)
     counts = {site: each.patients for site, each in sorted(account.shared.items())}
     rows: list[list[Cell]] = [["Site", *splits.values(), *(f"Test: {name}" for name in outcomes)]]
     for site, patients in (counts | {FEDERATION: account.counts.patients}).items():

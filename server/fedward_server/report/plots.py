@@ -9,7 +9,7 @@ from fedward_core.report.plots import PANEL_WIDTH, ForestRow, forest, label, svg
 from fedward_core.study.release import Performance
 from fedward_server.report.account import FEDERATION, Account
 from fedward_server.studies.store import StudyStatus
-from fedward_strategies.shared_results import MEASURES
+from fedward_strategies.shared_results import measures_of
 
 CLASSES_PLOTTED = 4
 _COLOURS = {"good": PALETTE[0], "warn": PALETTE[0], "bad": PALETTE[1]}
@@ -19,18 +19,22 @@ def forests(account: Account) -> Iterator[tuple[str, str, bytes]]:
     """Each one's file stem, title and SVG: the main figures by site, or else by class."""
     study = account.study
     references = {"auc": 0.5, "gain": 0.0}
+    if words := account.wording:
+        references = {words.main: words.reference, f"{words.main}_gain": 0.0} | references
     if "" in account.subjects("sensitivity"):
         references |= {"sensitivity": study.promised_sensitivity, "cleared": 0.0}
     else:
         references |= {"coverage": study.confidence, "referral": 0.0}
     for measure, reference in references.items():
-        kind, subjects = MEASURES[measure], account.headline_subjects(measure)
+        kind, subjects = measures_of(account.study)[measure], account.headline_subjects(measure)
         if not account.shared or len(subjects) > CLASSES_PLOTTED:
             # The federation alone, class by class.
             classes = [of for of in account.subjects(measure) if of]
             panels = {"": {of: (FEDERATION, of) for of in classes}}
         else:
-            sites = [site for site in account.figures if measure != "gain" or site != FEDERATION]
+            sites = [
+                site for site in account.figures if "gain" not in measure or site != FEDERATION
+            ]
             panels = {of: {site: (site, of) for site in sites} for of in subjects}
         for number, (of, places) in enumerate(panels.items(), 1):
             rows = [_row(account, name, measure, *place) for name, place in places.items()]
@@ -44,7 +48,7 @@ def forests(account: Account) -> Iterator[tuple[str, str, bytes]]:
 def _row(account: Account, name: str, measure: str, site: str, of: str) -> ForestRow:
     estimate = account.estimate(site, measure, of)
     colour = _COLOURS[account.shared[site].tone] if site in account.shared else "#1c2630"
-    return ForestRow(name, estimate, MEASURES[measure].text(estimate), colour)
+    return ForestRow(name, estimate, measures_of(account.study)[measure].text(estimate), colour)
 
 
 def learning_curve(status: StudyStatus) -> bytes | None:

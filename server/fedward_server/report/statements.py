@@ -3,12 +3,15 @@
 from fedward_core.report.formatting import listed, stated_percent
 from fedward_core.study.charter import Charter
 from fedward_core.study.config import Study
+from fedward_strategies.shared_results import wording_of
 
 _UNITS = {"exam": "examination"}
 
 
 def intended_use(study: Study) -> str:
     where = f"For research at the hospitals that it is calibrated for, on {study.modality} images"
+    if words := wording_of(study):
+        return f"{where}: a model that {words.aim}, for a clinician to check."
     if study.positive:
         return (
             f"{where}: to sort out each {_UNITS.get(study.unit, study.unit)} in which "
@@ -22,6 +25,8 @@ def intended_use(study: Study) -> str:
 
 
 def output(study: Study) -> str:
+    if words := wording_of(study):
+        return words.output
     sets = (
         "a probability for each class, and a conformal prediction set whose thresholds give "
         f"{study.guarantee} coverage of {stated_percent(study.confidence)} on calibration patients"
@@ -44,7 +49,7 @@ def method(study: Study) -> str:
 
 
 def limits(charter: Charter, unfit_reasons: tuple[str, ...] = ()) -> list[str]:
-    study = charter.study
+    study, words = charter.study, wording_of(charter.study)
     found = {
         "It is signed as unfit, and gives no confident answer.": bool(unfit_reasons),
         "It was tested on past patients of the hospitals that made it, and not in clinical use or "
@@ -52,7 +57,8 @@ def limits(charter: Charter, unfit_reasons: tuple[str, ...] = ()) -> list[str]:
         "It was tested on past patients of the hospitals named here, and not in clinical use.": (
             charter.only_tests
         ),
-        "It knows only its classes. Ruling those out says nothing of any other finding.": True,
+        "It knows only its classes. Ruling those out says nothing of any other finding.": not words,
+        **dict.fromkeys(words.limits if words else (), True),
         "The promise is an average over patients. It is not made for one patient, or for a "
         "subgroup such as an age or a scanner.": True,
         "The promise is approximate: the same patients trained and calibrated the model, each "
@@ -60,7 +66,7 @@ def limits(charter: Charter, unfit_reasons: tuple[str, ...] = ()) -> list[str]:
         "The shared thresholds cover the sites' patients taken together, and promise no single "
         "hospital anything.": True,
         "Its probabilities do not allow for a clinic's case mix, so they are not a patient's "
-        "risk.": True,
+        "risk.": not words or bool(study.positive),
         "The figures hold only for patients and scanners like those that calibrated it.": True,
         "Where a site had no patient id, it counted each examination, or else each file, as one "
         "patient, so one person may be in both training and testing. Each site's own report says "

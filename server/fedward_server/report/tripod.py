@@ -87,6 +87,11 @@ def _methods(account: Account) -> dict[str, tuple[str, str]]:
         aim = "Evaluation" if charter.only_tests else "Updating and internal evaluation"
         if not charter.only_tests:
             updating = f"Training went on from the weights of {start.lineage[0].name}."
+    words = account.wording
+    does = words.aim if words else f"tells apart {listed(study.classes, most=100)}"
+    figures = "AUC, sensitivity, specificity, predictive values, coverage, referral and reliability"
+    if words:
+        figures = listed((m.title for m in words.measures.values()), most=100)
     roles = (
         f"All but the test patients train and calibrate, by {study.folds}-fold cross-fitting."
         if study.is_cross_fitted
@@ -100,7 +105,7 @@ def _methods(account: Account) -> dict[str, tuple[str, str]]:
     return {
         "1": (f"{aim} of a federated model of {study.modality} images.", "The population."),
         "3b": (statements.intended_use(study), "The population, and the place in the pathway."),
-        "4": (f"{aim} of a model that tells apart {listed(study.classes, most=100)}.", ""),
+        "4": (f"{aim} of a model that {does}.", ""),
         "5a": (
             f"Each hospital's own labelled images. {account.custody}",
             "How they were collected, and how representative they are.",
@@ -136,10 +141,8 @@ def _methods(account: Account) -> dict[str, tuple[str, str]]:
         ),
         "12d": ("One shared model. Each hospital sets its own thresholds and is tested apart.", ""),
         "12e": (
-            "AUC, sensitivity, specificity, predictive values, coverage, referral and reliability, "
-            "with 95% intervals by patient."
-            + " Summed figures carry added noise."
-            * account.is_noisy,
+            f"{figures}, with 95% intervals by patient."
+            + " Summed figures carry added noise." * account.is_noisy,
             "",
         ),
         "12f": (updating, ""),

@@ -21,7 +21,7 @@ from fedward_server.report.opening import study_opening
 from fedward_server.status.snapshot import SnapshotReader
 from fedward_server.studies.store import StudyStore, StudyView
 from fedward_strategies.driver import StudyState
-from fedward_strategies.shared_results import MEASURES, SharedResults
+from fedward_strategies.shared_results import SharedResults, measures_of
 from fedward_strategies.statistics.small_counts import COUNT_STEP
 
 COUNTS_FILE = "patient-counts.json"
@@ -61,7 +61,9 @@ def write_report(path: Path, account: Account, further: Sequence[Markup] = ()) -
     others = {
         "flow": paper.flow_figure(account),
         "learning-curve": plots.learning_curve(account.status),
-        "reliability": plots.reliability(evaluation.performance) if evaluation else None,
+        "reliability": plots.reliability(evaluation.performance)
+        if evaluation and evaluation.performance
+        else None,
     }
     figures = {stem: svg for stem, _, svg in forests} | {s: f for s, f in others.items() if f}
     page = render(
@@ -74,7 +76,7 @@ def write_report(path: Path, account: Account, further: Sequence[Markup] = ()) -
         cohort=paper.cohort(account),
         splits=len(paper.splits_of(account)),
         further=further,
-        measures=MEASURES,
+        measures=measures_of(account.study),
         everyone=FEDERATION,
         method=statements.method(account.study),
         fingerprint=fingerprint,

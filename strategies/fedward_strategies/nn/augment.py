@@ -22,8 +22,11 @@ def augmentation_of(study: Study) -> Augmentation:
     return Augmentation(study.augmentation != "none", degrees, zoom=0, shift=0, gain=0, gamma=0)
 
 
-def augment(frames: Tensor, augmentation: Augmentation) -> Tensor:
-    """Each of `frames`, (n, 3, size, size) from 0 to 1, gets its own draw."""
+def augment(frames: Tensor, augmentation: Augmentation, masks: Tensor | None = None) -> Tensor:
+    """Each of `frames`, (n, 3, size, size) from 0 to 1, gets its own draw.
+
+    `masks` move with them, and come back as further channels.
+    """
     count = len(frames)
 
     def spread(limit: float, *shape: int) -> Tensor:
@@ -39,6 +42,7 @@ def augment(frames: Tensor, augmentation: Augmentation) -> Tensor:
 
     gain = (spread(augmentation.gain, 1, 1, 1) + spread(augmentation.tint, 3, 1, 1)).exp()
     toned = frames.pow(spread(augmentation.gamma, 1, 1, 1).exp()).mul_(gain).clamp_(max=1)
+    toned = toned if masks is None else torch.cat([toned, masks], dim=1)
     grid = functional.affine_grid(affine, list(frames.shape), align_corners=False)
     moved = functional.grid_sample(toned, grid, align_corners=False)
     return moved.contiguous(memory_format=torch.channels_last)

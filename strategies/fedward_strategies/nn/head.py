@@ -45,7 +45,7 @@ class Head(nn.Linear):
         """
         weight = self.weight.cpu().double().numpy().T / temperature
         bias = self.bias.cpu().double().numpy() / temperature
-        thinned = np.concatenate(_kept(len(weight)) * (weight / (1 - DROPOUT)), axis=1)
+        thinned = np.concatenate(dropout_masks(len(weight)) * (weight / (1 - DROPOUT)), axis=1)
         logits, uncertainty = np.empty((len(features), len(bias))), np.empty(len(features))
         for start in range(0, len(features), _ROWS_AT_ONCE):
             rows = slice(start, start + _ROWS_AT_ONCE)
@@ -58,7 +58,7 @@ class Head(nn.Linear):
 
 
 @cache
-def _kept(width: int) -> Flags:
+def dropout_masks(width: int) -> Flags:
     """Every example meets the same masks, so its result depends on nothing beside it."""
     # RandomState, unlike Generator, promises the same stream in every NumPy version.
     return np.random.RandomState(0).random_sample((MC_PASSES, width, 1)) >= DROPOUT

@@ -7,7 +7,13 @@ from torch import Tensor
 from torch.nn import functional
 
 from fedward_core.study.config import Study
-from fedward_strategies.statistics.task import MULTI_LABEL, SINGLE_LABEL, Task, task_of
+from fedward_strategies.statistics.task import (
+    MULTI_LABEL,
+    OUTLINES_OR_NUMBER,
+    SINGLE_LABEL,
+    Task,
+    task_of,
+)
 
 _NEVER = 1e9
 """In place of infinity, which a traced graph would multiply by zero."""
@@ -92,7 +98,11 @@ class _MultiLabel(TensorTask):
         return logits[:, classes].amax(1)
 
 
-TENSOR_TASKS: dict[Task, TensorTask] = {SINGLE_LABEL: _SingleLabel(), MULTI_LABEL: _MultiLabel()}
+TENSOR_TASKS: dict[Task, TensorTask] = {
+    SINGLE_LABEL: _SingleLabel(),
+    MULTI_LABEL: _MultiLabel(),
+    OUTLINES_OR_NUMBER: _MultiLabel(),
+}
 
 
 def tensor_task_of(study: Study) -> TensorTask:

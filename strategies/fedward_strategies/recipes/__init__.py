@@ -13,6 +13,7 @@ from fedward_core.study.charter import Charter
 from fedward_core.study.config import Study
 from fedward_core.training.weights import Layout, Weights
 from fedward_strategies.recipes.base.options import RecipeOptions
+from fedward_strategies.tasks import Part, task_part
 
 if TYPE_CHECKING:
     from fedward_core.training.site import LocalSite
@@ -48,14 +49,14 @@ RECIPES = {
 }
 
 
-def options_class(recipe: str) -> type[RecipeOptions]:
-    kind: type[RecipeOptions] = _part(recipe, "options")
+def options_class(recipe: str, task: str = "classification") -> type[RecipeOptions]:
+    kind: type[RecipeOptions] = task_part(task, "options") or _recipe_part(recipe, "options")
     return kind
 
 
 def options_of(study: Study) -> RecipeOptions:
     try:
-        return options_class(study.recipe).of(study)
+        return options_class(study.recipe, study.kind).of(study)
     except ValidationError as error:
         raise InputError(
             f"The study has options that the recipe {study.recipe} does not take here.",
@@ -64,7 +65,7 @@ def options_of(study: Study) -> RecipeOptions:
 
 
 def plan_of(study: Study, layout: Layout, privacy: "Privacy", protocol: int = PROTOCOL) -> "Plan":
-    plan: Plan = _part(study.recipe, "plan")(study, layout, options_of(study), privacy, protocol)
+    plan: Plan = _part(study, "plan")(study, layout, options_of(study), privacy, protocol)
     return plan
 
 
@@ -87,18 +88,22 @@ def stages_of(charter: Charter) -> list["Stage"]:
 def network_of(
     study: Study, weights: Weights | None = None, *, fetch_pretrained: bool = False
 ) -> "Network":
-    network: Network = _part(study.recipe, "network")(study, fetch_pretrained=fetch_pretrained)
+    network: Network = _part(study, "network")(study, fetch_pretrained=fetch_pretrained)
     if weights is not None:
         network.write_weights(weights)
     return network
 
 
 def site_recipe_of(site: "LocalSite", plan: "Plan", stages: Sequence["Stage"]) -> "SiteRecipe[Any]":
-    recipe: SiteRecipe[Any] = _part(plan.study.recipe, "site")(site, plan, stages)
+    recipe: SiteRecipe[Any] = _part(plan.study, "site")(site, plan, stages)
     return recipe
 
 
-def _part(recipe: str, name: str) -> Any:
+def _part(study: Study, name: Part) -> Any:
+    return task_part(study.kind, name) or _recipe_part(study.recipe, name)
+
+
+def _recipe_part(recipe: str, name: str) -> Any:
     if recipe not in RECIPES:
         raise InputError(f"This version of fedward has no recipe '{recipe}'.", "Upgrade fedward.")
     return resolve_name(f"fedward_strategies.{getattr(RECIPES[recipe], name)}")

@@ -30,7 +30,7 @@ class _WrittenStudy(Study):
         recipe = as_keyword(written.get("recipe", "standard"))
         if not isinstance(recipe, str) or recipe not in RECIPES:
             return written
-        kind = options_class(recipe)
+        kind = options_class(recipe, str(as_keyword(written.get("measure") or written.get("task"))))
         preset = dict(kind.PAPER) if as_keyword(written.get("preset")) == "paper" else {}
         layers = [{"edition": EDITION}, dict(kind.settings(preset | written)), preset, written]
         if as_keyword(written.get("strategy")) == "fedbn":
@@ -53,7 +53,7 @@ class _WrittenStudy(Study):
     def _known_options(cls, given: dict[str, JsonValue], info: ValidationInfo) -> Any:
         if (recipe := info.data.get("recipe")) is None:
             return given
-        kind = options_class(recipe)
+        kind = options_class(recipe, info.data.get("measure") or info.data.get("task", ""))
         if unknown := sorted(given.keys() - kind.model_fields):
             known = f" Its options are: {', '.join(kind.model_fields) or 'none'}."
             hint = (did_you_mean(unknown[0], kind.model_fields) or known).removesuffix(".")
@@ -71,7 +71,7 @@ class _WrittenStudy(Study):
     def model_post_init(self, context: object) -> None:
         if faults := list(misfits(self)) or list(consortium_faults(self)):
             raise ValueError("; ".join(faults))
-        if faults := list(options_class(self.recipe).of(self).every_fault(self)):
+        if faults := list(options_class(self.recipe, self.kind).of(self).every_fault(self)):
             raise ValueError("; ".join(faults))
         super().model_post_init(context)
 

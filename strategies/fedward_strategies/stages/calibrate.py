@@ -61,7 +61,7 @@ class CalibrateStage:
         self._confidences = [study.confidence] * self._groups
         self._confidences += decision.confidences(study) if study.positive else ()
         # A personal head depends on all of a site's patients, so `epsilon` cannot cover its scores.
-        self._versions = 1 if study.epsilon else 2
+        self._versions = 1 if study.epsilon or study.task != "classification" else 2
         self._scores = self._versions * len(self._confidences)
         self._concordances = 2 * (len(study.classes) + 1)
         self.ring = statistics_ring(self._length(COARSE), fraction_bits=12)

@@ -11,7 +11,13 @@ from fedward_core.arrays import Flags, Floats
 from fedward_core.protocol.messages import Request
 from fedward_core.study.charter import MIN_PATIENTS
 from fedward_core.study.config import Study
-from fedward_core.study.release import Calibration, Estimate, Evaluation, Thresholds
+from fedward_core.study.release import (
+    Calibration,
+    DecisionFigures,
+    Estimate,
+    Evaluation,
+    Thresholds,
+)
 from fedward_core.study.splits import Split
 from fedward_core.training.data import Labels
 from fedward_core.training.site import SiteScorer
@@ -171,11 +177,7 @@ class EvaluateStage:
         ]
         headline, question = levels[self._confidences.index(study.confidence)], None
         if study.positive:
-            negatives, positives = (math.fsum(side) for side in tallies.decisions[0].clip(0))
-            auc = _auc(tallies.concordances[-1], positives, negatives)
-            question = small_counts.shown_decision(
-                decision.decision_figures(tallies.decisions, auc)
-            )
+            question = summed_decision(tallies.decisions, tallies.concordances[-1])
         evaluation = Evaluation(
             patients=patients,
             auc=[each.auc and each.auc.value for each in shown.classes],
@@ -187,6 +189,13 @@ class EvaluateStage:
             decision=question,
         )
         return small_counts.widened(evaluation, noise)
+
+
+def summed_decision(tallies: Floats, concordance: Floats) -> DecisionFigures:
+    """What a release may show of the clinical question."""
+    negatives, positives = (math.fsum(side) for side in tallies[0].clip(0))
+    auc = _auc(concordance, positives, negatives)
+    return small_counts.shown_decision(decision.decision_figures(tallies, auc))
 
 
 def _possible_rates(noisy: Floats) -> Floats:

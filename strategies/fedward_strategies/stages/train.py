@@ -1,6 +1,7 @@
 """Rounds of local training, averaged by each site's share of the training patients."""
 
 import math
+from collections.abc import Callable
 from dataclasses import replace
 from functools import cached_property
 
@@ -163,10 +164,12 @@ def train_contribution(
     loss: Loss,
     job: TrainingJob | None = None,
     patients: float | None = None,
+    validation_loss: Callable[[], float] | None = None,
 ) -> Contribution | None:
     """The validation loss of the incoming model rides along, to save a sum each round.
 
     A `job` takes the place of `loss`. `patients` is the site's weight in the stage's group.
+    A task without classes gives its own `validation_loss`.
     """
     inputs = TrainInputs.model_validate(
         {key: request.inputs[key] for key in TrainInputs.model_fields}
@@ -176,7 +179,9 @@ def train_contribution(
     if not (patients := training.patient_count if patients is None else patients):
         return None
     task, summed = task_of(study), 0.0
-    if validating and len(validation):
+    if validating and len(validation) and validation_loss:
+        summed = validation_loss()
+    elif validating and len(validation):
         summed = clipped_loss(
             site.validation_logits() + task.log_priors(training), validation, task
         )

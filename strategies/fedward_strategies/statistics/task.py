@@ -27,6 +27,7 @@ class Task(ABC):
     unit: ClassVar[str]
     """What gets a prediction set, in the plural."""
     in_words: ClassVar[str]
+    without_threshold: ClassVar[str] = "it is always in the set"
 
     @abstractmethod
     def outcome_names(self, classes: Sequence[str]) -> list[str]: ...
@@ -221,10 +222,26 @@ class MultiLabel(Task):
         return np.log(present / absent)
 
 
-SINGLE_LABEL, MULTI_LABEL = SingleLabel(), MultiLabel()
+class OutlinesOrNumber(MultiLabel):
+    """Each class has one threshold, which is a structure's margin or a number's interval.
+
+    An image's logit says whether a structure is there, or how large the number is.
+    """
+
+    unit = "images"
+    in_words = "outlines or a number"
+    without_threshold = "its margin or interval has no bound"
+
+    def outcome_names(self, classes: Sequence[str]) -> list[str]:
+        return list(classes)
+
+
+SINGLE_LABEL, MULTI_LABEL, OUTLINES_OR_NUMBER = SingleLabel(), MultiLabel(), OutlinesOrNumber()
 
 
 def task_of(study: Study) -> Task:
+    if study.task != "classification":
+        return OUTLINES_OR_NUMBER
     return MULTI_LABEL if study.multi_label else SINGLE_LABEL
 
 

@@ -72,6 +72,7 @@ def find_layout(
     path: Path, site: SiteFile, vocabulary: Vocabulary | None, labelled: bool
 ) -> Layout:
     layouts, widest = [], list[str]()
+    has_classes = not vocabulary or vocabulary.study.task == "classification"
     for table in read_tables(path, site.encoding):
         if site.worksheet and table.worksheet and fold(table.worksheet) != fold(site.worksheet):
             continue
@@ -80,8 +81,9 @@ def find_layout(
             widest = max(widest, titles, key=len)
             if not places.keys() & NAMING:
                 continue
-            findings = _findings(titles, vocabulary) if vocabulary and "label" not in places else {}
-            if "label" in places or findings or not labelled:
+            is_by_columns = has_classes and "label" not in places
+            findings = _findings(titles, vocabulary) if vocabulary and is_by_columns else {}
+            if "label" in places or findings or not (labelled and has_classes):
                 layouts.append(Layout(table, titles, places, findings))
                 break
     if not layouts:

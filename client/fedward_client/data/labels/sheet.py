@@ -50,6 +50,8 @@ class Row:
     split: Split | None = None
     reader: Labels = None
     day: date | None = None
+    value: float | None = None
+    """Under regression, the target."""
     sheet: str = ""
     """With `number`, it tells one row from another."""
 

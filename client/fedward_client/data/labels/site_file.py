@@ -16,7 +16,7 @@ _MAX_STARS = 5
 Finding = Literal["present", "absent", "unlabelled"]
 Column = Literal[
     "file", "study_uid", "accession", "patient", "label", "device", "frame", "x0", "y0", "x1", "y1",
-    "mask", "exam", "view", "phase", "split", "reader", "date", "laterality",
+    "mask", "exam", "view", "phase", "split", "reader", "date", "laterality", "target",
 ]  # fmt: skip
 
 

@@ -135,7 +135,9 @@ class Vocabulary:
     def name(self, labels: Labels) -> str:
         if labels is None:
             return "unlabelled"
-        return "|".join(self.study.classes[index] for index in labels) or "No Finding"
+        nothing = {"segmentation": "an empty mask", "regression": "labelled"}
+        names = "|".join(self.study.classes[index] for index in labels)
+        return names or nothing.get(self.study.task, "No Finding")
 
     def _meaning(self, word: str) -> Labels:
         if self.knows(word):

@@ -8,6 +8,7 @@ from scipy.special import expit
 from fedward_client.inference.decision_rule import DecisionRule
 from fedward_client.inference.export.check import largest_difference
 from fedward_client.inference.export.graph import onnx_model
+from fedward_client.tasks import task_part
 from fedward_core.errors import InputError
 from fedward_core.files import sha256, write_atomic
 from fedward_core.protocol.identity import fingerprint
@@ -41,6 +42,8 @@ class Description(Record):
     unfamiliar_beyond: float
     positive: tuple[str, ...] = ()
     unit: str = "image"
+    task: str = "classification"
+    target: str | None = None
     decisions: tuple[str, ...] = tuple(Decision)
     """What the numbers in the output `decision` mean."""
     negative_below: float | None = None
@@ -61,7 +64,11 @@ def export(release: Release, model_card: bytes, rule: DecisionRule, out: Path) -
             f"A {study.recipe} model cannot be exported, since {reason}.",
             "Use `fedward predict` or the Python API.",
         )
-    content = onnx_model(release, rule)
+    if of_task := task_part(study, "export"):
+        content, difference, notes, factor = of_task(release, rule)
+    else:
+        content, notes = onnx_model(release, rule), (*_about_batches(study), *rule.notes)
+        difference, factor = largest_difference(content, release, rule), 1.0
     of_negative, of_positive = rule.decision or (None, None)
     description = Description(
         study=study.name,
@@ -77,11 +84,13 @@ def export(release: Release, model_card: bytes, rule: DecisionRule, out: Path) -
         unfamiliar_beyond=manifest.calibration.baselines.distance.p99,
         positive=study.positive,
         unit=study.unit,
-        negative_below=None if of_positive is None else float(expit(-of_positive)),
-        positive_above=None if of_negative is None else float(expit(of_negative)),
+        negative_below=None if of_positive is None else float(expit(-factor * of_positive)),
+        positive_above=None if of_negative is None else float(expit(factor * of_negative)),
         fit=not rule.unfit_reasons,
-        notes=(*_about_batches(study), *rule.notes),
-        largest_difference=largest_difference(content, release, rule),
+        task=study.task,
+        target=study.target,
+        notes=notes,
+        largest_difference=difference,
     )
     write_atomic(out / MODEL_FILE, content)
     write_atomic(out / MODEL_CARD_FILE, model_card)

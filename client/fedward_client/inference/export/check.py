@@ -1,5 +1,6 @@
 """Runs an exported model in ONNX Runtime beside fedward's own prediction, on made-up images."""
 
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -12,9 +13,10 @@ from scipy.special import expit
 from fedward_client.data.dataset import Dataset
 from fedward_client.inference.decision_rule import DecisionRule
 from fedward_client.inference.decisions import decide
-from fedward_client.inference.export.graph import INPUT, outputs_of
+from fedward_client.inference.export.graph import INPUT
 from fedward_client.inference.predictor import Predictor
 from fedward_core.errors import FedwardError
+from fedward_core.study.config import Study
 from fedward_core.study.release import Release
 from fedward_strategies.statistics.baselines import distances
 from fedward_strategies.statistics.decision import unit_log_odds
@@ -36,17 +38,12 @@ class _MadeUp(Dataset):
 
 def largest_difference(model: bytes, release: Release, rule: DecisionRule) -> float:
     """Or an error, if it is past the tolerance."""
-    session = onnxruntime.InferenceSession(model, providers=["CPUExecutionProvider"])
     predictor, manifest, study = Predictor(release, rule.own), release.manifest, release.study
-    random, differences = np.random.default_rng(0), []
-    for shape in _BATCHES:
-        noise = random.normal(size=(*shape, study.image_size, study.image_size, 3))
-        smooth = gaussian_filter(noise, 2, axes=(2, 3))
-        clips = (100 + 50 * smooth / smooth.std()).clip(0, 255).astype(np.uint8)
-        found = dict(zip(outputs_of(study), session.run(None, {INPUT: clips}), strict=True))
+
+    def expected(clips: NDArray[np.uint8]) -> Mapping[str, np.ndarray]:
         made_up = _MadeUp((), (), Path(), clips=clips)
         _, outputs = predictor.shared_and_own(made_up, range(len(clips)))
-        expected = {
+        found = {
             "logits": outputs.logits,
             "probabilities": decide(outputs, manifest, rule.thresholds).probabilities,
             "scores": task_of(study).scores(outputs.logits),
@@ -54,10 +51,27 @@ def largest_difference(model: bytes, release: Release, rule: DecisionRule) -> fl
         }
         if study.positive:
             units = np.arange(len(clips)) * (study.unit == "image")
-            expected["p_positive"] = expit(unit_log_odds(outputs.logits, units, study))[units]
+            found["p_positive"] = expit(unit_log_odds(outputs.logits, units, study))[units]
+        return found
+
+    return checked_difference(model, study, expected)
+
+
+def checked_difference(
+    model: bytes, study: Study, expected: Callable[[NDArray[np.uint8]], Mapping[str, np.ndarray]]
+) -> float:
+    """`expected` gives some of the outputs for (examples, frames, size, size, 3) bytes."""
+    session = onnxruntime.InferenceSession(model, providers=["CPUExecutionProvider"])
+    random, differences = np.random.default_rng(0), []
+    for shape in _BATCHES:
+        noise = random.normal(size=(*shape, study.image_size, study.image_size, 3))
+        smooth = gaussian_filter(noise, 2, axes=(2, 3))
+        clips = (100 + 50 * smooth / smooth.std()).clip(0, 255).astype(np.uint8)
+        wanted = expected(clips)
+        found = session.run(list(wanted), {INPUT: clips})
         differences += [
-            np.max(np.abs(found[name] - values) / np.maximum(np.abs(values), 1))
-            for name, values in expected.items()
+            np.max(np.abs(theirs - ours) / np.maximum(np.abs(ours), 1))
+            for theirs, ours in zip(found, wanted.values(), strict=True)
         ]
     largest = float(np.max(differences))
     if not largest <= TOLERANCE:

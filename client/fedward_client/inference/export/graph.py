@@ -110,17 +110,25 @@ def outputs_of(study: Study) -> tuple[str, ...]:
 
 def onnx_model(release: Release, rule: DecisionRule) -> bytes:
     """Its input is (examples, frames, size, size, 3) bytes."""
+    width = len(release.study.classes) + release.manifest.charter.layout.embedding_width
+    outputs = outputs_of(release.study)
+    return assembled(release, _Frame(release, rule), _Decision(release, rule), width, outputs)
+
+
+def assembled(
+    release: Release, frame: nn.Module, answers: nn.Module, width: int, outputs: tuple[str, ...]
+) -> bytes:
+    """`frame` gives `width` values for one frame, and `answers` reads those of all the frames."""
     study = release.study
     pixels = torch.zeros(study.image_size, study.image_size, 3, dtype=torch.uint8)
-    network = compose.add_prefix(_traced(_Frame(release, rule), pixels), "frame/")
+    network = compose.add_prefix(_traced(frame, pixels), "frame/")
     by_frame = _looped(network.graph, "frames", "clip", "clip_outputs")
     network.graph.CopyFrom(_looped(by_frame, "examples", INPUT, _BETWEEN))
-    width = len(study.classes) + release.manifest.charter.layout.embedding_width
     decision = _traced(
-        _Decision(release, rule),
+        answers,
         torch.zeros(2, 3, width),
         input_names=["decided_on"],
-        output_names=outputs_of(study),
+        output_names=outputs,
         dynamic_shapes=({0: "examples", 1: "frames"},),
     )
     whole = compose.merge_models(

@@ -5,6 +5,7 @@ from typing import Any, ClassVar, Self
 
 from fedward_core.records import Record
 from fedward_core.study.config import Study
+from fedward_core.study.splits import Split
 
 Settings = Mapping[str, Any]
 
@@ -19,6 +20,8 @@ class RecipeOptions(Record):
     learns_unlabelled: ClassVar[bool] = False
     allows_epsilon: ClassVar[bool] = False
     """Whether it can train a frozen backbone's head by noisy gradient descent."""
+    spare_validation: ClassVar[Split] = Split.VALIDATION
+    """The split that patients drawn for validation serve, unless training may stop early."""
     why_no_export: ClassVar[str] = ""
     """What its prediction does that an ONNX graph of one frame at a time cannot, if anything."""
     confidences: ClassVar[tuple[float, ...]] = (0.8, 0.9, 0.95)
