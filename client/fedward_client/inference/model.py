@@ -2,6 +2,7 @@
 
 from collections.abc import Generator, Iterator, Sequence
 from contextlib import closing, contextmanager
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from queue import Empty, SimpleQueue
@@ -69,6 +70,8 @@ class Model:
                 ]
         if not rows:
             raise nothing_usable(skipped)
+        # Only all the inputs together show whose each file is, and the last part says so.
+        files = [replace(f, unit=unit_of(dataset.owners[f.file], self.study)) for f in files]
         rows, answers = answered(rows, files, self._rule, self.study)
         return Predictions(self.study, rows, skipped, self.notes, answers)
 
@@ -86,7 +89,10 @@ class Model:
         self, inputs: Sequence[AnyPath], progress: Progress
     ) -> Generator[Dataset, None, None]:
         return stream_inputs(
-            [Path(each) for each in inputs], self._manifest.preprocessing, progress
+            [Path(each) for each in inputs],
+            self._manifest.preprocessing,
+            progress,
+            grouped=self.study.unit != "image",
         )
 
     @contextmanager
