@@ -7,6 +7,7 @@ import typer
 
 from fedward.cli.console import Json, SiteFile, Verbose, err, out, print_json, progress_bar
 from fedward.cli.predict import ReleaseFolder
+from fedward.cli.study.figures import print_unfit
 from fedward_core.process import gc_frozen_imports
 
 
@@ -44,9 +45,14 @@ def calibrate(
         f"Distance: {done.federation.grade} ({distance:.2f} standard deviations from the "
         f"federation; {unfamiliar:.0%} unfamiliar)"
     )
-    for each in done.results.own_rule:
-        figures = f"coverage {interval(each.coverage)}, referred {interval(each.referral)}"
-        out.print(f"At {each.confidence:.0%}:   {figures}")
+    print_unfit(done.unfit_reasons, "Here the model")
+    if figures := done.results.decision:
+        out.print(f"Disease not ruled out: {interval(figures.sensitivity)}")
+        out.print(f"Negatives cleared:     {interval(figures.cleared)}")
+        out.print(f"Undecided:             {interval(figures.undecided)}")
+    for each in () if figures else done.results.own_rule:
+        sets = f"coverage {interval(each.coverage)}, referred {interval(each.referral)}"
+        out.print(f"At {each.confidence:.0%}:   {sets}")
     if words := wording_of(read_release(release).study):
         for sentence, _ in words.findings(done.results.figures):
             out.print(f"Result:   {sentence}")

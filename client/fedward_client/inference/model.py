@@ -83,6 +83,10 @@ class Model:
             dataset = next(datasets)
             if not dataset.examples:
                 raise nothing_usable(dataset.skipped)
+            if reason := dataset.examples[0].not_assessable:
+                raise InputError(
+                    f"The model cannot assess {file}: it is {reason}.", "Refer it to a clinician."
+                )
             return np.array(dataset.pixels(0))
 
     def _datasets(

@@ -26,6 +26,8 @@ class LabelPValues(extras.PredictionExtras[Any]):
     def columns(self, dataset: Dataset, index: int, outputs: Outputs) -> dict[str, "JsonValue"]:
         pairs = p_values(outputs.logits, self.manifest, self.rule).reshape(-1, 2)
         sets = prediction_sets(outputs.logits, self.rule.thresholds, MULTI_LABEL).reshape(-1, 2)
+        if self.rule.unfit_reasons or dataset.examples[index].not_assessable:
+            pairs, sets = np.ones_like(pairs), np.ones_like(sets)
         columns: dict[str, JsonValue] = {"too_few": "|".join(self.rule.too_few)}
         for name, pair, held in zip(self.manifest.charter.study.classes, pairs, sets, strict=True):
             columns[f"set_{name}"] = "|".join(VALUES[held])
