@@ -1,4 +1,4 @@
-"""Federated learning for hospitals. This is the Python API for a finished release.
+"""Federated learning for hospitals. This is the Python API, for studies and for their releases.
 
     model = fedward.load("out/release", home="out/sites/north")
     for row in model.predict("scan.dcm", "more-scans/").rows:
@@ -14,28 +14,46 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
+    from fedward.notebook import Launched, audit, check, launch, results, simulate, wait
+    from fedward.study_results import Results
     from fedward_client.calibration.newcomer import Calibrated
+    from fedward_client.check import Checked
     from fedward_client.drift.findings import Findings
     from fedward_client.inference.model import Model
     from fedward_client.inference.results import Answer, Prediction, Predictions
     from fedward_core.errors import FedwardError, InputError
+    from fedward_strategies.audit.verify import Audit
 
 __all__ = [
     "Answer",
+    "Audit",
     "Calibrated",
+    "Checked",
     "FedwardError",
     "Findings",
     "InputError",
+    "Launched",
     "Model",
     "Prediction",
     "Predictions",
+    "Results",
+    "audit",
     "calibrate",
+    "check",
     "drift",
+    "launch",
     "load",
+    "results",
+    "simulate",
+    "wait",
 ]
 
 _AnyPath = str | PathLike[str]
-_TYPES = {
+_LATE = {
+    "fedward.notebook": ("Launched", "audit", "check", "launch", "results", "simulate", "wait"),
+    "fedward.study_results": ("Results",),
+    "fedward_client.check": ("Checked",),
+    "fedward_strategies.audit.verify": ("Audit",),
     "fedward_client.drift.findings": ("Findings",),
     "fedward_client.calibration.newcomer": ("Calibrated",),
     "fedward_client.inference.model": ("Model",),
@@ -117,7 +135,7 @@ def _optional(path: _AnyPath | None) -> Path | None:
 if not TYPE_CHECKING:  # A type checker would otherwise accept any misspelt name.
 
     def __getattr__(name):
-        for module, names in _TYPES.items():
+        for module, names in _LATE.items():
             if name in names:
                 return getattr(import_module(module), name)
         raise AttributeError(f"module 'fedward' has no attribute '{name}'")

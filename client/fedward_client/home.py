@@ -231,6 +231,10 @@ class SiteHome:
         return self.path / "disclosures"
 
     @property
+    def backbones(self) -> Path:
+        return self.path / "backbones"
+
+    @property
     def gpu_seen(self) -> Path:
         return self.path / "gpu-seen"
 

@@ -51,7 +51,7 @@ def audit(
         raise InputError(f"{release} is not a folder.", "Give --release a release folder.")
     for output in filter(None, (report, export)):
         bundle.require_outside(output, home, *(against or ()))
-    fingerprints = _fingerprints(root, site or [])
+    fingerprints = parse_fingerprints(root, site or [])
     with progress_bar() as progress:
         if export:
             progress("Exporting", 0, 1)
@@ -73,7 +73,7 @@ def audit(
         raise typer.Exit(1)
 
 
-def _fingerprints(root: str | None, sites: list[str]) -> dict[str, str]:
+def parse_fingerprints(root: str | None, sites: list[str]) -> dict[str, str]:
     from fedward_strategies.audit.results import COORDINATOR
 
     given = {} if root is None else {COORDINATOR: root}

@@ -14,6 +14,7 @@ from fedward.cli import console
 from fedward.cli.console import Json, SiteFile, Verbose
 from fedward_core.errors import InputError, printable
 from fedward_core.files import sha256
+from fedward_core.progress import Progress, silent
 
 if TYPE_CHECKING:
     from fedward_client.check import Checked
@@ -51,29 +52,9 @@ def check(
 
     Exits with 1 if a study would refuse the folder. The folder is never written to.
     """
-    from fedward_client.check import check_folder
-    from fedward_client.home import SiteHome
-    from fedward_client.policy import Policy
-
-    if home and not home.is_dir():
-        raise InputError(
-            f"There is no site home at {home}.", "Check the path, or leave out --home."
-        )
-    site = SiteHome(home) if home else None
-    policy = site.policy() if site and site.policy_file.exists() else Policy()
-    with ExitStack() as stack:
-        # No withdrawal would reach pixels that were kept outside a home.
-        cache = site.cache if site else stack.enter_context(console.scratch_folder())
-        checked = check_folder(
-            folder,
-            _study(study, home),
-            cache=cache,
-            out=out or _default_out(folder.resolve(), home),
-            site_file=site_file,
-            previews=previews,
-            min_patients=policy.min_patients,
-            progress=stack.enter_context(console.progress_bar()),
-        )
+    _require_home(home)
+    with console.progress_bar() as progress:
+        checked = run_check(folder, _study(study, home), home, out, site_file, previews, progress)
     if as_json:
         console.print_json(_as_json(checked))
     else:
@@ -82,6 +63,44 @@ def check(
         console.out.print(f"Report    {checked.report}\nFix list  {checked.fix_list}")
     if not checked.ok:
         raise typer.Exit(1)
+
+
+def run_check(
+    folder: Path,
+    study: "Study",
+    home: Path | None,
+    out: Path | None,
+    site_file: Path | None,
+    previews: Path | None = None,
+    progress: Progress = silent,
+) -> "Checked":
+    from fedward_client.check import check_folder
+    from fedward_client.home import SiteHome
+    from fedward_client.policy import Policy
+
+    _require_home(home)
+    site = SiteHome(home) if home else None
+    policy = site.policy() if site and site.policy_file.exists() else Policy()
+    with ExitStack() as stack:
+        # No withdrawal would reach pixels that were kept outside a home.
+        cache = site.cache if site else stack.enter_context(console.scratch_folder())
+        return check_folder(
+            folder,
+            study,
+            cache=cache,
+            out=out or _default_out(folder.resolve(), home),
+            site_file=site_file,
+            previews=previews,
+            min_patients=policy.min_patients,
+            progress=progress,
+        )
+
+
+def _require_home(home: Path | None) -> None:
+    if home and not home.is_dir():
+        raise InputError(
+            f"There is no site home at {home}.", "Check the path, or leave out --home."
+        )
 
 
 def _default_out(folder: Path, home: Path | None) -> Path:
@@ -104,10 +123,10 @@ def _study(study: Path, home: Path | None) -> "Study":
 
     if home and not study.exists() and study.suffix not in (".yaml", ".yml"):
         charter = find_study(SiteHome(home), str(study)).charter
-        if charter.base:
+        if charter.base or charter.starts_from:
             console.err.print(
-                "This is a recalibration, and the check counts the whole folder as for training. "
-                "`fedward site approve` counts the patients who are new."
+                "This study has an earlier release, and the check counts the whole folder as for a "
+                "first one. `fedward site approve` counts the patients who take part."
             )
         return charter.study
     return read_study(study)

@@ -10,12 +10,15 @@ def weights_licence(study: Study) -> str | None:
     """
     if study.pretrained is False:
         return None
+    if spec := study.backbone:
+        if not spec.licence:
+            return f"No licence is on record for the weights of {study.model}: ask their maker."
+        return f"The publisher of {study.model} gives its licence as {_described(spec.licence)}"
     # A recipe may add a second backbone, which it names among its options.
     further = [name for name in study.recipe_options.values() if isinstance(name, str)]
     licences = {name: _licence_in_timm(name) for name in (study.model, *further)}
     stated = [
-        f"timm gives the licence of its weights for {name} as {licence}"
-        + (", which forbids commercial use." if "nc" in licence.lower().split("-") else ".")
+        f"timm gives the licence of its weights for {name} as {_described(licence)}"
         for name, licence in licences.items()
         if licence
     ]
@@ -26,6 +29,11 @@ def weights_licence(study: Study) -> str | None:
     if isinstance(study.pretrained, str):
         stated.append("These weights come from a file, whose own licence applies.")
     return " ".join(stated)
+
+
+def _described(licence: str) -> str:
+    is_noncommercial = "nc" in licence.lower().split("-")
+    return licence + (", which forbids commercial use." if is_noncommercial else ".")
 
 
 def _licence_in_timm(name: str) -> str | None:

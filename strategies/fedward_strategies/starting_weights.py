@@ -69,7 +69,8 @@ def seeded_network(study: Study, *, fetch_pretrained: bool = False) -> "Network"
 
 
 def may_be_published(study: Study) -> bool:
-    return any(study.model in (name, name.partition(".")[0]) for name in PUBLISHED)
+    model = study.backbone.architecture if study.backbone else study.model
+    return any(model in (name, name.partition(".")[0]) for name in PUBLISHED)
 
 
 def unexplained(seeded: "Network", weights: Weights, positions: bytes) -> Iterator[str]:

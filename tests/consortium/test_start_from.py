@@ -1,3 +1,4 @@
+# ruff: noqa: F811
 """Testing a release and training on from it: who takes part, and what binds the lineage."""
 
 import json
@@ -79,7 +80,7 @@ def test_those_who_shaped_a_release_only_train_after_it(first, continued):
 
 
 def test_a_third_study_knows_the_shapers_of_both_and_spends_its_epsilon(
-    hospitals, first, continued
+    hospitals, first, continued, without_pages
 ):
     folders = {site: hospitals.root / f"{site}2" for site in "abc"}
     text = "start_from: continued/release\nrounds: 0\nepsilon: 8\n"
@@ -186,7 +187,7 @@ def test_a_simulation_refuses_members_whose_earlier_patients_it_cannot_know(hosp
         hospitals.run("blind", "start_from: copied/release\nrounds: 0\n")
 
 
-def test_a_model_of_another_shape_is_refused_before_it_is_offered(hospitals, unpacked):  # noqa: F811
+def test_a_model_of_another_shape_is_refused_before_it_is_offered(hospitals, unpacked):
     study = hospitals.study("shape", f"start_from: {unpacked}/releases/fedbn\nstrategy: fedavg")
     other = study.model_copy(update={"trainable": "last-1"})
     with pytest.raises(InputError, match="another shape"):
@@ -197,7 +198,9 @@ def test_a_model_of_another_shape_is_refused_before_it_is_offered(hospitals, unp
     ("release", "keys"),
     [("frozen", "rounds: 0\nepsilon: 5"), ("private", "rounds: 1"), ("fine-tuned", "rounds: 1")],
 )
-def test_a_release_of_the_first_version_is_a_start(hospitals, unpacked, release, keys):  # noqa: F811
+def test_a_release_of_the_first_version_is_a_start(
+    hospitals, unpacked, without_pages, release, keys
+):
     old = read_release(unpacked / "releases" / release).manifest
     words = dict(
         zip(("normal", "benign", "malignant"), 2 * old.charter.study.classes, strict=False)

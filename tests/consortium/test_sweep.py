@@ -11,9 +11,11 @@ from fedward_core.protocol.messages import Request
 from fedward_core.study.splits import Split
 from fedward_strategies.audit.verify import audit
 from fedward_strategies.consortium.sweep import ScoreStage, SettingStage
-from fedward_strategies.driver import Count, GlobalWeights, StudyState
+from fedward_strategies.driver import Count, GlobalWeights, StudyState, SumResult, drive
 from fedward_strategies.recipes import stages_of
+from fedward_strategies.secure_sum.fixed_point import Part, encode
 from fedward_strategies.stages.descent import HeadStage
+from fedward_strategies.statistics.noise import NO_NOISE
 from tests.consortium.hospitals import manifest_of
 
 
@@ -44,6 +46,18 @@ def test_each_setting_trains_from_the_same_start_under_its_own_values(first):
     assert flat == pytest.approx(math.log(2), abs=0.05) and max(others) < flat - 0.05
 
 
+def test_a_great_penalty_does_not_make_the_descent_diverge(hospitals, first):
+    study = hospitals.study("stiff", hospitals.FIRST.replace("rounds: 4", "penalty: 10000"))
+    layout = manifest_of(first).charter.layout
+    stage, weights = HeadStage(study, layout, NO_NOISE), np.zeros(layout.size(), np.float32)
+    state = StudyState(GlobalWeights.of(weights), {Split.TRAIN: Count(3, 100, 100)})
+    gradient = np.zeros(stage.ring.segments[0].length)
+    gradient[0] = 1
+    words = encode(stage.ring, [Part(gradient, 1), Part(np.array([0.0, 50.0]), 1)])
+    state = drive([stage], state, lambda *_: SumResult(stage.ring, words))
+    assert stage.descent(state).coefficients[0, 0] == pytest.approx(-1 / 10000, rel=0.01)
+
+
 def test_under_epsilon_all_the_settings_together_spend_what_one_would(hospitals, first):
     def spent(stage, deviation, sensitivity):
         return stage.rounds * (sensitivity / deviation) ** 2
@@ -65,7 +79,7 @@ def test_under_epsilon_all_the_settings_together_spend_what_one_would(hospitals,
     assert training / 0.96 + scoring == pytest.approx(one / 0.96)
 
 
-def test_strategies_are_compared_each_with_its_own_memory(hospitals):
+def test_strategies_are_compared_each_with_its_own_memory(hospitals, without_pages):
     text = hospitals.FIRST.replace("rounds: 4", "rounds: 2")
     output = hospitals.run("strategies", text + "sweep: {strategy: [fedavg, scaffold]}\nseed: 1")
     rows = manifest_of(output).sweep

@@ -66,6 +66,10 @@ _SETTINGS: dict[str, tuple[str, Callable[[Any], str]]] = {
     "recipe": ("Recipe", str),
     "preset": ("Its settings", {"practical": "fedward's", "paper": "the paper's"}.__getitem__),
     "model": ("Network", str),
+    "backbone": (
+        "Built as",
+        _unless_empty(lambda spec: f"timm's {spec.architecture}, with no other code", "named"),
+    ),
     "pretrained": ("Starts from", _either("pretrained weights", "random weights")),
     "trainable": ("Layers trained", str),
     "pooling": ("Head reads", lambda pools: ", ".join(pools) or "the network's top layer"),
@@ -335,11 +339,11 @@ def _revealed(charter: Charter) -> list[str]:
             "even if everyone else colludes."
         )
     else:
+        guess = _GUESS_AT_A_HEAD if study.folds else _GUESS_AT_A_NETWORK
         noise = (
             "Someone who holds a patient's image, and the release or the sums, can guess better "
-            "than by chance whether that patient was in the study, and with which label. "
-            + (_GUESS_AT_A_HEAD if study.folds else _GUESS_AT_A_NETWORK)
-            * (not charter.only_tests)
+            "than by chance whether that patient was in the study, and with which label."
+            + ("" if charter.only_tests else f" {guess}")
             + " Only a study with 'epsilon' bounds that guess, and each further study on the same "
             "patients makes it better."
         )
@@ -347,8 +351,11 @@ def _revealed(charter: Charter) -> list[str]:
         "The coordinator and every site get each sum. Anyone who is given the release gets the "
         "weights, the thresholds and the summed test figures.",
         noise,
-        "This site's report measures how well the finished model tells its own training patients "
-        "from its test patients.",
+        *[
+            "This site's report measures how well the finished model tells its own training "
+            "patients from its test patients."
+        ]
+        * (not charter.keeps_model),
         "What holds for many patients is not hidden. A class that only this site has is this "
         "site's in the sum.",
     ]

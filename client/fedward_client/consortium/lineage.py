@@ -92,16 +92,20 @@ def _for_training(
     # An earlier test patient stays one, unless the site or a date now says who tests.
     says_who_tests = study.test_from or any(each.split is Split.TEST for each in dataset.examples)
     tested = set() if says_who_tests else unseen - new - fixed
-    calibrating = sum(usual[patient] is Split.CALIBRATION for patient in unseen - tested)
+    # Only the unseen can calibrate, so half of those who would train do that instead.
+    half = {patient for patient in unseen if part_of(f"{study.start_from.manifest} {patient}", 2)}
+    spared = {patient for patient in half if usual[patient] is Split.TRAIN}
+    if any(each.split is Split.CALIBRATION for each in dataset.examples):
+        spared, half = set(), set()
+    calibrating = sum(usual[p] is Split.CALIBRATION or p in spared for p in unseen - tested)
     # Under `epsilon`, no patient's split may depend on how many others there are.
     must_spare = study.epsilon or 2 * calibrating < len(tested)
     splits = {}
     for patient, split in usual.items():
         if patient in tested:
-            is_spared = must_spare and part_of(f"{study.start_from.manifest} {patient}", 2)
-            splits[patient] = Split.CALIBRATION if is_spared else Split.TEST
+            splits[patient] = Split.CALIBRATION if must_spare and patient in half else Split.TEST
         elif patient in unseen:
-            splits[patient] = split
+            splits[patient] = Split.CALIBRATION if patient in spared else split
         elif patient not in fixed:
             splits[patient] = Split.TRAIN
     return splits

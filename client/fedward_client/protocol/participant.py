@@ -6,6 +6,7 @@ from typing import Literal, Protocol
 
 from fedward_client.consent.approval import still_consenting
 from fedward_client.consent.overlap import omitted_sites
+from fedward_client.consortium.backbones import BackboneStore
 from fedward_client.home import SiteHome
 from fedward_client.protocol.replay import Position, Replay
 from fedward_client.protocol.secure_sum import SumContributor
@@ -67,7 +68,9 @@ class Participant:
         self._charter = charter
         self._folder = folder
         self._ending = folder.steps / "ending.json"
-        self._replay = Replay(charter, read_base(charter, folder.path))
+        self._replay = Replay(
+            charter, read_base(charter, folder.path), BackboneStore(home.backbones)
+        )
         asked = map(Request.load, folder.steps.glob("*.request.json"))
         self._asked = {request.step: request.digest() for request in asked}
 

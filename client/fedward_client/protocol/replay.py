@@ -8,11 +8,13 @@ from collections import deque
 from collections.abc import Callable
 from dataclasses import dataclass
 
+from fedward_client.consortium.backbones import BackboneStore
 from fedward_core.errors import FedwardError
-from fedward_core.files import sha256
+from fedward_core.files import Bytes, sha256
 from fedward_core.protocol.messages import CatchUp, Code, PastSum, Refusal, Request
 from fedward_core.study.charter import Charter
 from fedward_core.study.release import SignedManifest
+from fedward_strategies.consortium.backbone_part import backbone_size
 from fedward_strategies.driver import StudyState, SumResult, drive
 from fedward_strategies.evidence import starting_state
 from fedward_strategies.recipes import stages_of
@@ -37,7 +39,9 @@ class _Waiting(Exception):
 class Replay:
     """Folds the sums that the coordinator sends with the study's own stages."""
 
-    def __init__(self, charter: Charter, base: SignedManifest | None) -> None:
+    def __init__(
+        self, charter: Charter, base: SignedManifest | None, backbones: BackboneStore
+    ) -> None:
         self.position: Position | None = None
         """None until the initial weights have come."""
         self.steps = 0
@@ -46,6 +50,7 @@ class Replay:
         self._charter = charter
         self._digest = charter.digest()
         self._base = base
+        self._backbones = backbones
         self._stages = stages_of(charter)
 
     def catch_up(
@@ -56,14 +61,21 @@ class Replay:
         check: Callable[[Request, SumResult | None], None],
     ) -> None:
         """Take from `payload` whatever comes next. `check` may refuse a verified step."""
-        start = 4 * self._charter.layout.size() if sent.weights else 0
+        layout = self._charter.layout
+        start = sent.weights * (4 * layout.size() - (backbone_size(layout) if sent.backbone else 0))
         if start + sum(past.size for past in sent.steps if past) != len(payload):
             raise Refusal(Code.BAD_MESSAGE, "The payload is not as long as its parts.")
         if sent.weights and self.position is None:
-            if sha256(payload[:start]) != self._charter.initial_weights:
-                raise Refusal(Code.OUTSIDE_PLAN, "The initial weights are not the approved ones.")
             # A copy, or the weights would keep every sum of the payload in memory.
-            weights = bytes(payload[:start]) if sent.steps else payload
+            weights: Bytes = bytes(payload[:start]) if sent.steps else payload
+            if sent.backbone:
+                if (whole := self._backbones.completed(layout, sent.backbone, weights)) is None:
+                    return
+                weights = whole
+            if sha256(weights) != self._charter.initial_weights:
+                raise Refusal(Code.OUTSIDE_PLAN, "The initial weights are not the approved ones.")
+            if not sent.backbone:
+                self._backbones.keep(layout, weights)
             self._advance(starting_state(self._charter, weights, self._base), [])
         for number, past in enumerate(sent.steps, sent.first):
             content = payload[start : (start := start + (past.size if past else 0))]

@@ -150,6 +150,8 @@ class CatchUp(Record):
     """What a payload holds for a site's replay: the initial weights, then sums, end to end."""
 
     weights: bool = False
+    backbone: Hex32 | None = None
+    """If set, the weights come without the backbone of this hash, which the site may have kept."""
     first: int = Field(0, ge=0)
     """How many of the study's steps come before these."""
     steps: tuple[PastSum | None, ...] = ()

@@ -18,7 +18,7 @@ from pydantic import (
 from fedward_core.errors import did_you_mean
 from fedward_core.records import KEYWORD, Record, as_keyword
 from fedward_core.study.modality import Modality
-from fedward_core.study.sources import StartingRelease
+from fedward_core.study.sources import BackboneSpec, StartingRelease
 
 NO_FINDING = ("no finding", "none")
 """Labels that mean "every class absent" in a multi-label study."""
@@ -137,8 +137,10 @@ class Study(Record):
     """Decides the splits. None: the `seed` does."""
     test_from: date | None = None
     """For a temporal test: patients first examined on or after this day are the test patients."""
-    # A plain name only: timm would download and configure whatever `hf-hub:...` points at.
-    model: str = Field("resnet18", pattern=r"^[\w.-]{1,100}$")
+    # With no colon: timm would download and configure whatever `hf-hub:...` points at.
+    model: str = Field("resnet18", pattern=r"^([\w.-]{1,100}/)?[\w.-]{1,100}$")
+    backbone: BackboneSpec | None = None
+    """How `model` is built, if it comes from the Hugging Face hub or a folder."""
     pretrained: bool | str = Field(True, union_mode="left_to_right")
     image_size: int = Field(224, ge=16, le=1024)
     clip_frames: int = Field(8, ge=1, le=64)

@@ -2,7 +2,7 @@
 
 from typing import Annotated, Literal
 
-from pydantic import Field
+from pydantic import Field, PositiveFloat
 
 from fedward_core.records import Hex32, Record
 
@@ -56,7 +56,7 @@ class BackboneSpec(Record):
     architecture: str = Field(pattern=r"^[\w.-]{1,100}$")
     """A timm name."""
     arguments: Architecture = Architecture()
-    pixel_mean: tuple[float, float, float] | None = None
-    pixel_std: tuple[float, float, float] | None = None
+    pixel_mean: tuple[float, float, float]
+    pixel_std: tuple[PositiveFloat, PositiveFloat, PositiveFloat]
     licence: _Name | None = None
     """As its publisher states it."""

@@ -71,7 +71,7 @@ def launch(
     from fedward_strategies.consortium.census import as_census
     from fedward_strategies.recipes.study_file import read_study
 
-    store, study = _store(home), read_study(file)
+    store, study = study_store(home), read_study(file)
     study = as_census(study) if census else as_trial(study) if trial else study
     deadlines = _deadlines(grace, deadline)
     if not study.census:
@@ -111,7 +111,7 @@ def recalibrate(
     from fedward_server.home import CoordinatorHome
     from fedward_server.studies.submit import submit_recalibration
 
-    store, deadlines = _store(home), _deadlines(grace, deadline)
+    store, deadlines = study_store(home), _deadlines(grace, deadline)
     earlier, sites = store.find(study), site or ()
     request = submit_recalibration(
         CoordinatorHome(home), earlier, sites, quorum, min_cohort, name, confidence, **deadlines
@@ -126,7 +126,7 @@ def status(
     verbose: Verbose = False,
 ) -> None:
     """List the studies, in the order of the queue, or show one in full."""
-    store = _store(home)
+    store = study_store(home)
     if study is not None:
         view = store.find(study)
         _report(store, view.order.id, False, as_json)
@@ -147,13 +147,13 @@ def watch(
     home: Home, study: WhichOrLatest = None, as_json: Json = False, verbose: Verbose = False
 ) -> None:
     """Follow a study to its end. Exit 0 if complete, 3 if partial, 1 if failed or stopped."""
-    store = _store(home)
+    store = study_store(home)
     _report(store, store.find(study).order.id, True, as_json)
 
 
 def stop(study: Which, home: Home, as_json: Json = False, verbose: Verbose = False) -> None:
     """Stop a study. Every finished round is kept, and it can be resumed."""
-    store = _store(home)
+    store = study_store(home)
     store.stop(view := store.find(study))
     (err if as_json else out).print(f"Stopped. To go on: fedward study resume {view.order.id}")
     _report(store, view.order.id, False, as_json)
@@ -169,7 +169,7 @@ def resume(
     verbose: Verbose = False,
 ) -> None:
     """Go on with a study that was stopped or failed, or change how long it waits for sites."""
-    store = _store(home)
+    store = study_store(home)
     store.resume(view := store.find(study), **_deadlines(grace, deadline))
     (err if as_json else out).print(f"Resumed {view.order.name} after {view.rounds_done} rounds.")
     _report(store, view.order.id, wait, as_json)
@@ -185,7 +185,7 @@ def sites(
 
     Exit 1 if nothing serves, and 3 if the server runs but no site is in contact with it.
     """
-    store = _store(home)
+    store = study_store(home)
     if (serving := store.serving()) is None:
         raise store.outage()
     rows = formatting.readiness(store, serving, store.find(study) if study else None)
@@ -210,7 +210,7 @@ def release(
     from fedward_server.home import CoordinatorHome
     from fedward_server.studies.submit import copy_out_release
 
-    view = _store(home).find(study)
+    view = study_store(home).find(study)
     copy_out_release(CoordinatorHome(home), view, target)
     if as_json:
         print_json(
@@ -231,7 +231,7 @@ def release(
 SUBCOMMANDS = (new, launch, status, watch, sites, stop, resume, release, report, recalibrate)
 
 
-def _store(home: Path) -> "StudyStore":
+def study_store(home: Path) -> "StudyStore":
     from fedward_server.studies.store import StudyStore
 
     if not (home / "roster.json").is_file():

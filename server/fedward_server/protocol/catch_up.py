@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Callable, Collection, Iterator
 
-from fedward_core.files import Bytes
+from fedward_core.files import Bytes, sha256
 from fedward_core.protocol.messages import (
     Behind,
     CatchUp,
@@ -16,6 +16,7 @@ from fedward_core.protocol.messages import (
 )
 from fedward_core.transport.packet import Packet
 from fedward_server.protocol.session import BadReply, Reply, Session
+from fedward_strategies.consortium.backbone_part import backbone_of, backbone_size, rest_of
 from fedward_strategies.evidence import History, StudyFiles, read_evidence
 
 MAX_STEPS = 100
@@ -51,16 +52,17 @@ class SumRelay:
         The message is in the ledger when this returns, and is sent as the replies are read.
         """
         done, setbacks = len(self._history.outcomes), Counter[str]()
-        packets: dict[int | None, Packet] = {}
+        packets: dict[tuple[int | None, bool], Packet] = {}
+        lacking: set[str] = set()  # The sites that have kept no copy of the backbone.
 
         def packet_for(site: str) -> Packet:
             # A resumed coordinator sends nothing until the site says what it lacks.
             replayed = self._replayed.setdefault(site, done or None)
-            if replayed not in packets:
-                catch_up, payload = self._since(replayed)
+            if (key := (replayed, replayed is None and site in lacking)) not in packets:
+                catch_up, payload = self._since(*key)
                 sent = body.model_copy(update={"catch_up": catch_up})
-                packets[replayed] = self._session.ledger.send(sent, payload)
-            return packets[replayed]
+                packets[key] = self._session.ledger.send(sent, payload)
+            return packets[key]
 
         def follow_up(reply: Reply) -> Packet | None:
             if not isinstance(behind := reply.message.body, Behind):
@@ -69,7 +71,9 @@ class SumRelay:
             setbacks[reply.site] += behind.steps is None or behind.steps <= (was or 0)
             if (behind.steps or 0) > done or setbacks[reply.site] > MAX_SETBACKS:
                 raise BadReply(reply.site, "Its replay of the study does not move on.")
-            packets.pop(was, None)  # Or a long catch-up would hold every sum in memory.
+            if was is None and behind.steps is None:
+                lacking.add(reply.site)
+            packets.pop((was, False), None)  # Or a long catch-up would hold every sum in memory.
             self._replayed[reply.site] = behind.steps
             return packet_for(reply.site)
 
@@ -81,11 +85,14 @@ class SumRelay:
         first = {site: packet_for(site) for site in sites}
         return map(noted, self._session.ask(first, answers, spare, tolerated, follow_up))
 
-    def _since(self, replayed: int | None) -> tuple[CatchUp, Bytes]:
+    def _since(self, replayed: int | None, is_whole: bool) -> tuple[CatchUp, Bytes]:
         parts: list[Bytes] = []
+        layout, backbone = self._session.charter.layout, None
         if replayed is None:
             weights = self._session.charter.initial_weights
             parts.append(read_evidence(self._files.initial_weights, weights))
+            if backbone_size(layout) and not is_whole:
+                backbone, parts = sha256(backbone_of(layout, parts[0])), [rest_of(layout, parts[0])]
         first = replayed or 0
         steps: list[PastSum | None] = []
         for origin in self._history.outcomes[first : first + MAX_STEPS]:
@@ -94,7 +101,9 @@ class SumRelay:
             if origin:
                 parts.append(self._total(origin.context.step))
             steps.append(PastSum(origin=origin, size=len(parts[-1])) if origin else None)
-        catch_up = CatchUp(weights=replayed is None, first=first, steps=tuple(steps))
+        catch_up = CatchUp(
+            weights=replayed is None, backbone=backbone, first=first, steps=tuple(steps)
+        )
         return catch_up, parts[0] if len(parts) == 1 else b"".join(parts)
 
     def _total(self, step: Step) -> Bytes:

@@ -45,6 +45,12 @@ def initial_weights(study: Study) -> tuple[Layout, Weights]:
     except FedwardError:
         raise
     except Exception as error:
+        if study.backbone:
+            raise InputError(
+                f"The weights of '{study.model}' have another shape than its config.json "
+                f"describes: {' '.join(str(error).split())[:300]}",
+                "Check that both files are of one model, and download them again.",
+            ) from error
         raise FedwardError(
             f"The weights of '{study.model}' could not be loaded: {str(error)[:300]}",
             "Check that this machine reaches huggingface.co, or set 'pretrained' in the study "
@@ -103,6 +109,11 @@ def _published_positions(study: Study) -> bytes:
     import timm
     from huggingface_hub import try_to_load_from_cache
 
+    if study.backbone:
+        from fedward_strategies.consortium.hub_weights import read_weights
+
+        positions = read_weights(study).get(POSITIONS)
+        return b"" if positions is None else positions.numpy().tobytes()
     path: object = study.pretrained
     if path is True:
         config = timm.models.get_pretrained_cfg(study.model)

@@ -1,7 +1,9 @@
 """A census: the federation's patients of each class, from one noisy sum. No model is involved."""
 
 import math
+from collections.abc import Iterator
 from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 
@@ -19,6 +21,7 @@ from fedward_strategies.statistics.decision import positive_classes
 from fedward_strategies.statistics.metrics import wilson
 from fedward_strategies.statistics.noise import Contribution, Exact, Privacy
 from fedward_strategies.statistics.small_counts import shown_count
+from fedward_strategies.statistics.task import task_of
 
 MAX_EPSILON = 1.0
 """A census must leave the sites' budgets for the study."""
@@ -36,6 +39,25 @@ def as_census(study: Study) -> Study:
     return study.model_copy(update=changes)
 
 
+class _Group(NamedTuple):
+    name: str
+    target: float | None
+    patients: tuple[tuple[int, ...], bool]
+    """Classes, and whether the patients have an image with any of them, or one with none."""
+
+
+def _groups(study: Study) -> Iterator[_Group]:
+    yield _Group("All patients", None, ((), False))
+    for index, name in enumerate(study.classes):
+        yield _Group(name, study.confidence, ((index,), True))
+    if positive := tuple(sorted(positive_classes(study))):
+        name = f"Positive: {' or '.join(study.positive)}"
+        yield _Group(name, study.promised_sensitivity, (positive, True))
+        others = tuple(n for n in range(len(study.classes)) if n not in positive)
+        negative = (others, True) if task_of(study).exclusive else (positive, False)
+        yield _Group("Negative", study.specificity, negative)
+
+
 class CensusStage:
     """The first sum counts. The second is empty, and hands every site the verified first."""
 
@@ -45,15 +67,13 @@ class CensusStage:
     rounds = 2
 
     def __init__(self, study: Study, privacy: Privacy) -> None:
-        self._study, self._privacy = study, privacy
-        self._groups = ["All patients", *study.classes]
-        self._targets: list[float | None] = [None, *[study.confidence] * len(study.classes)]
-        if study.positive:
-            self._groups += [f"Positive: {' or '.join(study.positive)}", "Negative"]
-            self._targets += [study.promised_sensitivity, study.specificity]
-        self.ring = statistics_ring(3 * len(self._groups), fraction_bits=8)
-        # A patient is in the total, and calibrates or tests. The sum spends what a test would.
-        sensitivity = math.sqrt(2 * len(self._groups))
+        self._privacy = privacy
+        self._groups = list(_groups(study))
+        # Groups of the same patients share a count, or noise would make them differ.
+        self._counted = list(dict.fromkeys(group.patients for group in self._groups))
+        self.ring = statistics_ring(3 * len(self._counted), fraction_bits=8)
+        # A patient is in the total, and may calibrate or test. The sum spends what a test would.
+        sensitivity = math.sqrt(2 * len(self._counted))
         self._deviation = privacy.deviation("evaluate", COUNT_NOISE, sensitivity)
 
     def next(self, state: StudyState) -> Request | None:
@@ -67,11 +87,8 @@ class CensusStage:
         if state.census:
             return replace(state, part_losses={self.name: (None, None)})
         noise = self._privacy.in_sum(self._deviation)
-        counts = total.decoded().reshape(3, -1).T.tolist()
-        rows = [
-            self._row(group, target, noise, *each)
-            for group, target, each in zip(self._groups, self._targets, counts, strict=True)
-        ]
+        counts = dict(zip(self._counted, total.decoded().reshape(3, -1).T.tolist(), strict=True))
+        rows = [self._row(g.name, g.target, noise, *counts[g.patients]) for g in self._groups]
         return replace(state, census=Census(rows=rows, noise=round(noise, 1)))
 
     def contribution(self, everyone: Labels, cases: dict[Split, Labels]) -> Contribution:
@@ -82,10 +99,7 @@ class CensusStage:
         return [Exact(np.zeros(0), 0)]
 
     def _counts(self, labels: Labels) -> list[int]:
-        groups = [np.ones(len(labels), bool), *labels.truth.T]
-        if self._study.positive:
-            positive = labels.truth[:, positive_classes(self._study)].any(axis=1)
-            groups += [positive, ~positive]
+        groups = (labels.truth[:, list(of)].any(axis=1) == has for of, has in self._counted)
         return [len(np.unique(labels.patients[rows])) for rows in groups]
 
     def _row(self, group: str, target: float | None, noise: float, *counts: float) -> CensusRow:

@@ -53,8 +53,18 @@ class ReleaseTestStage(EvaluateStage):
 
 def subjects(study: Study) -> list[str]:
     """What AUCs are reported for. An empty name is the clinical question."""
-    classes = task_of(study).reported_classes(len(study.classes))
-    return [""] * bool(study.positive) + [study.classes[index] for index in classes]
+    return [""] * bool(study.positive) + [study.classes[index] for index in _classes(study)]
+
+
+def _classes(study: Study) -> list[int]:
+    """Without one whose AUC is the question's."""
+    reported = task_of(study).reported_classes(len(study.classes))
+    is_same = study.unit == "image" and len(study.positive) == 1
+    return [
+        n
+        for n in reported
+        if not is_same or (len(reported) > 1 and study.classes[n] not in study.positive)
+    ]
 
 
 def rankings(logits: Floats, labels: Labels, study: Study) -> list[tuple[Floats, Flags, Integers]]:
@@ -63,8 +73,8 @@ def rankings(logits: Floats, labels: Labels, study: Study) -> list[tuple[Floats,
     if study.positive:
         units = ScoredUnits.of(logits, labels, study)
         found.append((units.log_odds, units.positive, units.patients))
-    odds, classes = task.log_odds(logits), task.reported_classes(len(study.classes))
-    return found + [(odds[:, n], labels.truth[:, n], labels.patients) for n in classes]
+    odds = task.log_odds(logits)
+    return found + [(odds[:, n], labels.truth[:, n], labels.patients) for n in _classes(study)]
 
 
 class CompareStage:

@@ -29,6 +29,8 @@ def consortium_faults(study: Study) -> Iterator[str]:
     if not study.rounds and not study.start_from:
         yield "'rounds: 0' tests a release: name it in 'start_from', or train for a round or more"
     if study.recipe not in PLAIN_RECIPES:
+        if study.backbone:
+            yield f"the recipe {study.recipe} takes a timm name as its 'model'"
         if study.sweep:
             yield f"the recipe {study.recipe} trains in several stages, and takes no 'sweep'"
         if study.start_from and study.rounds:

@@ -41,6 +41,8 @@ def with_release_defaults(written: Mapping[str, Any], relative_to: Path) -> dict
     if "seed" in written:
         fields["split_seed"] = manifest.charter.study.splitting_seed
     fields |= written
+    if kept["backbone"] and Path(str(fields["model"])).name == kept["model"]:
+        fields["model"] = kept["model"]
     if _folded(fields["classes"]) == _folded(kept["classes"]):
         fields["classes"] = kept["classes"]
     else:

@@ -60,7 +60,7 @@ def census_table(census: Census) -> Table:
     return Table(
         "census",
         "The federation's patients",
-        f"Counts carry noise of about {census.noise:g} patients, and are rounded down. The target "
+        f"Counts carry noise of about ±{census.noise:g}, and are rounded down. The target "
         "is the share of patients whose true answer must be kept. 'At most' is the highest target "
         "that the calibration patients allow, all sites together; for a threshold of its own, a "
         "hospital needs as many by itself. 'A test shows' is the lower end of the 95% interval for "

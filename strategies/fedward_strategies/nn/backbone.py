@@ -11,6 +11,7 @@ from torch import nn
 from fedward_core import plugins
 from fedward_core.errors import InputError, did_you_mean
 from fedward_core.study.config import Study
+from fedward_strategies.consortium.hub_weights import overlay_of
 
 
 @dataclass(frozen=True)
@@ -56,13 +57,18 @@ class Backbone:
 
 def is_pretrained(study: Study) -> bool:
     """Whether its batch statistics are worth keeping. A plug-in's are not known to be."""
-    is_plug_in = study.edition > 1 and not timm.is_model(study.model)
+    is_plug_in = study.edition > 1 and not (study.backbone or timm.is_model(study.model))
     return study.pretrained is not False and not is_plug_in
 
 
 def backbone_of(study: Study, fetch_pretrained: bool) -> Backbone:
     known = [*timm.list_models(), *timm.list_pretrained()]
-    if study.model in known:
+    if study.backbone and study.backbone.architecture not in known:
+        raise InputError(
+            f"'{study.model}' is a {study.backbone.architecture}, which this timm does not have.",
+            "Upgrade timm, at the coordinator and at every site.",
+        )
+    if study.backbone or study.model in known:
         return _from_timm(study, fetch_pretrained)
     if study.model in (added := plugins.installed("networks")):
         return _from_plugin(study, fetch_pretrained)
@@ -74,15 +80,17 @@ def backbone_of(study: Study, fetch_pretrained: bool) -> Backbone:
 
 
 def _from_timm(study: Study, fetch_pretrained: bool) -> Backbone:
-    options: dict[str, Any] = {}
-    config = timm.models.get_pretrained_cfg(study.model)
+    spec = study.backbone
+    name = spec.architecture if spec else study.model
+    options: dict[str, Any] = spec.arguments.model_dump(exclude_none=True) if spec else {}
+    config = timm.models.get_pretrained_cfg(name)
     if config and config.fixed_input_size:
         options["img_size"] = study.image_size
-    if fetch_pretrained and isinstance(study.pretrained, str):
+    if fetch_pretrained and spec:
+        options["pretrained_cfg_overlay"] = overlay_of(study, config.classifier if config else None)
+    elif fetch_pretrained and isinstance(study.pretrained, str):
         options["pretrained_cfg_overlay"] = {"file": study.pretrained, "custom_load": False}
-    model: Any = timm.create_model(
-        study.model, pretrained=fetch_pretrained, num_classes=0, **options
-    )
+    model: Any = timm.create_model(name, pretrained=fetch_pretrained, num_classes=0, **options)
     # With `all`, a model whose blocks timm cannot tell apart trains as well as any.
     matcher = model.group_matcher() if study.trainable.startswith("last") else {}
     groups = timm.models.group_parameters(model, matcher, return_values=True) if matcher else {}
@@ -92,8 +100,8 @@ def _from_timm(study: Study, fetch_pretrained: bool) -> Backbone:
         width=model.head_hidden_size,
         blocks=[parameters for _, parameters in sorted(groups.items())],
         layers=[Layer(listed[n]["module"], listed[n]["num_chs"]) for n in range(len(listed))],
-        pixel_mean=model.pretrained_cfg["mean"],
-        pixel_std=model.pretrained_cfg["std"],
+        pixel_mean=spec.pixel_mean if spec else model.pretrained_cfg["mean"],
+        pixel_std=spec.pixel_std if spec else model.pretrained_cfg["std"],
     )
 
 

@@ -10,6 +10,7 @@ from fedward_core.errors import InputError, did_you_mean
 from fedward_core.records import as_keyword
 from fedward_core.study.config import EDITION, STRATEGIES, Study
 from fedward_core.yaml_file import read_yaml
+from fedward_strategies.consortium.hub import with_backbone
 from fedward_strategies.consortium.plan import consortium_faults
 from fedward_strategies.consortium.start_from import misfits, with_release_defaults
 from fedward_strategies.consortium.sweep import with_first_values
@@ -27,6 +28,7 @@ class _WrittenStudy(Study):
         written = with_first_values(written)
         if written.get("start_from") is not None:
             return with_release_defaults(written, info.context or Path())
+        written = with_backbone(written, info.context or Path())
         recipe = as_keyword(written.get("recipe", "standard"))
         if not isinstance(recipe, str) or recipe not in RECIPES:
             return written
@@ -85,7 +87,7 @@ def read_study(path: Path) -> Study:
     fields = dict(read_yaml(path, _WrittenStudy, "study file"))
     if fields["edition"] != EDITION and not fields["start_from"]:
         raise InputError(f"{path} sets 'edition', which fedward chooses.", "Take that line out.")
-    if isinstance(fields["pretrained"], str):
+    if isinstance(fields["pretrained"], str) and not fields["backbone"]:
         weights = path.parent / Path(fields["pretrained"]).expanduser()
         fields["pretrained"] = str(weights.resolve())
     return Study(**fields)

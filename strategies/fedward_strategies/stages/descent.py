@@ -160,7 +160,8 @@ class DescentStage(ABC):
         if len(earlier) or curvature > patients:
             curvature = patients
         curvature = max(curvature, self.privacy.in_sum(self._curvature_deviation), 1)
-        rate = self.rate(patients, curvature + descent.penalty)
+        # `reach` counts on the loss being flatter than its bound, which the penalty is not.
+        rate = self.rate(patients, curvature + self.reach * descent.penalty)
         bias_rate = min(self.reach / 3 / patients, rate)
         return replace(
             descent, rate=rate, bias_rate=bias_rate, patients=patients, curvature=curvature

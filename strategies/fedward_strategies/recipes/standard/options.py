@@ -53,10 +53,12 @@ def tuned_settings(fields: Settings) -> dict[str, Any]:
     """For a study as written. Most suit one pretrained model, and are not given to another."""
     modality = modality_of(fields)
     is_tuned = is_pretrained(fields) and FAMILY in str(fields.get("model", MODEL))
+    if backbone := fields.get("backbone"):
+        is_tuned = backbone.architecture.startswith("vit_")
     settings: dict[str, Any] = {}
     if is_tuned:
         settings = {"model": MODEL, "trainable": "head"}
-    if fields.get("epsilon") is not None:
+    if backbone or fields.get("epsilon") is not None:
         settings["trainable"] = "head"
     if as_keyword(str(fields.get("trainable", settings.get("trainable")))) == "head":
         return settings | AVERAGED_HEAD | (FROZEN.get(modality, TEXTURE) if is_tuned else {})
