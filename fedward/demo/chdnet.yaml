@@ -12,3 +12,4 @@ clip_frames: 12
 rounds: 8
 learning_rate: 0.001
 batch_size: 8
+sensitivity: 0.9

@@ -8,3 +8,4 @@ model: resnet10t
 pretrained: false
 image_size: 64
 rounds: 10
+sensitivity: 0.9

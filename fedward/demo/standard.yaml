@@ -8,3 +8,4 @@ pretrained: false
 image_size: 64
 rounds: 10
 learning_rate: 0.001
+sensitivity: 0.9

@@ -160,9 +160,10 @@ class Learner:
         seen = self._seen(own, split)
         logits = own.logits(seen.logits, seen.features)
         if own.head and (trained := self._trained_rows(split)):
-            if self._out_of_fold is None:
-                self._out_of_fold = out_of_fold_logits(self._seen(own, Split.TRAIN), self.study)
             shared, blend = seen.logits[:trained], own.head.blend
+            if self._out_of_fold is None:
+                left_out = replace(self._seen(own, Split.TRAIN), logits=shared)
+                self._out_of_fold, _ = out_of_fold_logits(left_out, self.study)
             logits[:trained] = (1 - blend) * shared + blend * self._out_of_fold
         return logits / temperature
 

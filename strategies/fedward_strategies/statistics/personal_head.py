@@ -9,12 +9,16 @@ from fedward_core.arrays import Floats
 from fedward_core.study.charter import MIN_PATIENTS
 from fedward_core.study.config import Study
 from fedward_core.training.data import Labels
+from fedward_strategies.statistics.decision import positive_classes
 from fedward_strategies.statistics.histograms import patient_weights
 from fedward_strategies.statistics.task import adjustment, task_of
 
 MIN_PENALTY = 0.3
 """The shared head's steps are few, which holds it back as a penalty does. This one converges."""
-BLENDS = (0.25, 0.5, 0.75)
+BLENDS = (0, 0.25, 0.6, 0.85)
+USUAL_BLEND = 0.6
+"""Under cross-fitting. The shared head carries noise and the site's own does not."""
+MAX_STRETCH = 5
 _SHARPNESSES = np.geomspace(0.25, 4, 9)
 
 
@@ -58,22 +62,45 @@ def choose_cross_fitted_head(training: ScoredExamples, study: Study) -> Personal
     if training.cases.patient_count < 2 * MIN_PATIENTS:
         return None
     priors = adjustment(training.cases, study)
-    blend = _best_blend(training, out_of_fold_logits(training, study), priors, study)
-    return PersonalHead(blend, *_fitted(training, priors, study)) if blend else None
+    own, stretch = out_of_fold_logits(training, study)
+    usual = USUAL_BLEND if _has_both_sides(training.cases, study) else 0
+    if not (blend := _best_blend(training, own, priors, study, usual)):
+        return None
+    return PersonalHead(blend, *(stretch * each for each in _fitted(training, priors, study)))
 
 
-def out_of_fold_logits(training: ScoredExamples, study: Study) -> Floats:
-    """Each example's, from a head of the site's own that was fitted without its fold."""
+def out_of_fold_logits(training: ScoredExamples, study: Study) -> tuple[Floats, float]:
+    """Each example's, from a head of the site's own that was fitted without its fold.
+
+    They are stretched, by the second result, to the spread of the shared logits. A small site's
+    head is timid, and the federation's thresholds would otherwise rule nobody out there.
+    """
     priors, logits = adjustment(training.cases, study), np.zeros_like(training.logits)
     for fold in range(study.folds):
         held = training.cases.patients % study.folds == fold
         rest = ScoredExamples(training.cases.among(~held), training.features[~held], logits[~held])
         weight, bias = _fitted(rest, priors, study)
         logits[held] = training.features[held] @ weight + bias
-    return logits
+    shared, own = (each.var(axis=0).sum() for each in (training.logits, logits))
+    stretch = min(float(np.sqrt(shared / max(own, 1e-12))), MAX_STRETCH)
+    return stretch * logits, stretch
 
 
-def _best_blend(unseen: ScoredExamples, own: Floats, priors: Floats, study: Study) -> float:
+def _has_both_sides(cases: Labels, study: Study) -> bool:
+    """Whether enough patients have, and lack, what the study asks about."""
+    truth = cases.truth > 0
+    asked = [truth[:, positive_classes(study)].any(axis=1)] if study.positive else truth.T
+    return any(
+        min(cases.among(side).patient_count for side in (having, ~having)) >= MIN_PATIENTS
+        for having in asked
+    )
+
+
+def _best_blend(
+    unseen: ScoredExamples, own: Floats, priors: Floats, study: Study, usual: float = 0
+) -> float:
+    """The usual one, unless another is clearly better."""
+
     def losses(blend: float) -> Floats:
         # Each at its best sharpness, or a blend would win only by being less sure.
         logits, task = (1 - blend) * unseen.logits + blend * own, task_of(study)
@@ -84,12 +111,12 @@ def _best_blend(unseen: ScoredExamples, own: Floats, priors: Floats, study: Stud
 
     def assured_gain(blend: float) -> float:
         """Less one standard error: among a few dozen patients, some blend often wins by chance."""
-        gains = shared - losses(blend)
+        gains = to_beat - losses(blend)
         return float(gains.mean() - gains.std(ddof=1) / np.sqrt(len(gains)))
 
-    shared = losses(0)
+    to_beat = losses(usual)
     best = max(BLENDS, key=assured_gain)
-    return best if assured_gain(best) > 0 else 0
+    return best if assured_gain(best) > 0 else usual
 
 
 def _fitted(training: ScoredExamples, priors: Floats, study: Study) -> tuple[Floats, Floats]:
