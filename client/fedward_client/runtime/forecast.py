@@ -16,10 +16,10 @@ from fedward_core.errors import FedwardError
 from fedward_core.study.charter import Charter
 from fedward_core.training.weights import Role
 
-PROCESS_BYTES = 1.1e9
+PROCESS_BYTES = 1e9
 """PyTorch, Flower and the decoders, with no study."""
-EXAMPLE_BYTES = 12e3
-"""What a site keeps in memory about each file."""
+EXAMPLE_BYTES = 14e3
+"""What a site keeps in memory about each file, as robustness/large_site measures it."""
 EXAMPLE_SECONDS = 2e-3
 """Listing, hashing and loading a file, whatever the network."""
 PIXELS_A_POSITION = 16**2

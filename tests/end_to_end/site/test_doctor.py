@@ -123,7 +123,9 @@ def test_a_missing_mount_and_an_empty_one(served, tmp_path):
     assert "is empty" in faults(served.site("a"), tmp_path / "mount")["data"]
 
 
-@pytest.mark.skipif(os.geteuid() == 0, reason="root reads anything; tests/containers.py has this")
+@pytest.mark.skipif(
+    os.geteuid() == 0, reason="root reads anything; tests/deploy/containers.py has this"
+)
 def test_a_mount_that_this_user_may_not_read(served, tmp_path):
     (tmp_path / "mount").mkdir()
     (tmp_path / "mount" / "scan.dcm").touch(0)
