@@ -20,6 +20,7 @@ from fedward_strategies.nn.finder import SUMMARIES, LesionFinder
 from fedward_strategies.nn.head import DROPOUT, head_of
 from fedward_strategies.nn.pooling import (
     as_positions,
+    embedded_layer,
     evened,
     located_layers,
     pool,
@@ -54,7 +55,7 @@ class Network(nn.Module):
         self.backbone = parts.module
         self.register_buffer("pixel_mean", torch.tensor(parts.pixel_mean).view(1, 3, 1, 1))
         self.register_buffer("pixel_std", torch.tensor(parts.pixel_std).view(1, 3, 1, 1))
-        self._middle = parts.middle
+        self._middle = embedded_layer(parts, study)
         self._pooled = pooled_layers(parts, study)
         self._prefix = prefix_tokens(parts)
         width = len(study.pooling) * sum(layer.width for layer in self._pooled)
@@ -115,7 +116,7 @@ class Network(nn.Module):
     def features(self, frames: Tensor, counts: Sequence[int]) -> Tensor:
         """All that `outputs` needs, in one pass: the head's input, and then the embedding.
 
-        The embedding is taken halfway up the backbone. Training teaches the top to ignore all but
+        The embedding is taken part of the way up. Training teaches the top to ignore all but
         the diagnosis, so that there a fundus photograph can look like any breast ultrasound.
         """
         top, positions = self._positions(frames)
@@ -125,9 +126,8 @@ class Network(nn.Module):
         if self.finder:
             pooled.append(self.finder(self._tokens(positions), frames))
         middle = positions[self._middle.name]
-        # A few of a transformer's positions are so long that they would hide all the others.
         if self.study.edition > 1 and self._prefix:
-            middle = evened(middle)[:, self._prefix :]
+            middle = evened(middle[:, :1])
         return by_example(torch.cat([*(pooled or [top]), middle.mean(1)], dim=1), counts)
 
     def finder_tokens(self, frames: Tensor) -> Tensor:

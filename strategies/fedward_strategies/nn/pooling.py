@@ -52,6 +52,13 @@ def located_layers(backbone: Backbone, study: Study) -> list[Layer]:
     return list(dict.fromkeys([*spaced[1:3], spaced[-1]]))
 
 
+def embedded_layer(backbone: Backbone, study: Study) -> Layer:
+    """The one that gives the embedding. A class token tells organs apart best two thirds up."""
+    if study.edition > 1 and backbone.layers and prefix_tokens(backbone):
+        return backbone.layers[max(2 * len(backbone.layers) // 3 - 1, 0)]
+    return backbone.middle
+
+
 def evened(positions: Tensor) -> Tensor:
     """A few positions of a transformer are hundreds of times as long as the rest."""
     return functional.layer_norm(positions, positions.shape[-1:])
