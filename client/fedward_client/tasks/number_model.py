@@ -71,7 +71,7 @@ class NumberModel(TaskModel):
         )
         for each in seen:
             assert each.sample is not None
-            read[each.sample.patient, *each.sample.unit].append(each)
+            read[each.sample.unit].append(each)
         for other in unreadable:
             lost[measured_unit(other, self.study)].append(other)
         answers = [self._answer(unit, read[unit], lost[unit]) for unit in [*(read | lost)]]

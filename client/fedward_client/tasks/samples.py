@@ -20,9 +20,10 @@ MIN_LOOP_FRAMES = 32
 
 def measured_unit(example: Example | Unreadable, study: Study) -> tuple[str, str, str]:
     """Like `unit_of`. A measurement needs several stills, so those of no examination are one."""
-    if study.measure and study.unit == "exam":
-        return example.patient, example.exam, ""
-    return unit_of(example, study)
+    patient, exam, file = unit_of(example, study)
+    # Two patients who share an image are split as one, but each has a number of their own.
+    own = (example.former_id if isinstance(example, Example) else "") or patient
+    return own, exam, "" if study.measure and study.unit == "exam" else file
 
 
 def sample_of(dataset: Dataset, index: int, study: Study) -> Sample:
@@ -34,7 +35,7 @@ def sample_of(dataset: Dataset, index: int, study: Study) -> Sample:
         key=(example.picture.source, example.digest),
         mask=partial(_with_mask, dataset, index) if example.masks else None,
         number=example.number,
-        unit=measured_unit(example, study)[1:],
+        unit=measured_unit(example, study),
         view=example.view,
         phase=example.phase,
         loop=partial(_loop, dataset, index, study) if is_loop else None,

@@ -14,7 +14,7 @@ TURN = 0.5
 """The share of its whole range by which the volume must come back for a turn to count."""
 MIN_RANGE = 0.04
 """Of the largest volume."""
-MIN_RANGE_OVER_JITTER = 8.0
+MIN_RANGE_OVER_JITTER = 12.0
 LEVEL = 0.1
 """At a loop's end, the volume has turned if a twentieth of the loop moves it by less."""
 

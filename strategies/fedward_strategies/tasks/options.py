@@ -18,7 +18,7 @@ OUTLINES = {
     "batch_size": 8,
     "learning_rate": 1e-3,
 }
-LESIONS = {"rounds": 20}
+LESIONS = {"rounds": 16}
 """A lesion varies far more in place, size and look than a heart's chamber does."""
 LOOP_FRAMES = 64
 _FOR_CLASSES_ONLY = (
