@@ -1,10 +1,15 @@
 """Small studies of synthetic hearts, as stills at end-diastole and end-systole."""
 
+import json
+from types import SimpleNamespace
+from unittest.mock import Mock
+
 import numpy as np
 from PIL import Image
 
 from fedward.demo.breast_sites import HOSPITALS
 from fedward.demo.heart_images import SYSTOLE, Heart
+from fedward.simulation import run
 from fedward.simulation.output import Output
 from fedward_client.evaluation.results import SiteResults
 from fedward_client.home import DataSource
@@ -13,7 +18,7 @@ from fedward_strategies.audit import verify
 from fedward_strategies.recipes.study_file import new_study
 from fedward_strategies.tasks.scored import estimate_in
 from tests.support.command import read_rows
-from tests.support.small_study import run_in_process
+from tests.support.small_study import without_processes
 
 SCANNER = HOSPITALS["north"].scanner
 TINY = {"name": "hearts", "modality": "echo", "model": "test_resnet", "pretrained": False}
@@ -72,8 +77,22 @@ def three_sites(root, structures=1):
     }
 
 
-def finished(out, sources, written):
-    return run_in_process(new_study(**written), sources, Output(out))
+def finished(out, sources, written, pooled=False):
+    """A whole simulation, with a function call in place of the network."""
+    with without_processes():
+        run.simulate(new_study(**written), sources, Output(out), Mock(), pooled=pooled)
+    return Output(out)
+
+
+def conducted(output, charter, release):
+    """A further study in the same homes, whose release goes to the folder `release`."""
+    with without_processes():
+        homes = SimpleNamespace(coordinator=output.coordinator, site=output.site, release=release)
+        return run.run_to_the_end(homes, charter)
+
+
+def summary_of(output, site="large"):
+    return json.loads(output.summary.read_text())["sites"][site]
 
 
 def study_folder(output, site="large"):

@@ -10,9 +10,15 @@ import fedward
 from fedward.demo.breast_sites import save, synthetic_header
 from fedward.demo.echo_sites import with_frames
 from fedward.demo.heart_images import SYSTOLE, Heart
+from fedward_client.calibration.recalibration import read_data_for
+from fedward_client.consent.approval import approve
 from fedward_client.home import DataSource
 from fedward_client.pacs.assessment import assess
-from fedward_core.study.release import read_release
+from fedward_core.progress import silent
+from fedward_core.study.charter import Charter
+from fedward_core.study.release import MANIFEST_FILE, SignedManifest, read_release
+from fedward_server.studies.store import StudyStore
+from fedward_server.studies.submit import submit_recalibration
 from tests.support.browser import browser
 from tests.support.command import read_rows
 from tests.tasks import hearts
@@ -51,6 +57,8 @@ def test_the_study_measures_and_decides_at_every_site(run):
     assert not manifest.unfit_reasons and hearts.audited(run).ok
     assert value_of(results.figures, "mae") < 5 and results.decision.auc.value > 0.9
     assert value_of(results.figures, "dice", "left ventricle") > 0.85
+    assert hearts.summary_of(run)["decision"]["auc"] == results.decision.auc.value
+    assert browser().open(run.report).faults() == []
     assert value_of(results_of(run, "numbers").figures, "mae") < 7
     page = browser().open(study_folder(run).path / "report.html")
     assert "mean error of EF" in page.first_screen() and page.faults() == []
@@ -124,3 +132,20 @@ def test_drift_shows_when_the_intervals_fail_and_a_newcomer_mends_them(run, late
     assert fedward.drift(folder, home=home).coverage.short == ["EF"]
     figures = fedward.calibrate(run.release, folder, home=tmp_path / "home").results.figures
     assert value_of(figures, "coverage") > 0.7 and value_of(figures, "half_width") > 10
+
+
+def test_a_recalibration_sets_new_intervals_from_new_patients(run, tmp_path):
+    home, names = run.coordinator, ["large", "small", "third", "numbers"]
+    (earlier,) = StudyStore(home.path).studies()
+    charter = Charter.load(home.study(submit_recalibration(home, earlier, names).charter).charter)
+    for seed, name in enumerate(names, 20):
+        source = DataSource(folder=hearts.write_stills(tmp_path / name, seed, 14))
+        hearts.rewrite(source.folder, lambda rows: [r.update(ef=float(r["ef"]) + 12) for r in rows])
+        folder = run.site(name).study(charter.digest())
+        SignedManifest.load(run.release / MANIFEST_FILE).save(folder.base)
+        data = read_data_for(run.site(name), source, charter, silent)
+        approve(run.site(name), charter, source, data.digest())
+    before = read_release(run.release).manifest
+    after = hearts.conducted(run, charter, tmp_path / "release").state
+    assert after.model.digest == before.weights
+    assert after.calibration.thresholds(0.8)[0] > 1.5 * before.calibration.thresholds(0.8)[0]

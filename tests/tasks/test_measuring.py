@@ -49,7 +49,9 @@ def test_two_views_combine_and_one_view_is_less_sure():
     assert ejection_fraction(pair("2CH", 0.4) + pair("4CH", 0.625)) == (pytest.approx(50), 1, "")
     one = (pytest.approx(60), ejection.ONE_VIEW_WIDENING, "")
     assert ejection_fraction(pair("4CH", 0.4)) == one
-    assert ejection_fraction(pair("4CH", 0.4) + pair("PLAX", 0.9) + [of_a_still(1, "4CH", "")]) == one
+    assert (
+        ejection_fraction(pair("4CH", 0.4) + pair("PLAX", 0.9) + [of_a_still(1, "4CH", "")]) == one
+    )
     crossed = [of_a_still(100, "2CH", "ED"), of_a_still(40, "4CH", "ES")]
     assert ejection_fraction(crossed).reason == "2CH has no still marked ES"
     assert "plausible" in ejection_fraction(pair("2CH", 0.4) + pair("4CH", math.nan)).reason

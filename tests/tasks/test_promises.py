@@ -38,7 +38,9 @@ def images(count, difficulty, random):
 
 
 def outlines(count, difficulty, random):
-    return ScoredOutlines.of(OUTLINES, zip(*images(count, difficulty, random), strict=True), np.arange(count))
+    return ScoredOutlines.of(
+        OUTLINES, zip(*images(count, difficulty, random), strict=True), np.arange(count)
+    )
 
 
 def numbers(count, difficulty, random):
@@ -83,7 +85,9 @@ def test_a_sites_interval_is_mapies_split_conformal(count):
     scored = numbers(count, 2, np.random.default_rng(count))
     manifest, (own,) = calibrated([scored], NO_NOISE)
     identity = LinearRegression().fit([[0], [1]], [0, 1])
-    oracle = SplitConformalRegressor(identity, 0.9).conformalize(scored.values[:, None], scored.truth)
+    oracle = SplitConformalRegressor(identity, 0.9).conformalize(
+        scored.values[:, None], scored.truth
+    )
     theirs = oracle.predict_interval([[0]])[1][0, 1, 0]
     # Ours is rounded up to the next bin.
     assert theirs <= reach(SCALE, own.thresholds(manifest, 0.9)) <= theirs + 0.02 * SCALE.spread
@@ -111,7 +115,9 @@ def test_under_the_default_noise_every_site_and_the_federation_get_their_coverag
         return scored.shares(thresholds, nobody)["coverage", ""].values.mean()
 
     for seed in range(60):
-        sites = [e.among(random.permutation(400) < n) for e, (n, _) in zip(everyone, SITES, strict=True)]
+        sites = [
+            e.among(random.permutation(400) < n) for e, (n, _) in zip(everyone, SITES, strict=True)
+        ]
         manifest, rules = calibrated(sites, Privacy(3, 3), seed)
         under_shared = [coverage(each, manifest.calibration.thresholds(0.9)) for each in everyone]
         shared.append(np.average(under_shared, weights=[n for n, _ in SITES]))

@@ -29,7 +29,7 @@ def sources(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def run(sources, tmp_path_factory):
-    return hearts.finished(tmp_path_factory.mktemp("weight"), sources, WEIGHT)
+    return hearts.finished(tmp_path_factory.mktemp("weight"), sources, WEIGHT, pooled=True)
 
 
 def test_a_frozen_head_learns_the_number_and_passes_its_audit(run):
@@ -38,6 +38,9 @@ def test_a_frozen_head_learns_the_number_and_passes_its_audit(run):
     assert value_of(results_of(run).figures, "mae") < 0.7 * GUESSING
     assert 0.02 * GUESSING < value_of(manifest.evaluation.figures, "mae") < 0.8 * GUESSING
     assert value_of(Gain.load(study_folder(run).path / GAIN_FILE).alone, "mae") < GUESSING
+    summary = hearts.summary_of(run)
+    assert summary["mae"] == value_of(results_of(run).figures, "mae") and summary["coverage"] > 0.5
+    assert summary["pooled"][0]["estimate"]["value"] < 0.7 * GUESSING
 
 
 def test_each_patient_gets_one_value_with_an_interval(run, later, tmp_path):

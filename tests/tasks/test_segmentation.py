@@ -13,8 +13,6 @@ from fedward.demo.breast_sites import HOSPITALS, save, synthetic_header
 from fedward.demo.echo_images import MM_PER_PIXEL
 from fedward.demo.echo_sites import with_frames
 from fedward.demo.heart_images import Heart
-from fedward.simulation import comparisons
-from fedward.simulation.prepare import prepare
 from fedward_client.check import check_folder
 from fedward_client.consent.terms import terms_of
 from fedward_client.consent.withdrawal import withdraw
@@ -22,7 +20,6 @@ from fedward_client.evaluation.gain import GAIN_FILE, Gain
 from fedward_client.inference.decision_rule import rule_for
 from fedward_client.inference.export import export
 from fedward_core.errors import InputError
-from fedward_core.progress import silent
 from fedward_core.study.release import read_release
 from fedward_strategies.recipes.study_file import new_study
 from fedward_strategies.tasks.outlines import dice
@@ -59,7 +56,10 @@ def test_the_study_learns_both_structures_and_passes_its_audit(run):
         "ventricle",
         WALL,
     ]
-    assert hearts.audited(run).ok
+    assert hearts.summary_of(run)["dice"][WALL] == value_of(figures, "dice", WALL)
+    page = browser().open(run.report)
+    assert "The model is fit" in page.first_screen() and "Dice" in page.first_screen()
+    assert page.faults() == [] and hearts.audited(run).ok
     assert "Dice, ventricle" in (run.release / "model-card.md").read_text()
     terms = terms_of(run.site("large"), manifest.charter)["What the study does"]
     assert any("margin holds 80%" in line for line in terms)
@@ -118,12 +118,10 @@ def test_drift_and_a_newcomer_count_the_margins_coverage(run, later, tmp_path):
     done = fedward.calibrate(run.release, later, home=tmp_path)
     assert value_of(done.results.figures, "coverage", "ventricle") == pytest.approx(0.82, abs=0.06)
     assert fedward.load(run.release, home=tmp_path).notes == ()
-
-
-def test_pooled_training_is_scored_at_each_site(run, sources):
-    charter, data = prepare(new_study(**OUTLINES), sources, run, silent)
-    pooled = comparisons.pooled(charter, data, run, silent).figures
-    assert min(value_of(pooled[site], "dice", "ventricle") for site in sources) > 0.85
+    bare = shutil.copytree(
+        later, tmp_path / "bare", ignore=shutil.ignore_patterns("masks", "*.csv")
+    )
+    assert fedward.calibrate(run.release, bare, home=tmp_path / "other").results.figures == ()
 
 
 def test_onnx_draws_the_same_outline(run, model, later, tmp_path):

@@ -12,7 +12,7 @@ import torch
 from PIL.Image import Image
 from pydantic import JsonValue
 
-from fedward_client.data.dataset import Dataset, Skipped, Unreadable
+from fedward_client.data.dataset import Dataset, Owner, Skipped, Unreadable
 from fedward_client.inference.explanations.folder import Pictures, folder_for
 from fedward_client.inference.model import Model, nothing_usable
 from fedward_client.inference.results import AnyPath, Prediction, Predictions
@@ -20,7 +20,7 @@ from fedward_client.training.threads import side_by_side
 from fedward_core.arrays import Pixels
 from fedward_core.errors import InputError
 from fedward_core.progress import Progress, silent
-from fedward_core.training.data import Outputs, Sample
+from fedward_core.training.data import Outputs
 from fedward_strategies.nn.augment import as_batch
 from fedward_strategies.statistics.baselines import unfamiliar_among
 from fedward_strategies.tasks.ejection import Contraction
@@ -37,9 +37,9 @@ class Seen:
     row: Prediction
     doubt: str
     """Why the model cannot judge the file, if it cannot."""
-    sample: Sample | None = None
     logit: float = 0.0
     contraction: Contraction | None = None
+    is_loop: bool = False
 
 
 class TaskModel(Model, ABC):
@@ -67,7 +67,8 @@ class TaskModel(Model, ABC):
                 unreadable += dataset.unreadable
         if not seen:
             raise nothing_usable(skipped)
-        return self._finished(seen, skipped, unreadable)
+        # Only all the inputs together show whose each file is, and the last part says so.
+        return self._finished(seen, skipped, unreadable, dataset.owners)
 
     @abstractmethod
     def _see(self, dataset: Dataset, index: int) -> Seen: ...
@@ -77,7 +78,11 @@ class TaskModel(Model, ABC):
 
     @abstractmethod
     def _finished(
-        self, seen: list[Seen], skipped: list[Skipped], unreadable: list[Unreadable]
+        self,
+        seen: list[Seen],
+        skipped: list[Skipped],
+        unreadable: list[Unreadable],
+        owners: Mapping[str, Owner],
     ) -> Predictions: ...
 
     def _blank_row(self, dataset: Dataset, index: int, outputs: Outputs) -> Seen:

@@ -9,7 +9,7 @@ import numpy as np
 from PIL.Image import Image
 from scipy.special import expit
 
-from fedward_client.data.dataset import Dataset, Skipped, Unreadable
+from fedward_client.data.dataset import Dataset, Owner, Skipped, Unreadable
 from fedward_client.inference.explanations.drawing import drawn, scan_frames
 from fedward_client.inference.explanations.maps import explain
 from fedward_client.inference.results import Answer, Prediction, Predictions
@@ -18,7 +18,6 @@ from fedward_client.tasks.masks import Outlines, as_png, from_png
 from fedward_client.tasks.model import Seen, TaskModel
 from fedward_client.tasks.samples import measured_unit, sample_of
 from fedward_core.progress import silent
-from fedward_core.training.data import Sample
 from fedward_strategies.statistics.decision import Decision, decided
 from fedward_strategies.tasks import ejection, scoring
 from fedward_strategies.tasks.numbers import (
@@ -44,11 +43,7 @@ class NumberModel(TaskModel):
     def _see(self, dataset: Dataset, index: int) -> Seen:
         with self._borrowed() as (predictor, _):
             outputs = predictor.outputs(dataset, [index])
-        seen, sample = (
-            self._blank_row(dataset, index, outputs),
-            sample_of(dataset, index, self.study),
-        )
-        return replace(seen, sample=sample, logit=float(outputs.logits[0, 0]))
+        return replace(self._blank_row(dataset, index, outputs), logit=float(outputs.logits[0, 0]))
 
     def _pictures(self, row: Prediction, dataset: Dataset, index: int) -> Mapping[str, Image]:
         image, network = dataset.examples[index].picture, self._first.own_network
@@ -58,35 +53,34 @@ class NumberModel(TaskModel):
             f"higher-{kind}": each for kind, each in drawn(frame, found, image.geometry).items()
         }
 
-    def _measurement(self, files: Sequence[Seen], samples: Sequence[Sample]) -> Measurement:
-        logits = np.array([each.logit for each in files])
-        return scoring.mean_numbers(self._first.own_network, samples, logits)[0]
+    def _measurement(self, files: Sequence[Seen]) -> Measurement:
+        return scoring.mean_number(self._first.own_network, [each.logit for each in files])
 
     def _finished(
-        self, seen: list[Seen], skipped: list[Skipped], unreadable: list[Unreadable]
+        self,
+        seen: list[Seen],
+        skipped: list[Skipped],
+        unreadable: list[Unreadable],
+        owners: Mapping[str, Owner],
     ) -> Predictions:
         read, lost = (
             defaultdict[_Unit, list[Seen]](list),
             defaultdict[_Unit, list[Unreadable]](list),
         )
         for each in seen:
-            assert each.sample is not None
-            read[each.sample.unit].append(each)
+            read[measured_unit(owners[each.row.file], self.study)].append(each)
         for other in unreadable:
-            lost[measured_unit(other, self.study)].append(other)
+            lost[measured_unit(owners[other.file], self.study)].append(other)
         answers = [self._answer(unit, read[unit], lost[unit]) for unit in [*(read | lost)]]
         by_file = {file: answer for answer in answers for file in answer.files}
         rows = [self._with_answer(each.row, by_file[each.row.file]) for each in seen]
-        has_loops = any(each.sample and each.sample.loop for each in seen)
+        has_loops = any(each.is_loop for each in seen)
         return Predictions(self.study, rows, skipped, (*self.notes, *[_LOOPS] * has_loops), answers)
 
     def _answer(self, unit: _Unit, files: Sequence[Seen], lost: Sequence[Unreadable]) -> Answer:
         """As for classes, a unit that cannot be assessed keeps whatever number it has."""
         rule, scale = self._rule, scoring.scale_of(self._first.own_network)
-        samples = [each.sample for each in files if each.sample]
-        value, widening, fault = (
-            self._measurement(files, samples) if files else Measurement(math.nan)
-        )
+        value, widening, fault = self._measurement(files) if files else Measurement(math.nan)
         doubts = [f"{each.row.file}: {each.doubt}" for each in files if each.doubt]
         doubts += [f"{each.file}: {each.reason}" for each in lost]
         reason = (
@@ -154,7 +148,7 @@ class EjectionModel(NumberModel):
             details=dict(zip(("ed_frame", "es_frame"), beat, strict=True)),
             drawn=Outlines(outlines, image.stored_frames, {}),
         )
-        return Seen(row, seen.doubt * is_used, sample, contraction=found)
+        return Seen(row, seen.doubt * is_used, contraction=found, is_loop=bool(sample.loop))
 
     def _pictures(self, row: Prediction, dataset: Dataset, index: int) -> Mapping[str, Image]:
         assert row.drawn is not None
@@ -168,6 +162,6 @@ class EjectionModel(NumberModel):
             for name, (number, labels) in zip(names, outlines.items(), strict=True)
         }
 
-    def _measurement(self, files: Sequence[Seen], samples: Sequence[Sample]) -> Measurement:
+    def _measurement(self, files: Sequence[Seen]) -> Measurement:
         contractions = [each.contraction for each in files if each.contraction]
-        return scoring.ejection_fractions(self._first.own_network, samples, contractions)[0]
+        return scoring.corrected_fraction(self._first.own_network, contractions)

@@ -8,7 +8,7 @@ from PIL.Image import Image
 from pydantic import JsonValue
 from scipy.special import expit
 
-from fedward_client.data.dataset import Dataset, Skipped, Unreadable
+from fedward_client.data.dataset import Dataset, Owner, Skipped, Unreadable
 from fedward_client.inference.explanations.drawing import scan_frames
 from fedward_client.inference.results import Prediction, Predictions
 from fedward_client.tasks.drawing import MARGIN_COLOUR, by_structure, carried_back, sizes_of, traced
@@ -64,6 +64,10 @@ class OutlineModel(TaskModel):
         return {"outline": traced(frame, [*margins, *by_structure(from_png(labels))])}
 
     def _finished(
-        self, seen: list[Seen], skipped: list[Skipped], unreadable: list[Unreadable]
+        self,
+        seen: list[Seen],
+        skipped: list[Skipped],
+        unreadable: list[Unreadable],
+        owners: Mapping[str, Owner],
     ) -> Predictions:
         return Predictions(self.study, [each.row for each in seen], skipped, self.notes)

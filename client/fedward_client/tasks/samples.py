@@ -5,7 +5,7 @@ from functools import partial
 
 import numpy as np
 
-from fedward_client.data.dataset import Dataset, Example, Unreadable
+from fedward_client.data.dataset import Dataset, Example, Owner
 from fedward_client.data.frames import prepared_frames
 from fedward_client.data.study_data import unit_of
 from fedward_core.arrays import Pixels
@@ -18,7 +18,7 @@ MAX_LOOP_FRAMES = 256
 MIN_LOOP_FRAMES = 32
 
 
-def measured_unit(example: Example | Unreadable, study: Study) -> tuple[str, str, str]:
+def measured_unit(example: Example | Owner, study: Study) -> tuple[str, str, str]:
     """Like `unit_of`. A measurement needs several stills, so those of no examination are one."""
     patient, exam, file = unit_of(example, study)
     # Two patients who share an image are split as one, but each has a number of their own.

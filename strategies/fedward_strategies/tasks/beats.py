@@ -14,9 +14,9 @@ TURN = 0.5
 """The share of its whole range by which the volume must come back for a turn to count."""
 MIN_RANGE = 0.04
 """Of the largest volume."""
-MIN_RANGE_OVER_JITTER = 12.0
-LEVEL = 0.1
-"""At a loop's end, the volume has turned if a twentieth of the loop moves it by less."""
+MIN_RANGE_OVER_JITTER = 8.0
+LEVEL = 0.4
+"""At a loop's end, the volume has turned if its slope is under this share of its steepest."""
 
 
 class Beat(NamedTuple):
@@ -39,7 +39,7 @@ def beats_in(volumes: Floats) -> list[Beat]:
     # The first and the last may only be where the recording was cut.
     sure = turns[1:-1]
     if len(sure) < 2:
-        sure = [each for each in turns if each in sure or _is_level(smooth, each, span)]
+        sure = [each for each in turns if each in sure or _is_level(smooth, each)]
     pairs = [sorted(pair, key=lambda place: -smooth[place]) for pair in pairwise(sure)]
     if any(abs(full - empty) < MIN_HALF_BEAT for full, empty in pairs):
         return []
@@ -67,8 +67,7 @@ def _turns(values: Floats, least: float) -> list[int]:
     return [*turns, high if rising else low]
 
 
-def _is_level(values: Floats, place: int, span: float) -> bool:
+def _is_level(values: Floats, place: int) -> bool:
     step = max(len(values) // 20, 1)
-    return bool(
-        np.abs(values[max(place - step, 0) : place + step + 1] - values[place]).max() < LEVEL * span
-    )
+    slopes = np.abs(values[step:] - values[:-step])
+    return bool(slopes[min(max(place - step, 0), len(slopes) - 1)] < LEVEL * slopes.max())

@@ -1,22 +1,25 @@
 """Runs a task's network over samples. Training, calibration, prediction and drift share it."""
 
 import math
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import islice
+from typing import TypeVar
 
 import numpy as np
 import torch
 
-from fedward_core.arrays import Floats, Pixels
+from fedward_core.arrays import Pixels
 from fedward_core.progress import Progress
 from fedward_core.training.data import Sample
 from fedward_strategies.nn.augment import as_batch
 from fedward_strategies.nn.network import Network
 from fedward_strategies.tasks import ejection
 from fedward_strategies.tasks.ejection import PERCENT, Contraction
-from fedward_strategies.tasks.numbers import Measurement, TargetScale, units_of
+from fedward_strategies.tasks.numbers import Measurement, ScoredNumbers, TargetScale, units_of
 from fedward_strategies.tasks.outlines import Maps, ScoredOutlines
 from fedward_strategies.tasks.target import CORRECTION, TARGET
+
+T = TypeVar("T")
 
 PIXELS_AT_ONCE = 4 * 224**2
 
@@ -65,36 +68,35 @@ def contractions(
     return found
 
 
-def ejection_fractions(
-    network: Network, samples: Sequence[Sample], files: Sequence[Contraction]
-) -> list[Measurement]:
-    """For each unit, with the network's correction."""
+def corrected_fraction(network: Network, files: Sequence[Contraction]) -> Measurement:
+    """Of one unit."""
     slope, intercept = network.get_buffer(CORRECTION).tolist()
-    found = (ejection.ejection_fraction([files[n] for n in rows]) for rows in _unit_rows(samples))
-    return [
-        each._replace(value=float(np.clip(slope * each.value + intercept, *PERCENT[2:])))
-        for each in found
-    ]
+    found = ejection.ejection_fraction(files)
+    value = np.clip(slope * found.value + intercept, PERCENT.least, PERCENT.most)
+    return found._replace(value=float(value))
 
 
 def scale_of(network: Network) -> TargetScale:
     return PERCENT if network.study.measure else TargetScale(*network.get_buffer(TARGET).tolist())
 
 
-def mean_numbers(network: Network, samples: Sequence[Sample], logits: Floats) -> list[Measurement]:
-    """For each unit, the mean over its images."""
+def mean_number(network: Network, logits: Sequence[float]) -> Measurement:
+    """Of one unit, from the logit of each of its images."""
     scale = scale_of(network)
-    values = (scale.centre + scale.spread * logits[rows].mean() for rows in _unit_rows(samples))
-    return [
-        Measurement(float(value))
-        if math.isfinite(value)
-        else Measurement(math.nan, reason="the network gave no number")
-        for value in values
-    ]
+    if math.isfinite(value := scale.centre + scale.spread * sum(logits) / len(logits)):
+        return Measurement(value)
+    return Measurement(math.nan, reason="the network gave no number")
 
 
-def _unit_rows(samples: Sequence[Sample]) -> list[list[int]]:
-    rows: dict[int, list[int]] = {}
-    for row, unit in enumerate(units_of(samples).tolist()):
-        rows.setdefault(unit, []).append(row)
-    return list(rows.values())
+def scored_numbers(
+    network: Network,
+    samples: Sequence[Sample],
+    by_sample: Sequence[T],
+    measure: Callable[[Network, Sequence[T]], Measurement],
+) -> ScoredNumbers:
+    """`measure` gets what was found in each unit's samples."""
+    units: dict[int, list[T]] = {}
+    for unit, found in zip(units_of(samples).tolist(), by_sample, strict=True):
+        units.setdefault(unit, []).append(found)
+    measured = [measure(network, each) for each in units.values()]
+    return ScoredNumbers.of(network.study, scale_of(network), samples, measured)

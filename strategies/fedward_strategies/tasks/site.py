@@ -164,8 +164,7 @@ class EjectionSite(SegmentationSite):
         progress: Progress,
     ) -> ScoredNumbers:
         files = scoring.contractions(network, samples, progress)
-        measured = scoring.ejection_fractions(network, samples, files)
-        return ScoredNumbers.of(network.study, scoring.scale_of(network), samples, measured)
+        return scoring.scored_numbers(network, samples, files, scoring.corrected_fraction)
 
     def group(self, name: str) -> Sequence[Sample]:
         return self.learnt_from()
@@ -188,8 +187,9 @@ class RegressionSite(TaskSite):
         logits: Callable[[], Floats],
         progress: Progress,
     ) -> ScoredNumbers:
-        measured = scoring.mean_numbers(network, samples, logits())
-        return ScoredNumbers.of(network.study, scoring.scale_of(network), samples, measured)
+        return scoring.scored_numbers(
+            network, samples, logits()[:, 0].tolist(), scoring.mean_number
+        )
 
     def learnt_from(self) -> Sequence[Sample]:
         return self.site.samples(Split.TRAIN)
