@@ -125,6 +125,7 @@ def test_under_the_default_noise_every_site_and_the_federation_get_their_coverag
         own.append([coverage(each, rule.thresholds(manifest, 0.9)) for each, rule in pairs])
         if made is numbers:
             units, calls = everyone[0].calls(rules[0].decision_thresholds(manifest), nobody)
+            assert not (units.log_odds[calls == NEGATIVE] > 0).any()
             kept.append(np.mean(calls[units.positive] != NEGATIVE))
     assert 0.895 < np.mean(shared) < 0.95
     assert all(0.885 < each < 0.95 for each in np.mean(own, axis=0))

@@ -66,9 +66,7 @@ class _Outlines(_Answers):
         # An ejection fraction's threshold is its interval's, and no margin.
         self.names = ("logits", "outline", "distance", "unfamiliar")
         self.names += () if self.study.measure else ("margin",)
-        self._limits = torch.tensor(margin_limits(rule.thresholds), dtype=torch.float32)[
-            :, None, None
-        ]
+        self._limits = torch.tensor(margin_limits(rule.thresholds)).float()[:, None, None]
 
     def forward(self, per_frame: Tensor) -> tuple[Tensor, ...]:
         logits = per_frame[..., : self.width].unflatten(2, self._shape)

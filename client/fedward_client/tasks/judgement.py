@@ -23,6 +23,8 @@ from fedward_strategies.tasks.wording import STRUCTURES_NAMED, Wording
 
 ROUGH_DICE = 0.7
 WIDE_MARGIN = 3.0
+NOTICEABLE = 0.02
+"""A loss against training alone, as a share of that figure."""
 OFTEN = 0.2
 """A share of false outlines, or of patients who are not assessed, that a clinic will notice."""
 
@@ -103,7 +105,7 @@ def _of_joining(words: Wording, results: SiteResults, gain: Gain) -> Iterator[Ju
         verdict = "a clear gain" if change.low > 0 else "a clear loss" if change.high < 0 else ""
         loss = Concern(Severity.CAUTION, f"{name}: a model of its own would do better.")
         yield Judgement(
-            [loss] * (change.high < 0),
+            [loss] * (change.high < 0 and -change.value > NOTICEABLE * alone.value),
             [
                 f"{name}: joining took it from {before}, with this hospital's patients alone, to "
                 f"{after}. That is {verdict or 'within chance'}."

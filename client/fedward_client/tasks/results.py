@@ -26,13 +26,12 @@ MIN_FOR_A_MEAN = 3
 
 
 def site_calibration(manifest: Manifest, scored: Scored, *, is_member: bool) -> SiteCalibration:
-    sides = units.true_scores() if (units := scored.question()) else ()
     return SiteCalibration(
         release=manifest.digest(),
         personalisation=Personalisation().digest(),
         is_member=is_member,
         histograms=scored.histograms().astype(int).tolist(),
-        decision=[histogram(*side, SCORE_EDGES).astype(int).tolist() for side in sides],
+        decision=[histogram(*side, SCORE_EDGES).astype(int).tolist() for side in scored.sides()],
     )
 
 

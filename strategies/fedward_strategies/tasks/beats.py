@@ -12,9 +12,12 @@ MIN_HALF_BEAT = 3
 """Frames from one phase to the other."""
 TURN = 0.5
 """The share of its whole range by which the volume must come back for a turn to count."""
+SLIGHT_TURN = 0.2
+"""The same near an end, in a loop that has no other beat."""
 MIN_RANGE = 0.04
 """Of the largest volume."""
-MIN_RANGE_OVER_JITTER = 8.0
+MIN_SPREAD_OVER_JITTER = 2.8
+"""Of volumes that are only noise, this ratio is about 1.5."""
 LEVEL = 0.4
 """At a loop's end, the volume has turned if its slope is under this share of its steepest."""
 
@@ -33,13 +36,17 @@ def beats_in(volumes: Floats) -> list[Beat]:
         return []
     smooth = _smoothed(volumes)
     span, jitter = float(np.ptp(smooth)), float(np.median(np.abs(volumes - smooth)))
-    if span < max(MIN_RANGE * smooth.max(), MIN_RANGE_OVER_JITTER * jitter):
+    if span < MIN_RANGE * smooth.max() or smooth.std() < MIN_SPREAD_OVER_JITTER * jitter:
         return []
     turns = _turns(smooth, TURN * span)
     # The first and the last may only be where the recording was cut.
     sure = turns[1:-1]
     if len(sure) < 2:
-        sure = [each for each in turns if each in sure or _is_level(smooth, each)]
+        first, last = (
+            [place] * _has_turned(smooth, place, end)
+            for end, place in ((0, turns[0]), (-1, turns[-1]))
+        )
+        sure = [*first, *sure, *last]
     pairs = [sorted(pair, key=lambda place: -smooth[place]) for pair in pairwise(sure)]
     if any(abs(full - empty) < MIN_HALF_BEAT for full, empty in pairs):
         return []
@@ -67,7 +74,9 @@ def _turns(values: Floats, least: float) -> list[int]:
     return [*turns, high if rising else low]
 
 
-def _is_level(values: Floats, place: int) -> bool:
+def _has_turned(values: Floats, place: int, end: int) -> bool:
+    if abs(values[end] - values[place]) > SLIGHT_TURN * np.ptp(values):
+        return True
     step = max(len(values) // 20, 1)
     slopes = np.abs(values[step:] - values[:-step])
     return bool(slopes[min(max(place - step, 0), len(slopes) - 1)] < LEVEL * slopes.max())

@@ -48,12 +48,9 @@ class TaskCalibrateStage(CalibrateStage):
         assert state.scaling is not None, "the scale stage comes first"
         if (done := self._done(state)) == CONFORMAL:
             return [Exact(scored.skill().ravel(), self._deviation(done))]
-        edges, units = iter(self._edges(state, done)), scored.question()
+        edges = iter(self._edges(state, done))
         measured = baselines.measures(outputs, state.scaling, task_of(self._study))
-        series = [
-            *(units.true_scores() if units else ()),
-            *((v, patients) for v in measured.values()),
-        ]
+        series = [*scored.sides(), *((values, patients) for values in measured.values())]
         rows = [coarsened(fine, next(edges)) for fine in scored.histograms()]
         rows += [counted(values, whose, next(edges)) for values, whose in series]
         return [Exact(np.concatenate(rows), self._deviation(done))]

@@ -75,6 +75,14 @@ class Scored(ABC):
         """The units that get an answer, if the study asks a question."""
         return None
 
+    def sides(self) -> list[tuple[Floats, Integers]]:
+        """The scores that calibrate the question, of negatives and then of positives.
+
+        None is under zero, so no answer contradicts the value that is given beside it.
+        """
+        units = self.question()
+        return [(np.maximum(s, 0), whose) for s, whose in units.true_scores()] if units else []
+
     def calls(self, thresholds: Thresholds, doubtful: Flags) -> tuple[ScoredUnits, Integers]:
         """Every unit, and its decision. Only for a study that asks a question."""
         raise NotImplementedError
