@@ -84,6 +84,8 @@ class SharedResults(Record):
     headline: str
     reasons: tuple[str, ...]
     """Why the site's own report is not green, without any count."""
+    is_unproven: bool = False
+    """Whether the site could not show that the model is fit there, as with too few patients."""
     has_labels: bool
     patients: dict[Split, int | None]
     """Rounded down. None is under ten."""

@@ -34,6 +34,7 @@ def test_the_first_screen_says_what_a_clinician_asks(stored, manifest, browser):
         "44% of all patients ruled out",
         "16 of 106 definite answers were wrong",
         "the clinicians missed 2 of 40 cases and ruled out 70 of 100 others",
+        "94% of those errors were false alarms",
         "Joining took the AUC",
         "The AUC is the chance that",
     ):

@@ -82,6 +82,13 @@ def test_sites_that_save_no_work_are_named_with_that_reason(stored, account):
     assert reason.startswith("a and b: Fit to use here, with care. It saves little work")
 
 
+def test_a_site_with_too_few_cases_needs_attention(stored, account):
+    results = {"a": stored.answering(), "b": stored.answering(decision(cases=(0, 1, 3)))}
+    opening = study_opening(sharing(stored, account, results))
+    assert opening.tone == "warn" and opening.headline.endswith("Needing attention: b.")
+    assert opening.reasons[0].startswith("b: Not shown to be fit there. There are too few")
+
+
 def test_a_shared_drift_verdict_asks_for_attention(account):
     assert study_opening(replace(account, drifting=["south"])).headline.endswith(": south.")
 

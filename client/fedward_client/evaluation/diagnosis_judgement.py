@@ -95,8 +95,8 @@ def of_the_question(
         missed = _of(1 - found.value, found.patients)
         tiles.append(Tile(missed, f"{cases} missed"))
         findings.append(
-            f"It missed {missed} {cases} among this hospital's {tested}, by ruling them out. So it "
-            f"kept {interval(found)} for work-up: its sensitivity, meant to be "
+            f"It missed {missed} {cases} among this hospital's {tested}. A miss is a case that "
+            f"it rules out. It kept {interval(found)} for work-up: its sensitivity, meant to be "
             f"{stated_percent(target)}. {_BRACKETS}"
         )
         if found.high < target - SLACK:
@@ -118,7 +118,7 @@ def of_the_question(
         tiles.append(Tile(_of(errors.value, errors.patients), "definite answers were wrong"))
         findings.append(
             f"It left {percent(figures.undecided.value)} undecided. Where it said negative or "
-            f"positive, it was wrong for {interval(errors)}."
+            f"positive, it was wrong for {interval(errors)}.{_kind_of_errors(figures)}"
         )
     if (promise := results.promise) and (
         promise.patients < promise.needed or not promise.rules_out
@@ -131,6 +131,14 @@ def of_the_question(
         concerns.append(Concern(Severity.CAUTION, brief, "Go by its answer to the question."))
     beside = _beside_clinicians(results.reader) if results.reader else Judgement([])
     return Judgement([*concerns, *beside.concerns], [*findings, *beside.findings], tiles)
+
+
+def _kind_of_errors(figures: DecisionFigures) -> str:
+    alarms, misses = (figures.shares[0][2], figures.shares[1][0]) if figures.shares else (0, 0)
+    if not alarms:
+        return ""
+    part = percent(alarms / (alarms + misses)) if misses else "All"
+    return f" {part} of those errors were false alarms, which cost a work-up."
 
 
 def _beside_clinicians(paired: ReaderComparison) -> Judgement:

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 from fedward_client.evaluation.diagnosis_judgement import judge
 from fedward_client.evaluation.gain import ClassGain, Gain
+from fedward_client.evaluation.judgement import Severity
 from fedward_client.evaluation.results import SiteResults
 from fedward_client.tasks import task_part
 from fedward_core.study.charter import MIN_PATIENTS
@@ -38,6 +39,7 @@ def shared_results(
         tone=opening.tone,
         headline=opening.headline,
         reasons=[concern.brief for concern in judgement.gravest_first],
+        is_unproven=any(each.severity == Severity.UNPROVEN for each in judgement.concerns),
         has_labels=results.has_labels,
         patients={split: shown_count(count) for split, count in results.patients.items()},
         figures=list(_figures(manifest.charter.study, results, gain)),

@@ -82,23 +82,27 @@ def _fitness(account: Account) -> tuple[Tone, str, list[str]]:
 
 
 def _sites_needing_attention(account: Account) -> tuple[list[str], list[str]]:
-    """Those whose own report is red, and those with other troubles."""
+    """Those whose own report is red, and those that showed nothing or had other troubles."""
     sites = sorted(account.charter.sites)
     unfit = [s for s in sites if s in account.shared and account.shared[s].tone == "bad"]
-    return unfit, [site for site in sites if site not in unfit and account.troubles(site)]
+    unproven = {site for site, each in account.shared.items() if each.is_unproven}
+    return unfit, [s for s in sites if s not in unfit and (s in unproven or account.troubles(s))]
 
 
 def _attention(account: Account) -> Iterator[str]:
     unfit, others = _sites_needing_attention(account)
     needy = [*unfit, *others]
     for site in needy[:SITES_NAMED]:
-        own = ["Not fit to use there.", *account.shared[site].reasons[:1]] if site in unfit else []
+        own = []
+        if (shared := account.shared.get(site)) and (site in unfit or shared.is_unproven):
+            verdict = "Not fit to use there." if site in unfit else "Not shown to be fit there."
+            own = [verdict, *shared.reasons[:1]]
         yield " ".join([f"{site}:", *own, *account.troubles(site)])
     if needy[SITES_NAMED:]:
         yield f'"Each hospital" below has the reasons for {listed(needy[SITES_NAMED:])}.'
     alike = defaultdict(list)
     for site, each in sorted(account.shared.items()):
-        if each.tone == "warn":
+        if each.tone == "warn" and not each.is_unproven:
             alike[" ".join([each.headline, *each.reasons[:1]])].append(site)
     groups = list(alike.items())
     for words, sites in groups[:SITES_NAMED]:
