@@ -54,7 +54,7 @@ class OutlineNetwork(Network):
         self._levels = [usable[place] for place in places]
         self._widths = [listed[level]["num_chs"] for level in self._levels]
         model.prune_intermediate_layers(self._levels)
-        return replace(whole, width=DECODER_WIDTHS[-1], layers=[Layer("", sum(self._widths))])
+        return replace(whole, width=DECODER_WIDTHS[-1], layers=[Layer("", self._widths[1])])
 
     def fresh_parameters(self) -> Iterator[nn.Parameter]:
         yield from self.decoder.parameters()
@@ -68,8 +68,9 @@ class OutlineNetwork(Network):
         """What `forward` gives, and each frame's peak logits, uncertainty and embedding."""
         decoded, levels = self._decoded(frames)
         maps = self._maps(decoded, frames)
-        embedding = [level.float().mean((2, 3)) for level in levels]
-        return maps, torch.cat([maps.amax((2, 3)), self._uncertainty(decoded), *embedding], dim=1)
+        # From the middle, since the top has learnt to ignore all but the structures.
+        embedding = levels[1].float().mean((2, 3))
+        return maps, torch.cat([maps.amax((2, 3)), self._uncertainty(decoded), embedding], dim=1)
 
     def features(self, frames: Tensor, counts: Sequence[int]) -> Tensor:
         if max(counts) > FRAMES_DESCRIBED:
