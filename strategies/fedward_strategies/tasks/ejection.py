@@ -16,7 +16,8 @@ from fedward_strategies.tasks.outlines import Maps
 PERCENT = TargetScale(centre=50.0, spread=12.0, least=0.0, most=100.0)
 APICAL_VIEWS = ("", "2CH", "3CH", "4CH")
 """A file whose sheet names no view is taken to be apical."""
-ONE_VIEW_WIDENING = 1.3
+ONE_VIEW_WIDENING = 1.4
+"""On real stills, the 95th percentile of the error is about this much larger with one view."""
 AREAS = (0.005, 0.5)
 """The least and the most of an image that a ventricle covers."""
 MIN_IN_ONE_PIECE = 0.85
