@@ -37,7 +37,9 @@ def import_earlier_studies(study: Study, names: Collection[str], output: Output)
                 earlier.setdefault(folder.path.name, {})[site] = folder
     for ancestor in lineage:
         recorded = earlier.get(study_id(ancestor.charter), {})
-        if not recorded and (members := sorted(ancestor.sites.keys() & set(names))):
+        members = sorted((ancestor.sites.keys() & set(names)) - recorded.keys())
+        # A site that sat out a later simulation has no home there, but the others keep its images.
+        if members and (ancestor is lineage[0] or not recorded):
             raise InputError(
                 f"Nothing beside {release} tells which patients of {', '.join(members)} shaped "
                 f"'{ancestor.name}', and they must not calibrate or test it.",

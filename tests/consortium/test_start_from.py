@@ -166,6 +166,7 @@ def test_the_audit_fails_on_a_release_that_no_study_made(first, continued, tmp_p
         (START + "classes: [cat, dog]", "whose model knows benign, malignant"),
         (START + "model: resnet18", "'model' belongs to the release's model, where it is test_"),
         (START + "rounds: 0\nconfidence: 0.9", "'confidence' belongs to the release's model and"),
+        ("modality: echo\ntask: segmentation\nclasses: [a]\ncensus: true", "for classification"),
         (START + "folds: 5", "leave out 'folds'"),
         ("modality: fundus\nclasses: [a, b]\nrounds: 0", "name it in 'start_from'"),
     ],
@@ -183,7 +184,8 @@ def test_a_whole_study_file_may_repeat_what_the_release_has(hospitals, first):
 
 def test_a_simulation_refuses_members_whose_earlier_patients_it_cannot_know(hospitals, first):
     shutil.copytree(first.release, hospitals.root / "copied" / "release")
-    with pytest.raises(InputError, match="which patients of a, b, c shaped 'first'"):
+    shutil.copytree(first.site("b").path, hospitals.root / "copied" / "sites" / "b")
+    with pytest.raises(InputError, match="which patients of a, c shaped 'first'"):
         hospitals.run("blind", "start_from: copied/release\nrounds: 0\n")
 
 

@@ -23,8 +23,8 @@ PLAIN_RECIPES = ("standard", "mlicp")
 def consortium_faults(study: Study) -> Iterator[str]:
     """Each with what to write instead."""
     asked = [f"'{key}'" for key in ("start_from", "sweep", "census") if getattr(study, key)]
-    if asked and (task := dict(study).get("task", "classification")) != "classification":
-        yield f"{asked[0]} is for classification, and this study's task is {task}"
+    if asked and study.task != "classification":
+        yield f"{asked[0]} is for classification, and this study's task is {study.task}"
         return
     if not study.rounds and not study.start_from:
         yield "'rounds: 0' tests a release: name it in 'start_from', or train for a round or more"
