@@ -8,8 +8,8 @@ READY := $(VENV)/.ready
 install: $(READY)
 
 $(READY): pyproject.toml
-	@$(PYTHON) -c 'import sys; sys.exit(0 if sys.version_info >= (3, 11) else \
-		"fedward needs Python 3.11 or later. Name one, as in: make PYTHON=python3.12")'
+	@$(PYTHON) -c 'import sys; sys.exit(0 if (3, 11) <= sys.version_info < (3, 14) else \
+		"fedward needs Python 3.11 to 3.13. Name one, as in: make PYTHON=python3.12")'
 	$(PYTHON) -m venv $(VENV)
 	$(BIN)/pip install --editable '.[dev]'
 	@touch $@

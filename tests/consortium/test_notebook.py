@@ -14,8 +14,8 @@ KEYS = {"name": "lumps", "modality": "chest-xray", "classes": ["benign", "malign
 def test_a_simulation_gives_flat_rows_that_agree_with_its_summary(demo, tmp_path):
     out = shutil.copytree(demo, tmp_path / "demo")
     summary = json.loads((demo / "summary.json").read_text())
-    sites = {name: demo / "data" / name for name in summary["sites"]}
-    results = fedward.simulate(demo / "data" / "study.yaml", sites, out)
+    sites = {name: demo / "synthetic-data" / name for name in summary["sites"]}
+    results = fedward.simulate(demo / "synthetic-data" / "study.yaml", sites, out)
     assert (results.state, results.fit) == ("complete", summary["fit"])
     assert results.release.is_dir() and results.report.is_file()
     losses = [each["training_loss"] for each in summary["rounds"]]

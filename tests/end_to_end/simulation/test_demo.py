@@ -51,7 +51,7 @@ def test_the_summary_is_what_predict_gives_on_the_test_patients(demo, north, sum
     rows, truth = [predicted[str(north / file)] for file in files], [labels[f] for f in files]
     assert list(rows[0]) == [
         *("file", "prediction", "set", "refer", "p_normal", "p_benign", "p_malignant"),
-        *("uncertainty", "unfamiliar"),
+        *("uncertainty", "unfamiliar", "decision", "p_positive"),
     ]
     sets = [row["set"].split("|") if row["set"] else [] for row in rows]
     site = summary["sites"]["north"]
@@ -62,7 +62,10 @@ def test_the_summary_is_what_predict_gives_on_the_test_patients(demo, north, sum
     covered = [label in each for label, each in zip(truth, sets, strict=True)]
     assert site["coverage"] == pytest.approx(np.mean(covered))
     assert site["set_size"] == pytest.approx(np.mean([len(each) for each in sets]))
-    assert site["referral_rate"] == pytest.approx(np.mean([r["refer"] == "true" for r in rows]))
+    ruled_out, ill = np.equal([r["refer"] for r in rows], "false"), np.equal(truth, "malignant")
+    assert site["decision"]["sensitivity"] == pytest.approx(1 - ruled_out[ill].mean())
+    assert site["decision"]["cleared"] == pytest.approx(ruled_out[~ill].mean())
+    assert site["decision"]["cleared"] > 0.3
 
 
 def test_an_image_gets_the_same_answer_alone_as_among_others(demo, north):

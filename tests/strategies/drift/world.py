@@ -2,10 +2,10 @@
 
 import numpy as np
 
+from fedward_core.study.release import Scaling
 from fedward_core.training.data import Labels, Outputs
 from fedward_strategies.drift.sample import Sample, one_image_a_patient
 from fedward_strategies.drift.whitening import Whitening
-from fedward_strategies.statistics import baselines
 from tests.support.tasks import task_for
 
 WIDTH = 24
@@ -20,8 +20,8 @@ class World:
         self.random = np.random.default_rng(seed)
         self.multi_label = multi_label
         outputs, cases = self.patients(400)
-        moments = baselines.moments(outputs.embeddings, cases.patients)
-        self.scaling = baselines.scaling_from(moments)
+        mean, variance = outputs.embeddings.mean(axis=0), outputs.embeddings.var(axis=0)
+        self.scaling = Scaling(mean=mean.tolist(), variance=variance.tolist())
         self.whitening = Whitening.fit(outputs.embeddings, cases.patients, self.scaling)
 
     def patients(self, count, images=1, mix=USUAL_MIX, offset=0.0, spread=1.0):

@@ -24,6 +24,8 @@ _MASK_NAME = re.compile(
 )
 _THUMBNAIL_NAME = re.compile(r"thumb|preview|(?<![a-z])(icons?|tn|small)(?![a-z])|@eadir", re.I)
 _MAX_THUMBNAIL_SIDE = 160
+_LEAST_DRAWING_SIDE = 48
+"""In fewer pixels, a few flat levels may as well be a coarse scan."""
 
 
 def foreign(header: Header, modality: Modality) -> str:
@@ -51,8 +53,11 @@ def why_irrelevant(file: str, reading: Reading, modality: Modality) -> str:
         return (
             A_MASK if empty_mask and is_named_as_mask(file) else foreign(reading.header, modality)
         )
-    if reading.looks_like == DRAWING and is_named_as_mask(file):
-        return A_MASK
+    if reading.looks_like == DRAWING:
+        if is_named_as_mask(file):
+            return A_MASK
+        if max(reading.geometry.width, reading.geometry.height) < _LEAST_DRAWING_SIDE:
+            return foreign(reading.header, modality)
     return foreign(reading.header, modality) or reading.looks_like
 
 
