@@ -39,7 +39,7 @@ class _SafeConsole(Console):
         plain = _UNSAFE.sub(lambda found: printable(found[0]), text)
         return plain.encode(self.encoding, "backslashreplace").decode(self.encoding)
 
-    def render_str(self, text: str, **options: Any) -> Text:  # type: ignore[override]
+    def render_str(self, text: str, **options: Any) -> Text:
         return super().render_str(self.shown(text), **options)
 
 

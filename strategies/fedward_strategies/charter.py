@@ -25,7 +25,7 @@ def draw_up_charter(
 ) -> Charter:
     strategy_of(study, layout)  # Refuses a missing plug-in or a wrong option before any approval.
     # `Study` allows this, since first-edition releases have it. Their trainer no longer runs.
-    if study.epsilon and not study.folds and base is None:
+    if study.epsilon and study.rounds and not study.folds and base is None:
         raise InputError(
             "The study has an 'epsilon', and averages updates, which no epsilon covers.",
             "Leave 'edition' and 'folds' out of the study file.",

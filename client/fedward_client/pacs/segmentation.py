@@ -39,9 +39,10 @@ def segmentations(assessment: Assessment, image: ReceivedImage) -> list[Dataset]
         )
         for number, name in enumerate(assessment.study.classes, 1)
     ]
-    source, series, made = _as_plain_still(header), new_series(SERIES_NUMBER, "outlines"), []
+    source, series = _as_plain_still(header), new_series(SERIES_NUMBER, "outlines")
+    made: list[Dataset] = []
     for frame in np.flatnonzero(maps.any(axis=(1, 2))).tolist() or [0]:
-        instance = {"sop_instance_uid": generate_uid(prefix=None), "instance_number": frame + 1}
+        series |= {"sop_instance_uid": generate_uid(prefix=None), "instance_number": frame + 1}
         one = seg.Segmentation(
             [source],
             maps[frame],
@@ -52,7 +53,7 @@ def segmentations(assessment: Assessment, image: ReceivedImage) -> list[Dataset]
             content_description="Research output, not for clinical use",
             coding_schemes=own_schemes(),
             omit_empty_frames=False,
-            **series | instance,
+            **series,
         )
         one.PatientOrientation = header.get("PatientOrientation")
         for element in one.iterall():
@@ -70,6 +71,7 @@ def _as_plain_still(header: Dataset) -> Dataset:
     """highdicom takes neither a retired class nor a loop, whose frames have no place in space."""
     kept = ("StudyInstanceUID", "SeriesInstanceUID", "SOPInstanceUID", "Rows", "Columns")
     still = Dataset()
-    still.update({**dict.fromkeys(IDENTITY), **{name: header.get(name) for name in kept}})
+    for name in (*IDENTITY, *kept):
+        setattr(still, name, header.get(name) if name in kept else None)
     still.SOPClassUID = SecondaryCaptureImageStorage
     return still

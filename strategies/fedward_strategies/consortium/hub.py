@@ -24,7 +24,7 @@ _OTHER_WAY = "Choose a DINOv2 or ViT model, or one in timm's format. Any other n
 
 def with_backbone(written: dict[str, Any], relative_to: Path) -> dict[str, Any]:
     """A study file whose `model` is a folder or a name on the hub, with that model described."""
-    if "backbone" in written:
+    if written.get("backbone"):
         raise ValueError("'backbone' follows from 'model': take it out")
     name = written.get("model")
     if not isinstance(name, str):

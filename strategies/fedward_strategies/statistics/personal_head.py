@@ -89,10 +89,11 @@ def out_of_fold_logits(training: ScoredExamples, study: Study) -> tuple[Floats, 
 def _has_both_sides(cases: Labels, study: Study) -> bool:
     """Whether enough patients have, and lack, what the study asks about."""
     truth = cases.truth > 0
-    asked = [truth[:, positive_classes(study)].any(axis=1)] if study.positive else truth.T
+    if study.positive:
+        truth = np.asarray(truth[:, positive_classes(study)].any(axis=1, keepdims=True))
     return any(
         min(cases.among(side).patient_count for side in (having, ~having)) >= MIN_PATIENTS
-        for having in asked
+        for having in truth.T
     )
 
 

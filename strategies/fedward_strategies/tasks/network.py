@@ -108,7 +108,7 @@ class OutlineNetwork(Network):
         kept = self.head.weight.new_tensor(dropout_masks(self.head.in_features)).mT
         thinned = (kept * self.head.weight / (1 - DROPOUT)).flatten(0, 1)[..., None, None]
         passes = functional.conv2d(decoded, thinned, self.head.bias.repeat(MC_PASSES)).float()
-        return passes.sigmoid().unflatten(1, (MC_PASSES, -1)).var(1).mean((1, 2, 3))[:, None]
+        return torch.unflatten(passes.sigmoid(), 1, (MC_PASSES, -1)).var(1).mean((1, 2, 3))[:, None]
 
 
 def described(frames: int) -> list[int]:

@@ -46,7 +46,7 @@ class Options(RecipeOptions):
         if as_keyword(fields.get("trainable")) != "head" or is_averaged:
             return settings
         located = LOCATED.get(modality_of(written), {"find_lesions": True})
-        return settings | DESCENDED_HEAD | (located if "pooling" in settings else {})
+        return {**settings, **DESCENDED_HEAD, **(located if "pooling" in settings else {})}
 
 
 def tuned_settings(fields: Settings) -> dict[str, Any]:
