@@ -65,7 +65,7 @@ def secondary_capture(page: Image.Image, study_uid: str) -> Dataset:
         **new_series(SERIES_NUMBER, "summary"),
     )
     # highdicom insists on an orientation, and a page has none.
-    capture.PatientOrientation = capture.Laterality = None
+    capture.PatientOrientation, capture.Laterality = [], ""
     capture.ConversionType, capture.BurnedInAnnotation = "WSD", "YES"
     return capture
 

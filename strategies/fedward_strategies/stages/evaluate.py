@@ -112,7 +112,7 @@ class EvaluateStage:
         """Calibration patients count too, but less where `epsilon` drowns theirs in noise."""
         calibration, (earlier,) = (np.asarray(each, float) for each in state.memory)
         noise = self._privacy.in_sum(self._of_fitness)
-        share = min(noise * noise / (earlier * earlier), 1) if self._privacy.mu else 1
+        share = min(noise * noise / (earlier * earlier), 1) if self._privacy.mu and earlier else 1
         both = math.sqrt(noise * noise + share * earlier * share * earlier)
         return fitness.standard_scores(share * calibration, test, both, self._study)
 
