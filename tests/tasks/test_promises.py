@@ -94,6 +94,13 @@ def test_a_sites_interval_is_mapies_split_conformal(count):
     assert reach(SCALE, manifest.calibration.thresholds(0.9)) >= theirs
 
 
+def test_an_accurate_model_decides_at_the_cutoff_itself():
+    random = np.random.default_rng(0)
+    manifest, rules = calibrated([numbers(100, 0.2, random) for _ in SITES], Privacy(3, 3))
+    assert manifest.calibration.decision.thresholds == (0, 0)
+    assert rules[0].decision_thresholds(manifest) == pytest.approx((0, 0), abs=0.011)
+
+
 def test_a_patient_with_many_images_weighs_one():
     logits, masks = images(30, 2, np.random.default_rng(1))
     rows = np.append(np.arange(30), np.zeros(200, int))

@@ -31,7 +31,11 @@ def site_calibration(manifest: Manifest, scored: Scored, *, is_member: bool) -> 
         personalisation=Personalisation().digest(),
         is_member=is_member,
         histograms=scored.histograms().astype(int).tolist(),
-        decision=[histogram(*side, SCORE_EDGES).astype(int).tolist() for side in scored.sides()],
+        # As with the shared thresholds, none may lie under zero.
+        decision=[
+            histogram(scores.clip(0), whose, SCORE_EDGES).astype(int).tolist()
+            for scores, whose in scored.sides()
+        ],
     )
 
 

@@ -55,6 +55,15 @@ class TaskCalibrateStage(CalibrateStage):
         rows += [counted(values, whose, next(edges)) for values, whose in series]
         return [Exact(np.concatenate(rows), self._deviation(done))]
 
+    def _calibration(self, state: StudyState) -> Calibration:
+        """With no threshold of the question under zero, no answer contradicts its own value."""
+        calibration = super()._calibration(state)
+        if not (level := calibration.decision):
+            return calibration
+        raised = tuple(None if each is None else max(each, 0.0) for each in level.thresholds)
+        level = level.model_copy(update={"thresholds": raised})
+        return calibration.model_copy(update={"decision": level})
+
     def _finished(self, state: StudyState) -> StudyState:
         skill = np.asarray(state.memory[-1], float).reshape(-1, 2)
         noise = self._privacy.in_sum(self._deviation(CONFORMAL))

@@ -76,12 +76,8 @@ class Scored(ABC):
         return None
 
     def sides(self) -> list[tuple[Floats, Integers]]:
-        """The scores that calibrate the question, of negatives and then of positives.
-
-        None is under zero, so no answer contradicts the value that is given beside it.
-        """
-        units = self.question()
-        return [(np.maximum(s, 0), whose) for s, whose in units.true_scores()] if units else []
+        """The scores that calibrate the question, of negatives and then of positives."""
+        return list(units.true_scores()) if (units := self.question()) else []
 
     def calls(self, thresholds: Thresholds, doubtful: Flags) -> tuple[ScoredUnits, Integers]:
         """Every unit, and its decision. Only for a study that asks a question."""
