@@ -8,24 +8,31 @@ from fedward_core.study.release import Calibration, Level
 from fedward_core.training.data import Outputs
 from fedward_strategies.drift.federation import Grade, federation_distance
 from fedward_strategies.recipes.study_file import new_study
+from fedward_strategies.stages.released import fine_histograms as fine
 from fedward_strategies.statistics import baselines, conformal
+from fedward_strategies.statistics.histograms import histogram
 from fedward_strategies.statistics.task import SINGLE_LABEL
 from tests.strategies.drift.world import World
 from tests.support.tasks import task_for
 
 
+def measure_histograms(measured, patients):
+    edges = fine.EDGES | fine.CONFORMAL_EDGES
+    return np.array([histogram(values, patients, edges[name]) for name, values in measured.items()])
+
+
 class Federation(World):
+    """Its baselines are exact, as the first release's were, so that a test sees the grade alone."""
+
     def __init__(self, seed, patients=300, multi_label=False):
         super().__init__(seed, multi_label)
         outputs, cases = self.patients(patients)
         self.measured = baselines.measures(outputs, self.scaling, task_for(multi_label))
-        shared = baselines.baselines_from(
-            baselines.measure_histograms(self.measured, cases.patients)
-        )
+        shared = fine.baselines_from(measure_histograms(self.measured, cases.patients))
         self.study = new_study(name="s", modality="echo", classes=[*"abc"], multi_label=multi_label)
         histograms = conformal.score_histograms(outputs.logits, cases, self.study)
-        thresholds = conformal.shared_thresholds(histograms, self.study, 0.95)
-        quantiles = conformal.score_quantiles(histograms, self.study)
+        thresholds = fine.shared_thresholds(histograms, self.study, 0.95)
+        quantiles = fine.score_quantiles(histograms, self.study)
         second = baselines.conformal_measures(
             outputs.logits, thresholds, quantiles, task_for(multi_label)
         )
@@ -33,9 +40,7 @@ class Federation(World):
             temperature=1,
             scaling=self.scaling,
             levels=[Level(confidence=0.95, thresholds=thresholds, members=thresholds)],
-            baselines=baselines.with_conformal(
-                shared, baselines.measure_histograms(second, cases.patients)
-            ),
+            baselines=fine.with_conformal(shared, measure_histograms(second, cases.patients)),
             score_quantiles=quantiles,
         )
 
