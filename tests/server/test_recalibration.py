@@ -177,7 +177,9 @@ def test_a_site_refuses_a_recalibration_that_leaves_the_base(federation, monkeyp
 
 
 def test_a_site_that_saw_no_request_still_holds_the_release_to_the_base(federation):
-    release = federation.forged(temperature=9.0).manifest
+    federation.launch()
+    forged = federation.forged(temperature=9.0).manifest
+    release = forged.model_copy(update={"charter": federation.charter})
     faults = evidence.contradictions(release, [], federation.base)
     assert "The release differs in its temperature from the base release." in faults
 
