@@ -154,7 +154,10 @@ def _behind(folder: StudyFolder, served: Mapping[StudyFolder, Sequence[Patient]]
 def _affected(home: SiteHome, folder: StudyFolder, theirs: list[Patient]) -> Affected:
     """A study cannot go on without the patient: its earlier sums would expose the difference."""
     charter = folder.charter()
-    shaped = [SHAPED[split] for split in Split if any(each.split == split for each in theirs)]
+    splits = {each.split for each in theirs}
+    if Split.TRAIN in splits and charter.study.is_cross_fitted and not charter.base:
+        splits.add(Split.CALIBRATION)
+    shaped = [SHAPED[split] for split in Split if split in splits]
     if folder.has_release():
         outcome = "released"
     else:
