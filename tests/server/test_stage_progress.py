@@ -11,8 +11,8 @@ from tests.support.served import Homes
     ("phase", "step", "stage"),
     [
         (Phase.AWAITING_APPROVAL, None, None),
-        (Phase.RUNNING, "count-0001", "Counting patients (stage 1 of 5)"),
-        (Phase.WAITING, "train-0003", "Training (stage 2 of 5, step 3 of at most 8)"),
+        (Phase.RUNNING, "count-0001", "Counting patients (stage 1 of 6)"),
+        (Phase.WAITING, "train-0003", "Training (stage 2 of 6, step 3 of at most 8)"),
         (Phase.COMPLETE, "evaluate-0001", None),
     ],
 )
