@@ -22,6 +22,7 @@ from fedward_client.inference.export import export
 from fedward_core.errors import InputError
 from fedward_core.study.release import read_release
 from fedward_strategies.recipes.study_file import new_study
+from fedward_strategies.starting_weights import seeded_network
 from fedward_strategies.tasks.outlines import dice
 from tests.support.browser import browser
 from tests.support.command import read_rows
@@ -154,3 +155,9 @@ def test_check_makes_a_wrong_mask_a_must(tmp_path):
     assert "20 by 20 pixels" in wrong_size and "the values 7" in unknown
     assert [each.used for each in checked.counts.classes] == [8, 8]
     assert checked.counts.unlabelled == 1 and "an empty mask" in checked.report.read_text()
+
+
+def test_each_structure_starts_with_as_many_weights_for_it_as_against():
+    """With none for it, a small structure was never outlined at all."""
+    weight = seeded_network(new_study(**OUTLINES)).head.weight
+    assert (weight > 0).sum(1).tolist() == (weight < 0).sum(1).tolist() == [16, 16]

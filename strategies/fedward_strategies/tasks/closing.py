@@ -14,7 +14,7 @@ from fedward_core.study.splits import Split
 from fedward_core.training.data import Outputs
 from fedward_strategies.driver import StudyState, SumResult, request_of
 from fedward_strategies.secure_sum.fixed_point import statistics_ring
-from fedward_strategies.stages.calibrate import CONFORMAL, CalibrateStage
+from fedward_strategies.stages.calibrate import CONFORMAL, EVEN, UPPER, CalibrateStage
 from fedward_strategies.stages.evaluate import NOISE, EvaluateStage, summed_decision
 from fedward_strategies.statistics import baselines, decision, fitness, small_counts
 from fedward_strategies.statistics.coarse import EDGES, counted
@@ -26,6 +26,9 @@ from fedward_strategies.statistics.performance import through
 from fedward_strategies.statistics.task import task_of
 from fedward_strategies.tasks.numbers import ERROR_CLIP, MAE
 from fedward_strategies.tasks.scored import COVERAGE, REFERRAL, Scored, short_coverage
+
+FARTHEST_ERROR = 2.5
+"""As a multiple of the error that 85% of patients stay within."""
 
 
 def coarsened(fine: Floats, edges: Floats) -> Floats:
@@ -55,15 +58,6 @@ class TaskCalibrateStage(CalibrateStage):
         rows += [counted(values, whose, next(edges)) for values, whose in series]
         return [Exact(np.concatenate(rows), self._deviation(done))]
 
-    def _calibration(self, state: StudyState) -> Calibration:
-        """With no threshold of the question under zero, no answer contradicts its own value."""
-        calibration = super()._calibration(state)
-        if not (level := calibration.decision):
-            return calibration
-        raised = tuple(None if each is None else max(each, 0.0) for each in level.thresholds)
-        level = level.model_copy(update={"thresholds": raised})
-        return calibration.model_copy(update={"decision": level})
-
     def _finished(self, state: StudyState) -> StudyState:
         skill = np.asarray(state.memory[-1], float).reshape(-1, 2)
         noise = self._privacy.in_sum(self._deviation(CONFORMAL))
@@ -71,7 +65,16 @@ class TaskCalibrateStage(CalibrateStage):
         return replace(state, memory=(skill, np.array([noise])), unfit_reasons=tuple(reasons))
 
     def _edges(self, state: StudyState, which: int) -> list[Floats]:
-        return [] if which == CONFORMAL else super()._edges(state, which)
+        if which == CONFORMAL:
+            return []
+        edges = super()._edges(state, which)
+        if which == UPPER and self._study.positive:
+            # No value lies further on the wrong side than its error. All patients' errors place
+            # these edges far better than the few noisy counts of one side do. They start at zero,
+            # so that no answer contradicts its own value.
+            (usual,) = self._histograms(state, EVEN)[0].at([0.85])
+            edges[1:3] = [grid(np.linspace(0, FARTHEST_ERROR * max(usual, 0.01), EDGES))] * 2
+        return edges
 
     def _length(self, which: int) -> int:
         return self._concordances if which == CONFORMAL else super()._length(which)

@@ -23,6 +23,7 @@ STRIDES = range(4, 17)
 """Of the maps that the decoder reads. Finer ones cost most of the time, and coarser ones most of
 the weights that every round sums."""
 BACKGROUND_PRIOR = -2.0
+HEAD_START = 0.2
 FRAMES_DESCRIBED = 8
 """Of a clip, for its embedding and uncertainty."""
 
@@ -39,6 +40,10 @@ class OutlineNetwork(Network):
             [3, *self._widths], DECODER_WIDTHS, len(DECODER_WIDTHS), interpolation_mode="bilinear"
         )
         nn.init.constant_(self.head.bias, BACKGROUND_PRIOR)
+        # From zero, the first steps can make every weight negative, and no pixel then ever passes
+        # the bias. So half start positive, in another order for each structure.
+        signs = torch.rand_like(self.head.weight).argsort(1) % 2 * 2 - 1
+        self.head.weight.data.copy_(HEAD_START * signs)
 
     def make_backbone(self, fetch_pretrained: bool) -> Backbone:
         whole = backbone_of(self.study, fetch_pretrained)
