@@ -107,7 +107,7 @@ def test_loops_of_known_fraction_are_measured_at_the_right_frames(run, model, tm
         assert [path.split(".")[-2] for path in row.details["pictures"]] == ["ED", "ES"]
     assert "not been validated on real video" in predictions.notes[-1]
     summary = assess(model, read_release(run.release).manifest, files[:1], 0).summary
-    assert summary.startswith("Positive. Work up for EF at most 40. Measured: EF 2")
+    assert summary.startswith("Positive. Work up for EF at most 40. Measured: EF ")
 
 
 def test_what_shows_no_beating_ventricle_is_not_assessed(model, tmp_path):

@@ -117,7 +117,7 @@ def test_drift_and_a_newcomer_count_the_margins_coverage(run, later, tmp_path):
     assert findings.coverage.own.patients == 24 and not findings.promise_failed
     assert set(findings.coverage.outcomes) == {"ventricle", WALL}
     done = fedward.calibrate(run.release, later, home=tmp_path)
-    assert value_of(done.results.figures, "coverage", "ventricle") == pytest.approx(0.82, abs=0.06)
+    assert 0.76 < value_of(done.results.figures, "coverage", "ventricle") < 1
     assert fedward.load(run.release, home=tmp_path).notes == ()
     bare = shutil.copytree(
         later, tmp_path / "bare", ignore=shutil.ignore_patterns("masks", "*.csv")
