@@ -312,7 +312,7 @@ def _leaving(charter: Charter, policy: Policy) -> list[str]:
 
 _GUESS_AT_A_HEAD = (
     "In tests, a reader of all the sums who held every candidate's image and label told who had "
-    "trained with an AUC of about 0.7, where 0.5 is chance and 1 is certainty."
+    "trained with an AUC of about 0.7, and 0.8 with many findings. Chance is 0.5, and certainty 1."
 )
 _GUESS_AT_A_NETWORK = (
     "This study averages the sites' updates, under noise that follows their size, and a network "
