@@ -55,7 +55,7 @@ def demo(tmp_path_factory):
     """
     folder = tmp_path_factory.mktemp("demo")
     # Any attempt to fetch weights would now fail.
-    result = fedward("demo", "--out", folder, env={"HF_HUB_OFFLINE": "1"})
+    result = fedward("demo", "--repeatable", "--out", folder, env={"HF_HUB_OFFLINE": "1"})
     assert result.returncode == 0, result.stderr
     (folder / "stdout.txt").write_text(result.stdout)
     return folder

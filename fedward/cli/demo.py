@@ -51,6 +51,9 @@ def demo(
         bool,
         typer.Option("--hearts", help="Outline beating hearts, and measure ejection fractions."),
     ] = False,
+    repeatable: Annotated[
+        bool, typer.Option("--repeatable", help="Draw the same noise each time, from the seed.")
+    ] = False,
     verbose: Verbose = False,
 ) -> None:
     """Run the whole story on synthetic pictures from made-up hospitals, with no download."""
@@ -64,8 +67,8 @@ def demo(
     if hearts:
         from fedward.demo.heart_story import tell
 
-        if recipe is not Story.STANDARD:
-            raise InputError("--hearts is a demo of its own.", "Leave --recipe out.")
+        if recipe is not Story.STANDARD or repeatable:
+            raise InputError("--hearts is a demo of its own.", "Leave out every option but --out.")
         _audit(output, tell(output))
         return
     out.print(_OPENINGS[recipe])
@@ -76,7 +79,7 @@ def demo(
     for name, folder in folders.items():
         _write(recipe, folder, hospitals[name], patients, name in HOSPITALS)
     study_file = resources.files("fedward.demo") / f"{recipe}.yaml"
-    write_atomic(data / "study.yaml", study_file.read_bytes())
+    write_atomic(data / "study.yaml", study_file.read_bytes() + b"repeatable: true\n" * repeatable)
     sources = {name: DataSource(folder=folder) for name, folder in folders.items()}
     print_summary(run_with_view(read_study(data / "study.yaml"), sources, output), output)
     _monitor(recipe, data, output)
