@@ -17,8 +17,9 @@ $(READY): pyproject.toml
 demo: $(READY)
 	$(BIN)/fedward demo --out demo-out
 
+# Many tests wait on sockets, so two cores keep three workers busy.
 test: $(READY)
-	$(BIN)/pytest --numprocesses 2 --dist loadgroup
+	$(BIN)/pytest --numprocesses 3 --dist loadgroup
 
 bench: $(READY)
 	$(BIN)/python -m benchmarks $(ARGS)
