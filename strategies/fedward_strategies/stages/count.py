@@ -96,4 +96,7 @@ class CountStage:
             )
         if count.patients < MIN_PATIENTS:
             have = f"have about {count.patients}, need {MIN_PATIENTS}"
+            if self._study.epsilon:
+                noise = self._privacy.in_sum(self.deviation)
+                remedy += f" Or raise 'epsilon', which blurs this count by about {noise:.0f}."
             raise InputError(f"Too few patients are in the {split} split: {have}.", remedy)
