@@ -155,7 +155,7 @@ def _affected(home: SiteHome, folder: StudyFolder, theirs: list[Patient]) -> Aff
     """A study cannot go on without the patient: its earlier sums would expose the difference."""
     charter = folder.charter()
     splits = {each.split for each in theirs}
-    if Split.TRAIN in splits and charter.study.is_cross_fitted and not charter.base:
+    if Split.TRAIN in splits and charter and charter.study.is_cross_fitted and not charter.base:
         splits.add(Split.CALIBRATION)
     shaped = [SHAPED[split] for split in Split if split in splits]
     if folder.has_release():
