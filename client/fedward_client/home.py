@@ -200,11 +200,6 @@ class SiteHome:
         return self.path / "cache"
 
     @property
-    def noise_key(self) -> Path:
-        """Erased however the study ends, so that nobody can take the noise out of its sums."""
-        return self.path / "noise.key"
-
-    @property
     def splits(self) -> Path:
         return self.path / "splits.csv"
 

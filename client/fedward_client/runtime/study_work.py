@@ -57,7 +57,6 @@ class StudyWork:
         self._study = study = approval.charter.study
         self._folder = home.study(approval.charter.digest())
         self._initial = self._folder.path / "initial-weights.f32"
-        self._key_file = self._folder.noise_key
         self._progress = progress
         self._data = data = read_data_for(home, approval.data, self._charter, progress)
         require_approved_data(home, approval, data)
@@ -87,7 +86,7 @@ class StudyWork:
             counts = census_contribution(self._charter, self._folder, self._data, state)
             vector = self._noised(counts, request)
             if state.census:
-                self._key_file.unlink(missing_ok=True)
+                self._folder.noise_key.unlink(missing_ok=True)
             return vector
         model = state.model
         require_device(self._home)
@@ -114,9 +113,9 @@ class StudyWork:
     def _noise_key(self) -> bytes:
         if self._study.repeatable:
             return f"{self._study.seed} {self._home.member().name}".encode()
-        if not self._key_file.exists():
-            write_atomic(self._key_file, secrets.token_bytes(KEY_BYTES), private=True)
-        return self._key_file.read_bytes()
+        if not self._folder.noise_key.exists():
+            write_atomic(self._folder.noise_key, secrets.token_bytes(KEY_BYTES), private=True)
+        return self._folder.noise_key.read_bytes()
 
     def finish(self, release: Release, state: StudyState) -> None:
         require_device(self._home)
@@ -150,7 +149,7 @@ class StudyWork:
             if self._charter.base:
                 keep_earlier_patients(self._home, self._charter)
         self._initial.unlink(missing_ok=True)
-        self._key_file.unlink(missing_ok=True)
+        self._folder.noise_key.unlink(missing_ok=True)
         shutil.rmtree(self._folder.path / strategy_state.FOLDER, ignore_errors=True)
 
     def _alone(self, state: StudyState, tested: Callable[[Learner, GlobalWeights], T]) -> T | None:
