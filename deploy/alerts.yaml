@@ -1,6 +1,6 @@
 # Example Prometheus alert rules. Add this file to `rule_files`, and adjust the limits.
 # The coordinator serves its metrics at /metrics on its status port. A hospital's are text files
-# for the node exporter: see docs/site.md.
+# for the node exporter: see docs/reference/metrics.md.
 groups:
   - name: fedward-coordinator
     rules:

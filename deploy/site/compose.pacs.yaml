@@ -1,4 +1,4 @@
-# Adds `fedward pacs` beside the site, in the same home. See docs/pacs.md.
+# Adds `fedward pacs` beside the site, in the same home. See docs/guides/pacs.md.
 services:
   pacs:
     image: ${FEDWARD_IMAGE:-fedward}

@@ -1,4 +1,4 @@
-"""Runs the worked year of docs/consortium.md as it is written, over TLS on loopback."""
+"""Runs the worked year of docs/guides/consortium.md as it is written, over TLS on loopback."""
 
 import re
 import shlex
@@ -22,7 +22,7 @@ from tests.end_to_end.site.conftest import command  # noqa: F401
 from tests.support.command import read_rows
 from tests.support.served import HOST, Served, wait_for
 
-GUIDE = (Path(__file__).parents[2] / "docs" / "consortium.md").read_text()
+GUIDE = (Path(__file__).parents[2] / "docs/guides/consortium.md").read_text()
 YEAR = GUIDE.partition("## A worked year")[2].partition("\n## ")[0]
 HOSPITALS = ("north", "east", "south", "west")
 TINY = re.sub(r"(modality|classes|positive|repeatable): .*\n", "", Hospitals.FIRST)
