@@ -18,8 +18,10 @@ class RecipeOptions(Record):
     PAPER: ClassVar[Settings] = {}
     """What `preset: paper` changes in those. It may hold `recipe_options` too."""
     learns_unlabelled: ClassVar[bool] = False
-    allows_epsilon: ClassVar[bool] = False
+    descends: ClassVar[bool] = False
     """Whether it can train a frozen backbone's head by noisy gradient descent."""
+    allows_epsilon: ClassVar[bool] = False
+    """Whether it descends, and has no sum that `epsilon` leaves uncovered."""
     spare_validation: ClassVar[Split] = Split.VALIDATION
     """The split that patients drawn for validation serve, unless training may stop early."""
     why_no_export: ClassVar[str] = ""
@@ -45,10 +47,14 @@ class RecipeOptions(Record):
         yield from self.faults(study)
         if study.preset == "paper" and not self.PAPER:
             yield f"the recipe {study.recipe} comes from no paper: leave out 'preset'"
-        if (study.folds or study.find_lesions) and not self.allows_epsilon:
+        if (study.folds or study.find_lesions) and not (self.descends or self.allows_epsilon):
             yield f"the recipe {study.recipe} takes neither 'folds' nor 'find_lesions'"
         if study.epsilon and study.rounds and not self.allows_epsilon:
             yield f"the recipe {study.recipe} cannot be private: leave out 'epsilon'"
+
+    def has_standard_features(self, study: Study) -> bool:
+        """Whether the same frozen weights give `standard`'s, so that a site keeps them once."""
+        return False
 
     def reported_confidences(self, study: Study) -> list[float]:
         return sorted({*self.confidences, study.confidence})
