@@ -45,7 +45,7 @@ class MixedTrainStage(TrainStage):
             return None
         labelled = {"labelled_examples": state.counts[Split.TRAIN].examples}
         inputs = MixedInputs.model_validate(plain.inputs | labelled)
-        return request_of(self, state, inputs, plain.step.round)
+        return request_of(self, state, inputs, plain.step.round, plain.ring)
 
 
 class Plan(plan.Plan):
