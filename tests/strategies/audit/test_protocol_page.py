@@ -1,4 +1,4 @@
-"""docs/protocol.md is true: the product gives its test vectors, and its text verifies a study."""
+"""docs/reference/protocol.md is true: the product gives its test vectors, and its text verifies a study."""
 
 import hashlib
 import json
@@ -21,7 +21,7 @@ from fedward_strategies.secure_sum.fixed_point import Part, decode, encode
 from fedward_strategies.secure_sum.masks import add_masks, remove_self_masks
 from fedward_strategies.secure_sum.tags import add_tag, has_true_tag
 
-PAGE = (Path(__file__).parents[3] / "docs" / "protocol.md").read_text()
+PAGE = (Path(__file__).parents[3] / "docs/reference/protocol.md").read_text()
 SIGNING, SUM = map(json.loads, re.findall(r"```json\n(.*?)```", PAGE, re.DOTALL))
 
 
