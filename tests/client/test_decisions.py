@@ -325,15 +325,19 @@ def test_onnx_gives_the_same_decisions(by_exam, clinic, tmp_path):
     assert result.code == 0, result.err
     described = json.loads((tmp_path / "onnx" / "model.json").read_text())
     assert (described["positive"], described["unit"], described["fit"]) == (["mass"], "exam", True)
-    assert described["notes"][0].startswith("One batch is one examination")
+    assert described["notes"][0].startswith("The input `unit` numbers each example's examination")
     assert described["notes"][0] in result.err
     session = onnxruntime.InferenceSession(tmp_path / "onnx" / "model.onnx")
     model, seen = fedward.load(by_exam.release, home=home), set()
-    for answer in model.predict(clinic).answers[1::2]:
-        pixels = np.stack([model.pixels(file) for file in answer.files])
-        calls, probability, refer = session.run(
-            ["decision", "p_positive", "refer"], {"pixels": pixels}
-        )
+    answers = model.predict(clinic).answers[1::2]
+    # One batch for all: every examination's first view, and then every second view.
+    pixels = np.stack([model.pixels(each.files[view]) for view in (0, 1) for each in answers])
+    with pytest.raises(ValueError, match=r"\['unit'\]\) are missing"):
+        session.run(None, {"pixels": pixels})
+    inputs = {"pixels": pixels, "unit": np.tile(2**40 - np.arange(len(answers)), 2)}
+    found = session.run(["decision", "p_positive", "refer"], inputs)
+    for number, answer in enumerate(answers):
+        calls, probability, refer = (each[number :: len(answers)] for each in found)
         assert [described["decisions"][each] for each in calls] == [answer.decision] * 2
         assert probability == pytest.approx([answer.p_positive] * 2, abs=1e-3)
         assert refer.tolist() == [answer.decision != "negative"] * 2

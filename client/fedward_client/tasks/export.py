@@ -9,8 +9,9 @@ from torch import Tensor, nn
 
 from fedward_client.inference.decision_rule import DecisionRule
 from fedward_client.inference.export.check import checked_difference
-from fedward_client.inference.export.graph import assembled
+from fedward_client.inference.export.graph import assembled, unit_means
 from fedward_client.training.features import features_of
+from fedward_core.arrays import Integers
 from fedward_core.progress import silent
 from fedward_core.study.release import Release
 from fedward_strategies.recipes import network_of
@@ -55,7 +56,7 @@ class _Answers(nn.Module):
     def familiarity(self, per_frame: Tensor) -> tuple[Tensor, Tensor]:
         embedding = per_frame[..., self.width :].mean(dim=1)
         distance = ((embedding - self._mean) / self._deviations).square().mean(dim=1).sqrt()
-        return distance, distance > self.calibration.baselines.distance.p99
+        return distance, ~(distance <= self.calibration.baselines.distance.p99)
 
 
 class _Outlines(_Answers):
@@ -85,16 +86,13 @@ class _Number(_Answers):
         self.names = ("value", "low", "high", "distance", "unfamiliar")
         self.names += ("p_positive", "decision") if rule.decision else ()
 
-    def forward(self, per_frame: Tensor) -> tuple[Tensor, ...]:
+    def forward(self, per_frame: Tensor, units: Tensor | None = None) -> tuple[Tensor, ...]:
         scale, rule = self._scale, self.rule
         distance, unfamiliar = self.familiarity(per_frame)
-        value, doubtful = (
-            scale.centre + scale.spread * per_frame[..., 0].mean(1),
-            unfamiliar.float(),
-        )
-        if self.study.unit != "image":
-            value = value.mean(0, keepdim=True).expand_as(distance)
-            doubtful = doubtful.amax(0, keepdim=True).expand_as(distance)
+        value = scale.centre + scale.spread * per_frame[..., 0].mean(1)
+        doubtful = unfamiliar.float()
+        if units is not None:
+            value, doubtful = unit_means(value, units), unit_means(doubtful, units)
         half = reach(scale, rule.thresholds)
         found = value, value - half, value + half, distance, unfamiliar
         if not (rule.decision and (cutoff := self.study.cutoff)):
@@ -117,15 +115,14 @@ def exported(release: Release, rule: DecisionRule) -> tuple[bytes, float, tuple[
     width = answers.width + release.manifest.charter.layout.embedding_width
     content = assembled(release, frame, answers, width, answers.names)
 
-    def expected(clips: NDArray[np.uint8]) -> Mapping[str, np.ndarray]:
+    def expected(clips: NDArray[np.uint8], units: Integers) -> Mapping[str, np.ndarray]:
         outputs = network.outputs(features_of(network, clips.__getitem__, len(clips), silent), 1.0)
         found = {"distance": distances(outputs.embeddings, calibration.scaling)}
         if draws:
             return found | {"logits": np.array([list(maps_of(network, each)) for each in clips])}
         scale, logits = scale_of(network), outputs.logits[:, 0]
-        if study.unit != "image":
-            logits = np.full(len(clips), logits.mean())
-        found["value"] = scale.centre + scale.spread * logits
+        means = np.bincount(units, logits) / np.bincount(units)
+        found["value"] = scale.centre + scale.spread * means[units]
         if study.cutoff:
             beyond = beyond_cutoff(found["value"], np.ones(1), scale, study)
             found["p_positive"] = (1 + np.tanh(beyond * log_odds_factor(calibration) / 2)) / 2
@@ -135,13 +132,9 @@ def exported(release: Release, rule: DecisionRule) -> tuple[bytes, float, tuple[
         "The graph gives the ventricle's outlines alone. Finding beats, measuring and the interval "
         "need `fedward predict` or the Python API."
     )
-    one_unit = f"One batch is one {study.unit}, whose examples get one value. Never mix two."
-    notes = (
-        (only_outlines,) if study.measure else (*[one_unit] * (study.unit != "image"), *rule.notes)
-    )
     return (
         content,
         checked_difference(content, study, expected),
-        notes,
+        (only_outlines,) if study.measure else rule.notes,
         log_odds_factor(calibration) if study.target else 1.0,
     )

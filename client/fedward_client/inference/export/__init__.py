@@ -7,7 +7,7 @@ from scipy.special import expit
 
 from fedward_client.inference.decision_rule import DecisionRule
 from fedward_client.inference.export.check import largest_difference
-from fedward_client.inference.export.graph import onnx_model
+from fedward_client.inference.export.graph import UNITS, onnx_model, pools
 from fedward_client.tasks import task_part
 from fedward_core.errors import InputError
 from fedward_core.files import sha256, write_atomic
@@ -67,7 +67,7 @@ def export(release: Release, model_card: bytes, rule: DecisionRule, out: Path) -
     if of_task := task_part(study, "export"):
         content, difference, notes, factor = of_task(release, rule)
     else:
-        content, notes = onnx_model(release, rule), (*_about_batches(study), *rule.notes)
+        content, notes = onnx_model(release, rule), rule.notes
         difference, factor = largest_difference(content, release, rule), 1.0
     of_negative, of_positive = rule.decision or (None, None)
     description = Description(
@@ -89,7 +89,7 @@ def export(release: Release, model_card: bytes, rule: DecisionRule, out: Path) -
         fit=not rule.unfit_reasons,
         task=study.task,
         target=study.target,
-        notes=notes,
+        notes=(*_about_units(study), *notes),
         largest_difference=difference,
     )
     write_atomic(out / MODEL_FILE, content)
@@ -98,14 +98,12 @@ def export(release: Release, model_card: bytes, rule: DecisionRule, out: Path) -
     return description
 
 
-def _about_batches(study: Study) -> list[str]:
-    if study.unit == "image":
-        return []
+def _about_units(study: Study) -> list[str]:
     unit = "examination" if study.unit == "exam" else study.unit
     return [
-        f"One batch is one {unit}: `decision`, `p_positive` and `refer` pool all its examples. "
-        f"Never put two {unit}s in a batch."
-    ]
+        f"The input `{UNITS}` numbers each example's {unit}. Examples of one number get one "
+        f"answer, so all the files of one {unit} belong in one batch."
+    ] * pools(study)
 
 
 def _require_free(out: Path) -> None:

@@ -32,9 +32,11 @@ from fedward_strategies.statistics.decision import (
 
 OPSET = 18
 INPUT = "pixels"
+UNITS = "unit"
+"""A second input, of a graph that pools: (examples,) numbers, equal where the unit is the same."""
 OUTPUTS = ("logits", "probabilities", "scores", "in_set", "distance", "unfamiliar", "refer")
 DECISION_OUTPUTS = ("p_positive", "decision")
-"""If the study asks a question. With the unit `exam` or `patient`, a batch is one unit."""
+"""If the study asks a question. Each example gets its unit's."""
 _BETWEEN = "per_frame"
 
 
@@ -76,13 +78,13 @@ class _Decision(nn.Module):
         self._mean = _tensor(calibration.scaling.mean)
         self._deviations = _tensor(deviations(calibration.scaling))
         self._unfamiliar_beyond = calibration.baselines.distance.p99
-        self._is_unfit, self._is_one_unit = bool(rule.unfit_reasons), release.study.unit != "image"
+        self._is_unfit = bool(rule.unfit_reasons)
         self._positive = positive_classes(release.study)
         self._decision = rule.decision and [
             math.inf if each is None else each for each in rule.decision
         ]
 
-    def forward(self, per_frame: Tensor) -> tuple[Tensor, ...]:
+    def forward(self, per_frame: Tensor, units: Tensor | None = None) -> tuple[Tensor, ...]:
         both = per_frame.mean(dim=1)
         logits, embedding = both[:, : self._classes], both[:, self._classes :]
         probabilities, scores = self._task.probabilities(logits), self._task.scores(logits)
@@ -94,24 +96,32 @@ class _Decision(nn.Module):
         if not self._decision:
             return *sets, refer
         odds, doubtful = self._task.log_odds_of_any(logits, self._positive), unfamiliar.float()
-        if self._is_one_unit:
-            peak = odds.amax(0, keepdim=True)
-            odds = (peak + (odds - peak).exp().mean(0, keepdim=True).log()).expand_as(doubtful)
-            doubtful = doubtful.amax(0, keepdim=True).expand_as(odds)
+        if units is not None:
+            peak = torch.where(units[:, None] == units, odds, -math.inf).amax(1)
+            odds = peak + unit_means((odds - peak).exp(), units).log()
+            doubtful = unit_means(doubtful, units)
         calls = torch.where(odds > self._decision[0], POSITIVE, UNDECIDED)
         calls = torch.where(-odds > self._decision[1], NEGATIVE, calls)
         calls = torch.where(doubtful + self._is_unfit > 0, CANNOT_ASSESS, calls)
         return *sets, calls != NEGATIVE, odds.sigmoid(), calls
 
 
-def outputs_of(study: Study) -> tuple[str, ...]:
-    return OUTPUTS + DECISION_OUTPUTS * bool(study.positive)
+def unit_means(values: Tensor, units: Tensor) -> Tensor:
+    """For each example, the mean over its unit. Another unit's NaN does not reach it."""
+    together = units[:, None] == units
+    total, count = (torch.where(together, v, 0).sum(1) for v in (values, torch.ones_like(values)))
+    return total / count
+
+
+def pools(study: Study) -> bool:
+    """An ejection fraction's graph gives outlines alone, each from one frame."""
+    return study.unit != "image" and not study.measure
 
 
 def onnx_model(release: Release, rule: DecisionRule) -> bytes:
     """Its input is (examples, frames, size, size, 3) bytes."""
     width = len(release.study.classes) + release.manifest.charter.layout.embedding_width
-    outputs = outputs_of(release.study)
+    outputs = OUTPUTS + DECISION_OUTPUTS * bool(release.study.positive)
     return assembled(release, _Frame(release, rule), _Decision(release, rule), width, outputs)
 
 
@@ -121,15 +131,16 @@ def assembled(
     """`frame` gives `width` values for one frame, and `answers` reads those of all the frames."""
     study = release.study
     pixels = torch.zeros(study.image_size, study.image_size, 3, dtype=torch.uint8)
-    network = compose.add_prefix(_traced(frame, pixels), "frame/")
+    network = compose.add_prefix(_traced(frame, (pixels,)), "frame/")
     by_frame = _looped(network.graph, "frames", "clip", "clip_outputs")
     network.graph.CopyFrom(_looped(by_frame, "examples", INPUT, _BETWEEN))
+    inputs = 1 + pools(study)
     decision = _traced(
         answers,
-        torch.zeros(2, 3, width),
-        input_names=["decided_on"],
+        (torch.zeros(2, 3, width), torch.arange(2))[:inputs],
+        input_names=["decided_on", UNITS][:inputs],
         output_names=outputs,
-        dynamic_shapes=({0: "examples", 1: "frames"},),
+        dynamic_shapes=({0: "examples", 1: "frames"}, {0: "examples"})[:inputs],
     )
     whole = compose.merge_models(
         network, decision, [(_BETWEEN, "decided_on")], name="fedward", doc_string=""
@@ -142,14 +153,14 @@ def _tensor(values: Any) -> Any:
     return torch.tensor(values, dtype=torch.float32)
 
 
-def _traced(module: nn.Module, example: Tensor, **options: Any) -> onnx.ModelProto:
+def _traced(module: nn.Module, inputs: tuple[Tensor, ...], **options: Any) -> onnx.ModelProto:
     # The exporter remarks on its own insides, which no user can act on.
     logging.getLogger("torch.onnx").setLevel(logging.ERROR)
     try:
         with warnings.catch_warnings(action="ignore"):
             program = torch.onnx.export(
                 module.eval(),
-                (example,),
+                inputs,
                 dynamo=True,
                 opset_version=OPSET,
                 verbose=False,
