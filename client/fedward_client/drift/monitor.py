@@ -5,7 +5,6 @@ from pathlib import Path
 
 import numpy as np
 
-from fedward_client.calibration.site import SiteCalibration
 from fedward_client.data.study_data import cases_of
 from fedward_client.drift.batch import Batch, ScoredBatch, read_folder
 from fedward_client.drift.causes import most_unusual
@@ -19,18 +18,18 @@ from fedward_client.drift.since_calibration import SinceCalibration, since_calib
 from fedward_client.drift.withdrawal import REPORTS_FOLDER
 from fedward_client.home import SiteHome
 from fedward_client.inference.decision_rule import rule_for
-from fedward_client.inference.decisions import decide
+from fedward_client.inference.decisions import Decisions, decide
 from fedward_client.inference.predictor import Predictor
 from fedward_client.inference.releases import released_study, site_name
 from fedward_client.tasks import task_part
+from fedward_core.arrays import Floats
 from fedward_core.errors import InputError
 from fedward_core.files import encodable, sha256
 from fedward_core.progress import Progress, silent
-from fedward_core.study.release import Estimate, Manifest, Thresholds, read_release
-from fedward_core.training.data import Outputs
+from fedward_core.study.config import Study
+from fedward_core.study.release import Estimate, Thresholds, read_release
 from fedward_strategies.drift.budget import MAX_LOOKS_PER_YEAR, Verdict
 from fedward_strategies.drift.federation import FederationDistance, federation_distance
-from fedward_strategies.statistics.baselines import unfamiliar_among
 from fedward_strategies.statistics.decision import NEGATIVE, ScoredUnits, any_in_unit, decided
 from fedward_strategies.statistics.metrics import patient_rate
 from fedward_strategies.statistics.task import task_of
@@ -55,8 +54,9 @@ def report_drift(
     release = read_release(study_folder.release)
     manifest = release.manifest
     reference = load_reference(study_folder.drift, manifest)
-    calibration = SiteCalibration.load(study_folder.calibration)
     rule = rule_for(manifest, home)
+    calibration = rule.site
+    assert calibration is not None, "a rule for a home has the site's calibration"
     thresholds, decision, predictor = rule.thresholds, rule.decision, Predictor(release, rule.own)
     batch = Batch.of(read_folder(folder, site, release.study, site_file, progress), reference.known)
     outputs, own = predictor.shared_and_own(batch.dataset, batch.indices, progress)
@@ -83,11 +83,11 @@ def report_drift(
         found = of_task(predictor.own_network, manifest, calibration, batch, outputs, progress)
         coverage, referred = found
     else:
-        unfamiliar = unfamiliar_among(own, manifest.calibration)
+        answers = decide(own, manifest, thresholds)
         coverage = coverage_of(
-            examples, outputs.logits, own.logits, manifest, thresholds, decision, unfamiliar
+            examples, outputs.logits, own.logits, manifest, thresholds, decision, answers.unfamiliar
         )
-        referred = _referred(batch, own, manifest, thresholds, decision)
+        referred = _referred(batch, own.logits, answers, release.study, decision)
     check = earlier or _new_check(folder, batch, comparison, plan, change, federation)
     # Labels may come later than the first check. Taking them away again lifts no alarm.
     if coverage:
@@ -140,13 +140,12 @@ def report_drift(
 
 
 def _referred(
-    batch: Batch, own: Outputs, manifest: Manifest, sets: Thresholds, decision: Thresholds | None
+    batch: Batch, logits: Floats, answers: Decisions, study: Study, decision: Thresholds | None
 ) -> Estimate | None:
     """Under a clinical question, whatever is not ruled out goes to a clinician."""
-    study, answers = manifest.charter.study, decide(own, manifest, sets)
     if not (decision and batch.indices):
         return patient_rate(answers.referred.mean(axis=1), batch.patients)
-    units = ScoredUnits.of(own.logits, cases_of(batch.examples, study), study)
+    units = ScoredUnits.of(logits, cases_of(batch.examples, study), study)
     calls = decided(units.log_odds, decision, any_in_unit(answers.unfamiliar, units.of_example))
     return patient_rate(calls != NEGATIVE, units.patients)
 
