@@ -88,6 +88,8 @@ class StudyState:
     """Of the initial model, and then after each round. Empty if validation patients are few."""
     part_losses: dict[str, tuple[float | None, ...]] = field(default_factory=dict)
     """For each further stage that makes the model, an entry for each of its sums so far."""
+    update_noise: tuple[float, ...] = ()
+    """In each large tensor of the latest averaged round, if that had every site."""
     memory: tuple[NDArray[Any], ...] = ()
     """The strategy's, or the present stage's."""
     descents: dict[str, Descent] = field(default_factory=dict)

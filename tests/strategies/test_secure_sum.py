@@ -15,7 +15,7 @@ from fedward_core.protocol.ring import Ring, Segment
 from fedward_core.study.charter import MAX_SITES
 from fedward_core.training.weights import Layout, Role, TensorSpec
 from fedward_strategies.driver import GlobalWeights, SumResult
-from fedward_strategies.secure_sum.averaging import training_ring, updated
+from fedward_strategies.secure_sum.averaging import noisy_ring, training_ring, updated
 from fedward_strategies.secure_sum.cohort import Cohort
 from fedward_strategies.secure_sum.fixed_point import BLOCK, Part, encode, statistics_ring, zeros
 from fedward_strategies.secure_sum.masks import add_masks, remove_self_masks
@@ -99,9 +99,9 @@ def test_the_largest_roster_sums_whole_numbers_exactly():
     assert SumResult(ring, words).decoded().tolist() == [2**53, -(2**53), 2**53 - MAX_SITES]
 
 
-@pytest.mark.parametrize("bits", [32, 64])
-def test_masks_cancel_in_every_ring_and_across_blocks(bits):
-    segment = Segment(length=2 * BLOCK + 3, whole_bits=6, fraction_bits=0)
+@pytest.mark.parametrize(("bits", "fraction_bits"), [(32, 0), (32, 8), (64, 0)])
+def test_masks_cancel_in_every_ring_and_across_blocks(bits, fraction_bits):
+    segment = Segment(length=4 * BLOCK + 3, whole_bits=6, fraction_bits=fraction_bits)
     ring = Ring(bits=bits, averages=False, segments=(segment,))
     values = np.random.default_rng(0).integers(-64, 65, (3, segment.length)).astype(float)
     assert (secure_sum(ring, [[Part(row)] for row in values]).decoded() == values.sum(0)).all()
@@ -153,13 +153,20 @@ def test_an_update_moves_summed_weights_only_and_keeps_variances_positive():
     assert updated(model, total, layout).weights.tolist() == [1.5, -2, 0, 4, 7, 8]
 
 
-@pytest.mark.parametrize("ring", [training_ring(layout_of(2 * BLOCK + 5)), statistics_ring(3)])
+@pytest.mark.parametrize(
+    "ring",
+    [
+        training_ring(layout_of(2 * BLOCK + 5)),
+        noisy_ring(layout_of(4 * BLOCK + 5), [0.01], 3),
+        statistics_ring(3),
+    ],
+)
 def test_tags_add_up_and_no_change_to_a_sum_passes(ring):
     key, random = secrets.token_bytes(32), np.random.default_rng(0)
     origin = SumOrigin(context=CONTEXT, cohort="2" * 64, sites=("a", "b", "c"), absent=())
     total = zeros(ring, tagged=True)
     for site in origin.sites:
-        vector = [Part(random.uniform(-9, 9, each.length), 1 / 3) for each in ring.segments]
+        vector = [Part(random.uniform(-4, 4, each.length), 1 / 3) for each in ring.segments]
         add_tag(words := encode(ring, vector, tagged=True), key, origin, site)
         total += words
     assert has_true_tag(total, key, origin)
@@ -167,7 +174,8 @@ def test_tags_add_up_and_no_change_to_a_sum_passes(ring):
     assert not has_true_tag(total, key, origin.model_copy(update={"sites": ("a", "b")}))
     # The top bit is the hardest: any even multiple of it vanishes.
     top = total.dtype.type(1 << (ring.bits - 1))
-    edges = {0, BLOCK - 1, BLOCK, 2 * BLOCK, ring.length - 1, ring.length, len(total) - 1}
+    words = sum(map(ring.words_of, ring.segments))
+    edges = {0, BLOCK - 1, BLOCK, 2 * BLOCK, words - 1, words, len(total) - 1}
     for places in ([n] for n in edges if n < len(total)), [[0, 1]]:
         for place in places:
             forged = total.copy()

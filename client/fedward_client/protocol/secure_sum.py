@@ -5,6 +5,7 @@ seed was revealed joins no other. Otherwise a coordinator could have the sum of 
 ABC, and subtract.
 """
 
+import math
 import secrets
 from collections.abc import Callable
 from pathlib import Path
@@ -32,6 +33,7 @@ from fedward_core.protocol.ring import Ring
 from fedward_core.records import Hex32, Record
 from fedward_core.study.charter import Charter
 from fedward_strategies.driver import SumResult
+from fedward_strategies.secure_sum.averaging import length_of_change, trained_places
 from fedward_strategies.secure_sum.cohort import Cohort, absent_from, check_uploads, cohort_of
 from fedward_strategies.secure_sum.fixed_point import (
     Vector,
@@ -40,7 +42,6 @@ from fedward_strategies.secure_sum.fixed_point import (
     as_words,
     encode,
     length_of,
-    signed_parts,
 )
 from fedward_strategies.secure_sum.masks import SEED_BYTES, add_masks
 from fedward_strategies.secure_sum.tags import add_tag
@@ -139,9 +140,9 @@ class SumContributor:
         attempt = self._load(step) if total.ring.averages else None
         if attempt is None or not attempt.length:
             return
-        segment = total.ring.segments[0]
-        length = length_of(signed_parts(total.ring, total.words)[0]) * 2.0**-segment.fraction_bits
-        rounding = segment.error_bound(len(self._charter.sites)) * segment.length**0.5
+        length, sites = length_of_change(total), len(self._charter.sites)
+        segments = (total.ring.segments[place] for place in trained_places(total.ring))
+        rounding = math.hypot(*(each.error_bound(sites) * each.length**0.5 for each in segments))
         if length > MAX_SUM_TO_OWN * attempt.length + rounding:
             raise Refusal(
                 Code.IMPLAUSIBLE_SUM,
@@ -179,7 +180,8 @@ class SumContributor:
             self._remove("*.vector")
             if (vector := compute()) is not None:
                 words = encode(ring, vector, tagged=True)
-                length = length_of(vector[0].values) if ring.averages else 0.0
+                places = trained_places(ring) if ring.averages else []
+                length = length_of(vector[place].values for place in places)
                 write_atomic(path, as_bytes(words), private=True)
         public_key = None
         if words is not None:

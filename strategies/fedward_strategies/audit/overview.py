@@ -28,6 +28,7 @@ from fedward_core.protocol.messages import (
 from fedward_strategies.audit.record import PartyRecord
 from fedward_strategies.audit.results import COORDINATOR
 from fedward_strategies.audit.transcript import Transcript, label_of, step_of
+from fedward_strategies.secure_sum.averaging import coarsest_segments
 
 Refusals = dict[str, list[str]]
 """By the hash of the refused message."""
@@ -193,7 +194,7 @@ def _step_row(study: Transcript, step: Step, refusals: Refusals) -> StepRow:
         **dict.fromkeys(cohort, "contributed"),
         **{site: "lost before its seed" for each in abandoned for site in each.missing},
     }
-    segments = computes[0].request.ring.segments if computes and cohort else ()
+    segments = coarsest_segments(computes[0].request.ring) if computes and cohort else ()
     return StepRow(
         stage=step.stage,
         round=step.round,

@@ -1,6 +1,6 @@
 """Real numbers to ring words and back. Nothing clips, and nothing wraps."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -13,6 +13,7 @@ from fedward_core.protocol.messages import Code, Refusal
 from fedward_core.protocol.ring import Ring, Segment
 
 Words = NDArray[np.unsignedinteger[Any]]
+Signed = NDArray[np.signedinteger[Any]]
 
 CHECK_WORDS = 8
 """Zeros at the end of every vector. They sum to zero only if all the masks cancelled."""
@@ -20,6 +21,9 @@ TAG_WORDS = 32
 """Between the values and the zeros of a vector that travels. See `tags`."""
 BLOCK = 2**15
 """Values handled at a time, so that every intermediate array stays in the processor's cache."""
+_LOW_SIGN = 0x8000
+"""A narrow word is low + high * 2 ** 16, so a negative low half borrows one from the high half.
+Adding this and then flipping it gives the two halves as they were."""
 
 
 @dataclass(frozen=True)
@@ -41,7 +45,8 @@ def statistics_ring(length: int, fraction_bits: int = 0) -> Ring:
 
 
 def size_in_bytes(ring: Ring, *, tagged: bool = False) -> int:
-    return (ring.length + tagged * TAG_WORDS + CHECK_WORDS) * ring.bits // 8
+    words = sum(map(ring.words_of, ring.segments)) + tagged * TAG_WORDS + CHECK_WORDS
+    return words * ring.bits // 8
 
 
 def zeros(ring: Ring, *, tagged: bool = False) -> Words:
@@ -61,10 +66,11 @@ def as_bytes(words: Words | NDArray[np.float32]) -> memoryview:
 
 def encode(ring: Ring, vector: Vector, *, tagged: bool = False) -> Words:
     words = zeros(ring, tagged=tagged)
-    for segment, part, target in zip(ring.segments, vector, signed_parts(ring, words), strict=True):
+    for segment, part, stretch in zip(ring.segments, vector, _stretches(ring, words), strict=True):
         values = part.values.ravel()
         if len(values) != segment.length or not 0 <= part.share <= 1:
             raise Refusal(Code.OUT_OF_RANGE, "The vector does not fit the step's ring.")
+        target = stretch.view("<i2")[: len(values)] if ring.is_narrow(segment) else stretch
         limit = 2.0**segment.whole_bits
         scale = np.float64(part.share * 2.0**segment.fraction_bits)
         for start in range(0, len(values), BLOCK):
@@ -77,24 +83,43 @@ def encode(ring: Ring, vector: Vector, *, tagged: bool = False) -> Words:
                     f"the limit is {limit:g}.",
                 )
             np.rint(block * scale, out=target[start : start + BLOCK], casting="unsafe")
+        if ring.is_narrow(segment):
+            stretch ^= _LOW_SIGN
+            stretch -= _LOW_SIGN
     return words
 
 
-def signed_parts(ring: Ring, words: Words) -> list[NDArray[np.signedinteger[Any]]]:
-    """A view of each segment, as two's complement."""
-    ends = np.cumsum([segment.length for segment in ring.segments])
-    return np.split(words.view(f"<i{ring.bits // 8}"), ends)[:-1]
+def signed_parts(ring: Ring, words: Words) -> list[Signed]:
+    """Each segment's values, as whole numbers of its step."""
+    return [
+        _unpacked(ring, *each) for each in zip(ring.segments, _stretches(ring, words), strict=True)
+    ]
 
 
 def decode(ring: Ring, words: Words, segment: int = 0) -> Floats:
-    step = 2.0 ** -ring.segments[segment].fraction_bits
-    return signed_parts(ring, words)[segment].astype(np.float64) * step
+    signed = _unpacked(ring, ring.segments[segment], _stretches(ring, words)[segment])
+    return signed.astype(np.float64) * 2.0 ** -ring.segments[segment].fraction_bits
 
 
-def length_of(values: NDArray[Any]) -> float:
-    """The Euclidean length, without a copy of the whole."""
-    flat = values.ravel()
+def length_of(arrays: Iterable[NDArray[Any]]) -> float:
+    """The Euclidean length of them all together, without a copy of the whole."""
     blocks = (
-        flat[start : start + BLOCK].astype(np.float64) for start in range(0, len(flat), BLOCK)
+        flat[start : start + BLOCK].astype(np.float32, copy=False)
+        for flat in map(np.ravel, arrays)
+        for start in range(0, len(flat), BLOCK)
     )
-    return float(np.sqrt(sum(block @ block for block in blocks)))
+    return sum(float(block @ block) for block in blocks) ** 0.5
+
+
+def _stretches(ring: Ring, words: Words) -> list[Signed]:
+    """A view of each segment's words, as two's complement."""
+    ends = np.cumsum([ring.words_of(segment) for segment in ring.segments])
+    return np.split(words.view(f"<i{ring.bits // 8}"), ends)[:-1]
+
+
+def _unpacked(ring: Ring, segment: Segment, stretch: Signed) -> Signed:
+    if not ring.is_narrow(segment):
+        return stretch
+    halves = stretch + _LOW_SIGN
+    halves ^= _LOW_SIGN
+    return halves.view("<i2")[: segment.length]

@@ -11,7 +11,8 @@ from fedward_core.study.splits import Split
 from fedward_core.training.site import SiteScorer
 from fedward_strategies.driver import StudyState, SumResult, request_of
 from fedward_strategies.secure_sum.fixed_point import statistics_ring
-from fedward_strategies.stages.train import LOSS_NOISE, clipped_loss, validation_patients
+from fedward_strategies.stages.train import clipped_loss, validation_patients
+from fedward_strategies.stages.updates import LOSS_NOISE
 from fedward_strategies.statistics.descent import rows_by_patient
 from fedward_strategies.statistics.noise import Contribution, Exact, Privacy
 from fedward_strategies.statistics.task import adjustment, task_of

@@ -1,6 +1,5 @@
 """Rounds of local training, averaged by each site's share of the training patients."""
 
-import math
 from collections.abc import Callable
 from dataclasses import replace
 from functools import cached_property
@@ -14,30 +13,23 @@ from fedward_core.records import Record
 from fedward_core.study.config import Study
 from fedward_core.study.splits import Split
 from fedward_core.training.data import Labels
-from fedward_core.training.site import LocalSite, Loss, Objective, TrainingJob, Update
-from fedward_core.training.weights import Layout, Role
+from fedward_core.training.site import LocalSite, Loss, Objective, TrainingJob
+from fedward_core.training.weights import Layout
 from fedward_strategies.driver import Best, StudyState, SumResult, request_of
 from fedward_strategies.secure_sum.averaging import (
     LOSSES,
     mean_change,
-    training_ring,
+    noise_in,
+    noisy_ring,
     updated,
     with_step,
 )
+from fedward_strategies.stages.updates import loss_deviation, round_ring, update_contribution
 from fedward_strategies.statistics.noise import Contribution, Exact, Privacy
 from fedward_strategies.statistics.task import Task, task_of
 from fedward_strategies.strategy import Strategy, strategy_of
 
-UPDATE_NOISE = 0.5
-"""Of each weight's change, as a share of the root mean square change in its tensor."""
-UPDATE_CLIP = 8.0
-"""Likewise."""
-HEAD_UPDATE_MU = 4.0
-STATISTICS_NOISE = 0.05
-"""Of each change in a batch statistic, as a share of that change."""
 LOSS_CLIP = 4.0
-LOSS_NOISE = 0.5
-"""Of a loss that is summed over patients."""
 
 
 class TrainInputs(Record):
@@ -61,7 +53,7 @@ class TrainStage:
         """Sites weigh by their examples in `group`, which must hold all the labelled ones."""
         self._group = group
         self.rounds = study.rounds
-        self.ring = training_ring(layout)
+        self.ring = noisy_ring(layout)
         self._layout = layout
         self._patience = study.patience
         self._study = study
@@ -82,24 +74,26 @@ class TrainStage:
             validation_patients=validation_patients(state),
             after_whole_round=not done or state.training_losses[-1] is not None,
         )
-        return request_of(self, state, inputs, done + 1)
+        ring = round_ring(self._study, self._layout, state, count.sites, done, self.rounds)
+        return request_of(self, state, inputs, done + 1, ring)
 
     def fold(self, state: StudyState, total: SumResult) -> StudyState:
         training, validation = (total.decoded(LOSSES + each).item() for each in (0, 1))
         # An absent site adds nothing, which would pass for a fall in the loss.
-        whole = not total.absent
+        whole, layout = not total.absent, self._layout
+        state = replace(state, update_noise=noise_in(total))
         state = self._noted(state, training if whole else None, validation if whole else None)
         if state.best and self._has_stalled(state, state.best):
             return replace(state, model=state.best.model, stopped_early=True, memory=())
         if not self._strategy.applies_the_mean:
             number = len(state.training_losses)
-            step, memory = self._strategy.step(mean_change(total), state.memory, number)
-            state, total = replace(state, memory=memory), with_step(total, step)
-        return replace(state, model=updated(state.model, total, self._layout))
+            step, memory = self._strategy.step(mean_change(total, layout), state.memory, number)
+            state, total = replace(state, memory=memory), with_step(total, step, layout)
+        return replace(state, model=updated(state.model, total, layout))
 
     def skip(self, state: StudyState) -> StudyState:
         """The round was abandoned: it counts, and the model stays as it is."""
-        return self._noted(state, None, None)
+        return self._noted(replace(state, update_noise=()), None, None)
 
     def _noted(
         self, state: StudyState, training: float | None, validation: float | None
@@ -127,32 +121,6 @@ def validation_patients(state: StudyState) -> int:
 def clipped_loss(logits: Floats, labels: Labels, task: Task) -> float:
     """Summed over patients."""
     return float(np.minimum(task.patient_losses(logits, labels), LOSS_CLIP).sum())
-
-
-def update_contribution(
-    update: Update, layout: Layout, patients: float, everyone: int, study: Study, privacy: Privacy
-) -> Contribution:
-    """A site's clipped change and its loss, each with its noise, weighted by the site's patients.
-
-    No `epsilon` is claimed for it: the noise follows the size of the site's own change.
-    """
-    share, unit = min(patients / everyone, 1), float(bool(privacy.sharers))
-    trained, running = np.split(update.change, [layout.size(Role.TRAINED)])
-    deviations, start = np.empty_like(trained), 0
-    for tensor in (each for each in layout.summed() if each.role == Role.TRAINED):
-        place = slice(start, start := start + tensor.size)
-        size = math.sqrt(float(trained[place] @ trained[place]) / tensor.size)
-        if unit:
-            np.clip(trained[place], -UPDATE_CLIP * size, UPDATE_CLIP * size, out=trained[place])
-        # A linear head bears far more noise than a network, and needs it: it is a sum of features.
-        of_head = math.sqrt(tensor.size / max(patients, 1)) / HEAD_UPDATE_MU
-        deviations[place] = unit * size * max(UPDATE_NOISE, of_head * study.is_frozen)
-    of_loss = privacy.deviation(TrainStage.name, LOSS_NOISE, 0) / max(patients, 1)
-    return [
-        Exact(trained, deviations, share),
-        Exact(running, unit * STATISTICS_NOISE * np.abs(running), share),
-        Exact(np.array([update.loss]), of_loss, share),
-    ]
 
 
 def train_contribution(
@@ -187,8 +155,7 @@ def train_contribution(
         )
     objective = Objective(loss, study.penalty / everyone, inputs.after_whole_round, job)
     update = strategy_of(study, layout).train(site, objective, request.step.round)
-    of_loss = privacy.deviation(TrainStage.name, LOSS_NOISE, 0)
-    return [
-        *update_contribution(update, layout, patients, everyone, study, privacy),
-        Exact(np.array([summed]) / max(validating, 1), of_loss / max(validating, 1)),
-    ]
+    mean = Exact(np.array([summed]) / (n := max(validating, 1)), loss_deviation(privacy) / n)
+    return update_contribution(
+        update, request.ring, layout, patients, everyone, study, privacy, mean
+    )

@@ -11,8 +11,8 @@ from fedward_core.study.config import Study
 from fedward_core.training.site import SiteTrainer, TrainingJob
 from fedward_core.training.weights import Layout
 from fedward_strategies.driver import StudyState, SumResult, request_of
-from fedward_strategies.secure_sum.averaging import LOSSES, training_ring, updated
-from fedward_strategies.stages.train import update_contribution
+from fedward_strategies.secure_sum.averaging import LOSSES, noise_in, noisy_ring, updated
+from fedward_strategies.stages.updates import round_ring, update_contribution
 from fedward_strategies.statistics.noise import Contribution, Exact, Privacy
 
 
@@ -44,21 +44,23 @@ class TrainPartStage:
         self.name = name
         self.rounds = min(rounds, 1) if study.is_trial else rounds
         self._layout = layout.of_stage(name)
-        self._group = group
-        self.ring = training_ring(self._layout)
+        self._group, self._study = group, study
+        self.ring = noisy_ring(self._layout)
 
     def next(self, state: StudyState) -> Request | None:
         done, count = len(state.part_losses.get(self.name, ())), state.trained_on(self._group)
         if done == self.rounds or count is None:
             return None
-        return request_of(self, state, PartInputs(examples=count.examples), done + 1)
+        ring = round_ring(self._study, self._layout, state, count.sites, done, self.rounds)
+        return request_of(self, state, PartInputs(examples=count.examples), done + 1, ring)
 
     def fold(self, state: StudyState, total: SumResult) -> StudyState:
         state = self._noted(state, None if total.absent else total.decoded(LOSSES).item())
-        return replace(state, model=updated(state.model, total, self._layout))
+        model = updated(state.model, total, self._layout)
+        return replace(state, model=model, update_noise=noise_in(total))
 
     def skip(self, state: StudyState) -> StudyState:
-        return self._noted(state, None)
+        return self._noted(replace(state, update_noise=()), None)
 
     def _noted(self, state: StudyState, loss: float | None) -> StudyState:
         losses = (*state.part_losses.get(self.name, ()), loss)
@@ -79,5 +81,7 @@ def part_contribution(
         return None
     everyone, stage = PartInputs.model_validate(request.inputs).examples, request.step.stage
     update = site.train_part(stage, job, request.step.round)
-    parts = update_contribution(update, layout.of_stage(stage), patients, everyone, study, privacy)
-    return [*parts, Exact(np.zeros(1), 0)]
+    part, unvalidated = layout.of_stage(stage), Exact(np.zeros(1), 0)
+    return update_contribution(
+        update, request.ring, part, patients, everyone, study, privacy, unvalidated
+    )

@@ -22,6 +22,8 @@ from fedward_core.study.config import Study
 from fedward_strategies.secure_sum.fixed_point import Part, Vector
 
 KEY_BYTES = 32
+LARGEST_DRAW = 4.4
+"""No noise on a float32 value exceeds this many deviations."""
 
 EPSILON_SHARES = {
     "count": 0.005,

@@ -1,4 +1,4 @@
-"""docs/reference/protocol.md is true: the product gives its test vectors, and its text verifies a study."""
+"""The protocol page is true: the product gives its test vectors, and its text verifies a study."""
 
 import hashlib
 import json

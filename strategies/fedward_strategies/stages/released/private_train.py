@@ -38,13 +38,14 @@ class PrivateTrainStage:
 
     def fold(self, state: StudyState, total: SumResult) -> StudyState:
         state = self.skip(state)
-        descent = mean_change(total).astype(np.float64)
+        descent = mean_change(total, self._layout).astype(np.float64)
         # A step of fixed length needs no count of patients, and is short where noise prevails.
         length = math.sqrt(math.fsum(descent * descent) * len(descent) / len(self._study.classes))
         # In a straight line: a cosine's last bit differs between maths libraries.
         fall = 1 - (len(state.training_losses) - 1) / self.rounds
         step = descent * (STEP_LENGTH * self._study.learning_rate * fall / (length or 1))
-        return replace(state, model=updated(state.model, with_step(total, step), self._layout))
+        total = with_step(total, step, self._layout)
+        return replace(state, model=updated(state.model, total, self._layout))
 
     def skip(self, state: StudyState) -> StudyState:
         unknown = (None,) * (len(state.training_losses) + 1)
