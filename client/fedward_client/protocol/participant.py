@@ -33,7 +33,7 @@ from fedward_core.study.recalibration import read_base
 from fedward_core.study.release import Release, verified_release, write_release
 from fedward_strategies.driver import StudyState, SumResult
 from fedward_strategies.evidence import manifest_of, release_files
-from fedward_strategies.secure_sum.cohort import consent_in
+from fedward_strategies.secure_sum.cohort import agrees_to_exposure
 from fedward_strategies.secure_sum.fixed_point import Vector
 
 
@@ -110,12 +110,12 @@ class Participant:
 
     def _begin(self, message: Compute) -> DealtKey | None:
         """The first request shows that everyone has agreed, those who are left out too."""
-        omitted = omitted_sites(self._home, self._digest).items()
-        if unasked := [n for n, k in omitted if not consent_in(message.joined, n, k, self._digest)]:
-            raise Refusal(
-                Code.OMITTED_SITE,
-                f"The study repeats one without {', '.join(unasked)}, which has not agreed.",
-            )
+        for site, key in omitted_sites(self._home, self._digest).items():
+            if not agrees_to_exposure(message.joined, site, key, self._charter):
+                raise Refusal(
+                    Code.OMITTED_SITE,
+                    f"The study and an earlier one differ by {site}, which has not agreed to that.",
+                )
         return self._key.deal(message.joined)
 
     def _accept(self, message: Close, state: StudyState) -> None:

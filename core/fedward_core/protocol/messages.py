@@ -117,6 +117,8 @@ class Open(Record):
     charter: Charter
     base: SignedManifest | None = None
     """The release that a recalibration's charter names, which a new site has never seen."""
+    singles_out: bool = False
+    """Whether the other sites say that they summed their patients before, without this one."""
 
 
 class Joined(Record):
@@ -127,7 +129,9 @@ class Joined(Record):
     key: Hex32 | None = None
     """An X25519 public key for this study, under which the site is dealt the study key."""
     omitted: dict[SiteName, Hex32] = Field(default_factory=dict, max_length=MAX_SITES)
-    """Sites outside the roster that must agree too, since the study repeats one without them."""
+    """Sites that only this study or only an earlier one has, and that subtraction would expose."""
+    accepts_exposure: bool = False
+    """The agreement that a site of the roster must give if another names it in `omitted`."""
 
 
 class SumOrigin(Record):

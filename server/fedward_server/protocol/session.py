@@ -30,8 +30,8 @@ _REMEDIES = {
     "put that right, or to approve again if nothing was summed yet. Then resume the study.",
     Code.OUT_OF_RANGE: "Its training may have diverged: lower 'learning_rate' in the study file.",
     Code.BAD_MESSAGE: "Check that the site runs the same version of fedward.",
-    Code.OMITTED_SITE: "The study repeats one that has more sites. Resume it, and those that it "
-    "leaves out are asked to agree.",
+    Code.OMITTED_SITE: "The study repeats one with other sites. Resume it, and those that it "
+    "adds or leaves out are asked to agree.",
     Code.DISK_FULL: "Ask the site to free some space in its home, then resume the study. Every "
     "finished round is kept.",
     Code.FORGED_SUM: "Run 'fedward audit' on the coordinator's home. If it finds no fault, a site "

@@ -24,6 +24,7 @@ from fedward_server.protocol.session import Reply, Session
 from fedward_strategies.driver import StudyState, SumResult, drive
 from fedward_strategies.evidence import History, initial_state, manifest_of, release_files
 from fedward_strategies.recipes import stages_of
+from fedward_strategies.secure_sum.cohort import agrees_to_exposure
 
 Observer = Callable[[Request, StudyState], None]
 """Told of each step as it begins, with what is known by then."""
@@ -58,25 +59,26 @@ class StudyRun:
         self._relay = SumRelay(session, self._files, self.history)
 
     def open(self) -> None:
-        """Have the consent of the whole roster, whatever the quorum, and of any site left out."""
+        """Have the consent of the whole roster, whatever the quorum, and of any site exposed."""
         history, roster = self.history, self._charter.sites
         if history.outcomes:
             return
         # What a site requires may have changed since a start that failed.
-        is_afresh = history.attempts or self._omitted().keys() - history.joined.keys()
+        is_afresh = history.attempts or self._unasked()
         self._offer([site for site in roster if is_afresh or site not in history.joined])
-        self._session.omitted.update(omitted := self._omitted())
-        self._offer([site for site in omitted if site not in history.joined])
+        self._session.omitted.update(unasked := self._unasked())
+        self._offer(list(unasked), singles_out=True)
 
-    def _omitted(self) -> dict[str, str]:
-        roster = self._charter.sites
-        bodies = (message.body for site, message in self.history.joined.items() if site in roster)
+    def _unasked(self) -> dict[str, str]:
+        """The sites that the study would expose and that have yet to agree, with their keys."""
+        charter, joined = self._charter, self.history.joined
+        bodies = (message.body for site, message in joined.items() if site in charter.sites)
         named = (
             each for body in bodies if isinstance(body, Joined) for each in body.omitted.items()
         )
-        return {site: key for site, key in named if site not in roster}
+        return {s: key for s, key in named if not agrees_to_exposure(joined, s, key, charter)}
 
-    def _offer(self, sites: list[str]) -> None:
+    def _offer(self, sites: list[str], singles_out: bool = False) -> None:
         def has_joined(reply: Reply) -> bool:
             body = reply.message.body
             return isinstance(body, Joined) and body.charter == self._digest and bool(body.key)
@@ -85,7 +87,7 @@ class StudyRun:
             positions = self._files.positions
             payload = positions.read_bytes() if positions.exists() else b""
             packet = self._session.ledger.send(
-                Open(charter=self._charter, base=self._base), payload
+                Open(charter=self._charter, base=self._base, singles_out=singles_out), payload
             )
             for reply in self._session.ask(dict.fromkeys(sites, packet), has_joined):
                 self.history.joined[reply.site] = reply.message

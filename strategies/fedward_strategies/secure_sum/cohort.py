@@ -92,3 +92,11 @@ def consent_in(joined: Mapping[str, Message], site: str, key: str, charter: str)
     if message and isinstance(message.body, Joined) and message.body.charter == charter:
         return message.body if message.is_from(key) else None
     return None
+
+
+def agrees_to_exposure(
+    joined: Mapping[str, Message], site: str, key: str, charter: Charter
+) -> bool:
+    """For a site that another names in `omitted`. One outside the roster is asked nothing else."""
+    consent = consent_in(joined, site, key, charter.digest())
+    return bool(consent and (consent.accepts_exposure or site not in charter.sites))
