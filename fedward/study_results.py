@@ -1,15 +1,16 @@
 """A study's results as lists of flat dictionaries, each of which makes a data frame."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import zip_longest
 from pathlib import Path
 from typing import Any, TypedDict
 
 from fedward.cli.study.commands import study_store
 from fedward.simulation.output import Output
+from fedward_client.evaluation.gain import GAIN_FILE, Gain
 from fedward_client.evaluation.results import SiteResults
-from fedward_client.evaluation.sharing import SHARED_FILE
+from fedward_client.evaluation.sharing import shared_results
 from fedward_core.study.release import Estimate
 from fedward_server.home import CoordinatorHome
 from fedward_server.report.account import FEDERATION
@@ -78,9 +79,13 @@ def read_results(place: Path, study: str | None, shared: Sequence[Path]) -> Resu
     view = study_store(home.path).find(study)
     order, status = view.order, view.report
     own = {site: output.site(site).study(order.charter) for site in order.sites if is_simulation}
-    passed_on = (folder.path / SHARED_FILE for folder in own.values())
-    account = account_of(home, view, [*shared, *filter(Path.exists, passed_on)])
+    tested = {site: SiteResults.load(f.results) for site, f in own.items() if f.results.exists()}
+    account = account_of(home, view, shared)
     manifest, report = account.manifest, report_path(home.path, order.id)
+    if manifest:
+        gains = {s: Gain.load(p) for s in tested if (p := own[s].path / GAIN_FILE).exists()}
+        simulated = {s: shared_results(s, manifest, e, gains.get(s)) for s, e in tested.items()}
+        account = replace(account, shared=simulated | dict(account.shared))
     release = home.study(order.charter).release
     if is_simulation and not report.exists():
         release, report = output.release, output.report
@@ -106,9 +111,8 @@ def read_results(place: Path, study: str | None, shared: Sequence[Path]) -> Resu
         ],
         roc=[
             RocRow(site=site, of=each.name, false_positive_rate=false, true_positive_rate=true)
-            for site, folder in own.items()
-            if folder.results.exists()
-            for each in SiteResults.load(folder.results).classes
+            for site, results in tested.items()
+            for each in results.classes
             for false, true in each.roc
         ],
         comparison=[

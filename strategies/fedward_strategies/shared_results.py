@@ -75,7 +75,7 @@ def measures_of(study: Study) -> dict[str, Measure]:
 
 
 class SharedResults(Record):
-    """What a site may pass to the coordinator. It withholds what the model card withholds."""
+    """What a site may pass to the coordinator. It has a sum's noise, and no small count."""
 
     format: Literal[1] = 1
     charter: Hex32
@@ -88,7 +88,7 @@ class SharedResults(Record):
     """Whether the site could not show that the model is fit there, as with too few patients."""
     has_labels: bool
     patients: dict[Split, int | None]
-    """Rounded down. None is under ten."""
+    """Rounded down. None is under ten. Empty under `epsilon`, as the figures are."""
     figures: tuple[Figure, ...]
 
 

@@ -88,6 +88,6 @@ class Stored:
     def account(self, study="frozen"):
         return account_of(self.coordinator, StudyStore(self.coordinator.path).find(study))
 
-    def shared(self, site, manifest, results):
+    def shared(self, site, manifest, results, random=None):
         gain = Gain.load(self.folder("frozen").path / GAIN_FILE)
-        return shared_results(site, manifest, results, gain)
+        return shared_results(site, manifest, results, gain, random)

@@ -4,6 +4,7 @@ import csv
 from dataclasses import replace
 from xml.etree import ElementTree
 
+import numpy as np
 import pytest
 
 from fedward.cli.study.report import report
@@ -13,6 +14,7 @@ from fedward_server.report.account import PatientCounts
 from fedward_server.report.opening import study_opening
 from fedward_server.report.writing import write_report
 from fedward_server.studies.store import Phase
+from fedward_strategies.shared_results import SharedResults
 from tests.reports.pages import asking, changed, decision, with_study
 
 COUNTS = PatientCounts(patients={Split.TRAIN: 512, Split.VALIDATION: None, Split.TEST: 140})
@@ -112,6 +114,30 @@ def test_small_counts_leave_no_trace_in_what_a_site_shares(stored, account):
     assert shared((1, 9, 30), 3) != shared((0, 4, 5), 3)
     counts = [each.estimate.patients for each in shared((1, 9, 33), 3).figures if each.estimate]
     assert all(count >= 10 and count % 5 == 0 for count in counts)
+
+
+def test_what_a_site_shares_does_not_settle_whether_one_case_was_missed(stored, account):
+    def sensitivities(cases):
+        results, random = stored.answering(decision(cases=cases)), np.random.default_rng(0)
+        files = (stored.shared("north", account.manifest, results, random) for _ in range(60))
+        found = [f.estimate for each in files for f in each.figures if f.measure == "sensitivity"]
+        assert all(each.low <= each.value <= each.high <= 1 for each in found)
+        return np.array([each.value for each in found])
+
+    missed, kept = sensitivities((5, 7, 30)), sensitivities((4, 8, 30))
+    assert np.mean(np.isin(missed, kept)) > 0.8 and np.mean(np.isin(kept, missed)) > 0.8
+    assert (missed.mean(), kept.mean()) == pytest.approx((37 / 42, 38 / 42), abs=0.01)
+
+
+def test_a_sites_file_has_noise_that_never_changes_and_no_figure_under_epsilon(stored):
+    def written(study):
+        return SharedResults.load(stored.site_page(study).with_name("results-to-share.json"))
+
+    first = written("frozen")
+    assert first == written("frozen")
+    assert first.figures != stored.shared("north", stored.manifest(), stored.results()).figures
+    private = written("private")
+    assert private.headline and not private.figures and not private.patients
 
 
 def test_a_paper_gets_tables_figures_and_a_checklist(stored, account, tmp_path):

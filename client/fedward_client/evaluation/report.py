@@ -11,7 +11,7 @@ from fedward_client.evaluation.gain import GAIN_FILE, Gain
 from fedward_client.evaluation.judgement import Judgement
 from fedward_client.evaluation.results import SiteResults, Unlabelled
 from fedward_client.evaluation.sections import sections_in
-from fedward_client.evaluation.sharing import SHARED_FILE, shared_results
+from fedward_client.evaluation.sharing import SHARED_FILE, write_shared_results
 from fedward_client.home import SiteHome, StudyFolder
 from fedward_client.inference.decision_rule import consequence
 from fedward_client.inference.decisions import decide
@@ -43,7 +43,7 @@ def write_site_report(
     study, task = manifest.charter.study, task_of(manifest.charter.study)
     gain = Gain.load(path) if (path := folder.path / GAIN_FILE).exists() else None
     if not federation:
-        shared_results(site_name(home), manifest, results, gain).save(folder.path / SHARED_FILE)
+        write_shared_results(home, folder, manifest, results, gain)
     first = task.reported_classes(len(study.classes)).start
     sets, performance = results.at(study.confidence), results.performance
     is_pictured = sets and sets.coverage.patients >= MIN_PATIENTS
@@ -77,7 +77,7 @@ def write_pictures_only_report(
     """All that can be said without a label, on the patients that the model never saw."""
     study, reference = manifest.charter.study, load_reference(folder.drift, manifest)
     results = SiteResults.load(folder.results)
-    shared_results(site_name(home), manifest, results, None).save(folder.path / SHARED_FILE)
+    write_shared_results(home, folder, manifest, results, None)
     outputs, patients = reference.scans.outputs, reference.scans.patients
     decisions = decide(outputs, manifest, manifest.calibration.thresholds(study.confidence))
     federation = None
