@@ -12,9 +12,11 @@ import numpy as np
 
 from fedward_client.data.dataset import Example
 from fedward_client.home import SiteHome
+from fedward_client.training.feature_store import MAX_TOKEN_BYTES
 from fedward_core.errors import FedwardError
 from fedward_core.study.charter import Charter
 from fedward_core.training.weights import Role
+from fedward_strategies.stages.locate import FINDER
 
 PROCESS_BYTES = 1e9
 """PyTorch, Flower and the decoders, with no study."""
@@ -24,6 +26,7 @@ EXAMPLE_SECONDS = 2e-3
 """Listing, hashing and loading a file, whatever the network."""
 PIXELS_A_POSITION = 16**2
 """ResNets, ConvNeXts and vision transformers all use each weight about once for this many."""
+PATCH_SIDE = 14
 ACTIVATION_BYTES = 0.03
 """Kept for the backward pass, for each use of a trained weight."""
 TRAINING_SHARE = 0.6
@@ -71,6 +74,8 @@ def forecast(home: SiteHome, charter: Charter, examples: Sequence[Example]) -> F
     positions = study.image_size**2 / PIXELS_A_POSITION
     head_inputs = max((t.shape[-1] for t in layout.tensors if t.name == "head.weight"), default=0)
     features = 4 * len(examples) * (head_inputs + layout.embedding_width)
+    finder = sum(t.size for t in layout.tensors if t.name == FINDER)
+    tokens = 2 * finder * (study.image_size / PATCH_SIDE) ** 2 * len(examples)
 
     # The head of a frozen backbone trains on stored features, which costs next to nothing.
     tuned = {*layout.other_stages, *(() if study.is_frozen else ("train",))}
@@ -92,7 +97,10 @@ def forecast(home: SiteHome, charter: Charter, examples: Sequence[Example]) -> F
         memory=PROCESS_BYTES + EXAMPLE_BYTES * len(examples) + models + activations + features,
         total_memory=_total_memory(),
         # Features are stored once, and mapped once more while the study runs.
-        disk=2 * features + 4 * (3 * weights + 4 * trained) + 4e3 * len(examples),
+        disk=2 * features
+        + min(tokens, MAX_TOKEN_BYTES)
+        + 4 * (3 * weights + 4 * trained)
+        + 4e3 * len(examples),
         free_disk=shutil.disk_usage(home.path).free,
         seconds=operations / _operations_a_second()
         + EXAMPLE_SECONDS * len(examples) * (1 + epochs),

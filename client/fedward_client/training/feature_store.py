@@ -11,7 +11,7 @@ import time
 from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import closing, contextmanager, suppress
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -20,16 +20,19 @@ from fedward_client.data.cache import KEEP_DAYS
 from fedward_core.errors import FedwardError
 from fedward_core.files import make_private, sha256
 
-Features = NDArray[np.float32]
+Features = NDArray[Any]
 
 FOLDER = "features"
 MAX_MODELS = 6
-"""Each fine-tuned network has features of its own, so only the last few models used are kept."""
+"""Each lesion finder has features of its own, so only the last few models used are kept."""
+MAX_TOKEN_BYTES = 4 * 2**30
+"""The most that a site keeps of one backbone's patch tokens. A larger site computes them anew."""
 MAX_BYTES_IN_MEMORY = 128 * 2**20
 MAX_CHUNK_EXAMPLES = 512
 MAX_CHUNK_BYTES = 32 * 2**20
 
 _SCHEMA = """
+PRAGMA page_size = 16384;
 PRAGMA auto_vacuum = FULL;
 CREATE TABLE IF NOT EXISTS features (source, pixels, day, row, PRIMARY KEY (source, pixels));
 CREATE INDEX IF NOT EXISTS by_day ON features (day);
@@ -60,6 +63,7 @@ class FeatureStore:
         examples: Sequence[ExampleKey],
         width: int,
         compute: Callable[[Sequence[int]], Features],
+        dtype: type[np.floating] = np.float32,
     ) -> Features:
         """One row an example, of shape (len(examples), width), and memory-mapped if large.
 
@@ -72,7 +76,7 @@ class FeatureStore:
         path = self._folder / f"{sha256(f'{width} {model}'.encode())}.sqlite"
         path.touch(0o600)
         self.purge()
-        rows = self._allocate(len(examples), width)
+        rows = self._allocate(len(examples), width, dtype)
         step = max(1, min(MAX_CHUNK_EXAMPLES, MAX_CHUNK_BYTES // max(1, width * rows.itemsize)))
         with self._open(path) as stored:
             missing = [
@@ -82,8 +86,8 @@ class FeatureStore:
             ]
             for start in range(0, len(missing), step):
                 chunk = missing[start : start + step]
-                rows[chunk] = computed = _checked(compute(chunk), (len(chunk), width))
-                _write(stored, [examples[position] for position in chunk], computed)
+                rows[chunk] = _checked(compute(chunk), (len(chunk), width))
+                _write(stored, [examples[position] for position in chunk], rows[chunk])
         return rows
 
     def forget(self, sources: Collection[str]) -> int:
@@ -113,16 +117,16 @@ class FeatureStore:
                 used[path] = path.stat().st_mtime_ns
         return sorted(used, key=used.__getitem__, reverse=True)
 
-    def _allocate(self, count: int, width: int) -> Features:
-        size = count * width * np.float32().itemsize
+    def _allocate(self, count: int, width: int, dtype: type[np.floating]) -> Features:
+        size = count * width * dtype().itemsize
         if size <= MAX_BYTES_IN_MEMORY:
-            return np.empty((count, width), np.float32)
+            return np.empty((count, width), dtype)
         # The file has no name, so not even a kill leaves it behind.
         with tempfile.TemporaryFile(dir=self._folder) as file:
             if hasattr(os, "posix_fallocate"):
                 # Otherwise a full disk would be a bus error at some later write.
                 os.posix_fallocate(file.fileno(), 0, size)
-            return np.memmap(file, np.float32, "w+", shape=(count, width))
+            return np.memmap(file, dtype, "w+", shape=(count, width))
 
     @contextmanager
     def _open(self, path: Path) -> Iterator[sqlite3.Connection]:
@@ -155,7 +159,7 @@ def _read(
             missing.append(position)
             continue
         ((day, row),) = found
-        rows[position] = np.frombuffer(row, "<f4")
+        rows[position] = np.frombuffer(row, rows.dtype)
         if day != today:
             stale.append((today, *key))
     with stored:
@@ -169,7 +173,7 @@ def _write(stored: sqlite3.Connection, examples: Sequence[ExampleKey], rows: Fea
         stored.executemany(
             "REPLACE INTO features VALUES (?, ?, ?, ?)",
             (
-                (*key, _today(), row.astype("<f4").tobytes())
+                (*key, _today(), row.tobytes())
                 for key, row in zip(examples, rows, strict=True)
                 if np.isfinite(row).all()
             ),

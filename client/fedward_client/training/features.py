@@ -21,6 +21,8 @@ MAX_PIXELS = {"cpu": 4 * 224**2, "cuda": 64 * 224**2}
 
 def frames_per_batch(network: Network) -> int:
     kind = network.device.type
+    if kind == "cpu" and network.skips_padding:
+        return 1  # A batch could leave out only the patches that are black in all its frames.
     return max(1, min(MAX_FRAMES[kind], MAX_PIXELS[kind] // network.study.image_size**2))
 
 
@@ -32,6 +34,7 @@ def features_of(
     packed: Packed | None = None,
 ) -> NDArray[np.float32]:
     """(count, width) for examples 0 to count - 1."""
+    packed = {} if packed is None else packed
     return _rows(network, network.features, network.feature_width, pixels, count, progress, packed)
 
 

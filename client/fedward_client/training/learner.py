@@ -3,6 +3,7 @@
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import replace
+from functools import cached_property
 from itertools import count
 from pathlib import Path
 
@@ -17,6 +18,7 @@ from fedward_client.training.feature_cache import ActivationCache
 from fedward_client.training.feature_store import ExampleKey, FeatureStore
 from fedward_client.training.features import features_of, logits_of
 from fedward_client.training.head_trainer import train_head
+from fedward_client.training.kept_layers import KeptLayers
 from fedward_client.training.personalisation import Personalisation
 from fedward_client.training.strategy_state import FOLDER, StrategyState
 from fedward_client.training.trainer import epochs_and_steps, train_round
@@ -29,7 +31,7 @@ from fedward_core.training.data import Labels, Outputs, Sample, SplitData
 from fedward_core.training.site import Loss, Objective, TrainingJob, Update
 from fedward_core.training.weights import Role, Weights, weights_digest
 from fedward_strategies.driver import GlobalWeights, StudyState
-from fedward_strategies.nn.augment import augmentation_of, augmented_batch
+from fedward_strategies.nn.augment import as_batch, augmentation_of, augmented_batch
 from fedward_strategies.nn.network import Network
 from fedward_strategies.stages.descent import HeadStage
 from fedward_strategies.stages.train import TrainStage
@@ -81,6 +83,8 @@ class Learner:
         self._feature_names = _PartHashes(network.behind_features)
         self._activations: dict[str, ActivationCache | None] = {}
         self._frozen_names = _PartHashes(network.frozen_among)
+        self._backbone_names = _PartHashes(network.behind_layers)
+        self._layers: KeptLayers | None = None
 
     def use(self, model: GlobalWeights) -> None:
         self._model = model
@@ -252,9 +256,18 @@ class Learner:
             def progress(activity: str, done: int, total: int) -> None:
                 self.progress(activity, rows[done - 1] + 1, len(samples))
 
-            return features_of(
-                self.network, lambda n: samples[rows[n]].frames(), len(rows), progress
-            )
+            finder = self.network.finder
+            if not (finder and finder.is_trained and (kept := self._kept_layers())):
+                return features_of(
+                    self.network, lambda n: samples[rows[n]].frames(), len(rows), progress
+                )
+            done = count(1)
+
+            def features(frames: Tensor) -> Tensor:
+                progress("Scoring", next(done), len(rows))
+                return self.network.features(frames, [len(frames)])
+
+            return torch.cat(kept.read([samples[row] for row in rows], features)).cpu().numpy()
 
         keys = [ExampleKey(*each.key) for each in samples if each.key]
         # A fine-tuned network's features serve one model, and would push out those that last.
@@ -263,6 +276,20 @@ class Learner:
         reading = self.study.model_dump_json(include=_BEHIND_FEATURES)
         model = f"{VERSION} {reading} {self._feature_names.latest}"
         return self._store.features(model, keys, self.network.feature_width, compute)
+
+    @torch.no_grad()
+    def finder_inputs(self, sample: Sample) -> tuple[Tensor, Tensor]:
+        network = self.loaded_network().eval()
+        assert sample.outline and network.finder, "only the stage `locate` asks"
+        finder, (outlined, _) = network.finder, sample.outline()
+
+        def inputs(frames: Tensor) -> tuple[Tensor, Tensor]:
+            return finder.inputs(network.finder_tokens(frames), frames)
+
+        if np.array_equal(sample.frames(), outlined[None]) and (kept := self._kept_layers()):
+            return kept.read([sample], inputs)[0]
+        with self.precision():
+            return inputs(as_batch([outlined[None]], network.device)[0])
 
     def remember(self, round_number: int, arrays: Mapping[str, Weights]) -> None:
         self._memory.remember(round_number, arrays)
@@ -291,6 +318,19 @@ class Learner:
                 frozen: ActivationCache.where_possible(self.network, self._split_data)
             }
         return self._activations[frozen]
+
+    def _kept_layers(self) -> KeptLayers | None:
+        if not self._store:
+            return None
+        reading = self.study.model_dump_json(include={"edition", "model", "pooling"})
+        name = f"{VERSION} layers {reading} {self._backbone_names.of(self.model)}"
+        if not self._layers or self._layers.name != name:
+            self._layers = KeptLayers(self.loaded_network(), self._store, name)
+        return self._layers if self._layers.can_hold(self._example_count) else None
+
+    @cached_property
+    def _example_count(self) -> int:
+        return len({each.key for split in Split for each in self.samples(split)})
 
     def _seen(self, own: Personalisation, split: Split) -> ScoredExamples:
         if (weights := own.own_weights(self.weights)) is None:

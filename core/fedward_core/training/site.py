@@ -102,10 +102,13 @@ class SiteTrainer(SiteData, Protocol):
     def weights(self) -> Weights: ...
 
     def loaded_network(self) -> "nn.Module":
-        """The recipe's network. It is the one that a lesson trains."""
+        """The recipe's network. It is the one that a job trains."""
 
     def precision(self) -> AbstractContextManager[None]:
         """Training's faster, lower precision, for a pass through a network."""
+
+    def finder_inputs(self, sample: Sample) -> tuple["Tensor", "Tensor"]:
+        """`LesionFinder.inputs` of the frame that the sample's outline lies on."""
 
     def train(
         self,

@@ -4,6 +4,8 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from fedward_strategies.nn.padding import lit_patches
+
 SUMMARIES = 3
 """The mean and the spread inside the lesion, and the mean of the ring around it."""
 INSIDE = 0.4
@@ -25,7 +27,7 @@ class LesionFinder(nn.Module):
 
     def inputs(self, tokens: Tensor, frames: Tensor) -> tuple[Tensor, Tensor]:
         """Each patch's direction from its image's mean patch, and whether it shows the scan."""
-        lit = _lit(frames, round(tokens.shape[1] ** 0.5)).flatten(1) + 1e-6
+        lit = lit_patches(frames, round(tokens.shape[1] ** 0.5)).flatten(1) + 1e-6
         mean = (lit / lit.sum(1, keepdim=True))[:, None] @ tokens
         return functional.normalize(tokens - mean, dim=2), lit
 
@@ -39,16 +41,10 @@ class LesionFinder(nn.Module):
     def forward(self, tokens: Tensor, frames: Tensor) -> Tensor:
         """(n, SUMMARIES * width)"""
         heat = self.map_of(tokens, frames)
-        inside, is_lit = (heat - INSIDE).relu(), _lit(frames, heat.shape[-1])
+        inside, is_lit = (heat - INSIDE).relu(), lit_patches(frames, heat.shape[-1])
         around = functional.max_pool2d(inside, 3, stride=1, padding=1) - inside
         around = around * is_lit + 1e-4 * inside
         inside, around = (e.flatten(2) / e.sum((2, 3))[..., None] for e in (inside, around))
         mean = inside @ tokens
         spread = (inside @ (tokens - mean).square() + 1e-8).sqrt()
         return torch.cat([mean, spread, around @ tokens], dim=2)[:, 0]
-
-
-def _lit(frames: Tensor, side: int) -> Tensor:
-    """(n, 1, side, side) Which patches show the scan: whatever surrounds it is black."""
-    brightest = functional.max_pool2d(frames.amax(1, keepdim=True), frames.shape[-1] // side)
-    return (brightest[..., :side, :side] > 0).float()

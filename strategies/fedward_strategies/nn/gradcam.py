@@ -1,7 +1,7 @@
 """Where in a picture a network's evidence for a class lies.
 
 Grad-CAM and Guided Grad-CAM (Selvaraju et al., ICCV 2017) and gradient saliency (Simonyan et al.,
-2014), from one pass forwards and two backwards. docs/prediction.md says how transformers differ.
+2014), from one pass forwards and two backwards. docs/methods/training.md covers transformers.
 """
 
 import math

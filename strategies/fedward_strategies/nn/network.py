@@ -1,8 +1,9 @@
 """The standard recipe's network: a backbone, and a linear head with dropout."""
 
 from collections.abc import Collection, Iterator, Mapping, Sequence
-from contextlib import ExitStack
+from contextlib import ExitStack, contextmanager
 from functools import cached_property, partial
+from typing import cast
 
 import numpy as np
 import torch
@@ -18,6 +19,7 @@ from fedward_core.training.weights import Layout, Role, Weights
 from fedward_strategies.nn.backbone import Backbone, backbone_of, is_pretrained
 from fedward_strategies.nn.finder import SUMMARIES, LesionFinder
 from fedward_strategies.nn.head import DROPOUT, head_of
+from fedward_strategies.nn.padding import ScanTokens
 from fedward_strategies.nn.pooling import (
     as_positions,
     embedded_layer,
@@ -69,8 +71,12 @@ class Network(nn.Module):
         self.fixed_statistics = study.is_frozen or (
             is_pretrained(study) and study.strategy != "fedbn"
         )
+        is_vit = type(self.backbone) is VisionTransformer
+        self.skips_padding = is_vit and study.edition > 1 and bool(self._pooled or self._located)
         if isinstance(self.backbone, VisionTransformer) and not study.is_frozen:
             lighten(self.backbone, study.patches_kept, lambda: self.training)
+        self._read_layers = sorted({e.name for e in (self._middle, *self._pooled, *self._located)})
+        self._known: tuple[Tensor, Tensor] | None = None
 
     def make_backbone(self, fetch_pretrained: bool) -> Backbone:
         return backbone_of(self.study, fetch_pretrained)
@@ -140,6 +146,8 @@ class Network(nn.Module):
 
     def _positions(self, frames: Tensor) -> tuple[Tensor, dict[str, Tensor]]:
         """The backbone's output, and by name that of each layer that is read."""
+        if self._known and self._known[0] is frames:
+            return frames.new_empty(0), dict(zip(self._read_layers, self._known[1], strict=True))
         positions: dict[str, Tensor] = {}
         channels_last = getattr(self.backbone, "output_fmt", None) == "NHWC"
 
@@ -149,10 +157,29 @@ class Network(nn.Module):
             positions[name] = found if self._prefix else found.clone()
 
         with ExitStack() as hooks:
-            for name in {layer.name for layer in (self._middle, *self._pooled, *self._located)}:
+            for name in self._read_layers:
                 layer = self.backbone.get_submodule(name)
                 hooks.enter_context(layer.register_forward_hook(partial(keep, name)))
-            return self.run_backbone(frames), positions
+            if not self.skips_padding:
+                return self.run_backbone(frames), positions
+            scan = ScanTokens.of(cast(VisionTransformer, self.backbone), frames)
+            with scan.alone():
+                top = self.run_backbone(frames)
+        return top, {name: scan.on_grid(evened(each)) for name, each in positions.items()}
+
+    def layers(self, frames: Tensor) -> Tensor:
+        """(layers, frames, tokens, width) All that a network with a lesion finder reads."""
+        positions = self._positions(frames)[1]
+        return torch.stack([evened(positions[name]) for name in self._read_layers])
+
+    @contextmanager
+    def knowing(self, frames: Tensor, layers: Tensor) -> Iterator[None]:
+        """Inside, these `layers` stand in for the backbone's pass over these `frames`."""
+        self._known = frames, layers
+        try:
+            yield
+        finally:
+            self._known = None
 
     @property
     def feature_width(self) -> int:
@@ -166,6 +193,13 @@ class Network(nn.Module):
     def behind_features(self, weights: Weights) -> Weights:
         """The part of `weights` that `features` depend on."""
         return self.frozen_among(weights) if self.study.is_frozen else weights
+
+    def behind_layers(self, weights: Weights) -> Weights:
+        """The part of `weights` that `layers` depend on."""
+        tensors = self.layout.split(weights).items()
+        return np.concatenate(
+            [t.ravel() for n, t in tensors if n.startswith(("backbone", "pixel"))]
+        )
 
     def frozen_among(self, weights: Weights) -> Weights:
         return weights[len(weights) - self.layout.size(Role.FROZEN) :]

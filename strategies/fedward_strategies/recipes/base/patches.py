@@ -8,21 +8,17 @@ import torch
 from torch.nn import functional
 
 from fedward_core.training.data import Sample
-from fedward_strategies.nn.augment import as_batch
-from fedward_strategies.nn.network import Network
+from fedward_core.training.site import SiteTrainer
 from fedward_strategies.stages.locate import Patches
 
 PATCHES_INSIDE, PATCHES_ANYWHERE = 16, 48
 """What one image gives."""
 
 
-@torch.no_grad()
-def patches_of(network: Network, samples: Sequence[Sample]) -> Patches:
+def patches_of(site: SiteTrainer, samples: Sequence[Sample]) -> Patches:
     """From one patient's outlined images."""
-    assert network.finder is not None, "only such a study has the stage"
     shown = [sample.outline() for sample in samples if sample.outline]
-    frames, _ = as_batch([pixels[None] for pixels, _ in shown], network.device)
-    every, lit = network.finder.inputs(network.eval().finder_tokens(frames), frames)
+    every, lit = map(torch.cat, zip(*map(site.finder_inputs, samples), strict=True))
     outlines = torch.from_numpy(np.stack([outline for _, outline in shown])).float()
     shares = functional.adaptive_avg_pool2d(outlines, round(every.shape[1] ** 0.5)).flatten(1)
     random = np.random.default_rng(zlib.crc32(shown[0][0].tobytes()))

@@ -104,8 +104,7 @@ class SiteRecipe(Generic[N]):
             drawn, patches = stage.drawn(state, outlined), []
             for done, samples in enumerate(drawn):
                 self.site.progress("Reading outlines", done, len(drawn))
-                with self.site.precision():
-                    patches.append(patches_of(self.network(), samples))
+                patches.append(patches_of(self.site, samples))
             self._patches = patches
         return stage.contribution_for(state, self._patches)
 

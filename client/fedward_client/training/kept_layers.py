@@ -1,0 +1,70 @@
+"""A frozen backbone's patch tokens, kept on disk for the studies that find lesions.
+
+Each such study trains its own finder, so its features are new. They come from these tokens at a
+twentieth of the backbone's cost, and the finder learns from the same tokens.
+"""
+
+from collections.abc import Callable, Sequence
+from math import prod
+from typing import TypeVar
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+
+from fedward_client.training.cpu_kernels import CpuKernels, Packed
+from fedward_client.training.device import explaining_gpu_memory
+from fedward_client.training.feature_store import MAX_TOKEN_BYTES, ExampleKey, FeatureStore
+from fedward_core.training.data import Sample
+from fedward_strategies.nn.augment import as_batch
+from fedward_strategies.nn.network import Network
+
+T = TypeVar("T")
+
+_IMAGES_AT_ONCE = 32
+
+
+class KeptLayers:
+    """Reads stills through one backbone, whose weights and settings `name` stands for."""
+
+    def __init__(self, network: Network, store: FeatureStore, name: str) -> None:
+        self._network, self._store, self.name = network, store, name
+        self._packed: Packed = {}
+        size = network.study.image_size
+        self._shape = self._layers(torch.zeros(1, 3, size, size, device=network.device)).shape
+
+    def can_hold(self, examples: int) -> bool:
+        return examples * prod(self._shape) * np.float16().itemsize <= MAX_TOKEN_BYTES
+
+    @torch.no_grad()
+    def read(self, samples: Sequence[Sample], reader: Callable[[Tensor], T]) -> list[T]:
+        """What `reader` makes of each sample's frames, while the network knows their layers."""
+        found = []
+        for start in range(0, len(samples), _IMAGES_AT_ONCE):
+            chunk = samples[start : start + _IMAGES_AT_ONCE]
+            batches = [as_batch([each.frames()], self._network.device)[0] for each in chunk]
+            stills = [n for n, each in enumerate(chunk) if len(batches[n]) == 1 and each.key]
+            kept = self._stored([chunk[n] for n in stills], [batches[n] for n in stills])
+            rows = dict(zip(stills, kept, strict=True))
+            for n, frames in enumerate(batches):
+                if n in rows:
+                    layers = torch.from_numpy(rows[n]).to(frames).view(self._shape)
+                else:
+                    layers = self._layers(frames)
+                with self._network.knowing(frames, layers):
+                    found.append(reader(frames))
+        return found
+
+    def _stored(self, stills: Sequence[Sample], frames: Sequence[Tensor]) -> NDArray[np.float16]:
+        def compute(rows: Sequence[int]) -> NDArray[np.float16]:
+            return torch.stack([self._layers(frames[n]).half().ravel() for n in rows]).cpu().numpy()
+
+        keys = [ExampleKey(*each.key) for each in stills if each.key]
+        return self._store.features(self.name, keys, prod(self._shape), compute, np.float16)
+
+    @torch.no_grad()
+    @explaining_gpu_memory("score even one image or clip")
+    def _layers(self, frames: Tensor) -> Tensor:
+        with CpuKernels(self._packed):
+            return self._network.eval().layers(frames)
