@@ -5,7 +5,7 @@ import threading
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import closing, contextmanager
 
-from fedward.simulation.cores import share_cores
+from fedward.simulation.cores import CoreShare, share_cores
 from fedward.simulation.output import Output
 from fedward.simulation.processes import LOOPBACK, SiteProcesses
 from fedward_core.errors import FedwardError
@@ -32,7 +32,11 @@ _REFUSALS = {
 
 
 def run_to_the_end(
-    output: Output, charter: Charter, sizes: Mapping[str, int], on_step: OnStep
+    output: Output,
+    charter: Charter,
+    sites: SiteProcesses,
+    sizes: Mapping[str, int],
+    on_step: OnStep,
 ) -> Outcome:
     """Run or resume a submitted study. `sizes` has each site's number of examples.
 
@@ -47,8 +51,8 @@ def run_to_the_end(
         if view.phase.has_ended:
             store.resume(view)
         shares = share_cores(sizes, usable_cores(), charter.study.is_cross_fitted)
-        with _logging_to_file(output), closing(SiteProcesses(output, shares)) as sites:
-            simulation = _Simulation(id_, sites, on_step)
+        with _logging_to_file(output), closing(sites):
+            simulation = _Simulation(id_, sites, shares, on_step)
             serve(home, simulation.has_ended, LOOPBACK, 0, listener=simulation)
         outcome = simulation.outcome()
     if not charter.study.census:
@@ -61,15 +65,17 @@ class _Simulation(Listener):
 
     wants_reports = False  # A simulation writes a fuller one, from its sites' homes.
 
-    def __init__(self, id_: str, sites: SiteProcesses, on_step: OnStep) -> None:
+    def __init__(
+        self, id_: str, sites: SiteProcesses, shares: Mapping[str, CoreShare], on_step: OnStep
+    ) -> None:
         self.has_ended = threading.Event()
         self._id = id_
-        self._sites = sites
+        self._sites, self._shares = sites, shares
         self._on_step = on_step
         self._result: Outcome | Exception | None = None
 
     def listening(self, port: int) -> None:
-        self._sites.start(port)
+        self._sites.start(port, self._shares)
 
     def tick(self, studies: Mapping[str, StudyView]) -> None:
         self._sites.require_running()

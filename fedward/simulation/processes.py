@@ -4,73 +4,71 @@ import os
 import subprocess
 import sys
 from collections.abc import Mapping
-from contextlib import ExitStack, suppress
+from contextlib import suppress
 from pathlib import Path
 
 from fedward.simulation.cores import CoreShare
 from fedward.simulation.output import Output
 from fedward_client.home import SiteHome
 from fedward_core.errors import FedwardError
-from fedward_core.process import usable_cores
+from fedward_core.records import Record
 
 LOOPBACK = "127.0.0.1"
 SITE_MODULE = "fedward.simulation.site_process"
 
-SPIN_COUNT = 2000
-"""How long an OpenMP thread spins for more work before it yields its core to another site."""
+_YIELDING = {"GOMP_SPINCOUNT": "2000", "OPENBLAS_NUM_THREADS": "1"}
+"""An idle thread must soon yield its core to another site. OpenBLAS's cannot be told to."""
+
+
+class Launch(Record):
+    """Where the coordinator listens, and the sites that are to connect to it."""
+
+    address: str
+    shares: dict[str, CoreShare]
 
 
 class SiteProcesses:
-    """The processes of a simulation's sites. Closing it ends them."""
+    """The processes of a simulation's sites. Closing it ends them.
 
-    def __init__(self, output: Output, shares: Mapping[str, CoreShare]) -> None:
+    Their common parent starts at once, and loads PyTorch while the simulation is prepared.
+    """
+
+    def __init__(self, output: Output) -> None:
         self._output = output
-        self._shares = shares
-        self._processes: dict[str, subprocess.Popen[bytes]] = {}
-        self._cleanup = ExitStack()
+        self._parent = subprocess.Popen(
+            # -P keeps files in the working directory from shadowing installed modules.
+            [sys.executable, "-P", "-m", SITE_MODULE, output.path.resolve()],
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            env=os.environ | _YIELDING,
+            bufsize=0,
+            # Ctrl-C then reaches this process alone, which ends the sites in good order.
+            process_group=0,
+        )
 
-    def start(self, port: int) -> None:
-        for name, share in self._shares.items():
-            home = self._output.site(name)
-            with log_of(home).open("ab") as log:
-                process = subprocess.Popen(
-                    # -P keeps files in the working directory from shadowing installed modules.
-                    [
-                        *(sys.executable, "-P", "-m", SITE_MODULE),
-                        *(f"{LOOPBACK}:{port}", home.path.resolve()),
-                    ],
-                    stdin=subprocess.PIPE,
-                    stdout=log,
-                    stderr=log,
-                    env=os.environ | self._limits(share.threads),
-                    # Ctrl-C then reaches this process alone, which ends the sites in good order.
-                    process_group=0,
-                )
-            self._processes[name] = self._cleanup.enter_context(process)
-            # A site's state is durable at every instant, so there is nothing to wait for.
-            self._cleanup.callback(process.kill)
-            niceness = os.getpriority(os.PRIO_PROCESS, 0) + share.niceness
-            with suppress(OSError):  # A sandbox may forbid it, which costs only time.
-                os.setpriority(os.PRIO_PROCESS, process.pid, niceness)
+    def start(self, port: int, shares: Mapping[str, CoreShare]) -> None:
+        launch = Launch(address=f"{LOOPBACK}:{port}", shares=dict(shares))
+        assert self._parent.stdin
+        with suppress(BrokenPipeError):  # `require_running` reports it.
+            self._parent.stdin.write(f"{launch.model_dump_json()}\n".encode())
 
     def require_running(self) -> None:
-        for name, process in self._processes.items():
-            if process.poll() is not None:
+        if self._parent.poll() is None:
+            return
+        match self._parent.communicate()[0].decode().split():
+            case [*_, name, status] if self._parent.returncode == 0:
                 raise FedwardError(
-                    f"The process of the site {name} ended with status {process.returncode}.",
+                    f"The process of the site {name} ended with status {status}.",
                     f"Read {log_of(self._output.site(name))}, then run the same command to resume.",
                 )
+        raise FedwardError(
+            f"The sites' processes ended with status {self._parent.returncode}.",
+            "Check that the machine has memory to spare, then run the same command to resume.",
+        )
 
     def close(self) -> None:
-        self._cleanup.close()
-
-    def _limits(self, threads: int) -> dict[str, str]:
-        names = ("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS")
-        limits = dict.fromkeys(names, str(threads))
-        if sum(share.threads for share in self._shares.values()) > usable_cores():
-            # Idle threads must then yield their core, which OpenBLAS's cannot be told to do.
-            limits |= {"OPENBLAS_NUM_THREADS": "1", "GOMP_SPINCOUNT": str(SPIN_COUNT)}
-        return limits
+        with self._parent:
+            self._parent.terminate()
 
 
 def log_of(home: SiteHome) -> Path:

@@ -1,13 +1,14 @@
 """A whole simulation, from the study and the sites' data to the report."""
 
 from collections.abc import Mapping
+from contextlib import closing
 from pathlib import Path
 from typing import Protocol
 
 from fedward.simulation.coordinator import run_to_the_end
 from fedward.simulation.output import Output
 from fedward.simulation.prepare import named, prepare
-from fedward.simulation.processes import log_of
+from fedward.simulation.processes import SiteProcesses, log_of
 from fedward.simulation.report import write_report
 from fedward.simulation.summary import Summary, summarise
 from fedward_client.data.study_data import StudyData
@@ -110,14 +111,15 @@ def _federate(
     caches: Mapping[str, Path] | None,
     min_cohort: int = MIN_COHORT,
 ) -> tuple[Outcome, dict[str, StudyData]]:
-    charter, data = prepare(study, sources, output, watcher.progress, min_cohort, caches)
-    watcher.progress("Starting the coordinator and the sites", 0, 1)
-    watcher.follow({name: output.site(name) for name in sources})
-    sizes = {name: len(each.dataset.examples) for name, each in data.items()}
-    try:
-        outcome = run_to_the_end(output, charter, sizes, watcher.step)
-    except SiteRefused as refusal:
-        raise _with_reason(refusal, output) from refusal
+    with closing(SiteProcesses(output)) as sites:
+        charter, data = prepare(study, sources, output, watcher.progress, min_cohort, caches)
+        watcher.progress("Starting the coordinator and the sites", 0, 1)
+        watcher.follow({name: output.site(name) for name in sources})
+        sizes = {name: len(each.dataset.examples) for name, each in data.items()}
+        try:
+            outcome = run_to_the_end(output, charter, sites, sizes, watcher.step)
+        except SiteRefused as refusal:
+            raise _with_reason(refusal, output) from refusal
     return outcome, data
 
 

@@ -72,7 +72,7 @@ def repeatable(study):
 
 def without_processes():
     """Within it, `simulate` calls each site where it would send it a message."""
-    return mock.patch.object(run, "run_to_the_end", _run_to_the_end)
+    return mock.patch.multiple(run, run_to_the_end=_run_to_the_end, SiteProcesses=mock.Mock())
 
 
 def _run_to_the_end(output, charter, *_):

@@ -23,7 +23,7 @@ from fedward_client.training.personalisation import Personalisation
 from fedward_client.training.strategy_state import FOLDER, StrategyState
 from fedward_client.training.trainer import epochs_and_steps, train_round
 from fedward_core import VERSION
-from fedward_core.arrays import Floats, Integers
+from fedward_core.arrays import Floats, Integers, Pixels
 from fedward_core.progress import Progress
 from fedward_core.study.config import Study
 from fedward_core.study.splits import Split
@@ -278,18 +278,18 @@ class Learner:
         return self._store.features(model, keys, self.network.feature_width, compute)
 
     @torch.no_grad()
-    def finder_inputs(self, sample: Sample) -> tuple[Tensor, Tensor]:
+    def finder_inputs(self, sample: Sample, pixels: Pixels) -> tuple[Tensor, Tensor]:
         network = self.loaded_network().eval()
-        assert sample.outline and network.finder, "only the stage `locate` asks"
-        finder, (outlined, _) = network.finder, sample.outline()
+        finder = network.finder
+        assert finder, "only a study with `find_lesions` asks"
 
         def inputs(frames: Tensor) -> tuple[Tensor, Tensor]:
             return finder.inputs(network.finder_tokens(frames), frames)
 
-        if np.array_equal(sample.frames(), outlined[None]) and (kept := self._kept_layers()):
+        if np.array_equal(sample.frames(), pixels) and (kept := self._kept_layers()):
             return kept.read([sample], inputs)[0]
         with self.precision():
-            return inputs(as_batch([outlined[None]], network.device)[0])
+            return inputs(as_batch([pixels], network.device)[0])
 
     def remember(self, round_number: int, arrays: Mapping[str, Weights]) -> None:
         self._memory.remember(round_number, arrays)

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Protocol
 import numpy as np
 from numpy.typing import NDArray
 
-from fedward_core.arrays import Floats, Integers
+from fedward_core.arrays import Floats, Integers, Pixels
 from fedward_core.progress import Progress
 from fedward_core.study.config import OptimiserConfig
 from fedward_core.study.splits import Split
@@ -107,8 +107,8 @@ class SiteTrainer(SiteData, Protocol):
     def precision(self) -> AbstractContextManager[None]:
         """Training's faster, lower precision, for a pass through a network."""
 
-    def finder_inputs(self, sample: Sample) -> tuple["Tensor", "Tensor"]:
-        """`LesionFinder.inputs` of the frame that the sample's outline lies on."""
+    def finder_inputs(self, sample: Sample, pixels: Pixels) -> tuple["Tensor", "Tensor"]:
+        """`LesionFinder.inputs` of `pixels`, which are some of the sample's frames."""
 
     def train(
         self,

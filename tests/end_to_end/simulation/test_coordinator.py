@@ -43,16 +43,18 @@ def test_cores_are_shared_by_the_sites_sizes(sizes, cores, only_infers, threads,
 
 
 @pytest.fixture
-def simulation(tmp_path, monkeypatch):
+def simulation(tmp_path):
     """Returns the homes, and a function that runs their study with the sites as threads."""
     served = Served(tmp_path)
     charter = Charter.load(served.home.study(served.launch().charter).charter)
     sites = Mock(
-        start=lambda port: served.start("abc", address=f"{HOST}:{port}"),
+        start=lambda port, _: served.start("abc", address=f"{HOST}:{port}"),
         close=lambda: served.end(*"abc"),
     )
-    monkeypatch.setattr(coordinator, "SiteProcesses", lambda *_: sites)
-    yield served, lambda: coordinator.run_to_the_end(served.output, charter, {"a": 1}, Mock())
+    yield (
+        served,
+        lambda: coordinator.run_to_the_end(served.output, charter, sites, {"a": 1}, Mock()),
+    )
     served.close()
 
 

@@ -8,6 +8,7 @@ import subprocess
 import time
 from pathlib import Path
 
+import psutil
 import pytest
 
 from fedward.simulation.output import Output
@@ -31,6 +32,13 @@ def processes_naming(folder):
         except OSError:
             continue
     return found
+
+
+def last_site(out):
+    return max(
+        (psutil.Process(int(e.parent.name)) for e in processes_naming(out)),
+        key=lambda e: (len(e.parents()), e.pid),
+    )
 
 
 def stop_at(arguments, line_text, stop):
@@ -67,7 +75,9 @@ def story(tmp_path_factory):
     deadline = time.monotonic() + 30
     while (after_kill := processes_naming(folder / "out")) and time.monotonic() < deadline:
         time.sleep(0.1)
+    lost = stop_at(arguments, "Round 4", lambda _: last_site(folder / "out").kill())
     return {
+        "lost": (lost[0], lost[2], processes_naming(folder / "out")),
         "folder": folder,
         "arguments": arguments,
         "interrupted": (*interrupted, after_interrupt),
@@ -78,12 +88,18 @@ def story(tmp_path_factory):
 
 def test_ctrl_c_leaves_no_process_behind(story):
     status, running, stderr, left = story["interrupted"]
-    assert (status, running, left) == (130, 4, [])
+    assert (status, running, left) == (130, 5, [])
     assert "Traceback" not in stderr
 
 
 def test_sites_end_when_the_simulation_is_killed_outright(story):
-    assert story["killed"] == (4, [])
+    assert story["killed"] == (5, [])
+
+
+def test_a_site_that_dies_is_named_and_ends_the_others(story):
+    status, stderr, left = story["lost"]
+    assert (status, left) == (1, [])
+    assert "the site c ended with status -9" in stderr
 
 
 def test_the_same_command_resumes_and_learns_both_findings(story):

@@ -18,7 +18,10 @@ PATCHES_INSIDE, PATCHES_ANYWHERE = 16, 48
 def patches_of(site: SiteTrainer, samples: Sequence[Sample]) -> Patches:
     """From one patient's outlined images."""
     shown = [sample.outline() for sample in samples if sample.outline]
-    every, lit = map(torch.cat, zip(*map(site.finder_inputs, samples), strict=True))
+    read = (
+        site.finder_inputs(s, frame[None]) for s, (frame, _) in zip(samples, shown, strict=True)
+    )
+    every, lit = map(torch.cat, zip(*read, strict=True))
     outlines = torch.from_numpy(np.stack([outline for _, outline in shown])).float()
     shares = functional.adaptive_avg_pool2d(outlines, round(every.shape[1] ** 0.5)).flatten(1)
     random = np.random.default_rng(zlib.crc32(shown[0][0].tobytes()))
