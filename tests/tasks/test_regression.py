@@ -56,14 +56,15 @@ def test_each_patient_gets_one_value_with_an_interval(run, later, tmp_path):
     with pytest.raises(InputError, match="draws no outlines"):
         predictions.write_masks(tmp_path)
 
-    files = [later / f"p9-0_{phase}.png" for phase in ("ED", "ES")]
+    files = [later / f"p9-{n}_{phase}.png" for phase in ("ED", "ES") for n in (0, 1)]
     assert model.predict(files[0], explain=tmp_path / "why").rows[0].details["pictures"]
     release = read_release(run.release)
     export(release, b"", rule_for(release.manifest, run.site("large").path), tmp_path / "onnx")
     session = onnxruntime.InferenceSession(tmp_path / "onnx" / "model.onnx")
-    found = session.run(["value", "high"], {"pixels": np.array(list(map(model.pixels, files)))})
-    expected = [float(answers[0][name]) for name in ("value", "high")]
-    assert [each[0] for each in found] == pytest.approx(expected, rel=1e-4)
+    inputs = {"pixels": np.array(list(map(model.pixels, files))), "unit": np.array([7, 3, 7, 3])}
+    whose = [next(a for a in answers if a["patient"] == file.name[:4]) for file in files]
+    for name, found in zip(("value", "high"), session.run(["value", "high"], inputs), strict=True):
+        assert found == pytest.approx([float(each[name]) for each in whose], rel=1e-4)
 
 
 def test_a_network_that_learnt_nothing_is_unfit_and_bounds_nothing(sources, later, tmp_path):

@@ -13,9 +13,8 @@ from fedward_client.drift.withdrawal import marks_of
 from fedward_client.evaluation.gain import GAIN_FILE, Gain
 from fedward_client.evaluation.report import write_page
 from fedward_client.evaluation.results import SiteResults
-from fedward_client.evaluation.sharing import SHARED_FILE, shared_results
+from fedward_client.evaluation.sharing import write_shared_results
 from fedward_client.home import SiteHome, StudyFolder
-from fedward_client.inference.releases import site_name
 from fedward_client.tasks.drawing import TRUE_COLOUR, by_structure, traced
 from fedward_client.tasks.judgement import judge
 from fedward_client.tasks.results import losses, pixel_sizes
@@ -67,7 +66,7 @@ def write_report(
     """`scored` is of the examples at `indices`. A newcomer gives its `federation` distance."""
     gain = Gain.load(path) if (path := folder.path / GAIN_FILE).exists() else None
     if not federation:
-        shared_results(site_name(home), manifest, results, gain).save(folder.path / SHARED_FILE)
+        write_shared_results(home, folder, manifest, results, gain)
     best, worst = (
         [_case(network, dataset, indices, scored, row) for row in rows]
         for rows in _extremes(scored)
