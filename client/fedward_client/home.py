@@ -106,6 +106,12 @@ class StudyFolder:
         return self.path / "declined.json"
 
     @property
+    def singled_out(self) -> Path:
+        """Present from when the other sites say that the study would expose this one, until its
+        staff accept that."""
+        return self.path / "singled-out"
+
+    @property
     def noise_key(self) -> Path:
         """Erased however the study ends, so that nobody can take the noise out of its sums."""
         return self.path / "noise.key"

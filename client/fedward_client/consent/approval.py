@@ -5,7 +5,7 @@ from contextlib import closing, contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from fedward_client.consent.overlap import Disclosure, forget_disclosure, has_uploaded
+from fedward_client.consent.overlap import SINGLED_OUT, Disclosure, forget_disclosure, has_uploaded
 from fedward_client.consent.peers import changed_keys, pin_keys
 from fedward_client.consent.privacy_budget import require_within_budget
 from fedward_client.consent.share import require_small_share
@@ -15,7 +15,7 @@ from fedward_client.data.pin import Pin, save_pin
 from fedward_client.home import Approval, DataSource, Declining, SiteHome, StudyFolder
 from fedward_client.runtime.status import AWAITS_APPROVAL
 from fedward_core.errors import FedwardError, InputError
-from fedward_core.files import locked
+from fedward_core.files import locked, write_atomic
 from fedward_core.protocol.identity import fingerprint
 from fedward_core.protocol.ledger import Ledger
 from fedward_core.protocol.messages import Approved, Code, Refusal, require_current_protocol
@@ -69,6 +69,18 @@ def approve(
         accepted_risks=tuple(accepted_risks),
     ).save(folder.approval)
     folder.declined.unlink(missing_ok=True)
+    if SINGLED_OUT in accepted_risks:
+        folder.singled_out.unlink(missing_ok=True)
+
+
+def accepts_exposure(folder: StudyFolder, is_asked: bool) -> bool:
+    """If it `is_asked` of an approval that never said so, the study awaits approval again."""
+    if not folder.approval.exists():
+        return False
+    accepts = SINGLED_OUT in Approval.load(folder.approval).accepted_risks
+    if is_asked and not accepts and not folder.singled_out.exists():
+        write_atomic(folder.singled_out, "")
+    return accepts
 
 
 def is_omitted(home: SiteHome, charter: Charter) -> bool:
@@ -110,6 +122,8 @@ def standing_approval(home: SiteHome, charter: str) -> Approval:
     approval = Approval.load(folder.approval) if folder.approval.exists() else None
     if approval is None or approval.charter.digest() != charter:
         raise Refusal(Code.NOT_APPROVED, AWAITS_APPROVAL)
+    if folder.singled_out.exists():
+        raise Refusal(Code.NOT_APPROVED, f"{SINGLED_OUT} Run: fedward site approve")
     try:
         require_current_protocol(approval.charter)
         _require_same_plugins(approval.charter)

@@ -2,6 +2,10 @@
 
 Every study sums counts and updates over its patients. Two sums that differ by one site or one
 patient expose that site or patient, to whoever holds both.
+
+The difference keeps the noise of both sums, so a patient is as well hidden in it as in either. A
+site's totals are not, and only noise as large as they are would hide them. So a site that one study
+has and the other lacks must agree, and the sites that are in both hold the coordinator to that.
 """
 
 import json
@@ -17,6 +21,13 @@ from fedward_core.study.charter import MIN_COHORT, Charter
 
 if TYPE_CHECKING:
     from fedward_client.data.study_data import StudyData
+
+EXPOSED = (
+    "Whoever holds both studies' sums can subtract one from the other, and read THIS SITE'S OWN "
+    "totals: its patients of each class to within about two, its mean features and first update, "
+    "and its test results if the model is the same. Single patients keep the noise of both studies."
+)
+SINGLED_OUT = f"The other sites have summed their patients before, without this site. {EXPOSED}"
 
 
 class Disclosure(Record):
@@ -64,8 +75,9 @@ class Disclosure(Record):
 
     def risks(self, home: SiteHome) -> list[str]:
         """An approved study counts before it begins, since it may begin at any moment."""
-        risks = []
-        for earlier in self.overlapping(home):
+        overlapping = self.overlapping(home)
+        risks = [SINGLED_OUT] * self._is_singled_out(home, overlapping)
+        for earlier in overlapping:
             shared = f"Study {earlier.charter[:8]}, {earlier.study!r}, sums some of these patients"
             differing = {name for name, _ in self.sites.items() ^ earlier.sites.items()}
             if changed := ", ".join(sorted(differing)):
@@ -80,6 +92,17 @@ class Disclosure(Record):
                 )
         return risks
 
+    def _is_singled_out(self, home: SiteHome, overlapping: list["Disclosure"]) -> bool:
+        """The others say so after this site's approval. A starting release shows it before."""
+        folder = home.study(self.charter)
+        charter = folder.charter()
+        start = home.earlier_release(charter) if charter and charter.starts_from else None
+        if start is None or any(each.sites == self.sites for each in overlapping):
+            return folder.singled_out.exists()
+        differing = dict(self.sites.items() ^ start.charter.sites.items())
+        is_added = home.member().name in differing and len(differing) < MIN_COHORT
+        return is_added or folder.singled_out.exists()
+
     def remember(self, home: SiteHome) -> None:
         self.save(_path(home, home.study(self.charter)), private=True)
 
@@ -93,7 +116,7 @@ def has_uploaded(folder: StudyFolder) -> bool:
 
 
 def omitted_sites(home: SiteHome, charter_digest: str) -> dict[str, str]:
-    """The sites that this study would expose, by repeating a sum without them, and their keys."""
+    """The sites that this study would expose, by adding or omitting them, and their keys."""
     if not (path := _path(home, home.study(charter_digest))).exists():
         return {}
     this = Disclosure.load(path)
@@ -107,9 +130,11 @@ def omitted_sites(home: SiteHome, charter_digest: str) -> dict[str, str]:
         if not differing:
             return {}  # These very sites have been summed before.
         if len(differing) < MIN_COHORT:
-            omitted |= {n: key for n, key in earlier.sites.items() if n not in this.sites}
-    pinned, departed = pinned_keys(home), home.policy().departed_sites
-    return {n: pinned.get(n, key) for n, key in omitted.items() if n not in departed}
+            omitted |= {name: (earlier.sites | this.sites)[name] for name in differing}
+    keys, departed = pinned_keys(home) | this.sites, home.policy().departed_sites
+    return {
+        n: keys.get(n, key) for n, key in omitted.items() if n in this.sites or n not in departed
+    }
 
 
 def forget_disclosure(home: SiteHome, folder: StudyFolder) -> None:

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Mapping
 from typing import Any
 
-from fedward_client.consent.overlap import Disclosure
+from fedward_client.consent.overlap import EXPOSED, SINGLED_OUT, Disclosure
 from fedward_client.consent.peers import pinned_keys
 from fedward_client.consent.privacy_budget import spent_elsewhere
 from fedward_client.consent.share import share_of
@@ -198,8 +198,7 @@ def _omission(home: SiteHome, charter: Charter) -> Terms:
         "THIS SITE IS LEFT OUT, and is asked to agree": [
             f"The study {charter.study.name!r} runs at {', '.join(sorted(charter.sites))}, on "
             "patients who were summed before together with this site's.",
-            "Whoever holds both studies' sums can subtract one from the other, and is left with "
-            "this site's counts and first update, under the noise of both studies.",
+            EXPOSED,
             "Nothing more leaves this site, and no data is needed. If it does not agree, the "
             "others refuse the study.",
         ],
@@ -298,7 +297,7 @@ def _leaving(charter: Charter, policy: Policy) -> list[str]:
     lines += [
         "Unmasked: public keys, hashes and fixed codes; whether this site is idle, at work or "
         "paused, and in which quarter of a task; which studies it has not approved; which sites "
-        "must agree because this study repeats one without them.",
+        "must agree because this study adds them to an earlier one, or leaves them out.",
         "Encrypted, and readable by this site alone: a note of its ledger's end, its withdrawals "
         "and its budget, by which it notices a restored backup.",
         "Each refusal tells the coordinator one fact: that this site's labels disagree with the "
@@ -367,8 +366,10 @@ def _risks(home: SiteHome, charter: Charter) -> list[str]:
         "that colludes with one site can still steer the model, since that site may add anything, "
         "and a crafted model can draw patients' data out of a sum. Together they also learn the "
         "sum of the other sites.",
-        "If the other sites have run this study without this one, subtracting that study's sums "
-        "leaves this site's counts and first update, under noise.",
+        f"SINGLED OUT: {SINGLED_OUT}"
+        if home.study(charter.digest()).singled_out.exists()
+        else "If the other sites have summed their patients without this one, subtracting those "
+        "sums leaves this site's totals. They then wait until this site has accepted that too.",
     ]
     if share := share_of(home.study(charter.digest())):
         risks.append(f"MOST OF THE SUM: {share}")

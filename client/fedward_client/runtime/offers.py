@@ -49,8 +49,8 @@ class Offers:
     def consent(self, charter: str) -> ConsentVersion:
         """Differs whenever the site's answer to this study may have changed."""
         folder = self._home.study(charter)
-        files = (folder.approval, folder.declined, omission_file(folder), self._home.policy_file)
-        return tuple(map(file_version, files))
+        files = (folder.approval, folder.declined, folder.singled_out, omission_file(folder))
+        return tuple(map(file_version, (*files, self._home.policy_file)))
 
     def note_refusal(self, charter: str, consent: ConsentVersion) -> None:
         # Replaced and never changed, since another thread reads it.

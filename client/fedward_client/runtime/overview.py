@@ -149,6 +149,6 @@ def _state(folder: StudyFolder) -> ApprovalState:
         return ApprovalState.FINISHED
     if folder.declined.exists():
         return ApprovalState.DECLINED
-    if not folder.approval.exists():
+    if folder.singled_out.exists() or not folder.approval.exists():
         return ApprovalState.OFFERED
     return ApprovalState.UNDER_WAY if folder.has_begun() else ApprovalState.APPROVED

@@ -2,7 +2,7 @@
 
 import threading
 
-from fedward_client.consent.approval import omission_file, standing_approval
+from fedward_client.consent.approval import accepts_exposure, omission_file, standing_approval
 from fedward_client.consent.overlap import omitted_sites
 from fedward_client.consent.starting_weights import keep_positions
 from fedward_client.home import Approval, SiteHome
@@ -106,9 +106,12 @@ class MessageRouter:
         charter = offer.charter.digest()
         self._offers.keep(offer.charter, offer.base)
         keep_positions(self._home, payload)
-        if not omission_file(self._home.study(charter)).exists():
+        folder, accepts = self._home.study(charter), True
+        if not omission_file(folder).exists():
+            accepts = accepts_exposure(folder, offer.singles_out)
             self._approval(charter)
-        return joining(self._home.identity(), charter, omitted_sites(self._home, charter))
+        joined = joining(self._home.identity(), charter, omitted_sites(self._home, charter))
+        return joined.model_copy(update={"accepts_exposure": accepts})
 
     def _compute(self, message: Compute, payload: Bytes) -> Answer:
         charter = message.context.charter

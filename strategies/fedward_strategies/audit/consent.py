@@ -5,7 +5,7 @@ from fedward_core.protocol.messages import Approved, Compute, Declined, Joined, 
 from fedward_strategies.audit.record import PartyRecord
 from fedward_strategies.audit.results import COORDINATOR, Check
 from fedward_strategies.audit.transcript import Transcript
-from fedward_strategies.secure_sum.cohort import consent_in
+from fedward_strategies.secure_sum.cohort import agrees_to_exposure
 
 
 def check_consent(record: PartyRecord) -> None:
@@ -30,13 +30,13 @@ def _check_roster(study: Transcript) -> None:
 
 
 def _check_omitted(study: Transcript) -> None:
-    """A study may not begin before each site that its members say it leaves out has agreed."""
+    """A study may not begin before each site that its members say it exposes has agreed."""
     for step in study.steps[:1]:
         for sent in study.bodies(Compute, step):
             shown = (m.body for m in sent.joined.values() if isinstance(m.body, Joined))
             for site, key in {each for j in shown for each in j.omitted.items()}:
-                if not consent_in(sent.joined, site, key, study.digest):
-                    detail = f"It began a repeat without {site}, which had not agreed."
+                if not agrees_to_exposure(sent.joined, site, key, study.charter):
+                    detail = f"It began a repeat that exposes {site}, which had not agreed."
                     study.fail(Check.CONSENT, COORDINATOR, detail, step)
 
 

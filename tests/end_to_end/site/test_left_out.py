@@ -1,10 +1,12 @@
-"""A repeat without a site needs that site's approval, and a site that is most of a sum is told."""
+"""A site that a repeat omits or adds must agree, and a site that is most of a sum is told."""
 
 import pytest
 
-from fedward_client.consent.overlap import Disclosure
+from fedward_client.consent.approval import approve
+from fedward_client.consent.overlap import SINGLED_OUT, Disclosure
 from fedward_client.consent.share import check_share
-from fedward_client.home import Policy
+from fedward_client.home import Approval, Policy
+from fedward_core.errors import InputError
 from fedward_core.protocol.messages import Code
 from fedward_core.study.splits import Split
 from fedward_server.studies.store import Phase, Presence
@@ -23,26 +25,53 @@ def disclose(output, charter, sites, patient="the same"):
         Disclosure(charter=charter, **record).remember(output.site(name))
 
 
-def test_the_repeat_waits_until_the_omitted_site_agrees(served, command):
+def test_a_repeat_waits_for_the_site_that_it_omits_and_the_one_that_it_adds(served, command):
     served.admit("d")
     served.serve()
     served.start("abcd")
-    first = served.launch(SHORT)
+    first = served.launch(SHORT, sites="abc")
     disclose(served.output, first.charter, first.sites)
     assert served.ended(first).phase == Phase.COMPLETE
-    again = served.launch(AGAIN, sites="abc", approved=False)
+    again = served.launch(AGAIN, sites="abd", approved=False)
     disclose(served.output, again.charter, again.sites)
-    served.approve(again, "abc")
-    wait_for(lambda: served.view(again).report.waiting_for == {"d": Presence.UNAPPROVED})
-    assert not served.site("a").study(again.charter).has_begun()
+    served.approve(again, "abd")
+    home = served.site("d")
+    folder = home.study(again.charter)
+    wait_for(folder.singled_out.exists)
+    wait_for(
+        lambda: served.view(again).report.waiting_for == dict.fromkeys("cd", Presence.UNAPPROVED)
+    )
+    assert not any(served.site(name).study(again.charter).has_begun() for name in "abcd")
+    assert "waiting for approval" in command("site", "status", "--home", home.path).out
+    assert "SINGLED OUT" in command("site", "approve", "--show", "--home", home.path).out
 
-    at_d = ("--home", served.site("d").path)
-    assert "THIS SITE IS LEFT OUT" in command("site", "approve", "--show", *at_d).out
-    assert command("site", "approve", "--hash", again.charter, *at_d).code == 0
+    approval, (disclosure,) = Approval.load(folder.approval), home.disclosures.iterdir()
+    given = (home, approval.charter, approval.data, "0" * 64, Disclosure.load(disclosure))
+    with pytest.raises(InputError, match="THIS SITE'S OWN totals"):
+        approve(*given)
+    approve(*given, [SINGLED_OUT])
+    wait_for(lambda: served.view(again).report.waiting_for == {"c": Presence.UNAPPROVED})
+
+    at_c = ("--home", served.site("c").path)
+    assert "THIS SITE IS LEFT OUT" in command("site", "approve", "--show", *at_c).out
+    assert command("site", "approve", "--hash", again.charter, *at_c).code == 0
     assert served.ended(again).phase == Phase.COMPLETE
-    assert "again" not in command("site", "status", *at_d).out
+    assert "again" not in command("site", "status", *at_c).out
     served.end(*"abcd")
     served.audited("abcd")
+
+
+def test_the_others_refuse_a_coordinator_that_adds_a_site_without_asking(make_federation):
+    three = make_federation(sites=dict.fromkeys("abc", patients()), study=SHORT)
+    disclose(three.output, three.charter.digest(), three.charter.sites)
+    Rogue(three).ledger.close()
+    three.close()
+    four = type(three)(three.output.path, FOUR_SITES, AGAIN)
+    disclose(four.output, four.charter.digest(), four.charter.sites)
+    rogue = Rogue(four, until=None)
+    assert rogue.compute("a")["a"].body.code == Code.OMITTED_SITE
+    rogue.ledger.close()
+    four.close()
 
 
 @pytest.mark.parametrize(
