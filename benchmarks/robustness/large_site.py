@@ -1,6 +1,6 @@
 """A site of 200,000 images completes a study with a small network, in under 4 GB of memory.
 
-    python -m benchmarks robustness/large_site [--images N] [--folder DIR]
+    python -m benchmarks robustness/large_site [--images N] [--model NAME] [--folder DIR]
 
 One process reads the export as `site approve` does, and then is the large site, two small ones and
 the coordinator. So its peak is a bound on the site's. A `--folder` keeps the export and the image
@@ -48,10 +48,11 @@ def write_export(folder: Path, count: int, seed: int) -> Path:
         return folder
     random, rows = np.random.default_rng(seed), []
     for number in range(count):
-        label, file = number // 2 % 2, f"{number // 1000}/{number}.png"
+        label, file = number // 2 % 2, f"{number // 1000}/{number}.bmp"
         coarse = Image.fromarray(random.integers(30, 170, (16, 16), np.uint8) + 30 * label)
-        (folder / file).parent.mkdir(parents=True, exist_ok=True)
-        coarse.resize((32, 32), Image.Resampling.BILINEAR).save(folder / file, compress_level=0)
+        if number % 1000 == 0:
+            (folder / file).parent.mkdir(parents=True, exist_ok=True)
+        coarse.resize((32, 32), Image.Resampling.BILINEAR).save(folder / file)
         rows.append((file, STUDY.classes[label], f"{folder.name}-{number // 2}"))
     write_csv(folder / "labels.csv", ("file", "label", "patient"), rows)
     return folder
@@ -69,7 +70,9 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--images", type=int, default=200_000)
     parser.add_argument("--folder", type=Path)
+    parser.add_argument("--model", default=STUDY.model, help="any of timm's, with random weights")
     options = parser.parse_args()
+    study = STUDY.model_copy(update={"model": options.model})
     with ExitStack() as stack:
         root = options.folder or Path(stack.enter_context(tempfile.TemporaryDirectory()))
         sizes = {f"large-{options.images}": options.images, "second": 400, "third": 400}
@@ -81,7 +84,7 @@ def main() -> None:
         note("Wrote the export")
         shutil.rmtree(root / "out", ignore_errors=True)
         output, caches = Output(root / "out"), {name: root / "caches" / name for name in sizes}
-        charter, data = prepare(STUDY, sources, output, silent, caches=caches)
+        charter, data = prepare(study, sources, output, silent, caches=caches)
         home = output.site(large)
         print(*forecast(home, charter, data[large].dataset.examples).lines(), sep="\n")
         used = len(data[large].dataset.examples)

@@ -2,7 +2,8 @@
 
 import json
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
+from functools import cache
 from pathlib import Path
 from typing import Annotated, Any, ClassVar, Self
 
@@ -52,6 +53,27 @@ class Record(BaseModel):
                 f"{path} is damaged or comes from a newer fedward ({place}: {first['msg']}).",
                 "Restore it from a backup, or upgrade fedward.",
             ) from error
+
+
+class NumerousRecord(Record):
+    """One that a site holds for each image.
+
+    Pydantic notes in every instance which fields were given, in a set that outweighs them. These
+    all share one, which says that every field was.
+    """
+
+    def model_post_init(self, context: object) -> None:
+        object.__setattr__(self, "__pydantic_fields_set__", _every_field(type(self)))
+
+    def model_copy(self, *, update: Mapping[str, Any] | None = None, deep: bool = False) -> Self:
+        copied = super().model_copy(update=update, deep=deep)
+        copied.model_post_init(None)
+        return copied
+
+
+@cache
+def _every_field(kind: type[Record]) -> set[str]:
+    return set(kind.model_fields)
 
 
 class StoredRecord(Record):

@@ -1,5 +1,7 @@
 """Personalisation, and the paired interval that says what it and the federation gained."""
 
+import tracemalloc
+
 import numpy as np
 import pytest
 from scipy.stats import norm
@@ -10,7 +12,11 @@ from fedward_core.errors import InputError
 from fedward_core.study.splits import Split
 from fedward_core.training.data import Labels
 from fedward_strategies.statistics.metrics import auc_difference
-from fedward_strategies.statistics.personal_head import PersonalHead, ScoredExamples, choose_head
+from fedward_strategies.statistics.personal_head import (
+    PersonalHead,
+    ScoredExamples,
+    choose_head,
+)
 from tests.support.learners import learner_of, tiny_study
 
 
@@ -41,6 +47,17 @@ def test_a_site_with_a_signal_of_its_own_gains():
 def test_a_site_without_one_seldom_leaves_the_shared_model():
     random = np.random.default_rng(0)
     assert np.mean([chosen(random, 0) is not None for _ in range(100)]) < 0.2
+
+
+def test_a_large_sites_head_copies_its_features_once():
+    small = seen(np.random.default_rng(0), 40_000, 2)
+    large = ScoredExamples(small.cases, np.tile(small.features, 16), small.logits)
+    chosen(np.random.default_rng(0), 2)  # Imports.
+    tracemalloc.start()
+    choose_head(large, large, tiny_study()).logits(large.logits, large.features)
+    _, peak = tracemalloc.get_traced_memory()
+    tracemalloc.stop()
+    assert peak < 1.5 * large.features.nbytes
 
 
 def test_too_few_validation_patients_choose_nothing():

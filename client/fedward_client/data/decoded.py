@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from fedward_core.records import Record
+from fedward_core.records import NumerousRecord, Record
 
 FORMAT = 4
 """Raise this with any change to decoding or preparation, so that caches are filled again."""
@@ -22,7 +22,7 @@ class Box(NamedTuple):
     y1: float
 
 
-class Header(Record):
+class Header(NumerousRecord):
     """The DICOM fields that tie a file to a sheet and a scanner. Empty for other formats."""
 
     patient: str = ""
@@ -42,7 +42,7 @@ class Header(Record):
     instance_uid: str = ""
 
 
-class Geometry(Record):
+class Geometry(NumerousRecord):
     """Where the part `crop` of a `width` by `height` image lies in the prepared square."""
 
     width: int
@@ -76,7 +76,7 @@ def _moved(box: Box, source: Box, target: Box) -> Box | None:
     )
 
 
-class DecodedImage(Record):
+class DecodedImage(NumerousRecord):
     """A prepared image or clip. Its pixels lie in the cache under `key`."""
 
     key: str

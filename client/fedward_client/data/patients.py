@@ -8,11 +8,11 @@ from fedward_client.data.dataset import Example
 from fedward_client.data.decoded import DecodedImage, Header
 from fedward_client.home import StudyFolder
 from fedward_core.files import encodable
-from fedward_core.records import Record
+from fedward_core.records import NumerousRecord, Record
 from fedward_core.study.splits import Split
 
 
-class Patient(Record):
+class Patient(NumerousRecord):
     """One patient of a study, and the files that were theirs."""
 
     name: str
@@ -52,7 +52,7 @@ def record_patients(
 
 
 def patients_in(splits: Mapping[Split, Sequence[Example]]) -> list[Patient]:
-    grouped = defaultdict(list)
+    grouped, headerless = defaultdict(list), {"header": Header()}
     for split, examples in splits.items():
         for example in examples:
             grouped[example.patient, split].append(example)
@@ -62,7 +62,7 @@ def patients_in(splits: Mapping[Split, Sequence[Example]]) -> list[Patient]:
             split=split,
             ids=set().union(*(example.ids for example in examples)),
             files={example.picture.source for example in examples},
-            pictures=[e.picture.model_copy(update={"header": Header()}) for e in examples],
+            pictures=[e.picture.model_copy(update=headerless) for e in examples],
         )
         for (name, split), examples in grouped.items()
     ]

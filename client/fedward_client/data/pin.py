@@ -10,13 +10,13 @@ from pydantic import Field
 
 from fedward_client.data.labels.sheet import Row
 from fedward_core.files import encodable, sha256
-from fedward_core.records import Record
+from fedward_core.records import NumerousRecord, Record
 from fedward_core.study.splits import Split
 
 PIN_FILE = "pin.json"
 
 
-class PinnedFile(Record):
+class PinnedFile(NumerousRecord):
     """One example as it was approved."""
 
     content: str

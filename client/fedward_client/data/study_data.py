@@ -3,7 +3,7 @@
 import json
 from collections.abc import Callable, Sequence
 from dataclasses import replace
-from functools import partial
+from functools import cache, partial
 from pathlib import Path
 
 import numpy as np
@@ -77,8 +77,9 @@ class StudyData:
         return labelled | {Split.TRAIN: labelled[Split.TRAIN] + self.at(self.unlabelled)}
 
     def split_data(self) -> SplitData:
-        samples = {split: list(map(self._sample, self.serving[split])) for split in Split}
-        return SplitData(self.cases, samples, list(map(self._sample, self.unlabelled)))
+        sample = cache(self._sample)  # A cross-fitted example serves three splits.
+        samples = {split: list(map(sample, self.serving[split])) for split in Split}
+        return SplitData(self.cases, samples, list(map(sample, self.unlabelled)))
 
     def _sample(self, index: int) -> Sample:
         dataset, example = self.dataset, self.dataset.examples[index]

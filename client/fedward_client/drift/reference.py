@@ -16,7 +16,7 @@ from fedward_client.drift.known import Known
 from fedward_core.arrays import Flags, Integers
 from fedward_core.errors import InputError
 from fedward_core.files import encodable, sha256, write_atomic
-from fedward_core.records import Hex32, Record
+from fedward_core.records import Hex32, NumerousRecord, Record
 from fedward_core.study.release import Manifest
 from fedward_core.study.splits import Split
 from fedward_core.training.data import Outputs
@@ -41,7 +41,7 @@ class Reference:
     digest: str
 
 
-class Entry(Record):
+class Entry(NumerousRecord):
     """One image or clip that the model was trained, validated or calibrated on."""
 
     split: Split

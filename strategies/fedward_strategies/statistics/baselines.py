@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 from numpy.typing import NDArray
 
-from fedward_core.arrays import Flags, Floats
+from fedward_core.arrays import Flags, Floats, in_chunks
 from fedward_core.study.release import Calibration, Scaling, Thresholds
 from fedward_core.training.data import Outputs
 from fedward_strategies.statistics.conformal import credibility, prediction_sets, set_sizes
@@ -30,7 +30,8 @@ def standardised(embeddings: NDArray[np.float32], scaling: Scaling) -> Floats:
 
 def distances(embeddings: NDArray[np.float32], scaling: Scaling) -> Floats:
     """(n,) A training patient's is about one."""
-    result: Floats = np.sqrt(np.mean(standardised(embeddings, scaling) ** 2, axis=1))
+    squares = [np.mean(standardised(rows, scaling) ** 2, axis=1) for rows in in_chunks(embeddings)]
+    result: Floats = np.sqrt(np.concatenate(squares))
     return result
 
 

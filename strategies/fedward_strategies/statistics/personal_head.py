@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from fedward_core.arrays import Floats
+from fedward_core.arrays import Flags, Floats, in_chunks
 from fedward_core.study.charter import MIN_PATIENTS
 from fedward_core.study.config import Study
 from fedward_core.training.data import Labels
@@ -42,7 +42,7 @@ class PersonalHead:
     bias: Floats
 
     def logits(self, shared: Floats, features: NDArray[np.float32]) -> Floats:
-        return (1 - self.blend) * shared + self.blend * (features @ self.weight + self.bias)
+        return (1 - self.blend) * shared + self.blend * _linear(features, self.weight, self.bias)
 
 
 def choose_head(
@@ -53,7 +53,7 @@ def choose_head(
         return None
     priors = adjustment(training.cases, study)
     weight, bias = _fitted(training, priors, study)
-    blend = _best_blend(validation, validation.features @ weight + bias, priors, study)
+    blend = _best_blend(validation, _linear(validation.features, weight, bias), priors, study)
     return PersonalHead(blend, weight, bias) if blend else None
 
 
@@ -78,9 +78,8 @@ def out_of_fold_logits(training: ScoredExamples, study: Study) -> tuple[Floats, 
     priors, logits = adjustment(training.cases, study), np.zeros_like(training.logits)
     for fold in range(study.folds):
         held = training.cases.patients % study.folds == fold
-        rest = ScoredExamples(training.cases.among(~held), training.features[~held], logits[~held])
-        weight, bias = _fitted(rest, priors, study)
-        logits[held] = training.features[held] @ weight + bias
+        weight, bias = _fitted(training, priors, study, ~held)
+        logits[held] = _linear(training.features[held], weight, bias)
     shared, own = (each.var(axis=0).sum() for each in (training.logits, logits))
     stretch = min(float(np.sqrt(shared / max(own, 1e-12))), MAX_STRETCH)
     return stretch * logits, stretch
@@ -120,22 +119,33 @@ def _best_blend(
     return best if assured_gain(best) > 0 else usual
 
 
-def _fitted(training: ScoredExamples, priors: Floats, study: Study) -> tuple[Floats, Floats]:
-    """Ridge-penalised logistic regression, with each patient weighing one."""
+def _linear(features: NDArray[np.float32], weight: Floats, bias: Floats) -> Floats:
+    return np.concatenate([rows @ weight + bias for rows in in_chunks(features)])
+
+
+def _fitted(
+    training: ScoredExamples, priors: Floats, study: Study, rows: Flags | None = None
+) -> tuple[Floats, Floats]:
+    """Ridge-penalised logistic regression on some `rows`, with each patient weighing one."""
     from scipy.optimize import minimize
 
     task, penalty = task_of(study), max(study.penalty, MIN_PENALTY)
-    mean, spread = training.features.mean(axis=0), training.features.std(axis=0)
-    scale = 1 / (np.maximum(spread, 1e-6) * np.sqrt(len(mean)))
-    inputs = (training.features - mean) * scale.astype(np.float32)
-    truth, weights = training.cases.truth, patient_weights(training.cases.patients)
+    rows = np.ones(len(training.cases), bool) if rows is None else rows
+    # The only copy of the features, which is standardised in place.
+    inputs, cases = training.features[rows], training.cases.among(rows)
+    mean = inputs.mean(axis=0, dtype=np.float64).astype(np.float32)
+    inputs -= mean
+    variance = sum(np.square(each).sum(axis=0) for each in in_chunks(inputs)) / len(inputs)
+    scale = 1 / (np.maximum(np.sqrt(variance), 1e-6) * np.sqrt(len(mean)))
+    inputs *= scale.astype(np.float32)
+    truth, weights = cases.truth, patient_weights(cases.patients)
     outcomes = task.questions(truth.shape[1])
 
     def objective(flat: Floats) -> tuple[float, Floats]:
         weight = flat.reshape(-1, truth.shape[1])
         logits = inputs @ weight.astype(np.float32) + priors
         errors = (task.probabilities(logits) - truth) * weights[:, None]
-        loss = outcomes * task.summed_loss(logits, training.cases)
+        loss = outcomes * task.summed_loss(logits, cases)
         gradient = inputs.T @ errors.astype(np.float32) + penalty * weight
         return loss + penalty / 2 * float(flat @ flat), gradient.ravel()
 

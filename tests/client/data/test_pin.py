@@ -1,6 +1,6 @@
 import pytest
 
-from fedward_client.data.pin import read_pin, save_pin
+from fedward_client.data.pin import PinnedFile, read_pin, save_pin
 from fedward_core.errors import InputError
 from tests.client.data.made import blob, save, site, speckle
 
@@ -42,3 +42,11 @@ def test_a_pinned_file_that_changes_is_named(folder, tmp_path, load, approved, c
 def test_a_file_that_the_study_does_not_use_may_go(folder, tmp_path, load, approved):
     (folder / "c.png").unlink()
     assert load(folder, pin=read_pin(tmp_path)).examples == approved.examples[:2]
+
+
+def test_records_of_each_image_share_what_they_can_and_still_copy_apart():
+    first = PinnedFile.model_validate_json('{"content": "a", "said": "b", "labelled": true}')
+    second = first.model_copy(update={"content": "c"})
+    assert first.model_fields_set is second.model_fields_set
+    assert (first.content, second.content) == ("a", "c") and first != second
+    assert PinnedFile.model_validate_json(second.model_dump_json()) == second
