@@ -7,6 +7,7 @@ tensor 16 bits at that scale, which every party works out alike from the sum.
 
 import math
 from collections.abc import Iterator, Sequence
+from itertools import islice
 
 import numpy as np
 
@@ -88,10 +89,11 @@ def length_of_change(total: SumResult) -> float:
 
     A change that was shortened to fit its segment still counts, by the noise that its site gave.
     """
-    segments, parts = total.ring.segments, signed_parts(total.ring, total.words)
+    segments, places = total.ring.segments, trained_places(total.ring)
     lengths = [
-        length_of([parts[place]]) * 2.0 ** -segments[place].fraction_bits
-        for place in trained_places(total.ring)
+        length_of([part]) * 2.0 ** -segments[place].fraction_bits
+        for place, part in enumerate(signed_parts(total.ring, total.words))
+        if place in places
     ]
     noise = total.decoded(NOISE).tolist() if len(segments) > NOISE else []
     unshortened = (d * s.length**0.5 for d, s in zip(noise, segments[FIRST_LARGE:], strict=True))
@@ -152,9 +154,13 @@ def _fitting(length: int, noise: float, sites: int) -> Segment:
 
 
 def _by_tensor(total: SumResult, layout: Layout) -> Iterator[tuple[TensorSpec, Signed, Segment]]:
-    unread = signed_parts(total.ring, total.words)
+    parts = signed_parts(total.ring, total.words)
+    unread = list(islice(parts, FIRST_LARGE))
     for tensor, place in places_in(total.ring, layout):
-        words, unread[place] = np.split(unread[place], [tensor.size])
+        if place >= FIRST_LARGE:
+            words = next(parts)
+        else:
+            words, unread[place] = np.split(unread[place], [tensor.size])
         yield tensor, words, total.ring.segments[place]
 
 

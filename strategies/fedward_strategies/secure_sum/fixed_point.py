@@ -1,6 +1,6 @@
 """Real numbers to ring words and back. Nothing clips, and nothing wraps."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -89,11 +89,10 @@ def encode(ring: Ring, vector: Vector, *, tagged: bool = False) -> Words:
     return words
 
 
-def signed_parts(ring: Ring, words: Words) -> list[Signed]:
-    """Each segment's values, as whole numbers of its step."""
-    return [
-        _unpacked(ring, *each) for each in zip(ring.segments, _stretches(ring, words), strict=True)
-    ]
+def signed_parts(ring: Ring, words: Words) -> Iterator[Signed]:
+    """Each segment's values, as whole numbers of its step. Only one is unpacked at a time."""
+    for segment, stretch in zip(ring.segments, _stretches(ring, words), strict=True):
+        yield _unpacked(ring, segment, stretch)
 
 
 def decode(ring: Ring, words: Words, segment: int = 0) -> Floats:

@@ -13,13 +13,13 @@ from statistics import NormalDist
 from typing import Any, Self
 
 import numpy as np
-from cryptography.hazmat.primitives.ciphers import Cipher, algorithms, modes
 from numpy.typing import NDArray
 
 from fedward_core.arrays import Floats
 from fedward_core.files import sha256
 from fedward_core.study.config import Study
-from fedward_strategies.secure_sum.fixed_point import Part, Vector
+from fedward_strategies.secure_sum.fixed_point import BLOCK, Part, Vector
+from fedward_strategies.secure_sum.masks import stream_of
 
 KEY_BYTES = 32
 LARGEST_DRAW = 4.4
@@ -116,14 +116,16 @@ class Noise:
 
     def added(self, contribution: Contribution, request: str) -> Vector:
         """`request` is the request's hash."""
-        key = bytes.fromhex(sha256(self._key + request.encode()))
-        stream = Cipher(algorithms.AES256(key), modes.CTR(bytes(16))).encryptor()
+        stream = stream_of(bytes.fromhex(sha256(self._key + request.encode())))
 
         def normal(like: NDArray[np.floating[Any]]) -> NDArray[np.floating[Any]]:
             if like.dtype == np.float32:
                 # Updates of millions of weights, for which no epsilon is claimed.
-                draws = np.frombuffer(stream.update(bytes(2 * like.size)), np.uint16)
-                return _quantiles()[draws].reshape(like.shape)
+                values = np.empty(like.size, np.float32)
+                for block in np.split(values, range(BLOCK, like.size, BLOCK)):
+                    draws = np.frombuffer(stream.update(bytes(2 * len(block))), "<u2")
+                    _quantiles().take(draws, out=block, mode="wrap")
+                return values.reshape(like.shape)
             bits = np.frombuffer(stream.update(bytes(16 * like.size)), "<u8") >> np.uint64(12)
             radius, turn = ((bits + 0.5) / 2**52).reshape(2, *like.shape)
             return np.asarray(np.sqrt(-2 * np.log(radius)) * np.cos(2 * np.pi * turn))
