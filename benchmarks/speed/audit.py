@@ -3,7 +3,7 @@
     python -m benchmarks speed/audit [--rounds FEW MANY]
 
 The evidence is the product's own, from three sites. Only their training is replaced, by noise of
-ResNet-18's size, which costs an audit the same. It needs Linux, and about 2.5 GB of disk.
+ResNet-18's size, which costs an audit the same. It needs Linux, and about 1.5 GB of disk.
 """
 
 import argparse
@@ -26,7 +26,7 @@ from tests.support import in_process
 
 GOAL_SECONDS = 1.0
 GOAL_GROWTH_MB = 1.0
-"""For each round. One vector kept for each would add 45."""
+"""For each round. One vector kept for each would add 22."""
 
 # A process of its own, since the peak of the one that made the evidence is far higher.
 AUDIT = """

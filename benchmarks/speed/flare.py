@@ -27,7 +27,7 @@ FLARE = "FLARE, unencrypted"
 def compare(setup: Setup) -> Iterator[Comparison]:
     theirs, ours = flare.run(installed(setup.peers), 3, ROUNDS), whole_study()
     seconds = (ours.round_seconds, FLARE, theirs.round_seconds)
-    yield Comparison("A secure, audited round", "s", *seconds, at_most=0.5)
+    yield Comparison("A secure, audited round", "s", *seconds, at_most=0.33)
     memory = (ours.coordinator_mb, FLARE, theirs.coordinator_mb)
     yield Comparison("Coordinator's peak memory", "MB", *memory, at_most=0.5)
     runs, reached = launches(), theirs.rounds[0]

@@ -3,6 +3,7 @@
 import statistics
 import tempfile
 from collections.abc import Iterator
+from itertools import pairwise
 from pathlib import Path
 
 from benchmarks import peers
@@ -23,11 +24,11 @@ def compare(setup: Setup) -> Iterator[Comparison]:
     seconds, (their_up, their_down) = _theirs(installed(setup.peers))
     ours = whole_study().round_seconds
     yield Comparison("A secure, audited round", "s", ours, PEER, seconds, at_most=1 / 25)
-    up, down = _our_megabytes()
-    # "About half": each side adds its headers to exactly half.
-    yield Comparison("Sent by a site in a round", "MB", up, PEER, their_up, at_most=0.51)
-    both = (up + down, PEER, their_up + their_down)
-    yield Comparison("Sent and received", "MB", *both, at_most=0.51)
+    first, (up, down) = _our_megabytes()
+    yield Comparison("Sent by a site in a round", "MB", up, PEER, their_up, at_most=0.5)
+    theirs = (PEER, their_up + their_down)
+    yield Comparison("Sent and received", "MB", up + down, *theirs, at_most=0.5)
+    yield Comparison("The same in a study's first round, in 32 bits", "MB", sum(first), *theirs)
 
 
 def _theirs(programs: Path) -> tuple[float, tuple[float, float]]:
@@ -49,11 +50,12 @@ def _theirs(programs: Path) -> tuple[float, tuple[float, float]]:
     return statistics.median(end - start for start, end in spans), _megabytes(counter, *spans[-1])
 
 
-def _our_megabytes() -> tuple[float, float]:
+def _our_megabytes() -> list[tuple[float, float]]:
+    """Up and down, in the first round and in the second."""
     with deployment(SITES) as ours, relay(ours.port) as counter:
         ours.serve()
         ours.start_idle_sites([counter.address])
-        return _megabytes(counter, *ours.timeline(2)[1].rounds)
+        return [_megabytes(counter, *span) for span in pairwise(ours.timeline(3)[1].rounds)]
 
 
 def _megabytes(counter: Relay, start: float, end: float) -> tuple[float, float]:

@@ -7,7 +7,8 @@ from benchmarks.support.deployment import deployment, resnet
 from benchmarks.support.timeline import Timeline
 
 FEW, *MORE = (3, 10, 30)
-ROUNDS = 3
+ROUNDS = 4
+"""So that the median is not the first round, whose 32 bits set the peak of memory."""
 
 
 def compare(setup: Setup) -> Iterator[Comparison]:

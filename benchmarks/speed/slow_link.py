@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import ExitStack
+from itertools import pairwise
 
 from benchmarks.support.comparison import Comparison, Setup
 from benchmarks.support.deployment import deployment, resnet
@@ -19,7 +20,9 @@ def compare(setup: Setup) -> Iterator[Comparison]:
         ]
         ours.serve()
         ours.start_idle_sites([link.address for link in links])
-        seconds = ours.timeline(2)[1].round_seconds
+        first, later = (end - start for start, end in pairwise(ours.timeline(3)[1].rounds))
     bare = 2 * 8 * resnet()[1].nbytes / BITS_A_SECOND
     work = "A round at 20 Mbit/s with 50 ms of delay"
-    yield Comparison(work, "s", seconds, "the weights' bare time, down and up", bare)
+    peer = "the weights' bare time, down and up"
+    yield Comparison(work, "s", later, peer, bare)
+    yield Comparison("A study's first round, in 32 bits", "s", first, peer, bare)

@@ -15,7 +15,7 @@ from cryptography.hazmat.primitives.kdf.hkdf import HKDF
 from fedward_core.protocol.identity import Identity, fingerprint
 from fedward_core.protocol.ledger import parse_message
 from fedward_core.protocol.messages import Code, Context, Entry, SumOrigin
-from fedward_core.protocol.ring import Ring
+from fedward_core.protocol.ring import Ring, Segment
 from fedward_strategies.secure_sum.cohort import Cohort
 from fedward_strategies.secure_sum.fixed_point import Part, decode, encode
 from fedward_strategies.secure_sum.masks import add_masks, remove_self_masks
@@ -57,6 +57,15 @@ def test_the_sum():
     assert total.tobytes().hex() == SUM["sum"]
     assert has_true_tag(total, study_key, origin)
     assert decode(ring, total).tolist() == SUM["decoded"]
+
+
+def test_a_narrow_word_is_one_value_plus_the_next_times_two_to_the_sixteen():
+    ring = Ring(
+        bits=32, averages=True, segments=[Segment(length=5, whole_bits=-2, fraction_bits=16)]
+    )
+    steps = np.array([-1, 2, 3, -16384, -5])
+    words = encode(ring, [Part(steps / 2**16)])[:-8].view("<i4")
+    assert words.tolist() == [-1 + 2 * 2**16, 3 - 16384 * 2**16, -5]
 
 
 def test_every_kind_field_and_code_is_described():
