@@ -33,6 +33,7 @@ from fedward_core.training.weights import Role, Weights, weights_digest
 from fedward_strategies.driver import GlobalWeights, StudyState
 from fedward_strategies.nn.augment import as_batch, augmentation_of, augmented_batch
 from fedward_strategies.nn.network import Network
+from fedward_strategies.recipes import options_of, plan_of
 from fedward_strategies.stages.descent import HeadStage
 from fedward_strategies.stages.train import TrainStage
 from fedward_strategies.statistics.descent import Descent
@@ -250,7 +251,16 @@ class Learner:
 
     def extract(self, split: Split) -> NDArray[np.float32]:
         """The features of the split's examples, under the weights that the network holds."""
-        samples = self.samples(split)
+        return self._extracted(self.samples(split))
+
+    def features_for(self, samples: Sequence[Sample]) -> NDArray[np.float32]:
+        self._load(self.model)
+        self._feature_names.of(self.model)
+        return self._extracted(samples)
+
+    def _extracted(self, samples: Sequence[Sample]) -> NDArray[np.float32]:
+        if not samples:
+            return np.empty((0, self.network.feature_width), np.float32)
 
         def compute(rows: Sequence[int]) -> NDArray[np.float32]:
             def progress(activity: str, done: int, total: int) -> None:
@@ -273,7 +283,10 @@ class Learner:
         # A fine-tuned network's features serve one model, and would push out those that last.
         if not (self._store and self.study.is_frozen and keys and len(keys) == len(samples)):
             return compute(range(len(samples)))
-        reading = self.study.model_dump_json(include=_BEHIND_FEATURES)
+        study = self.study
+        if options_of(study).has_standard_features(study):
+            study = study.model_copy(update={"recipe": "standard", "recipe_options": {}})
+        reading = study.model_dump_json(include=_BEHIND_FEATURES)
         model = f"{VERSION} {reading} {self._feature_names.latest}"
         return self._store.features(model, keys, self.network.feature_width, compute)
 
@@ -358,16 +371,14 @@ class Learner:
         """The change in each training example's logits, had its patient never trained."""
         assert self._descent is not None, "the head is trained before anyone calibrates"
         if (key := (self.model.digest, alone)) not in self._shifts:
-            labels, stage = (
-                self.cases(Split.TRAIN),
-                HeadStage(self.study, self.network.layout, NO_NOISE),
-            )
+            labels = self.cases(Split.TRAIN)
+            stage = plan_of(self.study, self.network.layout, NO_NOISE).head_stage()
             problem = stage.problem(self.head_inputs(Split.TRAIN), labels)
             self._shifts[key] = (
                 -problem.own_part(self._descent)
                 if alone
                 else problem.left_out(self._descent, labels.patients % self.study.folds)
-            )
+            )[:, : labels.truth.shape[1]]
         return self._shifts[key]
 
     def _train_only(self, stage: str) -> None:

@@ -82,6 +82,9 @@ class SiteScorer(SiteData, Protocol):
     def features(self, split: Split) -> NDArray[np.float32]:
         """(n, width) What `outputs` are made from."""
 
+    def features_for(self, samples: Sequence[Sample]) -> NDArray[np.float32]:
+        """Like `features`, for examples of no split. The array is the caller's."""
+
     def starting_logits(self) -> Floats:
         """Of the test examples, under the release that the study started from."""
 

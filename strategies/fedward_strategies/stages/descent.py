@@ -11,7 +11,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from fedward_core.arrays import Floats
+from fedward_core.arrays import Flags, Floats
 from fedward_core.errors import FedwardError
 from fedward_core.files import sha256
 from fedward_core.protocol.messages import Request
@@ -185,9 +185,13 @@ class HeadStage(DescentStage):
     title = "Training"
     discloses = "the sum of this site's training patients' gradients, each clipped, and the loss"
 
-    def __init__(self, study: Study, layout: Layout, privacy: Privacy) -> None:
+    def __init__(
+        self, study: Study, layout: Layout, privacy: Privacy, further_outputs: int = 0
+    ) -> None:
+        """A subclass may fit further outputs, which follow the classes."""
         classes, width = layout.shape_of("head.weight")
-        super().__init__(study.rounds, (classes, width), study.penalty, layout, privacy)
+        shape = (classes + further_outputs, width)
+        super().__init__(study.rounds, shape, study.penalty, layout, privacy)
         self._study, self._task = study, task_of(study)
         self.reach = 2.5 * min(study.learning_rate / USUAL_RATE, 1)
         self.mu = TWO_CLASS_MU if len(self._task.reported_classes(classes)) == 1 else HEAD_MU
@@ -201,8 +205,13 @@ class HeadStage(DescentStage):
         return replace(state, training_losses=losses)
 
     def install(self, tensors: dict[str, Weights], coefficients: Floats) -> None:
+        coefficients = coefficients[: len(tensors["head.bias"])]
         tensors["head.weight"][:] = coefficients[:, :-1] / math.sqrt(coefficients.shape[1] - 1)
         tensors["head.bias"][:] = coefficients[:, -1]
+
+    def residuals(self, logits: Floats, truth: Flags, priors: Floats) -> Floats:
+        """The loss's derivative by each output. `truth` broadcasts against `logits`."""
+        return self._task.probabilities(logits + priors) - truth
 
     def problem(self, standardised: Weights, labels: Labels) -> LocalProblem:
         """`standardised` is scaled in place."""
@@ -210,7 +219,7 @@ class HeadStage(DescentStage):
 
         def residuals(logits: Floats) -> Floats:
             truth = labels.truth.reshape(len(labels), *[1] * (logits.ndim - 2), len(priors))
-            return self._task.probabilities(logits + priors) - truth
+            return self.residuals(logits, truth, priors)
 
         # A patient who makes the network overflow must not show by making the site refuse.
         inputs = np.nan_to_num(standardised, copy=False, posinf=0, neginf=0)
@@ -220,5 +229,5 @@ class HeadStage(DescentStage):
     def loss(self, state: StudyState, problem: LocalProblem, labels: Labels) -> float:
         if self._study.epsilon:
             return 0.0
-        logits = problem.logits(self.descent(state).point) + adjustment(labels, self._study)
-        return clipped_loss(logits, labels, self._task)
+        logits = problem.logits(self.descent(state).point)[:, : labels.truth.shape[1]]
+        return clipped_loss(logits + adjustment(labels, self._study), labels, self._task)

@@ -82,11 +82,14 @@ class Plan:
         study, layout = self.study, self.layout
         if self.is_released and study.epsilon:
             return [private_train.PrivateTrainStage(study, layout)]
-        training = HeadStage(study, layout, self.privacy) if study.folds else self.averaging_stage()
+        training = self.head_stage() if study.folds else self.averaging_stage()
         # A starting release's head has its standardisation.
         if study.is_frozen and not (self.is_released or study.start_from):
             return [StandardiseStage(layout, self.privacy), training]
         return [training]
+
+    def head_stage(self) -> HeadStage:
+        return HeadStage(self.study, self.layout, self.privacy)
 
     def averaging_stage(self) -> Stage:
         return TrainStage(self.study, self.layout)
