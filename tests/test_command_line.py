@@ -1,22 +1,20 @@
 import subprocess
 import sys
-from inspect import signature
 
 import pytest
+from typer.testing import CliRunner
 
-from fedward.cli import COMMANDS, module_of
-from tests.support.command import fedward
+from fedward.cli import application
+from tests.manual.generate import commands
 
 
-@pytest.mark.parametrize("command", COMMANDS)
-def test_every_command_explains_itself(command):
-    module = module_of(command)
-    result = fedward(command, "--help")
-    assert result.returncode == 0
-    for function in getattr(module, "SUBCOMMANDS", None) or [getattr(module, command)]:
-        assert function.__name__.replace("_", "-") in result.stdout
-        assert function.__doc__
-        assert "verbose" in signature(function).parameters
+@pytest.mark.parametrize(("name", "command"), commands().items())
+def test_every_command_explains_itself_and_each_of_its_parameters(name, command):
+    result = CliRunner().invoke(application(), [*name.split(), "--help"], env={"COLUMNS": "400"})
+    assert result.exit_code == 0
+    for text in (*command.help.split("\n\n"), *(each.help for each in command.params)):
+        assert text and text in result.output
+    assert hasattr(command, "commands") or "--verbose" in result.output
 
 
 def test_help_imports_no_heavy_library():

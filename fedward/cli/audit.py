@@ -18,24 +18,26 @@ _STYLES = {"passed": "green", "failed": "red", "not made": "yellow"}
 def audit(
     home: Annotated[Path, typer.Argument(help="A coordinator's or site's home, or a bundle.")],
     against: Annotated[
-        list[Path] | None, typer.Option(help="Another party's home or bundle. Repeatable.")
+        list[Path] | None,
+        typer.Option(help="Another party's home or bundle, to compare. Repeatable."),
     ] = None,
     root: Annotated[
-        str | None, typer.Option(metavar="FINGERPRINT", help="The coordinator's, as you know it.")
+        str | None,
+        typer.Option(metavar="FINGERPRINT", help="The coordinator's expected fingerprint."),
     ] = None,
     site: Annotated[
         list[str] | None,
-        typer.Option(metavar="NAME=FINGERPRINT", help="A site's, as you know it. Repeatable."),
+        typer.Option(metavar="NAME=FINGERPRINT", help="A site's expected fingerprint. Repeatable."),
     ] = None,
     release: Annotated[
-        Path | None, typer.Option(help="A release folder that must be the audited one.")
+        Path | None, typer.Option(help="Also verify this copy of the release.")
     ] = None,
     report: Annotated[Path | None, typer.Option(help="Write an HTML report to this file.")] = None,
     export: Annotated[
-        Path | None, typer.Option(help="Copy the evidence, without keys, to this new folder.")
+        Path | None, typer.Option(help="Write a bundle of the evidence to this new folder.")
     ] = None,
     full: Annotated[
-        bool, typer.Option("--full", help="Export uploads and seeds too. They give every sum.")
+        bool, typer.Option("--full", help="Include uploads and seeds, which give every sum.")
     ] = False,
     as_json: Json = False,
     verbose: Verbose = False,

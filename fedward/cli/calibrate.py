@@ -14,7 +14,7 @@ from fedward_core.process import gc_frozen_imports
 def calibrate(
     release: ReleaseFolder,
     folder: Annotated[Path, typer.Argument(help="The hospital's own images. Labels are optional.")],
-    home: Annotated[Path, typer.Option(help="Where to keep the result. It is made if need be.")],
+    home: Annotated[Path, typer.Option(help="The folder that keeps the result. It can be new.")],
     site_file: SiteFile = None,
     replace: Annotated[
         bool, typer.Option("--replace", help="Discard an earlier calibration of this release.")
@@ -22,11 +22,7 @@ def calibrate(
     as_json: Json = False,
     verbose: Verbose = False,
 ) -> None:
-    """Fit a release to a hospital that took no part in training it.
-
-    It grades the distance from the federation, and sets the hospital's own thresholds from its
-    labelled patients. Then `predict --home` and `drift --home` work. Nothing leaves the site.
-    """
+    """Test a release and set its thresholds at a hospital that took no part in the study."""
     with gc_frozen_imports():
         from fedward_client.calibration import newcomer
     from fedward_core.report import interval

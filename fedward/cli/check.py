@@ -27,21 +27,21 @@ _SHOWN = 10
 def check(
     folder: Annotated[Path, typer.Argument(help="The images, with a sheet or class folders.")],
     study: Annotated[
-        Path, typer.Option(help="The study file, or the name or hash of one offered to the site.")
+        Path, typer.Option(help="A study file, or the name of a study offered to the site.")
     ],
     previews: Annotated[
-        Path | None, typer.Option(help="Write one PNG a used file here, as the model sees it.")
+        Path | None, typer.Option(help="Write each image to this folder, as the model sees it.")
     ] = None,
     home: Annotated[
         Path | None,
         typer.Option(
-            envvar="FEDWARD_HOME", help="The site's home, so that a study reuses this reading."
+            envvar="FEDWARD_HOME", help="The site's home. A study then reuses the prepared images."
         ),
     ] = None,
     out: Annotated[
         Path | None,
         typer.Option(
-            help="Where the report and the fix list go. Default: HOME/checks, or ./fedward-checks."
+            help="The folder for the report. Default: under HOME/checks or ./fedward-checks."
         ),
     ] = None,
     site_file: SiteFile = None,
@@ -50,7 +50,7 @@ def check(
 ) -> None:
     """Check a site's data against a study, and write a report and a fix list.
 
-    Exits with 1 if a study would refuse the folder. The folder is never written to.
+    It exits with 1 if a study would refuse the data.
     """
     _require_home(home)
     with console.progress_bar() as progress:

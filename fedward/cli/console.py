@@ -25,7 +25,7 @@ Json = Annotated[bool, typer.Option("--json", help="Print one JSON object and no
 Verbose = Annotated[bool, typer.Option("--verbose", help="Show a traceback with an error.")]
 SiteFile = Annotated[
     Path | None,
-    typer.Option(help="Label words, column names and exclusions. Default: FOLDER/site.yaml."),
+    typer.Option(help="The site file, if it is not site.yaml in the data folder."),
 ]
 
 _UNSAFE = re.compile("[\0-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")

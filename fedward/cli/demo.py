@@ -39,12 +39,12 @@ _OPENINGS = {
 
 
 def demo(
-    output: Annotated[Path, typer.Option("--out", help="Where everything goes.")] = DEFAULT_OUT,
+    output: Annotated[Path, typer.Option("--out", help="The folder to write to.")] = DEFAULT_OUT,
     recipe: Annotated[
         Story,
         typer.Option(
-            help="chdnet: echo loops, with key frames and boxes. manet: retinopathy of "
-            "prematurity, with few labels."
+            help="Which demo to run: breast ultrasound (standard), heart defects in echo loops "
+            "(chdnet), or retinopathy of prematurity with few labels (manet)."
         ),
     ] = Story.STANDARD,
     hearts: Annotated[
@@ -52,11 +52,11 @@ def demo(
         typer.Option("--hearts", help="Outline beating hearts, and measure ejection fractions."),
     ] = False,
     repeatable: Annotated[
-        bool, typer.Option("--repeatable", help="Draw the same noise each time, from the seed.")
+        bool, typer.Option("--repeatable", help="Give the same model on every run.")
     ] = False,
     verbose: Verbose = False,
 ) -> None:
-    """Run the whole story on synthetic pictures from made-up hospitals, with no download."""
+    """Train, check for drift and audit, on synthetic images. Nothing is downloaded."""
     from fedward.cli.simulate import print_summary, run_with_view
     from fedward.demo.breast_sites import HOSPITALS
     from fedward.demo.retina_sites import INFANTS, WITHOUT_LABELS

@@ -14,23 +14,22 @@ if TYPE_CHECKING:
 
 def drift(
     folder: Annotated[Path, typer.Argument(help="Recent images or clips. Labels are optional.")],
-    home: Annotated[Path, typer.Option(help="The site's home, after a study or `calibrate`.")],
+    home: Annotated[Path, typer.Option(help="The site's home.")],
     study: Annotated[
         str | None,
-        typer.Option(help="Its name or id, if the home has several. Default: the one monitored."),
+        typer.Option(help="A study's name or id. Default: the one that the site monitors."),
     ] = None,
     looks_per_year: Annotated[
         int | None,
-        typer.Option(help="How many reports you plan a year. At first 12; a change is remembered."),
+        typer.Option(
+            help="How many reports you plan a year, up to 366. Default: as before, or 12."
+        ),
     ] = None,
     site_file: SiteFile = None,
     as_json: Json = False,
     verbose: Verbose = False,
 ) -> None:
-    """Report whether a site's images have changed since calibration, and why.
-
-    It also grades their distance from the federation. Nothing leaves the site.
-    """
+    """Report whether a site's images have changed since calibration, and why."""
     with gc_frozen_imports():
         from fedward_client.drift.monitor import report_drift
 

@@ -18,10 +18,7 @@ def export(
     as_json: console.Json = False,
     verbose: console.Verbose = False,
 ) -> None:
-    """Write a release as an ONNX model, with its classes, thresholds and preprocessing.
-
-    It is first run in ONNX Runtime, and must give fedward's own answers.
-    """
+    """Write a release as an ONNX model, with its classes, thresholds and preprocessing."""
     from fedward_client.inference.decision_rule import rule_for
     from fedward_core.study.release import MODEL_CARD_FILE, read_release
 

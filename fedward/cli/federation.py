@@ -13,7 +13,7 @@ from fedward_core.errors import InputError
 if TYPE_CHECKING:
     from fedward_server.home import CoordinatorHome
 
-HELP = "For the coordinator: create a federation, and invite, admit, revoke and renew its sites."
+HELP = "Create a federation, and invite, admit and revoke its sites."
 
 Home = Annotated[Path, typer.Option(envvar="FEDWARD_HOME", help="The coordinator's home folder.")]
 Site = Annotated[str, typer.Argument(help="The site's name.")]
@@ -21,7 +21,7 @@ OtherHosts = Annotated[
     list[str] | None,
     typer.Option("--also-host", help="A further name or IP address for the certificate."),
 ]
-_ADDRESS = "HOST:PORT, as the sites will reach the coordinator."
+_ADDRESS = "The HOST:PORT at which the sites will reach the coordinator."
 _FINGERPRINT = "The site's fingerprint, as its staff gave it by telephone or in person."
 _REQUEST = "The file that the site sent, or - for standard input."
 
@@ -34,7 +34,7 @@ def create(
     as_json: Json = False,
     verbose: Verbose = False,
 ) -> None:
-    """Make the coordinator's keys and certificate. Run again, it changes nothing."""
+    """Create a federation, with the coordinator's keys and certificate."""
     from fedward_server.federation import enrolment
 
     enrolment.create(_opened(home), name, address, other_hosts or ())
@@ -63,12 +63,12 @@ def admit(
     as_json: Json = False,
     verbose: Verbose = False,
 ) -> None:
-    """Admit an invited site. A running coordinator lets it in without a restart."""
+    """Admit an invited site. The server needs no restart."""
     _admit(home, request, fingerprint, as_json, renewing=False)
 
 
 def revoke(site: Site, home: Home, as_json: Json = False, verbose: Verbose = False) -> None:
-    """Bar a site's keys for good, or take back its invitation. No other site is touched."""
+    """Bar a site's keys for good, or take back its invitation."""
     from fedward_server.federation import enrolment
 
     enrolment.revoke(_opened(home), site)
@@ -82,12 +82,12 @@ def renew(
     home: Home,
     request: Annotated[Path | None, typer.Argument(help=_REQUEST)] = None,
     fingerprint: Annotated[str | None, typer.Option(help=_FINGERPRINT)] = None,
-    address: Annotated[str | None, typer.Option(help=f"A new address. {_ADDRESS}")] = None,
+    address: Annotated[str | None, typer.Option(help="The coordinator's new HOST:PORT.")] = None,
     other_hosts: OtherHosts = None,
     as_json: Json = False,
     verbose: Verbose = False,
 ) -> None:
-    """With a request, replace that site's keys. Without one, reissue the TLS certificate."""
+    """Reissue the TLS certificate, or accept a site's request for new keys."""
     from fedward_server.federation import enrolment
 
     if request and fingerprint and not (address or other_hosts):
@@ -105,7 +105,7 @@ def renew(
 
 
 def list_sites(home: Home, as_json: Json = False, verbose: Verbose = False) -> None:
-    """Show the federation, its certificate's end, and each site's standing and fingerprint."""
+    """List the sites with their fingerprints, and show when the certificate expires."""
     from fedward_core.protocol.identity import fingerprint
     from fedward_server.federation.certificates import certificate_end, expiry_warnings
     from fedward_server.federation.roster import read_roster

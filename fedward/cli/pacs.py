@@ -19,7 +19,9 @@ def pacs(
     listen: Annotated[str, typer.Option(metavar="HOST:PORT", help="Where to receive images.")],
     allow: Annotated[
         list[str],
-        typer.Option(metavar="AET[@IP]", help="A caller's AE title, and its address. Repeatable."),
+        typer.Option(
+            metavar="AET[@IP]", help="A permitted caller's AE title and address. Repeatable."
+        ),
     ],
     send_to: Annotated[
         str, typer.Option(metavar="AET@HOST:PORT", help="The archive that stores the results.")
@@ -27,7 +29,7 @@ def pacs(
     title: Annotated[str, typer.Option(help="This service's own AE title.")] = "FEDWARD",
     quiet: Annotated[
         float,
-        typer.Option(min=0, max=3600, help="Seconds without an image that end an examination."),
+        typer.Option(min=0, max=3600, help="Answer after this many seconds without a new image."),
     ] = 15,
     keep_days: Annotated[
         int, typer.Option(min=1, max=365, help="How long images and undelivered results are held.")
@@ -42,16 +44,16 @@ def pacs(
         int, typer.Option(min=1, max=100, help="How many callers may be connected at once.")
     ] = 8,
     tls_cert: Annotated[
-        Path | None, typer.Option(help="This service's certificate. It turns on TLS, both ways.")
+        Path | None, typer.Option(help="This service's PEM certificate, for mutual TLS.")
     ] = None,
-    tls_key: Annotated[Path | None, typer.Option(help="Its private key.")] = None,
+    tls_key: Annotated[Path | None, typer.Option(help="That certificate's private key.")] = None,
     tls_ca: Annotated[
-        Path | None, typer.Option(help="The authority of peers' certificates.")
+        Path | None, typer.Option(help="The authority that signs the peers' certificates.")
     ] = None,
     metrics_dir: MetricsFolder = None,
     verbose: Verbose = False,
 ) -> None:
-    """Receive examinations over DICOM, and store a research report in each one's study."""
+    """Receive examinations over DICOM, and send the model's answers to the PACS."""
     from fedward_client.home import SiteHome
     from fedward_client.pacs import settings as options
     from fedward_core.study.release import MANIFEST_FILE, SignedManifest

@@ -18,10 +18,10 @@ from fedward_core.process import gc_frozen_imports
 
 ReleaseFolder = Annotated[Path, typer.Argument(help="The release folder that a study wrote.")]
 Home = Annotated[
-    Path | None, typer.Option(help="A site's home, to apply its own thresholds and model.")
+    Path | None, typer.Option(help="A site's home, to use that site's own thresholds and model.")
 ]
 Confidence = Annotated[
-    float | None, typer.Option(min=0.5, max=0.999, help="Instead of the study's, as in 0.9.")
+    float | None, typer.Option(min=0.5, max=0.999, help="Override the study's confidence.")
 ]
 Strict = Annotated[
     bool,
@@ -46,24 +46,24 @@ def _require_writable(path: Path) -> None:
 def predict(
     release: ReleaseFolder,
     inputs: Annotated[list[Path], typer.Argument(help="Images, clips, or folders of them.")],
-    csv: Annotated[Path | None, typer.Option(help="Write one row a file here.")] = None,
+    csv: Annotated[
+        Path | None, typer.Option(help="Write a CSV file with a row for each file.")
+    ] = None,
     answers: Annotated[
         Path | None,
-        typer.Option(
-            metavar="FILE", help="Write one row for each image, examination or patient here."
-        ),
+        typer.Option(metavar="FILE", help="Write a CSV file with the decisions."),
     ] = None,
     explain: Annotated[
         Path | None,
         typer.Option(
             metavar="DIR",
-            help="Write Grad-CAM, Guided Grad-CAM and saliency pictures here. They show the "
-            "original images, with any name that is burnt into them.",
+            help="Write heat maps to this folder. They show the original images, with any name "
+            "that is burnt into them.",
         ),
     ] = None,
     masks: Annotated[
         Path | None,
-        typer.Option(metavar="DIR", help="Write each file's outline here, as STEM.png."),
+        typer.Option(metavar="DIR", help="Write the model's outlines to this folder."),
     ] = None,
     home: Home = None,
     confidence: Confidence = None,
@@ -71,7 +71,7 @@ def predict(
     as_json: Json = False,
     verbose: Verbose = False,
 ) -> None:
-    """Answer the study's clinical question for each input, or refer it to a clinician."""
+    """Give the model's answer for each image, examination or patient."""
     from fedward_client.inference.results import require_outlines, require_question
 
     for path in filter(None, (csv, answers)):

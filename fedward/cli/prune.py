@@ -11,16 +11,19 @@ from fedward.cli.console import Json, Verbose, out, print_json, progress_bar
 def prune(
     home: Annotated[Path, typer.Argument(help="The coordinator's home.")],
     study: Annotated[
-        str | None, typer.Option(help="One study's name, or the start of its hash, and not all.")
+        str | None,
+        typer.Option(help="A study's name, or the start of its id. Default: every study."),
     ] = None,
-    yes: Annotated[bool, typer.Option("--yes", help="Delete. Without it, only say what.")] = False,
+    yes: Annotated[
+        bool, typer.Option("--yes", help="Delete the files. Without this, only list them.")
+    ] = False,
     as_json: Json = False,
     verbose: Verbose = False,
 ) -> None:
-    """Delete finished studies' uploads and seeds. Audit checks 4 and 5 can then never be made.
+    """Free disk space by deleting the uploads and seeds of finished studies.
 
-    Of a study that version 0.1.0 ran, it also deletes the calibration and test histograms, which
-    give patients' labels away. Check 6 then stops at the model.
+    An audit can then never recompute their sums. For a study that version 0.1.0 ran, it also
+    deletes the calibration and test sums, which give patients' labels away.
     """
     from fedward_server.home import CoordinatorHome
     from fedward_server.studies import pruning

@@ -9,7 +9,7 @@ from fedward.cli.console import Verbose, stop_on_signals
 from fedward.cli.study.commands import Home
 
 STATUS_PORT = 8380
-_LISTEN = "HOST or HOST:PORT. Default: every interface, on the port of the federation's address."
+_LISTEN = "HOST or HOST:PORT to listen on. Default: every interface, on the federation's port."
 _STATUS = "The status page's port, on loopback only. 0 turns the page off."
 
 
@@ -19,7 +19,7 @@ def serve(
     status_port: Annotated[int, typer.Option(help=_STATUS, min=0, max=65535)] = STATUS_PORT,
     verbose: Verbose = False,
 ) -> None:
-    """Run the coordinator until it is told to end. Studies go on where they were."""
+    """Run the coordinator's server until it is stopped."""
     stop = stop_on_signals()
 
     from fedward_server import service

@@ -25,36 +25,39 @@ _REPEATABLE = (
     "Draw the sites' noise from the seed, so that a rerun gives the same model. "
     "Such noise protects no patient, and the release says so."
 )
-_CACHE = "Keep prepared images and features here, for later simulations."
+_CACHE = "Keep prepared images and features here, to speed up later runs. They are patient data."
 
 
 def simulate(
     study_file: Annotated[Path, typer.Argument(metavar="STUDY.yaml", help="The study file.")],
     output: Annotated[
-        Path, typer.Option("--out", help="Where the homes, the release and the report go.")
+        Path, typer.Option("--out", help="The folder for the release, the report and the homes.")
     ],
     site: Annotated[
         list[str] | None,
-        typer.Option(metavar="NAME=FOLDER", help="A hospital and its data. Give at least three."),
+        typer.Option(
+            metavar="NAME=FOLDER", help="A hospital and its data. Repeat for three or more."
+        ),
     ] = None,
     site_file: Annotated[
         list[str] | None,
         typer.Option(metavar="NAME=FILE", help="A hospital's site file, if not in its folder."),
     ] = None,
     seed: Annotated[
-        int | None, typer.Option(min=0, max=2**32 - 1, help="Instead of the study file's seed.")
+        int | None, typer.Option(min=0, max=2**32 - 1, help="Override the study's seed.")
     ] = None,
     cut: Annotated[
         Path | None,
-        typer.Option(metavar="FOLDER", help="For a trial: cut one folder into sites, by patient."),
+        typer.Option(metavar="FOLDER", help="Divide one folder into sites, in place of --site."),
     ] = None,
     parts: Annotated[int, typer.Option(min=3, max=128, help="How many sites --cut makes.")] = 3,
     pooled: Annotated[
-        bool, typer.Option("--pooled", help="Also train on all the data in one place.")
+        bool,
+        typer.Option("--pooled", help="For comparison, also train on all the data in one place."),
     ] = False,
     leave_one_out: Annotated[
         bool,
-        typer.Option("--leave-one-out", help="Also run a federation without each site in turn."),
+        typer.Option("--leave-one-out", help="Also test each site on a model trained without it."),
     ] = False,
     repeatable: Annotated[bool, typer.Option("--repeatable", help=_REPEATABLE)] = False,
     cache: Annotated[Path | None, typer.Option(metavar="DIR", help=_CACHE)] = None,
@@ -62,9 +65,9 @@ def simulate(
     as_json: Json = False,
     verbose: Verbose = False,
 ) -> None:
-    """Run a real federation on this machine: separate processes, TLS and secure sums.
+    """Run a study on this machine, with one folder of data for each hospital.
 
-    It counts, trains, calibrates and evaluates. Run again with the same --out, it resumes.
+    To resume an interrupted study, repeat the command.
     """
     from fedward_strategies.recipes.study_file import read_study
 

@@ -4,7 +4,7 @@ from fedward.cli.site.consent import approve, recover, withdraw
 from fedward.cli.site.enrolment import doctor, join, renew
 from fedward.cli.site.operation import health, pause, policy, resume, run, status, use
 
-HELP = "For a hospital: join a federation, run the site, and decide what it takes part in."
+HELP = "Join a federation, run the site, and decide what it takes part in."
 SUBCOMMANDS = (
     join,
     doctor,

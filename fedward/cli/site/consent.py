@@ -34,21 +34,23 @@ def approve(
     home: Home,
     study: Annotated[
         str | None,
-        typer.Argument(help="Its name, or the start of its hash. Default: the one that waits."),
+        typer.Argument(help="A study's name, or the start of its id. Default: the one waiting."),
     ] = None,
     data: Annotated[
         Path | None,
-        typer.Option(envvar="FEDWARD_DATA", readable=False, help="The folder for this study."),
+        typer.Option(
+            envvar="FEDWARD_DATA", readable=False, help="The folder of images and labels."
+        ),
     ] = None,
     site_file: SiteFile = None,
     charter_hash: Annotated[
         str | None,
-        typer.Option("--hash", help="Approve without being asked, if this is the study's hash."),
+        typer.Option("--hash", help="Approve without a prompt. Give the hash that ends the terms."),
     ] = None,
     accept_repeat: Annotated[
         bool,
         typer.Option(
-            "--accept-repeat", help="Accept the risk of summing patients again after a change."
+            "--accept-repeat", help="Accept the risk of repeating that the terms describe."
         ),
     ] = False,
     accept_key: Annotated[
@@ -57,7 +59,7 @@ def approve(
             metavar="FINGERPRINT", help="Accept a site's new key, as its owner read it out to you."
         ),
     ] = None,
-    show: Annotated[bool, typer.Option("--show", help="Show the terms, and do nothing.")] = False,
+    show: Annotated[bool, typer.Option("--show", help="Only show the terms.")] = False,
     decline: Annotated[
         bool, typer.Option("--decline", help="Refuse the study, even one that is under way.")
     ] = False,
@@ -194,7 +196,7 @@ def _print(terms: "Terms") -> None:
 
 def withdraw(
     patient: Annotated[
-        str, typer.Argument(help="The id in the sheet or in DICOM; with neither, the file's name.")
+        str, typer.Argument(help="The patient's id, or the file's name if there is no id.")
     ],
     home: Home,
     unseen: Annotated[
@@ -241,14 +243,12 @@ def recover(
     home: Home,
     accept_lost_withdrawals: Annotated[
         bool,
-        typer.Option(
-            "--accept-lost-withdrawals", help="Go on although withdrawals seem to be missing."
-        ),
+        typer.Option("--accept-lost-withdrawals", help="Go on even if some withdrawals are lost."),
     ] = False,
     as_json: Json = False,
     verbose: Verbose = False,
 ) -> None:
-    """Let a home that was restored from a backup take part again, with its withdrawals.
+    """Let a home that was restored from a backup take part again.
 
     Use it only if the later home is lost. Unfinished studies stop at this site.
     """

@@ -14,26 +14,26 @@ from fedward.cli.site.options import Home, joined
 
 def join(
     invitation: Annotated[
-        Path, typer.Argument(help="The coordinator's file, or - for standard input.")
+        Path, typer.Argument(help="The invitation file, or - for standard input.")
     ],
     home: Home,
     out: Out = None,
     fingerprint: Annotated[
-        str | None, typer.Option(help="The coordinator's, to be checked against the invitation.")
+        str | None, typer.Option(help="The coordinator's expected fingerprint.")
     ] = None,
     earlier: Annotated[
         Path | None,
         typer.Option(
             "--from",
-            help="An earlier home, whose policy, withdrawals and memory of sums carry over.",
+            help="Copy the policy, withdrawals and record of sums from this earlier home.",
         ),
     ] = None,
     as_json: Json = False,
     verbose: Verbose = False,
 ) -> None:
-    """Make this site's keys, and a request for the coordinator. Run again, it keeps the keys.
+    """Accept an invitation: make this site's keys, and a request for the coordinator.
 
-    The request goes to SITE.request.json, or to standard output if the invitation is read from -.
+    The request goes to SITE.request.json, or to standard output if the invitation was piped in.
     """
     from fedward_client.consent.enrolment import accept
     from fedward_client.home import SiteHome
@@ -74,15 +74,15 @@ def doctor(
         typer.Option(
             envvar="FEDWARD_DATA",
             readable=False,
-            help="A data folder to try, beside approved ones.",
+            help="Also check that this data folder can be read.",
         ),
     ] = None,
     as_json: Json = False,
     verbose: Verbose = False,
 ) -> None:
-    """Check the keys, disk, data, GPU, clock and the line to the coordinator. Exits 1 on a fault.
+    """Check the keys, policy, disk, data, GPU, clock and connection to the coordinator.
 
-    It is safe beside a running site.
+    It changes nothing, and exits with 1 if it finds a fault.
     """
     from fedward_client.runtime.doctor import examine
 

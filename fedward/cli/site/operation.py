@@ -18,7 +18,7 @@ from fedward_core.process import gc_frozen_imports
 
 
 def run(home: Home, metrics_dir: MetricsFolder = None, verbose: Verbose = False) -> None:
-    """Keep in contact with the coordinator, and work on approved studies, until stopped."""
+    """Connect to the coordinator and work on approved studies, until stopped."""
     site = joined(home)
     address = site.address()
     if site.policy().device == "cpu":
@@ -48,7 +48,7 @@ def run(home: Home, metrics_dir: MetricsFolder = None, verbose: Verbose = False)
 
 
 def status(home: Home, as_json: Json = False, verbose: Verbose = False) -> None:
-    """Show the contact with the coordinator, what the site is doing, and its studies."""
+    """Show the site's connection, its current work and its studies."""
     from fedward_client.consent.share import share_of
     from fedward_client.runtime.overview import (
         ApprovalState,
@@ -120,7 +120,7 @@ def status(home: Home, as_json: Json = False, verbose: Verbose = False) -> None:
 
 
 def health(home: Home, as_json: Json = False, verbose: Verbose = False) -> None:
-    """Exit with 0 if the coordinator accepted this site's key within the last minute, else 1."""
+    """Exit with 0 if the site reached the coordinator in the last minute, and otherwise 1."""
     from fedward_client.runtime.overview import ill_health, read_status
 
     ill = ill_health(read_status(joined(home)))
@@ -141,7 +141,7 @@ def policy(
     as_json: Json = False,
     verbose: Verbose = False,
 ) -> None:
-    """Print the policy file, or check a new one and put it in its place."""
+    """Print the policy file, or replace it with a new one."""
     from fedward_client.policy import Policy
     from fedward_core.yaml_file import MAX_BYTES, read_yaml
 
@@ -167,7 +167,7 @@ def use(
     as_json: Json = False,
     verbose: Verbose = False,
 ) -> None:
-    """Name the release that is in use. Drift reports are then about it, whatever finishes later."""
+    """Choose the release that drift reports monitor."""
     from fedward_client.home import SiteHome
     from fedward_client.inference.releases import use_release
 
@@ -192,7 +192,7 @@ def use(
 
 
 def pause(home: Home, verbose: Verbose = False) -> None:
-    """Start no more work until `resume`, even after a restart. Studies wait, and lose nothing."""
+    """Stop all work on studies until `resume`, even after a restart. Nothing is lost."""
     write_atomic(joined(home).paused, "")
     console.out.print("Paused. The site stays in contact. Go on with: fedward site resume")
 

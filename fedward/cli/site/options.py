@@ -17,7 +17,7 @@ MetricsFolder = Annotated[
     Path | None,
     typer.Option(
         envvar="FEDWARD_METRICS_DIR",
-        help="Where to write metrics for Prometheus's node exporter. Default: HOME/metrics.",
+        help="The folder for Prometheus metrics. Default: HOME/metrics.",
     ),
 ]
 

@@ -16,7 +16,7 @@ from fedward_core.process import gc_frozen_imports
 if TYPE_CHECKING:
     from fedward_server.studies.store import StudyRequest, StudyStore
 
-HELP = "For the coordinator: write, launch, watch, stop, resume and recalibrate studies."
+HELP = "Write, launch, watch, stop, resume and recalibrate studies."
 POLL_SECONDS = 0.25
 EXIT_CODES = {"complete": 0, "partial": 3}
 OUT_OF_CONTACT = ("offline", "other version", "revoked")
@@ -26,21 +26,21 @@ Home = Annotated[Path, typer.Option(envvar="FEDWARD_HOME", help="The coordinator
 _WHICH = "A study's name, or the start of its id."
 Which = Annotated[str, typer.Argument(help=_WHICH)]
 WhichOrLatest = Annotated[str | None, typer.Argument(help=f"{_WHICH} Default: the latest.")]
-_WAIT = "Follow it to its end. Exit 0 if complete, 3 if partial, 1 if failed or stopped."
+_WAIT = "Follow the study to its end, as `watch` does."
 Wait = Annotated[bool, typer.Option("--wait", help=_WAIT)]
-_GRACE = "With a quorum: seconds to wait for a site that is offline or paused. Default: 300."
+_GRACE = "With a quorum, the seconds to wait for an offline or paused site. Default: 300."
 Grace = Annotated[float | None, typer.Option(help=_GRACE, min=0, max=YEAR_SECONDS)]
-_DEADLINE = "With a quorum: seconds to wait in one step for a site at work. Default: no limit."
+_DEADLINE = "With a quorum, the seconds to wait for a slow site. Default: no limit."
 Deadline = Annotated[float | None, typer.Option(help=_DEADLINE, min=1, max=YEAR_SECONDS)]
-_SITE = "A site to include. Repeat it for each. Default: every admitted site."
-_QUORUM = "Go on with this many sites. Each site's policy must allow that. Default: wait for all."
-_COHORT = "The fewest sites in any sum. Each site's policy must allow 2."
+_SITE = "A site to include. Repeatable. Default: every admitted site."
+_QUORUM = "Go on once this many sites have answered. Default: wait for all."
+_COHORT = "The fewest sites in any sum. Each site's policy must allow it."
 
 
 def new(
     file: Annotated[Path, typer.Argument(help="The file to write.")] = Path("study.yaml"),
     modality: Annotated[str, typer.Option(help="The kind of image.")] = "breast-ultrasound",
-    classes: Annotated[str | None, typer.Option(help="Their names, joined by commas.")] = None,
+    classes: Annotated[str | None, typer.Option(help="The classes, joined by commas.")] = None,
     verbose: Verbose = False,
 ) -> None:
     """Write a starter study file."""
@@ -58,13 +58,13 @@ def launch(
     min_cohort: Annotated[int, typer.Option(help=_COHORT)] = 3,
     grace: Grace = None,
     deadline: Deadline = None,
-    trial: Annotated[bool, typer.Option("--trial", help="One round, as NAME-trial.")] = False,
+    trial: Annotated[bool, typer.Option("--trial", help="Run one round, as NAME-trial.")] = False,
     census: Annotated[bool, typer.Option("--census", help=CENSUS_HELP)] = False,
     wait: Wait = False,
     as_json: Json = False,
     verbose: Verbose = False,
 ) -> None:
-    """Offer a study to the sites. It runs, in its turn, once they have all approved it."""
+    """Offer a study to the sites. It runs once they have all approved it."""
     from fedward_server.home import CoordinatorHome
     from fedward_server.studies.charter import initial_weights
     from fedward_server.studies.submit import as_trial, submit
@@ -95,9 +95,11 @@ def recalibrate(
     study: Which,
     home: Home,
     confidence: Annotated[
-        float | None, typer.Option(help="Instead of the study's, as in 0.9.")
+        float | None, typer.Option(help="Override the study's confidence.")
     ] = None,
-    name: Annotated[str | None, typer.Option(help="Default: NAME-recalibrated-1, -2, ...")] = None,
+    name: Annotated[
+        str | None, typer.Option(help="The new study's name. Default: NAME-recalibrated-N.")
+    ] = None,
     site: Annotated[list[str] | None, typer.Option(help=_SITE)] = None,
     quorum: Annotated[int | None, typer.Option(help=_QUORUM)] = None,
     min_cohort: Annotated[int, typer.Option(help=_COHORT)] = 3,
@@ -107,7 +109,7 @@ def recalibrate(
     as_json: Json = False,
     verbose: Verbose = False,
 ) -> None:
-    """Set a finished study's thresholds and baselines anew, on new patients. Nothing is trained."""
+    """Set new thresholds for a finished study's model, on new patients."""
     from fedward_server.home import CoordinatorHome
     from fedward_server.studies.submit import submit_recalibration
 
@@ -146,7 +148,10 @@ def status(
 def watch(
     home: Home, study: WhichOrLatest = None, as_json: Json = False, verbose: Verbose = False
 ) -> None:
-    """Follow a study to its end. Exit 0 if complete, 3 if partial, 1 if failed or stopped."""
+    """Follow a study to its end.
+
+    It exits with 0 if the study is complete, 3 if it is partial, and 1 if it failed or was stopped.
+    """
     store = study_store(home)
     _report(store, store.find(study).order.id, True, as_json)
 
@@ -177,13 +182,15 @@ def resume(
 
 def sites(
     home: Home,
-    study: Annotated[str | None, typer.Argument(help=f"{_WHICH} Adds who has approved.")] = None,
+    study: Annotated[
+        str | None, typer.Argument(help="Also show who has approved this study.")
+    ] = None,
     as_json: Json = False,
     verbose: Verbose = False,
 ) -> None:
-    """The readiness table: who is connected, and who has approved.
+    """Show which sites are connected.
 
-    Exit 1 if nothing serves, and 3 if the server runs but no site is in contact with it.
+    It exits with 1 if the server is not running, and with 3 if no site is connected.
     """
     store = study_store(home)
     if (serving := store.serving()) is None:

@@ -9,7 +9,7 @@ from fedward.cli.console import Json, Verbose, out, print_json
 from fedward_core.errors import InputError
 
 _STUDY = "A study's name, or the start of its id. Default: the latest."
-_RESULTS = "A site's results-to-share.json, to add that site's own figures. Repeat it for each."
+_RESULTS = "A site's results-to-share.json, to add that site's own figures. Repeatable."
 
 
 def report(
