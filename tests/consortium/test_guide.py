@@ -1,4 +1,4 @@
-"""Runs the worked year of docs/guides/consortium.md as it is written, over TLS on loopback."""
+"""Follows the guides to enrolment and to further studies, over TLS on loopback."""
 
 import re
 import shlex
@@ -22,11 +22,13 @@ from tests.end_to_end.site.conftest import command  # noqa: F401
 from tests.support.command import read_rows
 from tests.support.served import HOST, Served, wait_for
 
-GUIDE = (Path(__file__).parents[2] / "docs/guides/consortium.md").read_text()
-YEAR = GUIDE.partition("## A worked year")[2].partition("\n## ")[0]
+GUIDES = Path(__file__).parents[2] / "docs" / "guides"
+OPENING, *STEPS = (GUIDES / "consortium.md").read_text().split("\n## ")
+ENROLMENT = (GUIDES / "enrolment.md").read_text().partition("\n## ")[0]
 HOSPITALS = ("north", "east", "south", "west")
+ENROLLING = {1: HOSPITALS[:3], 3: HOSPITALS[3:]}
 TINY = re.sub(r"(modality|classes|positive|repeatable): .*\n", "", Hospitals.FIRST)
-GROWTH = {1: (60, date(2024, 1, 1)), 5: (40, date(2025, 1, 1)), 6: (12, date(2026, 1, 1))}
+GROWTH = {1: (60, date(2024, 1, 1)), 4: (40, date(2025, 1, 1)), 5: (12, date(2026, 1, 1))}
 """Before a step: how many patients each hospital adds, and from which day."""
 
 
@@ -44,17 +46,17 @@ class Parties(Served):
 
     def type(self, party, line, name):
         home = self.home if party == "coordinator" else self.site(party)
-        line = line.replace("coordinator.example.org:8443", self.address).replace("NAME", name)
+        line = line.replace("coordinator.example.org:8443", self.address).replace("north", name)
         line = line.replace("$FEDWARD_HOME", str(home.path))
         if "FINGERPRINT" in line:
             line = line.replace("FINGERPRINT", fingerprint(self.site(name).identity().public_key))
-        if line == "fedward serve":
+        if line == "fedward serve &":
             assert self.address in (self.home.path / "roster.json").read_text()
             listener = Listener()
             listener.wants_reports = False
             self._start(party, lambda s: serve(self.home, s, HOST, self.port, listener=listener))
             return wait_for(self.store.serving)
-        if line == "fedward site run":
+        if line == "fedward site run &":
             return self.start([party], StudyWork)
         if "site approve" in line:
             wait_for(lambda: ApprovalState.OFFERED in [each.state for each in studies_of(home)])
@@ -81,28 +83,38 @@ def parties(tmp_path, command, monkeypatch):  # noqa: F811
     parties.close()
 
 
-def follow(parties, step):
+def commands_in(text):
+    return re.findall(r"^ *(fedward .*)", text, re.MULTILINE)
+
+
+def enrol(parties, name):
+    for line in commands_in(ENROLMENT)[0 if name == HOSPITALS[0] else 2 :]:
+        parties.type(name if "fedward site" in line else "coordinator", line, name)
+
+
+def follow(parties, step, members):
     """What each command of one step printed, as (party, line, output)."""
-    for kind, header, body in re.findall(r"```(\w+)\n# ([^\n]*)\n(.*?)```", step, re.DOTALL):
-        if kind == "yaml":
-            (parties.desk("coordinator") / header).write_text(body + TINY * ("modality" in body))
-            continue
-        for name in [each for each in HOSPITALS if each in header] or [""]:
-            party = "coordinator" if "coordinator" in header else name
-            for line in body.splitlines():
-                yield party, line, parties.type(party, line, name)
+    for file, body in re.findall(r"```yaml\n# ([^\n]*)\n(.*?)```", step, re.DOTALL):
+        (parties.desk("coordinator") / file).write_text(body + TINY * ("modality" in body))
+    (approve,) = commands_in(OPENING)
+    for line in commands_in(step):
+        yield "coordinator", line, parties.type("coordinator", line, "")
+        for name in members if "launch" in line else ():
+            yield name, approve, parties.type(name, approve, name)
 
 
 def test_the_worked_year(parties, tmp_path, without_pages):
-    said, counted = {}, []
-    for number, step in enumerate(YEAR.split("\n### ")[1:], 1):
+    said, members = {}, []
+    for number, step in enumerate(STEPS, 1):
         for seed, name in enumerate(HOSPITALS if number in GROWTH else (), 10 * number):
             add_patients(parties.desk(name) / "images", seed, *GROWTH[number])
-        typed = list(follow(parties, step))
+        for name in ENROLLING.get(number, ()):
+            enrol(parties, name)
+            members.append(name)
+        typed = follow(parties, step, members)
         said |= {(number, party, line.split()[-1]): text for party, line, text in typed}
-        counted.append((len(typed), sum("approve" in line for _, line, _ in typed)))
-    stated = [tuple(map(int, row)) for row in re.findall(r"\| (\d+) \| (\d+) \|", YEAR)]
-    assert stated == [*counted, tuple(map(sum, zip(*counted, strict=True)))]
+        if number == 2:
+            parties.type("north", "fedward site use first", "north")
 
     def splits(site, study):
         folder = parties.site(site).study(parties.store.find(study).order.id)
@@ -111,21 +123,21 @@ def test_the_worked_year(parties, tmp_path, without_pages):
     home = parties.home.path
     everyone, benign, *_ = fedward.results(home, "first-census").census
     assert 170 <= everyone["patients"] <= 180 and 80 <= benign["patients"] <= 90
-    assert "60 patients, 60 images" in said[2, "north", "images"]
-    assert "This is a census" in said[2, "north", "images"]
-    assert "Positive: malignant" in said[2, "coordinator", "watch"]
-    assert "RISK OF REPEATING" not in said[3, "north", "images"]
-    assert "One approval covers 3 settings" in said[3, "north", "images"]
-    assert "The settings that were compared" in said[3, "coordinator", "watch"]
+    assert "60 patients, 60 images" in said[1, "north", "images"]
+    assert "This is a census" in said[1, "north", "images"]
+    assert "Positive: malignant" in said[1, "coordinator", "watch"]
+    assert "RISK OF REPEATING" not in said[2, "north", "images"]
+    assert "One approval covers 3 settings" in said[2, "north", "images"]
+    assert "The settings that were compared" in said[2, "coordinator", "watch"]
     assert [row["penalty"] for row in fedward.results(home, "first").sweep] == [0.1, 10, 100]
     assert splits("west", "external") == {"test": 60}
     assert splits("north", "external") == {"test": splits("north", "first")["test"]}
     assert splits("west", "second").keys() == {"train", "validation", "calibration", "test"}
-    assert "Compared with the starting release" in said[5, "coordinator", "watch"]
+    assert "Compared with the starting release" in said[4, "coordinator", "watch"]
     assert fedward.wait(home, "second").comparison[0]["value"] is not None
     assert splits("south", "later") == {"test": 12}
-    assert "starting from second" in said[6, "coordinator", "$FEDWARD_HOME"]
-    assert "not made" not in said[6, "coordinator", "$FEDWARD_HOME"].partition("7. ")[0]
+    assert "starting from second" in said[5, "coordinator", "$FEDWARD_HOME"]
+    assert "not made" not in said[5, "coordinator", "$FEDWARD_HOME"].partition("7. ")[0]
     assert fedward.audit(parties.site("west").path, against=[home]).ok
 
     site = ("--home", parties.site("north").path, "--json")
