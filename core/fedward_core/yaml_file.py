@@ -14,6 +14,15 @@ from fedward_core.records import Record
 MAX_BYTES = 256 * 1024
 MAX_DEPTH = 8
 
+_IN_PLAIN_WORDS = {
+    "tuple_type": "write a list, as in [first, second]",
+    "dict_type": "write one 'key: value' a line beneath it, indented",
+    "float_parsing": "write a plain number with a point, as in 0.95",
+    "date_from_datetime_parsing": "write a date like 2026-01-31",
+    "date_from_datetime_inexact": "write a date like 2026-01-31",
+}
+"""For Pydantic's kinds of error, whose own words are a programmer's."""
+
 R = TypeVar("R", bound=Record)
 
 
@@ -44,6 +53,8 @@ def parse_yaml(content: bytes, path: Path, record: type[R], what: str) -> R:
         remedy = f"Correct the YAML of the {what}."
         if "\N{NO-BREAK SPACE}".encode() in content:
             remedy += " It holds no-break spaces, as text copied from a page does: retype them."
+        if b"\n\t" in content:
+            remedy += " Indent with spaces, not with tabs."
         raise InputError(f"{path}{line}: {error.problem}.", remedy) from error
     except yaml.YAMLError as error:
         raise InputError(
@@ -92,9 +103,9 @@ def _describe(path: Path, root: yaml.Node, record: type[Record], problem: ErrorD
         known = record.model_fields if len(location) == 1 else {}
         hint = did_you_mean(key, known) or (f" The keys are: {', '.join(known)}." if known else "")
         return f"{where}: unknown key '{key}'.{hint}"
-    message = problem["msg"].removeprefix("Value error, ")
-    if problem["type"] == "tuple_type":
-        message = "write a list, as in [first, second]"
+    if problem["input"] == "" and len(location) == 1:
+        return f"{where}: '{key}' has no value. Give it one, or take the line out."
+    message = _IN_PLAIN_WORDS.get(problem["type"]) or problem["msg"].removeprefix("Value error, ")
     message += "" if message.endswith("?") else "."
     if isinstance(problem["input"], str):
         return f"{where}: {key} cannot be '{problem['input'][:100]}': {message}"

@@ -77,8 +77,8 @@ def box(texts: list[str]) -> Box | None:
 
 
 def finding_key(text: str) -> str:
-    """One spelling for `-1` and `-1.0`, and `blank` for an empty cell."""
-    return re.sub(r"(?<=\d)[.,]0+$", "", fold(text)) or "blank"
+    """One spelling for `-1`, `-1.0` and NumPy's `-1.0e+00`, and `blank` for an empty cell."""
+    return re.sub(r"(?<=\d)([.,]0+)?(e\+00)?$", "", fold(text)) or "blank"
 
 
 def maps_blank(meanings: Mapping[str, Finding]) -> bool:

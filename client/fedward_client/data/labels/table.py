@@ -100,7 +100,7 @@ def _bounded(path: Path, rows: Iterable[list[str]]) -> Rows:
         if len(row) > MAX_COLUMNS or cells > MAX_CELLS:
             raise _too_large(path, f"{MAX_COLUMNS:,} columns or {MAX_CELLS:,} cells")
         if row:
-            yield number, [cell.strip().strip("\ufeff\u200b\x1a") for cell in row]
+            yield number, [cell.strip().strip("\ufeff\u200b\x1a\0") for cell in row]
 
 
 def _too_large(path: Path, limit: str) -> InputError:

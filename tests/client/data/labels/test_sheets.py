@@ -57,6 +57,12 @@ def test_a_sheet_saved_any_way_gives_the_same_records(
     assert records(path) == RECORDS
 
 
+def test_numpy_s_numbers_and_a_fixed_width_export_s_padding_are_read(tmp_path):
+    one, zero = "1.000000e+00", "0e+00"
+    text = f"file,patient,normal,benign,malignant\na.png,7\0\0,{zero},{one},{zero}\n"
+    assert records(written(tmp_path, text)) == [("a.png", "7", (1,))]
+
+
 @pytest.mark.parametrize("word", ["Müller", "Núñez", "Zoë", "Ångström", "São João"])
 def test_western_excel_s_encoding_is_read(tmp_path, word):
     path = written(tmp_path, f"file;patient;label\na.png;{word};benign\n", "cp1252")
