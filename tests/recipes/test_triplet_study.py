@@ -7,10 +7,10 @@ import pytest
 
 import fedward
 from fedward.simulation.output import Output
-from fedward_client.data.cache import open_cache
 from fedward_client.data.decoded import DecodeFailure
 from fedward_client.data.load import load_batch, load_site
-from fedward_client.data.reader import Reader
+from fedward_client.data.reading.cache import open_cache
+from fedward_client.data.reading.reader import Reader
 from fedward_client.data.scan_folder import survey
 from fedward_client.data.study_data import StudyData
 from fedward_client.home import DataSource

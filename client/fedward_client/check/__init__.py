@@ -15,7 +15,7 @@ from fedward_client.check.shortcuts import find_shortcuts
 from fedward_client.data.dataset import Notice
 from fedward_client.data.decoded import Reading
 from fedward_client.data.labels.layout import NoHeader
-from fedward_client.data.reader import Reader
+from fedward_client.data.reading.reader import Reader
 from fedward_client.data.scan_folder import Export, survey
 from fedward_client.data.study_data import StudyData, taking_part
 from fedward_client.data.withdrawn import WITHDRAWN_FILE, read_withdrawn

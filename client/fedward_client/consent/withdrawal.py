@@ -7,8 +7,8 @@ from itertools import chain
 from pathlib import Path
 
 from fedward_client.consent.approval import decline
-from fedward_client.data.cache import open_cache
 from fedward_client.data.patients import Patient, Patients, shared_ids
+from fedward_client.data.reading.cache import open_cache
 from fedward_client.data.withdrawn import Withdrawn, read_withdrawn
 from fedward_client.drift.reference import INDEX_FILE, Rows
 from fedward_client.drift.withdrawal import Forgotten, forget_patient, is_shown

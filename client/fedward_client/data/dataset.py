@@ -8,10 +8,10 @@ from pathlib import Path
 
 import numpy as np
 
-from fedward_client.data.cache import read_pixels
 from fedward_client.data.decoded import Box, DecodedImage
 from fedward_client.data.labels.cells import iso_date
 from fedward_client.data.pin import Pin, PinnedFile
+from fedward_client.data.reading.cache import read_pixels
 from fedward_core.files import encodable, sha256
 from fedward_core.study.splits import Split
 from fedward_core.training.data import Annotation, StridedClip

@@ -17,7 +17,7 @@ from fedward_client.data.labels.outlines import mask_files
 from fedward_client.data.labels.relevance import A_MASK, is_named_as_mask, why_irrelevant
 from fedward_client.data.labels.sheet import Row
 from fedward_client.data.labels.vocabulary import BadRow
-from fedward_client.data.reader import Reader
+from fedward_client.data.reading.reader import Reader
 from fedward_client.data.scan_folder import Export
 from fedward_core.errors import InputError
 from fedward_core.study.modality import Modality

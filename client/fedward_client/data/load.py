@@ -9,7 +9,7 @@ from fedward_client.data.dataset import Dataset, Skipped
 from fedward_client.data.decoded import WITHDRAWN
 from fedward_client.data.inputs import Inputs
 from fedward_client.data.pin import Pin
-from fedward_client.data.reader import Reader
+from fedward_client.data.reading.reader import Reader
 from fedward_client.data.scan_folder import survey
 from fedward_core.errors import InputError
 from fedward_core.files import encodable

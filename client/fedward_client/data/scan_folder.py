@@ -5,7 +5,6 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from fedward_client.data.cache import open_cache
 from fedward_client.data.dataset import Dataset, Example, Notice, Skipped
 from fedward_client.data.decoded import (
     CHECK_ACCESS,
@@ -26,7 +25,8 @@ from fedward_client.data.labels.sheet import SHEET_NAMES, Purpose, Row, read_she
 from fedward_client.data.labels.site_file import SITE_FILE_NAMES, SiteFile, read_site_file
 from fedward_client.data.labels.vocabulary import Vocabulary
 from fedward_client.data.pin import Pin, row_key
-from fedward_client.data.reader import Reader
+from fedward_client.data.reading.cache import open_cache
+from fedward_client.data.reading.reader import Reader
 from fedward_client.data.splitting import split_faults
 from fedward_client.data.walk import walk
 from fedward_client.data.withdrawn import WITHDRAWN_FILE, Withdrawn, read_withdrawn

@@ -8,10 +8,10 @@ from pathlib import Path
 import numpy as np
 from PIL import Image
 
-from fedward_client.data.cache import read_pixels
 from fedward_client.data.dataset import Example
 from fedward_client.data.decoded import DecodedImage
-from fedward_client.data.reader import Reader
+from fedward_client.data.reading.cache import read_pixels
+from fedward_client.data.reading.reader import Reader
 from fedward_client.drift.batch import Batch, ScoredBatch, scanner_of
 from fedward_client.drift.reference import Entry, Rows
 from fedward_client.drift.withdrawal import marks_of

@@ -19,7 +19,7 @@ from pynetdicom.sop_class import Verification  # type: ignore[attr-defined]
 from pynetdicom.transport import ThreadedAssociationServer
 
 from fedward_client.data.decoded import DecodeFailure
-from fedward_client.data.reader import Reader
+from fedward_client.data.reading.reader import Reader
 from fedward_client.pacs.objects import is_ours
 from fedward_client.pacs.settings import Settings
 from fedward_client.pacs.spool import Arrival, Spool

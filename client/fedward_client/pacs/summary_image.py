@@ -12,9 +12,9 @@ from highdicom.sc import SCImage
 from PIL import Image, ImageDraw, ImageFilter, ImageFont, ImageOps
 from pydicom import Dataset
 
-from fedward_client.data.cache import read_pixels
 from fedward_client.data.decoded import DecodedImage
-from fedward_client.data.reader import Reader
+from fedward_client.data.reading.cache import read_pixels
+from fedward_client.data.reading.reader import Reader
 from fedward_client.pacs.assessment import RESEARCH_ONLY, Assessment, Finding, ReceivedImage
 from fedward_client.pacs.objects import new_series
 from fedward_core.progress import silent

@@ -121,7 +121,7 @@ def purge_caches(home: SiteHome) -> None:
     """Old pixels and features go when the cache is used, which an idle site never does."""
     if not home.cache.exists():
         return
-    from fedward_client.data.cache import open_cache
+    from fedward_client.data.reading.cache import open_cache
     from fedward_client.training.feature_store import FeatureStore
 
     with open_cache(home.cache):

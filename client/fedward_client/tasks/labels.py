@@ -14,7 +14,7 @@ from fedward_client.data.labels.outlines import add_outlines
 from fedward_client.data.labels.sheet import Purpose, Row, read_sheet
 from fedward_client.data.labels.site_file import SiteFile
 from fedward_client.data.labels.vocabulary import BadRow, Vocabulary, squeezed
-from fedward_client.data.reader import Reader
+from fedward_client.data.reading.reader import Reader
 from fedward_client.tasks.samples import measured_unit
 from fedward_core.errors import InputError, did_you_mean
 from fedward_core.study.config import Study

@@ -6,7 +6,7 @@ from functools import partial
 import numpy as np
 
 from fedward_client.data.dataset import Dataset, Example, Owner
-from fedward_client.data.frames import prepared_frames
+from fedward_client.data.reading.frames import prepared_frames
 from fedward_client.data.study_data import unit_of
 from fedward_core.arrays import Pixels
 from fedward_core.study.config import Study

@@ -16,7 +16,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from fedward_client.data.cache import KEEP_DAYS
+from fedward_client.data.reading.cache import KEEP_DAYS
 from fedward_core.errors import FedwardError
 from fedward_core.files import make_private, sha256
 

@@ -10,7 +10,7 @@ from contextlib import closing
 import numpy as np
 import pytest
 
-from fedward_client.data import decoder_pool, reader
+from fedward_client.data.reading import decoder_pool, reader
 from fedward_core.errors import FedwardError
 from tests.client.data.made import STUDY, save, site, speckle
 

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from fedward_client.data.decoded import Box
-from fedward_client.data.frames import original_frames, prepared_frames
+from fedward_client.data.reading.frames import original_frames, prepared_frames
 from fedward_core.errors import InputError
 from fedward_strategies.recipes.study_file import new_study
 from tests.client.data.made import (

@@ -8,8 +8,6 @@ import sys
 from pathlib import Path
 from typing import BinaryIO
 
-from fedward_client.data import decoder_pool
-from fedward_client.data.cache import write_pixels
 from fedward_client.data.decoded import (
     DecodedImage,
     DecodeFailure,
@@ -18,12 +16,14 @@ from fedward_client.data.decoded import (
     Reading,
     Unusable,
 )
-from fedward_client.data.decoder_pool import Job
 from fedward_client.data.imaging import formats
 from fedward_client.data.imaging.fingerprint import fingerprint
 from fedward_client.data.imaging.masks import read_outline
 from fedward_client.data.imaging.prepare import prepare, unprepared
 from fedward_client.data.imaging.stills import open_still
+from fedward_client.data.reading import decoder_pool
+from fedward_client.data.reading.cache import write_pixels
+from fedward_client.data.reading.decoder_pool import Job
 from fedward_core.files import sha256
 from fedward_core.study.config import Preprocessing
 

@@ -12,7 +12,7 @@ from fedward_client.data.labels.matching import Matcher
 from fedward_client.data.labels.relevance import is_named_as_mask
 from fedward_client.data.labels.sheet import Row
 from fedward_client.data.labels.vocabulary import BadRow
-from fedward_client.data.reader import Reader
+from fedward_client.data.reading.reader import Reader
 
 _REMEDY = "Correct the mask, or leave the row's 'mask' blank."
 _NOT_FOUND = DecodeFailure(reason="not found, or one of several files with this name")

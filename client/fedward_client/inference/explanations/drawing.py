@@ -9,7 +9,7 @@ from scipy import ndimage
 
 from fedward_client.data.dataset import Dataset
 from fedward_client.data.decoded import Geometry
-from fedward_client.data.frames import original_frames
+from fedward_client.data.reading.frames import original_frames
 from fedward_client.inference.explanations.maps import Explanation
 from fedward_core.arrays import Pixels
 

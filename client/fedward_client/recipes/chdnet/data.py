@@ -5,7 +5,7 @@ from pathlib import Path
 from fedward_client.data.dataset import Notice
 from fedward_client.data.labels.join import Labelled
 from fedward_client.data.labels.site_file import SiteFile
-from fedward_client.data.reader import Reader
+from fedward_client.data.reading.reader import Reader
 from fedward_core.study.config import Study
 
 

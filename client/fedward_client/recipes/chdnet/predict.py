@@ -8,8 +8,8 @@ from pydantic import JsonValue
 
 from fedward_client.data.dataset import Dataset
 from fedward_client.data.decoded import Box, Geometry
-from fedward_client.data.frames import prepared_frames
 from fedward_client.data.imaging.source import sample
+from fedward_client.data.reading.frames import prepared_frames
 from fedward_client.inference import extras
 from fedward_client.inference.explanations.drawing import font_for, scan_frames
 from fedward_core.arrays import Pixels

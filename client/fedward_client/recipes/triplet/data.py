@@ -5,12 +5,12 @@ from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
-from fedward_client.data.cache import read_pixels
 from fedward_client.data.dataset import Example, Notice
 from fedward_client.data.decoded import DecodedImage, DecodeFailure, Reading
 from fedward_client.data.labels.join import Labelled
 from fedward_client.data.labels.site_file import SiteFile
-from fedward_client.data.reader import Reader
+from fedward_client.data.reading.cache import read_pixels
+from fedward_client.data.reading.reader import Reader
 from fedward_client.data.splitting import splits_of
 from fedward_core.errors import InputError
 from fedward_core.study.charter import MIN_SITE_PATIENTS

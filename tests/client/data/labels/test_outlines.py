@@ -4,9 +4,9 @@ import pydicom
 import pytest
 from pydicom.sr.codedict import codes
 
-from fedward_client.data.cache import open_cache
 from fedward_client.data.decoded import OutlineRequest
-from fedward_client.data.reader import Reader
+from fedward_client.data.reading.cache import open_cache
+from fedward_client.data.reading.reader import Reader
 from fedward_core.progress import silent
 from tests.client.data.made import STUDY, blob, dicom, nifti, save, screen, site, speckle
 

@@ -4,10 +4,10 @@ from collections.abc import Iterable
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from fedward_client.data.cache import read_pixels
 from fedward_client.data.dataset import Dataset
 from fedward_client.data.decoded import DecodeFailure
-from fedward_client.data.reader import Reader
+from fedward_client.data.reading.cache import read_pixels
+from fedward_client.data.reading.reader import Reader
 from fedward_core.arrays import Pixels
 from fedward_core.errors import InputError
 from fedward_core.progress import silent

@@ -15,8 +15,8 @@ import sys
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass
 
-from fedward_client.data.cache import READING
 from fedward_client.data.decoded import DecodeFailure, Reading
+from fedward_client.data.reading.cache import READING
 from fedward_core.errors import FedwardError
 
 MEMORY_CAP = 1536 * 2**20

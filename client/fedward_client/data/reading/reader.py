@@ -10,7 +10,6 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
 
-from fedward_client.data.cache import Cache, open_cache
 from fedward_client.data.decoded import (
     CHECK_ACCESS,
     FORMAT,
@@ -21,8 +20,9 @@ from fedward_client.data.decoded import (
     Reading,
     Unusable,
 )
-from fedward_client.data.decoder_pool import Job, decode
 from fedward_client.data.imaging.formats import START_BYTES, recognise
+from fedward_client.data.reading.cache import Cache, open_cache
+from fedward_client.data.reading.decoder_pool import Job, decode
 from fedward_core.files import sha256
 from fedward_core.process import usable_cores
 from fedward_core.progress import Progress
