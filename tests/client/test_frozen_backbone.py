@@ -89,7 +89,7 @@ def test_pooling_reads_each_layer_as_a_plain_computation_does():
     for depth, block in enumerate(vit.blocks, 1):
         tokens = block(tokens)
         even = tokens.numpy() - tokens.numpy().mean(2, keepdims=True)
-        even /= np.sqrt(even.var(2, keepdims=True) + 1e-5)
+        even /= even.std(2, keepdims=True)
         patches = even[:, 1:]
         if depth >= 2:
             expected += [

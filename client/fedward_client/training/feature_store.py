@@ -76,7 +76,7 @@ class FeatureStore:
         path = self._folder / f"{sha256(f'{width} {model}'.encode())}.sqlite"
         path.touch(0o600)
         self.purge()
-        rows = self._allocate(len(examples), width, dtype)
+        rows = self.allocate(len(examples), width, dtype)
         step = max(1, min(MAX_CHUNK_EXAMPLES, MAX_CHUNK_BYTES // max(1, width * rows.itemsize)))
         with self._open(path) as stored:
             missing = [
@@ -117,10 +117,12 @@ class FeatureStore:
                 used[path] = path.stat().st_mtime_ns
         return sorted(used, key=used.__getitem__, reverse=True)
 
-    def _allocate(self, count: int, width: int, dtype: type[np.floating]) -> Features:
+    def allocate(self, count: int, width: int, dtype: type[np.floating] = np.float32) -> Features:
+        """Empty rows. Many lie in a file, so the system can take their memory back."""
         size = count * width * dtype().itemsize
         if size <= MAX_BYTES_IN_MEMORY:
             return np.empty((count, width), dtype)
+        make_private(self._folder)
         # The file has no name, so not even a kill leaves it behind.
         with tempfile.TemporaryFile(dir=self._folder) as file:
             if hasattr(os, "posix_fallocate"):

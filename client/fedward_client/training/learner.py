@@ -23,7 +23,7 @@ from fedward_client.training.personalisation import Personalisation
 from fedward_client.training.strategy_state import FOLDER, StrategyState
 from fedward_client.training.trainer import epochs_and_steps, train_round
 from fedward_core import VERSION
-from fedward_core.arrays import Floats, Integers, Pixels
+from fedward_core.arrays import Floats, Integers, Pixels, in_chunks
 from fedward_core.progress import Progress
 from fedward_core.study.config import Study
 from fedward_core.study.splits import Split
@@ -47,7 +47,6 @@ from fedward_strategies.statistics.personal_head import (
 )
 from fedward_strategies.strategy import strategy_of
 
-_ROWS_AT_ONCE = 4096
 _BEHIND_FEATURES = {"edition", "recipe", "recipe_options", "model", "pooling", "find_lesions"}
 
 
@@ -154,10 +153,10 @@ class Learner:
     def head_inputs(self, split: Split) -> NDArray[np.float32]:
         head = self.loaded_network().head
         features = self.features(split)[:, : head.in_features]
-        inputs = np.empty(features.shape, np.float32)
-        for start in range(0, len(inputs), _ROWS_AT_ONCE):
-            rows = slice(start, start + _ROWS_AT_ONCE)
-            inputs[rows] = head.standardised(head.weight.new_tensor(features[rows])).cpu().numpy()
+        store, shape = self._store, features.shape
+        inputs = store.allocate(*shape) if store else np.empty(shape, np.float32)
+        for into, rows in zip(in_chunks(inputs), in_chunks(features), strict=True):
+            into[:] = head.standardised(head.weight.new_tensor(rows)).cpu().numpy()
         return inputs
 
     def own_logits(self, split: Split, temperature: float) -> Floats:

@@ -11,7 +11,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from fedward_core.arrays import Flags, Floats
+from fedward_core.arrays import Flags, Floats, in_chunks
 from fedward_core.errors import FedwardError
 from fedward_core.files import sha256
 from fedward_core.protocol.messages import Request
@@ -213,8 +213,8 @@ class HeadStage(DescentStage):
         """The loss's derivative by each output. `truth` broadcasts against `logits`."""
         return self._task.probabilities(logits + priors) - truth
 
-    def problem(self, standardised: Weights, labels: Labels) -> LocalProblem:
-        """`standardised` is scaled in place."""
+    def problem(self, inputs: Weights, labels: Labels) -> LocalProblem:
+        """`inputs` are the standardised features, and are scaled in place."""
         priors = adjustment(labels, self._study)
 
         def residuals(logits: Floats) -> Floats:
@@ -222,7 +222,8 @@ class HeadStage(DescentStage):
             return self.residuals(logits, truth, priors)
 
         # A patient who makes the network overflow must not show by making the site refuse.
-        inputs = np.nan_to_num(standardised, copy=False, posinf=0, neginf=0)
+        for rows in in_chunks(inputs):
+            np.nan_to_num(rows, copy=False, posinf=0, neginf=0)
         inputs /= math.sqrt(inputs.shape[1])
         return LocalProblem(inputs, labels.patients, residuals, self.clip, not self._study.epsilon)
 

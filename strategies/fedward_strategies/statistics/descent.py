@@ -10,7 +10,7 @@ from typing import Self
 import numpy as np
 from numpy.typing import NDArray
 
-from fedward_core.arrays import Floats, Integers
+from fedward_core.arrays import Floats, Integers, in_chunks
 from fedward_strategies.statistics.histograms import patient_weights
 
 MOMENTUM = 0.8
@@ -77,7 +77,7 @@ class LocalProblem:
         if centres and len(inputs):
             mean = (self.weights / self.weights.sum()).astype(np.float32) @ inputs
             self._offset = mean * np.float32(1 - OFFSET_KEPT / (OFFSET_KEPT + float(mean @ mean)))
-        lengths = [np.linalg.norm(part - self._offset, axis=1) for part in _chunks(inputs)]
+        lengths = [np.linalg.norm(part - self._offset, axis=1) for part in in_chunks(inputs)]
         self._lengths = np.hypot(np.concatenate(lengths), BIAS_INPUT)
 
     def logits(self, coefficients: Floats) -> Floats:
@@ -158,7 +158,3 @@ class LocalProblem:
 def rows_by_patient(patients: Integers) -> Sequence[Integers]:
     order = np.argsort(patients, kind="stable")
     return np.split(order, np.flatnonzero(np.diff(patients[order])) + 1) if len(order) else []
-
-
-def _chunks(rows: NDArray[np.float32]) -> list[NDArray[np.float32]]:
-    return np.split(rows, range(4096, len(rows), 4096))
