@@ -41,7 +41,7 @@ def draft_site_file(
     A meaning is never guessed: it stays `?`, which a study refuses.
     """
     site = export.site
-    present = site.model_dump(mode="json", exclude_defaults=True)
+    present = site.portable_keys()
     draft = dict(present)
     paths = export.sheets or [folder / f for f in tables_among([] if labelled else export.files)]
     sheets = list(likely_sheets(paths, Matcher(folder, readings), site.encoding))
@@ -51,7 +51,7 @@ def draft_site_file(
         alike = [s for s in sheets if s.columns.keys() == best.columns.keys()]
         alike = [s for s in alike if _promise(s, vocabulary)[0]] or [best]
         if not export.sheets:
-            draft["sheet"] = [str(sheet.path) for sheet in alike]
+            draft["sheet"] = [str(sheet.path.absolute()) for sheet in alike]
         columns = {t: [cell for s in alike for cell in s.columns[t]] for t in best.columns}
         _describe(LikelySheet(best.path, best.worksheet, columns, best.naming), vocabulary, draft)
     images = [
@@ -64,8 +64,7 @@ def draft_site_file(
         draft["patient_from"] = template
     if draft == present:
         return None
-    # Whole paths, so that the draft works wherever it is kept.
-    if names := [str(Path(name).absolute()) for name in draft.pop("sheet", ())]:
+    if names := draft.pop("sheet", ()):
         draft = {"sheet": names if names[1:] else names[0], **draft}
     text = yaml.safe_dump(draft, allow_unicode=True, sort_keys=False, width=1000)
     return _heading(draft, study) + text

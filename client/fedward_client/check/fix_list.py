@@ -36,11 +36,7 @@ def write_exclusions(path: Path, blocking: Sequence[Skipped], site: SiteFile) ->
     if not blocking:
         path.unlink(missing_ok=True)
         return
-    content = site.model_dump(mode="json", exclude_defaults=True)
-    if site.sheet:
-        content["sheet"] = [str(Path(sheet).absolute()) for sheet in site.sheet]
-    if site.lesion_model:
-        content["lesion_model"]["release"] = str(Path(site.lesion_model.release).absolute())
+    content = site.portable_keys()
     content["exclude"] = list(dict.fromkeys([*site.exclude, *(skip.file for skip in blocking)]))
     heading = (
         "# A whole site file that goes on without everything that must be fixed. Delete the lines\n"

@@ -3,8 +3,12 @@
 from pathlib import Path
 
 import pytest
+import yaml
 
-from tests.client.data.made import site
+from fedward_client.check.draft import draft_site_file
+from fedward_client.data.decoded import DecodeFailure
+from fedward_client.data.scan_folder import Export
+from tests.client.data.made import STUDY, site
 
 TWELVE = range(12)
 
@@ -87,3 +91,14 @@ def test_a_column_for_each_finding_in_two_sheets(drafted):
     )
     assert (result["classes"], result["patients"]) == ({"Mass": 16, "Edema": 12}, 12)
     assert (result["rows"]["used"], result["splits"]["validation"]) == (24, 2)
+
+
+def test_a_draft_names_the_lesion_model_by_its_whole_path(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (folder := Path("export")).mkdir()
+    (folder / "labels.csv").write_text("file,label\n1.png,B\n2.png,M\n")
+    (folder / "site.yaml").write_text("lesion_model: {release: ../finder, classes: [mass]}")
+    readings = dict.fromkeys(("1.png", "2.png"), DecodeFailure(reason="unread"))
+    text = draft_site_file(folder, Export.at(folder, None), readings, STUDY, labelled=True)
+    named = Path(yaml.safe_load(text)["lesion_model"]["release"])
+    assert named.is_absolute() and named.resolve() == (tmp_path / "finder").resolve()

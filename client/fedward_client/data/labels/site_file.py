@@ -82,6 +82,15 @@ class SiteFile(Record):
         except LookupError:
             raise ValueError("write an encoding such as gbk, shift_jis or cp1251") from None
 
+    def portable_keys(self) -> dict[str, Any]:
+        """The keys that are set, with whole paths, for a copy that works wherever it is kept."""
+        keys = self.model_dump(mode="json", exclude_defaults=True)
+        if self.sheet:
+            keys["sheet"] = [str(Path(sheet).absolute()) for sheet in self.sheet]
+        if self.lesion_model:
+            keys["lesion_model"]["release"] = str(Path(self.lesion_model.release).absolute())
+        return keys
+
 
 def read_site_file(path: Path | None) -> SiteFile:
     if path is None:
