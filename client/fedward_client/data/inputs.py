@@ -11,7 +11,12 @@ from pathlib import Path
 
 from fedward_client.data.dataset import Dataset, Example, Owner, Skipped, Unreadable
 from fedward_client.data.decoded import MASK, DecodedImage, DecodeFailure, Header, Reading
-from fedward_client.data.labels.identity import Identity, name_patients, patient_in_path, stand_in
+from fedward_client.data.labels.identity import (
+    FileIdentity,
+    name_patients,
+    patient_in_path,
+    stand_in,
+)
 from fedward_client.data.labels.matching import Matcher, id_forms, side_of
 from fedward_client.data.labels.outlines import mask_files
 from fedward_client.data.labels.relevance import A_MASK, is_named_as_mask, why_irrelevant
@@ -86,7 +91,7 @@ class InputFile:
 
 @dataclass(frozen=True)
 class _Seen:
-    identity: Identity
+    identity: FileIdentity
     folder: _Folder | None
     exam_is_listed: bool
 
@@ -171,19 +176,19 @@ class Inputs:
 
     def _note(
         self, name: str, inner: str, reading: Reading, folder: _Folder | None, rows: Sequence[Row]
-    ) -> Identity:
+    ) -> FileIdentity:
         header = reading.header
         in_path = patient_in_path(folder.export.site.patient_from, inner) if folder else ""
         named = next((row.patient for row in rows if row.patient), in_path)
         listed_exam = next((row.exam for row in rows if row.exam), "")
         patient, exam = named or header.patient, listed_exam or header.study_uid or header.accession
-        who = Identity(
+        who = FileIdentity(
             name, header, patient or stand_in(exam, name), bool(patient), exam, bool(named)
         )
         self._seen.append(_Seen(who, folder, bool(listed_exam)))
         return who
 
-    def _scoped(self) -> list[Identity]:
+    def _scoped(self) -> list[FileIdentity]:
         """Two sheets may both number from 1, so a name that is used elsewhere gets a folder."""
         folders = defaultdict[tuple[str, str], set[Path | None]](set)
         for seen in self._seen:

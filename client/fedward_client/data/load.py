@@ -1,4 +1,4 @@
-"""The three ways in: for a study, for a drift report, and for prediction."""
+"""Loads a folder for a study, for a drift report or for prediction."""
 
 from collections.abc import Generator, Sequence
 from dataclasses import replace

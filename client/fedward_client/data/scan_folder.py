@@ -63,8 +63,6 @@ class Survey:
     rows_of: dict[str, tuple[int, ...]]
     covering: Mapping[str, Sequence[Row]]
     """For each file, the rows that are about it."""
-    unmatched: Sequence[Skipped]
-    """The skips that are rows rather than files."""
     notices: Sequence[Notice]
     copies: Sequence[Copies]
 
@@ -165,7 +163,6 @@ def survey(
         rows=rows,
         rows_of=labelled.rows_of,
         covering=labelled.covering,
-        unmatched=labelled.unmatched,
         notices=labelled.notices,
         copies=copies,
     )

@@ -196,7 +196,7 @@ def _of_the_sets(study: Study, results: SiteResults, sets: SetResult, tested: st
 
 
 def _of_joining(study: Study, results: SiteResults, gain: Gain | None) -> Judgement:
-    """Or, with nothing to compare with, only how well the model tells the classes apart."""
+    """What the site gained by joining. Without a model of its own to compare, only the AUC."""
     shown = _gains_shown(study, gain) if gain else []
     pairs = [(g.alone, g.personalised) for g in shown if g.alone is not None and g.personalised]
     if not pairs:

@@ -7,10 +7,10 @@ from pathlib import Path
 from typing import Self
 
 from fedward_core.errors import InputError
+from fedward_core.protocol.enrolment import host_and_port
 
 _TITLE = re.compile(r"[ -\[\]-~]{1,16}")
 """PS3.5 6.2: up to 16 printable ASCII characters, but no backslash."""
-_ADDRESS = re.compile(r"(?:\[(?P<v6>[0-9a-fA-F:.]+)\]|(?P<host>[\w.-]+)):(?P<port>[0-9]{1,5})")
 
 
 def title_of(text: str, option: str) -> str:
@@ -24,12 +24,12 @@ def title_of(text: str, option: str) -> str:
 
 
 def address_of(text: str, option: str) -> tuple[str, int]:
-    found = _ADDRESS.fullmatch(text)
-    if not found or not 0 < int(found["port"]) < 2**16:
+    try:
+        return host_and_port(text)
+    except InputError:
         raise InputError(
             f"{option}: {text!r} is not an address.", "Give HOST:PORT, as in 10.0.0.5:11112."
-        )
-    return found["v6"] or found["host"], int(found["port"])
+        ) from None
 
 
 @dataclass(frozen=True)

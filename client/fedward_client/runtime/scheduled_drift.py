@@ -71,7 +71,7 @@ class ScheduledDrift:
         policy = self._home.policy()
         last = Schedule.load(self._path) if self._path.exists() else None
         self.shared = last.shared if last and policy.share_drift_verdict else None
-        every = timedelta(days=max(1.0, policy.drift_every_days))
+        every = timedelta(days=policy.drift_every_days)
         if policy.drift_inbox is None:
             if policy.share_drift_verdict:
                 self._share_pacs_verdict(last)

@@ -174,7 +174,7 @@ class Study(Record):
     """Whether each site also trains by itself, to learn what it gained."""
     noise_sweep: bool = False
     tsne: bool = False
-    """Whether each site's report has these two."""
+    """Whether each site's report has a noise sweep, and a t-SNE map."""
 
     @model_validator(mode="before")
     @classmethod
@@ -289,7 +289,7 @@ class Study(Record):
 
     @property
     def is_trial(self) -> bool:
-        """Or a recalibration of one, whose name goes on after the suffix."""
+        """Whether it is a trial, or a recalibration of one, whose name goes on after the suffix."""
         return self.rounds == 1 and TRIAL_SUFFIX in self.name
 
     @property

@@ -21,7 +21,7 @@ _WILDCARDS = {"{patient}": "(?P<patient>[^/]+?)", "**": ".*", "*": "[^/]*"}
 
 
 @dataclass(frozen=True)
-class Identity:
+class FileIdentity:
     """Whose one file is."""
 
     file: str
@@ -59,8 +59,8 @@ def _qualified(header: Header, *, by_issuer: bool, by_birth: bool) -> str:
 
 
 def name_patients(
-    files: Sequence[Identity], *, for_prediction: bool = False
-) -> tuple[list[Identity], list[Notice]]:
+    files: Sequence[FileIdentity], *, for_prediction: bool = False
+) -> tuple[list[FileIdentity], list[Notice]]:
     """Settle what only the whole folder shows.
 
     In a study, to split one person is the greater harm, since it leaks into the test. In
@@ -71,7 +71,7 @@ def name_patients(
     for each in files:
         if each.header.patient:
             by_dicom_id[each.header.patient].append(each)
-    changed: dict[str, Identity] = {}
+    changed: dict[str, FileIdentity] = {}
     notices = list(_about_placeholders(files))
     for dicom_id, theirs in by_dicom_id.items():
         rest = [each for each in theirs if not each.named]
@@ -112,7 +112,7 @@ def name_patients(
     return _by_examination(files), notices + list(_about_crowds(files))
 
 
-def _by_examination(files: Sequence[Identity]) -> list[Identity]:
+def _by_examination(files: Sequence[FileIdentity]) -> list[FileIdentity]:
     """A file with no id goes with the one patient of its examination, or else with the rest."""
     owners = defaultdict(set)
     for each in files:
@@ -128,7 +128,7 @@ def _by_examination(files: Sequence[Identity]) -> list[Identity]:
     ]
 
 
-def _about_placeholders(files: Sequence[Identity]) -> Iterator[Notice]:
+def _about_placeholders(files: Sequence[FileIdentity]) -> Iterator[Notice]:
     holders = defaultdict(list)
     for each in files:
         if each.header.placeholder and not each.named:
@@ -142,7 +142,7 @@ def _about_placeholders(files: Sequence[Identity]) -> Iterator[Notice]:
         yield Notice("", text, "Each examination counts as a patient. Add a 'patient' column.")
 
 
-def _about_crowds(files: Sequence[Identity]) -> Iterator[Notice]:
+def _about_crowds(files: Sequence[FileIdentity]) -> Iterator[Notice]:
     by_patient = defaultdict(list)
     for each in files:
         by_patient[each.patient].append(each)

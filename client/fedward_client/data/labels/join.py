@@ -15,11 +15,11 @@ from fedward_client.data.decoded import (
     Reading,
 )
 from fedward_client.data.labels.cells import split_named
-from fedward_client.data.labels.identity import Identity, name_patients, patient_in_path
+from fedward_client.data.labels.identity import FileIdentity, name_patients, patient_in_path
 from fedward_client.data.labels.matching import Exclusions, Matcher, side_of
 from fedward_client.data.labels.relevance import A_MASK
 from fedward_client.data.labels.sheet import Row
-from fedward_client.data.labels.vocabulary import BadRow, Labels, Vocabulary
+from fedward_client.data.labels.vocabulary import BadRow, ClassIndices, Vocabulary
 from fedward_core.training.data import Annotation
 
 EXCLUDED = "excluded by the site file"
@@ -87,7 +87,7 @@ class Labeller:
                     result.skipped.append(Skipped(file, fault.reason, fault.remedy, numbers, True))
         identities, notices = name_patients(
             [
-                Identity(
+                FileIdentity(
                     e.file,
                     e.picture.header,
                     e.patient,
@@ -197,7 +197,7 @@ class Labeller:
             marks=marks if key_frames or picture.stored_frames == 1 else (),
         )
 
-    def _labels(self, rows: Sequence[Row]) -> Labels:
+    def _labels(self, rows: Sequence[Row]) -> ClassIndices:
         """In a multi-label study, a row with a box or a key frame may name just what that shows."""
         said = {row.labels for row in rows if row.labels is not None}
         if self.vocabulary.multi_label and () not in said:
@@ -234,7 +234,10 @@ def _key_frames(rows: Sequence[Row], picture: DecodedImage) -> list[int]:
 
 
 def _marks(
-    rows: Sequence[Row], labels: Labels, key_frames: list[int], drawn: Mapping[Box, Box | None]
+    rows: Sequence[Row],
+    labels: ClassIndices,
+    key_frames: list[int],
+    drawn: Mapping[Box, Box | None],
 ) -> tuple[Annotation, ...]:
     marks = []
     for row in rows:

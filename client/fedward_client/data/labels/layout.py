@@ -41,7 +41,7 @@ class NoHeader(InputError):
 
 
 @dataclass(frozen=True)
-class Layout:
+class SheetLayout:
     """Where a table's columns are. Its rows go on from below the header."""
 
     table: Table
@@ -70,7 +70,7 @@ class Layout:
 
 def find_layout(
     path: Path, site: SiteFile, vocabulary: Vocabulary | None, labelled: bool
-) -> Layout:
+) -> SheetLayout:
     layouts, widest = [], list[str]()
     has_classes = not vocabulary or vocabulary.study.task == "classification"
     for table in read_tables(path, site.encoding):
@@ -84,7 +84,7 @@ def find_layout(
             is_by_columns = has_classes and "label" not in places
             findings = _findings(titles, vocabulary) if vocabulary and is_by_columns else {}
             if "label" in places or findings or not (labelled and has_classes):
-                layouts.append(Layout(table, titles, places, findings))
+                layouts.append(SheetLayout(table, titles, places, findings))
                 break
     if not layouts:
         seen = ", ".join(f"'{title[:40]}'" for title in widest[:12]) or "nothing"

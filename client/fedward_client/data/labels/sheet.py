@@ -10,10 +10,16 @@ from typing import Literal
 
 from fedward_client.data.decoded import Box
 from fedward_client.data.labels import cells
-from fedward_client.data.labels.layout import ALSO_SUBGROUPS, CORNERS, NAMING, Layout, find_layout
+from fedward_client.data.labels.layout import (
+    ALSO_SUBGROUPS,
+    CORNERS,
+    NAMING,
+    SheetLayout,
+    find_layout,
+)
 from fedward_client.data.labels.placeholders import real_id
 from fedward_client.data.labels.site_file import Column, SiteFile
-from fedward_client.data.labels.vocabulary import BadRow, Labels, Vocabulary, refuse_formula
+from fedward_client.data.labels.vocabulary import BadRow, ClassIndices, Vocabulary, refuse_formula
 from fedward_core.errors import InputError
 from fedward_core.study.splits import Split
 
@@ -34,7 +40,7 @@ class Row:
     number: int | None
     name: str
     named_by: Column = "file"
-    labels: Labels = None
+    labels: ClassIndices = None
     patient: str = ""
     device: str = ""
     frame: int | None = None
@@ -48,7 +54,7 @@ class Row:
     side: str = ""
     """`L` or `R`, if the row is about one side."""
     split: Split | None = None
-    reader: Labels = None
+    reader: ClassIndices = None
     day: date | None = None
     value: float | None = None
     """Under regression, the target."""
@@ -94,7 +100,7 @@ def read_sheet(
     return rows
 
 
-def _hides_rows(row: list[str], layout: Layout, vocabulary: Vocabulary) -> bool:
+def _hides_rows(row: list[str], layout: SheetLayout, vocabulary: Vocabulary) -> bool:
     """A stray quotation mark turns the rows below it into one cell, and their labels vanish."""
     place = layout.places.get("label", 0)
     later_lines = (line for cell in row for line in cell.splitlines()[1:])
@@ -109,7 +115,7 @@ def _hides_rows(row: list[str], layout: Layout, vocabulary: Vocabulary) -> bool:
 
 @dataclass(frozen=True)
 class _RowReader:
-    layout: Layout
+    layout: SheetLayout
     places: Mapping[Column, int]
     site: SiteFile
     vocabulary: Vocabulary | None
@@ -176,7 +182,7 @@ class _RowReader:
             day=cells.day(cell("date"), self.day_first),
         )
 
-    def _labels(self, label: str, padded: list[str]) -> Labels:
+    def _labels(self, label: str, padded: list[str]) -> ClassIndices:
         vocabulary, columns = self.vocabulary, self.layout.findings
         if not vocabulary or not columns:
             return vocabulary.labels(label) if vocabulary else None
@@ -194,7 +200,7 @@ class _RowReader:
             raise BadRow(f"the row marks {len(present)} classes", "This study takes one a row.")
         return tuple(sorted(present))
 
-    def _reader_call(self, text: str) -> Labels:
+    def _reader_call(self, text: str) -> ClassIndices:
         """None for a word that is no class: some sheets hold the reader's name there."""
         with suppress(BadRow):
             return self.vocabulary.labels(text) if text and self.vocabulary else None

@@ -11,7 +11,8 @@ from itertools import chain
 from fedward_core.errors import InputError, did_you_mean
 from fedward_core.study.config import NO_FINDING, Study
 
-Labels = tuple[int, ...] | None
+ClassIndices = tuple[int, ...] | None
+"""Indices into the study's classes. None is unlabelled; () is every class absent."""
 UNLABELLED = ("unlabelled", "unlabeled")
 NO_STORED_VALUE = "#FORMULA!"
 """Stands for a workbook's formula that no program has worked out, which is not a blank."""
@@ -82,15 +83,15 @@ class Vocabulary:
     def __init__(self, study: Study, site_words: Mapping[str, str]) -> None:
         self.study = study
         self.multi_label = study.multi_label
-        self._meanings: dict[str, Labels] = dict.fromkeys(("", *UNLABELLED))
+        self._meanings: dict[str, ClassIndices] = dict.fromkeys(("", *UNLABELLED))
         if study.multi_label:
             self._meanings |= dict.fromkeys(NO_FINDING, ())
         self._meanings |= {fold(name): (index,) for index, name in enumerate(study.classes)}
-        self._ranges: list[tuple[Callable[[float], bool], Labels]] = []
-        self._patterns: list[tuple[str, Labels]] = []
-        self.site_words: dict[str, Labels] = {}
+        self._ranges: list[tuple[Callable[[float], bool], ClassIndices]] = []
+        self._patterns: list[tuple[str, ClassIndices]] = []
+        self.site_words: dict[str, ClassIndices] = {}
         """As the site file writes them."""
-        own: dict[str, Labels] = {}
+        own: dict[str, ClassIndices] = {}
         for word, target in site_words.items():
             try:
                 meaning = self.labels(target)
@@ -120,7 +121,7 @@ class Vocabulary:
     def knows(self, word: str) -> bool:
         return fold(word) in self._meanings
 
-    def labels(self, cell: str) -> Labels:
+    def labels(self, cell: str) -> ClassIndices:
         words = [word for word in cell.replace("\uff5c", "|").split("|") if word.strip()]
         meanings = [self._meaning(word.strip()) for word in words]
         found = sorted({index for meaning in meanings for index in meaning or ()})
@@ -132,14 +133,14 @@ class Vocabulary:
             raise BadRow(f"label '{cell}' has several classes", "This study takes one a row.")
         return tuple(found)
 
-    def name(self, labels: Labels) -> str:
+    def name(self, labels: ClassIndices) -> str:
         if labels is None:
             return "unlabelled"
         nothing = {"segmentation": "an empty mask", "regression": "labelled"}
         names = "|".join(self.study.classes[index] for index in labels)
         return names or nothing.get(self.study.task, "No Finding")
 
-    def _meaning(self, word: str) -> Labels:
+    def _meaning(self, word: str) -> ClassIndices:
         if self.knows(word):
             return self._meanings[fold(word)]
         value = _as_number(word)

@@ -46,7 +46,7 @@ def words_for(classes: Sequence[str]) -> list[str]:
 
 
 class Pictures:
-    """The folder, as it fills."""
+    """Writes the images that explain predictions into one folder, under names that are free."""
 
     def __init__(self, folder: Path) -> None:
         folder.mkdir(mode=0o700, parents=True, exist_ok=True)
