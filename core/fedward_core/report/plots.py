@@ -12,9 +12,10 @@ from typing import TYPE_CHECKING
 from fedward_core.report.formatting import one_line
 
 if TYPE_CHECKING:
+    from matplotlib.axes import Axes
     from matplotlib.figure import Figure
 
-    from fedward_core.study.release import Estimate
+    from fedward_core.study.release import Estimate, Performance
 
 # Okabe and Ito's palette, which readers with colour blindness can tell apart.
 PALETTE = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#555555")
@@ -126,4 +127,25 @@ def forest(
             side.tick_params(axis="y", length=0, pad=7)
             side.spines[["left", "right"]].set_visible(False)
         figure.suptitle(title, fontsize=10)
+        return svg_file(figure)
+
+
+def unit_square(figure: "Figure", title: str, across: str, up: str) -> "Axes":
+    """Axes from 0% to 100%, with a dotted diagonal."""
+    axes = figure.subplots()
+    axes.plot([0, 1], [0, 1], ":", color=GREY)
+    axes.set(xlim=(0, 1), ylim=(0, 1), title=title, xlabel=across, ylabel=up)
+    for axis in (axes.xaxis, axes.yaxis):
+        axis.set_major_formatter("{x:.0%}")
+    return axes
+
+
+def reliability(performance: "Performance") -> bytes:
+    """An SVG document of how often answers of each stated probability were right."""
+    with plot(PANEL_WIDTH, 3.3) as figure:
+        axes = unit_square(figure, "Reliability", "Probability given to the answer", "It was right")
+        for each in performance.reliability:
+            ends = [each.right.low, each.right.high]
+            axes.plot([each.stated] * 2, ends, color=PALETTE[0], clip_on=False)
+            axes.plot(each.stated, each.right.value, "o", color=PALETTE[0], clip_on=False)
         return svg_file(figure)

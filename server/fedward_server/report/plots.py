@@ -6,7 +6,6 @@ import numpy as np
 
 from fedward_core.report import GREY, PALETTE, plot
 from fedward_core.report.plots import PANEL_WIDTH, ForestRow, forest, label, svg_file
-from fedward_core.study.release import Performance
 from fedward_server.report.account import FEDERATION, Account
 from fedward_server.studies.store import StudyStatus
 from fedward_strategies.shared_results import measures_of
@@ -64,20 +63,6 @@ def learning_curve(status: StudyStatus) -> bytes | None:
         axes.set(xlabel="Round", ylabel="Loss")
         axes.locator_params(axis="x", integer=True)
         axes.legend()
-        return svg_file(figure)
-
-
-def reliability(performance: Performance) -> bytes:
-    with plot(PANEL_WIDTH, 3.3) as figure:
-        axes = figure.subplots()
-        axes.plot([0, 1], [0, 1], ":", color=GREY)
-        for each in performance.reliability:
-            axes.plot([each.stated] * 2, [each.right.low, each.right.high], color=PALETTE[0])
-            axes.plot(each.stated, each.right.value, "o", color=PALETTE[0], clip_on=False)
-        axes.set(xlim=(0, 1), ylim=(0, 1), title="Reliability")
-        axes.set(xlabel="Probability given to the answer", ylabel="It was right")
-        for axis in (axes.xaxis, axes.yaxis):
-            axis.set_major_formatter("{x:.0%}")
         return svg_file(figure)
 
 

@@ -9,7 +9,7 @@ from fedward_core.errors import FedwardError, InputError
 from fedward_core.files import write_atomic
 from fedward_core.protocol.identity import fingerprint
 from fedward_core.report import render
-from fedward_core.report.plots import svg_uri
+from fedward_core.report.plots import reliability, svg_uri
 from fedward_core.study.census import Census
 from fedward_core.study.charter import MIN_PATIENTS, Charter, study_id
 from fedward_core.study.release import MANIFEST_FILE, SignedManifest
@@ -61,7 +61,7 @@ def write_report(path: Path, account: Account, further: Sequence[Markup] = ()) -
     others = {
         "flow": paper.flow_figure(account),
         "learning-curve": plots.learning_curve(account.status),
-        "reliability": plots.reliability(evaluation.performance)
+        "reliability": reliability(evaluation.performance)
         if evaluation and evaluation.performance
         else None,
     }
