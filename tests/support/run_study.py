@@ -33,6 +33,3 @@ class WaitForEver:
 
     def withdraw(self, site):
         pass
-
-    def unreadable(self, error):
-        raise error

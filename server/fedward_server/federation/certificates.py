@@ -41,19 +41,6 @@ class TlsFiles:
         return cls(folder / "authority.pem", folder / "server.pem", folder / "server.key")
 
 
-def ensure_tls(folder: Path, hosts: Sequence[str]) -> TlsFiles:
-    """Keep in `folder` an authority, and a current certificate for exactly these hosts.
-
-    The authority's key is never replaced, because every site trusts it.
-    """
-    return _keep_tls(folder, hosts, renewing=False)
-
-
-def renew_tls(folder: Path, hosts: Sequence[str]) -> TlsFiles:
-    """A new key and certificate now, and more years for an authority that nears its end."""
-    return _keep_tls(folder, hosts, renewing=True)
-
-
 def certificate_end(folder: Path) -> datetime:
     return end_of(TlsFiles.within(folder).certificate)
 
@@ -83,7 +70,12 @@ def end_of(path: Path) -> datetime:
         ) from error
 
 
-def _keep_tls(folder: Path, hosts: Sequence[str], *, renewing: bool) -> TlsFiles:
+def ensure_tls(folder: Path, hosts: Sequence[str], *, renewing: bool = False) -> TlsFiles:
+    """Keep in `folder` an authority, and a current certificate for exactly these hosts.
+
+    `renewing` gives a new key and certificate now, and more years to an authority near its end.
+    The authority's key is never replaced, because every site trusts it.
+    """
     names = require_host_names(hosts)
     files = TlsFiles.within(folder)
     authority_key = folder / "authority.key"

@@ -16,7 +16,7 @@ from fedward_core.protocol.enrolment import (
     require_fingerprint,
 )
 from fedward_core.study.charter import MAX_SITES, SITE_NAME
-from fedward_server.federation.certificates import ensure_tls, renew_tls, require_host_names
+from fedward_server.federation.certificates import ensure_tls, require_host_names
 from fedward_server.federation.roster import Member, Roster, Standing, read_roster, roster_path
 from fedward_server.home import CoordinatorHome
 
@@ -125,7 +125,7 @@ def renew_certificate(
     with _editing(home) as roster:
         address = address or roster.address
         hosts = dict.fromkeys([host_and_port(address)[0], *roster.hosts, *other_hosts])
-        renew_tls(home.tls, list(hosts))
+        ensure_tls(home.tls, list(hosts), renewing=True)
         _save(home, roster, address=address, other_hosts=tuple(hosts)[1:])
     return read_roster(home)
 

@@ -49,7 +49,7 @@ class Roster(Record):
 
     @property
     def hosts(self) -> tuple[str, ...]:
-        """For `ensure_tls`."""
+        """Every name on the coordinator's certificate."""
         return (host_and_port(self.address)[0], *self.other_hosts)
 
     @property

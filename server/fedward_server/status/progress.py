@@ -8,7 +8,7 @@ def stage_progress(store: StudyStore, view: StudyView) -> str | None:
     """None before the first step and after the last."""
     if view.report.step is None or view.phase.has_release:
         return None
-    plan = dict(Charter.load(store.home / "studies" / view.order.id / "charter.json").plan)
+    plan = dict(Charter.load(store.study_folder(view.order.id) / "charter.json").plan)
     stage, _, step = view.report.step.partition("-")
     steps = f", step {int(step)} of at most {plan[stage]}" if plan[stage] > 1 else ""
     title = view.report.stage_title or stage

@@ -155,9 +155,6 @@ class QuorumWaitPolicy(WaitPolicy):
     def withdraw(self, site: str) -> None:
         self._tracker.link.withdraw(site)
 
-    def unreadable(self, error: FedwardError) -> Packet:
-        return Packet(b"")  # It fails verification, so the site is asked again.
-
     def _times(self, site: str) -> int:
         header, times, _ = self._answered.get(site, (None, 0, 0))
         return times if header == self._packets[site].header else 0

@@ -1,5 +1,6 @@
 """The coordinator as a Flower ServerApp, on the public Message API alone."""
 
+import logging
 import threading
 import time
 from collections import defaultdict
@@ -18,6 +19,8 @@ from fedward_core.transport.flower_records import (
 )
 from fedward_core.transport.packet import Packet
 
+log = logging.getLogger(__name__)
+
 POLL_SECONDS = 0.1
 # Flower discards a reply that comes after this. Deadlines are for a wait policy to set.
 MESSAGE_LIFE_SECONDS = 365 * 24 * 3600.0
@@ -33,9 +36,6 @@ class WaitPolicy(Protocol):
 
     def withdraw(self, site: str) -> None:
         """Nobody awaits the site's reply any longer."""
-
-    def unreadable(self, error: FedwardError) -> Packet:
-        """What stands for a reply that is no packet."""
 
 
 class Channel:
@@ -81,7 +81,7 @@ class Channel:
                     del unanswered[site]
                     self._has_turn(site, ticket, wanted=False)
                     # No name holds the reply here, so it is freed as soon as the caller drops it.
-                    yield site, _packet(site, replies.pop(), wait_policy)
+                    yield site, _packet(site, replies.pop())
                 if len(unanswered) == waiting_for:
                     time.sleep(max(0.0, next_poll - time.monotonic()))
         finally:
@@ -127,15 +127,15 @@ def _was_lost(reply: Message) -> bool:
     return reply.has_error() and reply.error.code in LOST_IN_TRANSIT
 
 
-def _packet(site: str, reply: Message, wait_policy: WaitPolicy) -> Packet:
+def _packet(site: str, reply: Message) -> Packet:
+    """A reply that is no packet gives an empty one, which fails verification."""
     if reply.has_error():
         # The reason is left out: a site could put anything in it.
-        cause = f"Site '{site}' failed to answer (Flower error {reply.error.code})."
-        remedy = "Ask that site's operator to read its log, where the cause stays."
-        return wait_policy.unreadable(FedwardError(cause, remedy))
-    try:
-        return from_records(reply.content)
-    except FedwardError as error:
-        return wait_policy.unreadable(
-            FedwardError(f"From site '{site}': {error.cause}", error.remedy)
-        )
+        code = reply.error.code
+        log.warning("Site '%s' failed to answer (Flower error %d). Its log says why.", site, code)
+    else:
+        try:
+            return from_records(reply.content)
+        except FedwardError as error:
+            log.warning("From site '%s': %s %s", site, error.cause, error.remedy)
+    return Packet(b"")

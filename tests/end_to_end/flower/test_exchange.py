@@ -1,6 +1,7 @@
 import gc
 import mmap
 import random
+import re
 import socket
 import threading
 import tracemalloc
@@ -129,8 +130,8 @@ def test_an_exception_stays_at_the_site(federation, caplog):
 
     link, replies, app = federation.open(), [], ServerApp()
     federation.start("a", fail)
-    with pytest.raises(FedwardError, match="Site 'a' failed to answer"):
-        federation.exchange({"a": Packet(b"")})
+    assert federation.exchange({"a": Packet(b"")}) == {"a": Packet(b"")}
+    assert "Site 'a' failed to answer" in caplog.text
     assert "Jane_Doe" in caplog.text
 
     @app.main()
@@ -141,7 +142,7 @@ def test_an_exception_stays_at_the_site(federation, caplog):
     assert [reply.error.reason for reply in replies] == [None]
 
 
-def test_a_reply_that_is_no_packet_names_its_site(federation):
+def test_a_reply_that_is_no_packet_names_its_site(federation, caplog):
     app = ClientApp()
 
     @app.query()
@@ -150,8 +151,8 @@ def test_a_reply_that_is_no_packet_names_its_site(federation):
 
     federation.open()
     federation.start("a", app=app)
-    with pytest.raises(FedwardError, match=r"From site 'a'.*no fedward packet"):
-        federation.exchange({"a": Packet(b"")})
+    assert federation.exchange({"a": Packet(b"")}) == {"a": Packet(b"")}
+    assert re.search(r"From site 'a'.*no fedward packet", caplog.text)
 
 
 def test_memory_is_flat_without_the_garbage_collector(federation):
