@@ -28,7 +28,7 @@ Drawn = dict[str, dict[str, echo_images.Shunt]]
 
 @dataclass(frozen=True)
 class Landing:
-    """Shares. A defect that a prediction gives no key frame or box counts against it."""
+    """How often predictions found the drawn defects. One with no key frame or box is a miss."""
 
     defects: int
     key_frames: float

@@ -22,7 +22,7 @@ MONITORED = "north"
 
 
 def tell(output: Path) -> list[str]:
-    """It gives the hospitals' names."""
+    """Runs the demo, and returns the hospitals' names."""
     out.print("Three made-up hospitals, with synthetic beating hearts of no real patient.")
     data, run = output / "synthetic-data", Output(output)
     for name, hospital in HOSPITALS.items():

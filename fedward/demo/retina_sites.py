@@ -1,14 +1,12 @@
 """Made-up hospitals that screen premature infants, with few labels or none."""
 
 import io
-import zlib
 from pathlib import Path
 
-import numpy as np
 from PIL import Image
 
 from fedward.demo.breast_images import Scanner
-from fedward.demo.breast_sites import Hospital
+from fedward.demo.breast_sites import Hospital, patients_of
 from fedward.demo.retina_images import CLASSES, VIEWS, eye, photograph
 from fedward_core.files import write_atomic, write_csv
 from fedward_core.study.splits import Split, split_of
@@ -26,11 +24,8 @@ def write_infants(
     folder: Path, hospital: Hospital, infants: int, *, labelled: bool = True, seed: int = 0
 ) -> None:
     """`seed` is the study's. The folder's name seeds the pictures, so they never change."""
-    random = np.random.default_rng(zlib.crc32(folder.name.encode()))
-    folder.mkdir(parents=True, exist_ok=True)
     rows, camera = [], hospital.scanner
-    for number in range(infants):
-        infant = f"SYNTHETIC-{folder.name}-{number:04}"
+    for number, (_, infant, random) in enumerate(patients_of(folder, infants)):
         label = CLASSES[random.choice(len(CLASSES), p=hospital.case_mix)]
         is_read = number % LABELLED_ONE_IN == 0 or split_of(infant, seed) != Split.TRAIN
         retina = eye(label, random)

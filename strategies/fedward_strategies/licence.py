@@ -10,9 +10,10 @@ def weights_licence(study: Study) -> str | None:
     """
     if study.pretrained is False:
         return None
+    unknown = f"No licence is on record for the weights of {study.model}: ask their maker."
     if spec := study.backbone:
         if not spec.licence:
-            return f"No licence is on record for the weights of {study.model}: ask their maker."
+            return unknown
         return f"The publisher of {study.model} gives its licence as {_described(spec.licence)}"
     # A recipe may add a second backbone, which it names among its options.
     further = [name for name in study.recipe_options.values() if isinstance(name, str)]
@@ -23,9 +24,7 @@ def weights_licence(study: Study) -> str | None:
         if licence
     ]
     if not licences[study.model]:
-        stated.insert(
-            0, f"No licence is on record for the weights of {study.model}: ask their maker."
-        )
+        stated.insert(0, unknown)
     if isinstance(study.pretrained, str):
         stated.append("These weights come from a file, whose own licence applies.")
     return " ".join(stated)

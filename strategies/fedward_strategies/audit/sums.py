@@ -40,7 +40,7 @@ def check_commitments(study: Transcript) -> None:
                     study.fail(Check.UPLOADS, site, detail, step)
 
 
-def check_witnesses(study: Transcript) -> None:
+def check_verified_sums(study: Transcript) -> None:
     """Check 5, as far as the coordinator's ledger goes: its sums are those that sites verified."""
     recorded = tuple(each.total for step in study.steps for each in study.bodies(Summed, step))
     for site, closed in study.signed(Closed) if study.charter.has_tags else ():

@@ -24,7 +24,7 @@ from fedward_strategies.audit.record import PartyRecord
 from fedward_strategies.audit.releases import check_release, check_release_folder
 from fedward_strategies.audit.replay import Replay
 from fedward_strategies.audit.results import Check, Finding, Log, Status, Verdict
-from fedward_strategies.audit.sums import check_commitments, check_witnesses
+from fedward_strategies.audit.sums import check_commitments, check_verified_sums
 
 
 @dataclass(frozen=True)
@@ -102,7 +102,7 @@ def _check_studies(record: PartyRecord, log: Log, progress: Progress) -> None:
         check_commitments(study)
         check_release(record, study)
         if record.is_coordinators:
-            check_witnesses(study)
+            check_verified_sums(study)
         if lacking:
             for check in (Check.UPLOADS, Check.SUMS, Check.REPLAY):
                 log.skip(check, lacking)

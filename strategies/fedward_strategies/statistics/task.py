@@ -116,16 +116,15 @@ class Task(ABC):
         weights = patient_weights(labels.patients)
         return self.priors_from(weights @ labels.truth + 1, weights @ ~labels.truth + 1)
 
-    def patient_losses(self, logits: Floats, labels: Labels, smoothing: float = 0) -> Floats:
-        """(patients,) Mean cross-entropy. `smoothing` is the share of doubt in each label."""
+    def patient_losses(self, logits: Floats, labels: Labels) -> Floats:
+        """(patients,) Mean cross-entropy."""
         logs, true = self.log_probabilities(logits), self.true_outcomes(labels.truth)
-        per_example = (logs * true).sum(axis=1) / true.sum(axis=1)
-        smoothed = (1 - smoothing) * per_example + smoothing * logs.mean(axis=1)
+        losses = -(logs * true).sum(axis=1) / true.sum(axis=1)
         which = np.unique(labels.patients, return_inverse=True)[1]
-        return np.bincount(which, -patient_weights(labels.patients) * smoothed).astype(np.float64)
+        return np.bincount(which, patient_weights(labels.patients) * losses).astype(np.float64)
 
-    def summed_loss(self, logits: Floats, labels: Labels, smoothing: float = 0) -> float:
-        return float(self.patient_losses(logits, labels, smoothing).sum())
+    def summed_loss(self, logits: Floats, labels: Labels) -> float:
+        return float(self.patient_losses(logits, labels).sum())
 
     def outcome_groups(self, study: Study) -> Integers:
         """(outcomes,) Outcomes with the same number share one threshold and one guarantee."""
