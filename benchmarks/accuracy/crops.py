@@ -17,9 +17,9 @@ from PIL import Image, ImageDraw
 
 from fedward_client.data.duplicates import near_copies
 from fedward_client.data.imaging.region import find_region
-from fedward_client.data.load import load_inputs
 from fedward_core.study.config import Preprocessing
 from fedward_core.study.modality import Modality
+from tests.client.data.loading import load_inputs
 
 CORNER = (110, 70)
 ZOOM = 1.5

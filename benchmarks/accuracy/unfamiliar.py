@@ -7,13 +7,13 @@ from tempfile import TemporaryDirectory
 import numpy as np
 
 from benchmarks.accuracy.cached_task import CachedTask
-from fedward_client.data.load import load_inputs
 from fedward_client.training.features import features_of
 from fedward_core.progress import silent
 from fedward_core.study.splits import Split
 from fedward_strategies.statistics.baselines import distances
 from fedward_strategies.statistics.metrics import patient_auc
 from fedward_strategies.statistics.task import task_of
+from tests.client.data.loading import load_inputs
 
 
 def main() -> None:

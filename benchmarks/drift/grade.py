@@ -8,7 +8,6 @@ from pathlib import Path
 import numpy as np
 
 from benchmarks.drift.images import DEGRADATIONS, POOL, Run, parser
-from fedward_client.data.load import load_inputs
 from fedward_client.data.study_data import StudyData
 from fedward_core.arrays import Integers
 from fedward_core.study.splits import Split
@@ -19,6 +18,7 @@ from fedward_strategies.drift.federation import (
     Grade,
     federation_distance,
 )
+from tests.client.data.loading import load_inputs
 
 FOREIGN_IMAGES = 60
 

@@ -17,8 +17,8 @@ import timm
 import torch
 
 from benchmarks.support.stopwatch import timed
-from fedward_client.data.load import load_inputs
 from fedward_core.study.release import MANIFEST_FILE, WEIGHTS_FILE, SignedManifest
+from tests.client.data.loading import load_inputs
 
 BATCH = 32
 

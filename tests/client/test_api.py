@@ -13,13 +13,13 @@ from PIL import Image
 
 import fedward
 from fedward_client.calibration.site import SiteCalibration
-from fedward_client.data.load import load_inputs
 from fedward_client.evaluation.results import SiteResults
 from fedward_client.inference.decision_rule import rule_for
 from fedward_client.inference.predictor import Predictor
 from fedward_client.training.personalisation import Personalisation
 from fedward_core.study.release import Level, read_release
 from fedward_core.training.data import Labels
+from tests.client.data.loading import load_inputs
 from tests.support.command import read_rows
 from tests.support.small_study import write_pictures
 

@@ -90,25 +90,6 @@ def load_batch(
     return survey(folder, study, cache, progress, site_file, needs_labels=False).dataset
 
 
-def load_inputs(
-    paths: Sequence[Path], preprocessing: Preprocessing, cache: Path, progress: Progress = silent
-) -> Dataset:
-    """Every image in the given files and folders, for prediction.
-
-    A folder's sheet gives patients, examinations, views and phases. Its labels are not read, and
-    the masks that it names are left out.
-    """
-    inputs = Inputs(paths, preprocessing.modality, cache, grouped=False)
-    read = inputs.read(inputs.files, Reader(preprocessing, cache, progress))
-    end = inputs.finish()
-    examples = [replace(each, **vars(end.owners[each.file])) for each in read.examples]
-    unreadable = [
-        replace(each, patient=end.owners[each.file].patient, exam=end.owners[each.file].exam)
-        for each in (*read.unreadable, *end.unreadable)
-    ]
-    return Dataset(examples, [*read.skipped, *end.skipped], cache, unreadable=unreadable)
-
-
 def stream_inputs(
     paths: Sequence[Path],
     preprocessing: Preprocessing,
@@ -116,8 +97,10 @@ def stream_inputs(
     *,
     grouped: bool = False,
 ) -> Generator[Dataset, None, None]:
-    """What `load_inputs` gives, in parts. Each part's pixels are erased when the next is due.
+    """Every image in the given files and folders, for prediction, in parts.
 
+    A folder's sheet gives patients, examinations, views and phases. Its labels are not read, and
+    the masks that it names are left out. Each part's pixels are erased when the next is due.
     Only the last part's `owners` say for certain whose each file is. Where files are `grouped`
     into one answer, a faulty row of a sheet is an InputError.
     """

@@ -10,9 +10,9 @@ from pydicom import Dataset, FileMetaDataset, uid
 from pydicom.encaps import encapsulate
 from scipy import ndimage
 
-from fedward_client.data.load import load_inputs
 from fedward_core.study.config import Preprocessing
 from fedward_strategies.recipes.study_file import new_study
+from tests.client.data.loading import load_inputs
 
 STUDY = new_study(
     name="breast",

@@ -2,8 +2,9 @@ import numpy as np
 import pytest
 
 from fedward_client.data import load as loading
-from fedward_client.data.load import load_inputs, stream_inputs
+from fedward_client.data.load import stream_inputs
 from fedward_core.errors import InputError
+from tests.client.data.loading import load_inputs
 from tests.client.data.made import STUDY, blob, dicom, save, site, speckle
 
 

@@ -4,7 +4,6 @@ import csv
 
 import numpy as np
 
-from fedward_client.data.load import load_inputs
 from fedward_client.training.features import features_of
 from fedward_core.progress import silent
 from fedward_core.study.release import Scaling
@@ -12,6 +11,7 @@ from fedward_strategies.nn.network import Network
 from fedward_strategies.recipes.study_file import read_study
 from fedward_strategies.statistics import baselines
 from fedward_strategies.statistics.task import SINGLE_LABEL
+from tests.client.data.loading import load_inputs
 
 
 def test_a_fundus_photograph_is_unfamiliar_to_a_breast_model(shared_data, tmp_path):

@@ -3,9 +3,10 @@ import os
 import numpy as np
 import pytest
 
-from fedward_client.data.load import load_batch, load_inputs
+from fedward_client.data.load import load_batch
 from fedward_core.errors import InputError
 from fedward_strategies.recipes.study_file import new_study, read_study
+from tests.client.data.loading import load_inputs
 from tests.client.data.made import STUDY, dicom, save, site, speckle
 
 
