@@ -14,7 +14,7 @@ if TYPE_CHECKING:
 
 def drift(
     folder: Annotated[Path, typer.Argument(help="Recent images or clips. Labels are optional.")],
-    home: Annotated[Path, typer.Option(help="The site's home.")],
+    home: Annotated[Path, typer.Option(envvar="FEDWARD_HOME", help="The site's home.")],
     study: Annotated[
         str | None,
         typer.Option(help="A study's name or id. Default: the one that the site monitors."),

@@ -21,11 +21,12 @@ Home = Annotated[
     Path | None, typer.Option(help="A site's home, to use that site's own thresholds and model.")
 ]
 Confidence = Annotated[
-    float | None, typer.Option(min=0.5, max=0.999, help="Override the study's confidence.")
+    float | None,
+    typer.Option(min=0.5, max=0.999, help="Another of the release's confidences, such as 0.9."),
 ]
 Strict = Annotated[
     bool,
-    typer.Option("--strict", help="Never rule out a class that the site has too few patients of."),
+    typer.Option("--strict", help="Rule nothing out unless the full promise holds at this site."),
 ]
 
 _IN_WORDS = {

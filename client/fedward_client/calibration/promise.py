@@ -39,7 +39,7 @@ def promise_of(manifest: Manifest, patients: int, rules_out: bool, is_member: bo
         otherwise = f"count on only {assured:.0%}" if patients else "nothing is promised"
         words = f"{too_few} {words} if they are like the federation's. If they differ, {otherwise}."
     else:
-        words += ", while new patients are like this site's calibration patients."
+        words += ", as long as new patients are like this site's calibration patients."
     if rules_out and is_member and study.is_cross_fitted and not manifest.charter.base:
         words += " The figure is approximate, since those patients also trained the model."
     return Promise(
