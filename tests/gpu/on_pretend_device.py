@@ -3,6 +3,9 @@
 To run some: pytest tests/gpu/on_pretend_device.py -k float16
 """
 
+import os
+from unittest import mock
+
 import numpy as np
 import pytest
 import torch
@@ -11,10 +14,13 @@ import fedward
 from fedward.demo import echo_images, echo_sites
 from fedward.demo.breast_sites import HOSPITALS
 from fedward.simulation.output import Output
-from fedward_client.device_policy import under_policy_of
+from fedward_client.device_policy import under_policy_of, wanted_device
 from fedward_client.evaluation import finishing
 from fedward_client.home import DataSource, SiteHome
 from fedward_client.policy import Policy
+from fedward_client.runtime.study_work import StudyWork
+from fedward_client.tasks import TASKS
+from fedward_client.tasks import finishing as task_finishing
 from fedward_client.training import device, trainer
 from fedward_client.training.corrections import GradientCorrections
 from fedward_client.training.features import features_of
@@ -29,26 +35,27 @@ from fedward_strategies.recipes.study_file import new_study
 from tests.gpu import pretend_device
 from tests.support import small_study
 from tests.support.learners import pictures, tiny_study
+from tests.tasks import hearts
 
 BRIGHT = np.arange(16) % 2 == 0
 PIXELS = pictures(BRIGHT)
 
-FINDINGS = {"classes": small_study.STUDY.classes, "multi_label": True}
+CLASSES = ("normal", "weak")
 FROZEN = {"trainable": "head", "pooling": ("mean", "spread")}
+LOOPS = {"classes": echo_images.DEFECTS, "multi_label": True, "clip_frames": 2}
+PRETRAINING = {"pretrain_rounds": 1, "anchors_a_step": 2, "negatives": 4}
 STUDIES = {
-    "frozen": FROZEN | {"model": "test_vit", "find_lesions": True, "positive": "malignant"},
+    "frozen": FROZEN | {"model": "test_vit", "find_lesions": True, "positive": "weak"},
     "standard": {"model": "test_vit", "trainable": "last-1", "compare_alone": True},
-    "mlicp": FINDINGS | {"trainable": "head"},
+    "mlicp": {"multi_label": True, "trainable": "head"},
     "manet": {},
     "fusion": {"recipe_options": {"svm_steps": 2}},
-    "triplet": {"recipe_options": {"pretrain_rounds": 1, "anchors_a_step": 2, "negatives": 4}},
-    "chdnet": {
-        "modality": "echo",
-        "classes": echo_images.DEFECTS,
-        "multi_label": True,
-        "clip_frames": 2,
-        "recipe_options": {"detector_rounds": 1},
-    },
+    "triplet": LOOPS | {"recipe_options": PRETRAINING},
+    "chdnet": LOOPS | {"recipe_options": {"detector_rounds": 1}},
+    "segmentation": {"task": "segmentation", "classes": ["ventricle"]},
+    "regression": {"task": "regression", "target": "grams"},
+    "regression of a frozen backbone": FROZEN | {"task": "regression", "target": "grams"},
+    "ejection-fraction": {"task": "regression", "target": "ef", "measure": "ejection-fraction"},
 }
 
 
@@ -66,17 +73,22 @@ def card(monkeypatch):
 
 @pytest.fixture(scope="session")
 def exports(tmp_path_factory):
-    """Three sites of stills, and three of annotated loops."""
+    """Three sites of stills, whose one sheet serves every task, and three of annotated loops."""
     root = tmp_path_factory.mktemp("exports")
     for seed, (name, hospital) in enumerate(HOSPITALS.items()):
-        small_study.write_pictures(root / f"findings-{name}", seed, 24)
-        small_study.write_pictures(root / f"classes-{name}", seed, 24, words={})
-        sheet = root / f"classes-{name}" / "labels.csv"
-        header, *rows = sheet.read_text().splitlines()
-        boxes = (f"{row},{',,,' if ',normal,' in row else '30,30,80,70'}" for row in rows)
-        sheet.write_text("\n".join([f"{header},x0,y0,x1,y1", *boxes]))
-        echo_sites.write_loops(root / f"loops-{name}", hospital, 22)
+        folder = hearts.write_stills(root / f"stills-{name}", seed, 25)
+        hearts.rewrite(folder, with_classes)
+        # Often enough that every site has defects for chdnet's prototypes and detector.
+        with mock.patch.object(echo_sites, "PREVALENCE", 0.75):
+            echo_sites.write_loops(root / f"loops-{name}", hospital, 22)
     return root
+
+
+def with_classes(rows):
+    for number, row in enumerate(rows):
+        row["label"] = CLASSES[number // 2 % 2]
+        # Only an ejection fraction needs two files a patient, and it needs no label.
+        row["label"] *= row["phase"] == "ED"
 
 
 def network_on_best_device():
@@ -104,8 +116,8 @@ def train(network, optimiser="sgd"):
     return trainer.train_round(network, job, [0], GradientCorrections(network, 0, None), silent)
 
 
-def test_every_recipe_is_tried():
-    assert set(RECIPES) <= set(STUDIES)
+def test_every_recipe_and_task_is_tried():
+    assert {*RECIPES, *TASKS} - {"classification"} <= set(STUDIES)
 
 
 @pytest.mark.parametrize("name", STUDIES)
@@ -113,32 +125,43 @@ def test_a_study_runs_and_its_release_scores_as_on_the_cpu(
     name, exports, card, tmp_path, monkeypatch
 ):
     card.has_bfloat16 = list(STUDIES).index(name) % 2 == 0
-    monkeypatch.setattr(trainer, "MIN_STEPS", 1)
-    monkeypatch.setattr(finishing, "write_site_report", lambda *_: None)  # It has no tensors.
-    settings = small_study.TINY | {"name": name, "classes": small_study.CLASSES, "rounds": 1}
+    settings = small_study.TINY | {"name": name, "modality": "echo", "rounds": 1}
     settings |= dict.fromkeys(("compare_alone", "tsne", "noise_sweep"), False)
+    settings |= {} if "target" in STUDIES[name] else {"classes": CLASSES}
     study = new_study(
         **settings | {"recipe": name if name in RECIPES else "standard"} | STUDIES[name]
     )
-    kind = "loops" if name == "chdnet" else "findings" if study.multi_label else "classes"
+    kind = "loops" if "clip_frames" in STUDIES[name] else "stills"
     folders = {site: exports / f"{kind}-{site}" for site in HOSPITALS}
     sources = {site: DataSource(folder=folder) for site, folder in folders.items()}
     site, folder = next(iter(folders.items()))
-    output = Output(tmp_path / "out")
+    output, finish = Output(tmp_path / "out"), StudyWork.finish
     for other in folders.keys() - {site}:  # As in most federations, and quicker.
         write_atomic(output.site(other).policy_file, Policy(device="cpu").as_yaml())
-    small_study.run_in_process(study, sources, output)
+    # None of the work that is spared touches the card.
+    monkeypatch.setattr(trainer, "MIN_STEPS", 1)
+    monkeypatch.setattr(os, "fsync", lambda _: None)
+    monkeypatch.setattr(finishing, "write_site_report", lambda *_: None)
+    monkeypatch.setattr(task_finishing, "write_report", lambda *_: None)
+    monkeypatch.setattr(
+        StudyWork, "finish", lambda work, *given: wanted_device() == "cpu" or finish(work, *given)
+    )
+    caches = {each: exports / "caches" / each for each in folders}
+    small_study.run_in_process(study, sources, output, caches)
     assert card.calls[torch.ops.aten.convolution]
+    (held,) = output.site(site).studies()
+    summed = {path.name.partition("-")[0] for path in held.steps.glob("*.request.json")}
+    assert dict(held.charter().plan).keys() - summed <= {"temperature"}
 
-    image = next(path for path in sorted(folder.rglob("*.*")) if path.suffix != ".csv")
+    image = next(path for path in sorted(folder.glob("*.*")) if path.suffix != ".csv")
     home, found = output.site(site), {}
     for wanted in ("cuda", "cpu"):
         card.calls.clear()
         home.policy_file.write_text(Policy(device=wanted).as_yaml())
         (row,) = fedward.load(output.release, home=home.path).predict(image).rows
-        found[wanted] = row.probabilities
+        found[wanted] = [*row.probabilities.values(), row.value or 0, row.uncertainty]
         assert bool(card.calls) == (wanted == "cuda")
-    assert found["cuda"] == pytest.approx(found["cpu"], abs=1e-4)
+    assert any(found["cpu"]) and found["cuda"] == pytest.approx(found["cpu"], rel=1e-4, abs=1e-4)
 
 
 def test_scores_are_not_rounded_to_tf32(monkeypatch):

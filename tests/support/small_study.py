@@ -59,9 +59,9 @@ def finished(root, study, large=150, **how):
     return run_in_process(study, sources, Output(root / "out"))
 
 
-def run_in_process(study, sources, output):
+def run_in_process(study, sources, output, caches=None):
     """The real sites, secure sums and ledgers, under noise that is the same in every run."""
-    charter, _ = prepare(repeatable(study), sources, output, silent)
+    charter, _ = prepare(repeatable(study), sources, output, silent, caches=caches)
     _run_to_the_end(output, charter)
     return output
 
