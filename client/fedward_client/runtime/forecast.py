@@ -20,7 +20,7 @@ from fedward_strategies.stages.locate import FINDER
 
 PROCESS_BYTES = 1e9
 """PyTorch, Flower and the decoders, with no study."""
-EXAMPLE_BYTES = 14e3
+EXAMPLE_BYTES = 8e3
 """What a site keeps in memory about each file, as robustness/large_site measures it."""
 EXAMPLE_SECONDS = 2e-3
 """Listing, hashing and loading a file, whatever the network."""
