@@ -26,6 +26,21 @@ BACKGROUND_PRIOR = -2.0
 HEAD_START = 0.2
 FRAMES_DESCRIBED = 8
 """Of a clip, for its embedding and uncertainty."""
+SHRINK = 1 / 16
+
+
+class _ShrunkNorm(nn.BatchNorm2d):
+    """Gives what batch normalisation does, and keeps statistics that are small enough for a sum.
+
+    Nothing holds back the scale of what is normalised, and its variance grows past 10,000.
+    """
+
+    def __init__(self, width: int) -> None:
+        super().__init__(width)
+        self.get_buffer("running_var").fill_(SHRINK**2)
+
+    def forward(self, maps: Tensor) -> Tensor:
+        return super().forward(maps * SHRINK)
 
 
 class OutlineNetwork(Network):
@@ -36,9 +51,11 @@ class OutlineNetwork(Network):
         from segmentation_models_pytorch.decoders.unet.decoder import UnetDecoder
 
         super().__init__(study, fetch_pretrained=fetch_pretrained)
-        self.decoder: nn.Module = UnetDecoder(
+        self.decoder = UnetDecoder(
             [3, *self._widths], DECODER_WIDTHS, len(DECODER_WIDTHS), interpolation_mode="bilinear"
         )
+        for block, width in zip(self.decoder.blocks, DECODER_WIDTHS, strict=True):
+            block.conv1[1], block.conv2[1] = _ShrunkNorm(width), _ShrunkNorm(width)
         nn.init.constant_(self.head.bias, BACKGROUND_PRIOR)
         # From zero, the first steps can make every weight negative, and no pixel then ever passes
         # the bias. So half start positive, in another order for each structure.
@@ -59,7 +76,7 @@ class OutlineNetwork(Network):
         self._levels = [usable[place] for place in places]
         self._widths = [listed[level]["num_chs"] for level in self._levels]
         model.prune_intermediate_layers(self._levels)
-        return replace(whole, width=DECODER_WIDTHS[-1], layers=[Layer("", self._widths[1])])
+        return replace(whole, width=DECODER_WIDTHS[-1], layers=[Layer("", sum(self._widths[:-1]))])
 
     def fresh_parameters(self) -> Iterator[nn.Parameter]:
         yield from self.decoder.parameters()
@@ -73,9 +90,9 @@ class OutlineNetwork(Network):
         """What `forward` gives, and each frame's peak logits, uncertainty and embedding."""
         decoded, levels = self._decoded(frames)
         maps = self._maps(decoded, frames)
-        # From the middle, since the top has learnt to ignore all but the structures.
-        embedding = levels[1].float().mean((2, 3))
-        return maps, torch.cat([maps.amax((2, 3)), self._uncertainty(decoded), embedding], dim=1)
+        # Not from the top, which has learnt to ignore all but the structures.
+        embedding = [functional.normalize(each.float()).mean((2, 3)) for each in levels[:-1]]
+        return maps, torch.cat([maps.amax((2, 3)), self._uncertainty(decoded), *embedding], dim=1)
 
     def features(self, frames: Tensor, counts: Sequence[int]) -> Tensor:
         if max(counts) > FRAMES_DESCRIBED:

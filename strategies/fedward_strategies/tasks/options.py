@@ -14,11 +14,11 @@ EVERY_TASK = {"patience": 0, "personalise": False, "check_labels": False}
 OUTLINES = {
     "model": "resnet18.a1_in1k",
     "image_size": 112,
-    "rounds": 12,
+    "rounds": 14,
     "batch_size": 8,
     "learning_rate": 1e-3,
 }
-LESIONS = {"rounds": 16}
+LESIONS = {"rounds": 22}
 """A lesion varies far more in place, size and look than a heart's chamber does."""
 LOOP_FRAMES = 64
 _FOR_CLASSES_ONLY = (
