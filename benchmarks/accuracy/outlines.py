@@ -1,19 +1,24 @@
 """Dice, or a number's error and coverage, from whole simulations over several seeds.
 
-    python -m benchmarks accuracy/outlines DATA/echo/outlines.yaml --out runs --pooled
+    python -m benchmarks accuracy/outlines DATA/echo/outlines.yaml --out runs --compare 0
 
-The sites are the folders beside the study file. Figures are means over sites and then seeds.
+The sites are the folders beside the study file. A seed's figure is the mean over the sites, whose
+own follow in brackets. A simulation that has finished in `--out` is not run again.
 """
 
 import argparse
+import json
 import resource
 from collections import defaultdict
+from collections.abc import Iterator
 from pathlib import Path
 from statistics import fmean
+from typing import Any
 
 import yaml
 
 from benchmarks.support.simulation import simulate
+from fedward.simulation.output import Output
 
 
 def main() -> None:
@@ -21,29 +26,37 @@ def main() -> None:
     parser.add_argument("study", type=Path)
     parser.add_argument("--out", type=Path, required=True)
     parser.add_argument("--seeds", type=int, nargs="+", default=[0, 1, 2])
-    parser.add_argument("--pooled", action="store_true")
+    parser.add_argument(
+        "--compare", type=int, nargs="+", default=[], help="seeds that also train alone and pooled"
+    )
     given = parser.parse_args()
-    written = yaml.safe_load(given.study.read_text())
-    options = [f"--cache={given.out / 'cache'}", *["--pooled"] * given.pooled]
-    by_seed = defaultdict(list)
+    study = yaml.safe_load(given.study.read_text())["name"]
+    figures = defaultdict(lambda: defaultdict(list))
     for seed in given.seeds:
-        before, out = _core_seconds(), given.out / f"{written['name']}-{seed}"
-        summary = simulate(given.study.parent, out, written | {"seed": seed}, *options)
-        by_site = defaultdict(list)
-        for site in summary["sites"].values():
-            arms = {"": site["figures"], "alone": site["gain"]["alone"], "pooled": site["pooled"]}
-            for arm, figures in arms.items():
-                for each in figures:
-                    by_site[each["measure"], each["of"], arm].append(each["estimate"]["value"])
-            for name in ("sensitivity", "cleared") if site["decision"] else ():
-                by_site[name, "", ""].append(site["decision"][name])
-        by_site["core-seconds", "", ""] = [_core_seconds() - before]
-        for key, values in by_site.items():
-            by_seed[key].append(fmean(each for each in values if each is not None))
+        out, compares = Output(given.out / f"{study}-{seed}"), seed in given.compare
+        if not out.summary.exists():
+            before, settings = _core_seconds(), {"seed": seed, "compare_alone": compares}
+            options = [f"--cache={given.out / 'cache'}", *["--pooled"] * compares]
+            simulate(given.study.parent, out.path, settings, *options, file=given.study.name)
+            figures["core-seconds"][seed].append(_core_seconds() - before)
+        for site in json.loads(out.summary.read_text())["sites"].values():
+            for name, value in _figures_of(site):
+                figures[name][seed] += [value] * (value is not None)
     print("| Figure | Mean | By seed |\n|---|---|---|")
-    for key, values in sorted(by_seed.items()):
-        each = ", ".join(f"{value:.3f}" for value in values)
-        print(f"| {', '.join(filter(None, key))} | {fmean(values):.3f} | {each} |")
+    for name, by_seed in sorted(figures.items()):
+        if seeds := [each for each in by_seed.values() if each]:
+            each = "; ".join(f"{fmean(s):.3f} ({', '.join(f'{v:.3f}' for v in s)})" for s in seeds)
+            print(f"| {name} | {fmean(map(fmean, seeds)):.3f} | {each} |")
+
+
+def _figures_of(site: dict[str, Any]) -> Iterator[tuple[str, float | None]]:
+    arms = {"": site["figures"], "alone": site["gain"]["alone"], "pooled": site["pooled"]}
+    for arm, figures in arms.items():
+        for each in figures:
+            name = ", ".join(filter(None, (each["measure"], each["of"], arm)))
+            yield name, each["estimate"]["value"]
+    for name in ("sensitivity", "cleared") if site["decision"] else ():
+        yield name, site["decision"][name]
 
 
 def _core_seconds() -> float:

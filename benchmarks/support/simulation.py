@@ -13,12 +13,12 @@ from tests.support.command import COMMAND
 
 
 def simulate(
-    task: Path, out: Path, settings: Mapping[str, object], *options: str
+    task: Path, out: Path, settings: Mapping[str, object], *options: str, file: str = "study.yaml"
 ) -> dict[str, Any]:
-    """The run's summary, with its `seconds`. `settings` are study keys beside the task's own."""
+    """The run's summary, with its `seconds`. `settings` are study keys beside those of `file`."""
     study = out.with_name(f"{out.name}.yaml")
     study.parent.mkdir(parents=True, exist_ok=True)
-    study.write_text(yaml.safe_dump(yaml.safe_load((task / "study.yaml").read_text()) | settings))
+    study.write_text(yaml.safe_dump(yaml.safe_load((task / file).read_text()) | settings))
     sites = [f"--site={each.name}={each}" for each in sorted(task.iterdir()) if each.is_dir()]
     command = [*COMMAND, "simulate", study, *sites, f"--out={out}", "--json", *options]
     started = time.monotonic()
