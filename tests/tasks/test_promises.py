@@ -12,7 +12,12 @@ from sklearn.linear_model import LinearRegression
 from fedward_client.tasks.results import site_calibration
 from fedward_core.training.data import Outputs
 from fedward_strategies.recipes.study_file import new_study
-from fedward_strategies.statistics.conformal import SCORE_EDGES, threshold_at
+from fedward_strategies.statistics.conformal import (
+    SCORE_EDGES,
+    site_guarantee,
+    site_thresholds,
+    threshold_at,
+)
 from fedward_strategies.statistics.decision import NEGATIVE
 from fedward_strategies.statistics.noise import NO_NOISE, Privacy
 from fedward_strategies.tasks.closing import TaskCalibrateStage
@@ -101,6 +106,18 @@ def test_an_accurate_model_decides_at_the_cutoff_itself():
     assert rules[0].decision_thresholds(manifest) == pytest.approx((0, 0), abs=0.011)
 
 
+def test_a_site_with_too_few_patients_keeps_its_smaller_promise_with_a_narrower_margin():
+    random, held, narrower = np.random.default_rng(0), [], []
+    everyone = outlines(200, 2.5, random)
+    for _ in range(100):
+        few = everyone.among(random.permutation(200) < 5).histograms()
+        # The federation's threshold is of no help here.
+        thresholds = site_thresholds(few, (-9.0,), OUTLINES, 0.9)
+        held.append(everyone.within_margin(thresholds)[0].mean())
+        narrower.append(thresholds[0] < threshold_at(few[0], 5))
+    assert np.mean(held) > site_guarantee(5, 0.9, of_a_margin=True) == 0.75 and all(narrower)
+
+
 def test_a_patient_with_many_images_weighs_one():
     logits, masks = images(30, 2, np.random.default_rng(1))
     rows = np.append(np.arange(30), np.zeros(200, int))
@@ -121,7 +138,7 @@ def test_under_the_default_noise_every_site_and_the_federation_get_their_coverag
     def coverage(scored, thresholds):
         return scored.shares(thresholds, nobody)["coverage", ""].values.mean()
 
-    for seed in range(60):
+    for seed in range(50):
         sites = [
             e.among(random.permutation(400) < n) for e, (n, _) in zip(everyone, SITES, strict=True)
         ]

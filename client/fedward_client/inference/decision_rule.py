@@ -8,9 +8,10 @@ from fedward_client.home import SiteHome
 from fedward_client.inference.releases import study_of
 from fedward_client.training.personalisation import Personalisation
 from fedward_core.errors import InputError
+from fedward_core.study.config import Study
 from fedward_core.study.release import Manifest, Thresholds
 from fedward_strategies.statistics import conformal
-from fedward_strategies.statistics.task import SINGLE_LABEL, Task, task_of
+from fedward_strategies.statistics.task import SINGLE_LABEL, task_of
 
 
 @dataclass(frozen=True)
@@ -64,7 +65,7 @@ def _site_rule(manifest: Manifest, home: Path, confidence: float, strict: bool) 
     too_few = {name: (n, limit is None) for name, n, limit in outcomes if n < needed}
     notes = tuple(
         f"{name}: too few calibration patients here (have {patients}, need {needed}), so "
-        f"{consequence(patients, confidence, always_in, task_of(study))}."
+        f"{consequence(patients, confidence, always_in, study)}."
         for name, (patients, always_in) in too_few.items()
     )
     own = calibration.own_model(folder.path, manifest)
@@ -78,15 +79,16 @@ def _site_rule(manifest: Manifest, home: Path, confidence: float, strict: bool) 
 
 
 def consequence(
-    patients: int, confidence: float, always_in: bool, task: Task = SINGLE_LABEL
+    patients: int, confidence: float, always_in: bool, study: Study | None = None
 ) -> str:
     """Of a site's having too few calibration patients of an outcome."""
     if always_in:
-        return task.without_threshold
+        return (task_of(study) if study else SINGLE_LABEL).without_threshold
     if not patients:
         return "no coverage is promised here"
+    of_a_margin = bool(study and study.task == "segmentation")
     # Rounded down, or 18 patients would seem to give 95%.
-    promised = int(1000 * conformal.site_guarantee(patients, confidence)) / 10
+    promised = int(1000 * conformal.site_guarantee(patients, confidence, of_a_margin)) / 10
     return f"the coverage promised is {promised:g}%"
 
 

@@ -49,8 +49,9 @@ def site_thresholds(
     for group, fallback in zip(task_of(study).outcome_groups(study), shared, strict=True):
         row = histograms[group]
         patients = int(row[-1])
-        if patients >= patients_needed(confidence):
-            chosen.append(threshold_at(row, confidence * (patients + 1)))
+        # A margin that held every pixel of even a few patients would cover most of the image.
+        if patients >= patients_needed(confidence) or study.task == "segmentation":
+            chosen.append(soft_threshold(row, fallback, confidence, strict))
         elif strict or fallback is None:
             chosen.append(None)
         else:
@@ -75,9 +76,11 @@ def soft_threshold(
     return None if own is None else max(own, shared)
 
 
-def site_guarantee(patients: int, confidence: float) -> float:
+def site_guarantee(patients: int, confidence: float, of_a_margin: bool = False) -> float:
     """The coverage that `site_thresholds` promises, given the site's patients of an outcome."""
-    return min(confidence, patients / (patients + 1))
+    if patients >= patients_needed(confidence):
+        return confidence
+    return (confidence if of_a_margin else 1) * patients / (patients + 1)
 
 
 def prediction_sets(logits: Floats, thresholds: Thresholds, task: Task) -> Flags:
