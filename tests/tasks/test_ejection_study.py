@@ -14,6 +14,7 @@ from fedward_client.calibration.recalibration import read_data_for
 from fedward_client.consent.approval import approve
 from fedward_client.home import DataSource
 from fedward_client.pacs.assessment import assess
+from fedward_client.pacs.segmentation import segmentations
 from fedward_core.progress import silent
 from fedward_core.study.charter import Charter
 from fedward_core.study.release import MANIFEST_FILE, SignedManifest, read_release
@@ -106,8 +107,10 @@ def test_loops_of_known_fraction_are_measured_at_the_right_frames(run, model, tm
         assert row.outline.shape[0] == count and row.outline.any(axis=(1, 2)).sum() == 2
         assert [path.split(".")[-2] for path in row.details["pictures"]] == ["ED", "ES"]
     assert "not been validated on real video" in predictions.notes[-1]
-    summary = assess(model, read_release(run.release).manifest, files[:1], 0).summary
-    assert summary.startswith("Positive. Work up for EF at most 40. Measured: EF ")
+    assessment = assess(model, read_release(run.release).manifest, files[:1], 0)
+    assert assessment.summary.startswith("Positive. Work up for EF at most 40. Measured: EF ")
+    stored = segmentations(assessment, *assessment.images)
+    assert [each.SegmentSequence[0].SegmentLabel for each in stored] == ["left ventricle"] * 2
 
 
 def test_what_shows_no_beating_ventricle_is_not_assessed(model, tmp_path):

@@ -19,6 +19,8 @@ from fedward_client.consent.withdrawal import withdraw
 from fedward_client.evaluation.gain import GAIN_FILE, Gain
 from fedward_client.inference.decision_rule import rule_for
 from fedward_client.inference.export import export
+from fedward_client.pacs.assessment import assess
+from fedward_client.pacs.segmentation import segmentations
 from fedward_core.errors import InputError
 from fedward_core.study.release import read_release
 from fedward_strategies.recipes.study_file import new_study
@@ -91,7 +93,7 @@ def test_masks_are_in_the_originals_pixels_and_margins_hold_their_share(model, l
     )
 
 
-def test_dicom_with_a_scale_gets_sizes_in_mm_and_noise_is_unfamiliar(model, tmp_path):
+def test_dicom_with_a_scale_gets_sizes_in_mm_and_noise_is_unfamiliar(run, model, tmp_path):
     random, scanner = np.random.default_rng(0), HOSPITALS["north"].scanner
     heart = Heart(55, (64, 24), 0, 30, 16)
     frames = (0.8 * heart.frames([0, 0, 0], scanner, random)).astype(np.uint8)
@@ -110,6 +112,13 @@ def test_dicom_with_a_scale_gets_sizes_in_mm_and_noise_is_unfamiliar(model, tmp_
     assert Image.open(clip.details["pictures"][0]).size == frames.shape[:0:-1]
     assert noise.unfamiliar and noise.refer and noise.outline.shape == (90, 70)
     assert noise.details["ventricle_mm2"] is None
+
+    assessment = assess(model, read_release(run.release).manifest, inputs[:1], 0)
+    (finding,), across = assessment.findings, clip.details["ventricle_diameter_mm"]
+    assert finding.text.startswith(f"Outlined: ventricle ({across} mm")
+    assert not finding.probabilities
+    first = segmentations(assessment, *finding.images)[0]
+    assert np.array_equal(first.pixel_array, [clip.outline[0] == number for number in (1, 2)])
 
 
 def test_drift_and_a_newcomer_count_the_margins_coverage(run, later, tmp_path):

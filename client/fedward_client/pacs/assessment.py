@@ -112,7 +112,13 @@ def assess(
         is_whole = not missing or study.unit == "image"
         findings = [_answer(each, images, study, is_whole) for each in predictions.answers]
     else:
-        findings = [_prediction_set(row, images[row.file]) for row in predictions.rows]
+        worded = _outlined if study.task == "segmentation" else _prediction_set
+        findings = [
+            Finding([images[row.file]], CANNOT_ASSESS, _UNFAMILIAR)
+            if row.unfamiliar
+            else worded(row, images[row.file])
+            for row in predictions.rows
+        ]
     covered = {image for finding in findings for image in finding.images}
     findings += [
         Finding([image], CANNOT_ASSESS, reasons.get(name, "It is not a usable examination image."))
@@ -125,10 +131,9 @@ def assess(
     outlines = {
         images[row.file]: outline
         for row in predictions.rows
-        # Only a release that draws outlines gives its rows one.
-        if (outline := getattr(row, "outline", None)) is not None
-        and images[row.file] in assessed
+        if images[row.file] in assessed
         and not row.unfamiliar
+        and (outline := row.outline) is not None
     }
     notes = [f"Further images that were refused or are no longer held: {missing}."] * bool(missing)
     if assessed:
@@ -165,9 +170,23 @@ def _answer(
     return Finding(its_images, answer.decision, text, {question: answer.p_positive})
 
 
+def _outlined(row: Prediction, image: ReceivedImage) -> Finding:
+    """Without probabilities, which are single pixels' and not calibrated."""
+
+    def sized(name: str) -> str:
+        across, area = (row.details[f"{name}_{size}"] for size in ("diameter_mm", "mm2"))
+        return f"{name} ({across} mm at its longest, {area} square mm)" if area else name
+
+    drawn = ", ".join(map(sized, row.prediction))
+    text = f"Outlined: {drawn}." if drawn else "Nothing was outlined."
+    if row.undecided:
+        text += f" Not ruled out: {', '.join(row.undecided)}."
+    if row.refer:
+        return Finding([image], "refer", f"{text} A clinician must decide.")
+    return Finding([image], "decided", text)
+
+
 def _prediction_set(row: Prediction, image: ReceivedImage) -> Finding:
-    if row.unfamiliar:
-        return Finding([image], CANNOT_ASSESS, _UNFAMILIAR)
     lead = "Not ruled out" if row.refer else "Prediction"
     text = f"{lead}: {', '.join(row.set)}." if row.set else "Every class is ruled out."
     if row.refer:

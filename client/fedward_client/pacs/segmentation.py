@@ -15,6 +15,7 @@ from fedward_client.pacs.objects import (
     new_series,
     own_schemes,
 )
+from fedward_strategies.tasks.ejection import VENTRICLE
 
 SERIES_NUMBER = 9003
 _TISSUE = CodedConcept("85756007", "SCT", "Tissue")
@@ -24,7 +25,7 @@ _ARTIFICIAL_INTELLIGENCE = CodedConcept("123110", "DCM", "Artificial Intelligenc
 def segmentations(assessment: Assessment, image: ReceivedImage) -> list[Dataset]:
     """One series, with an object for a still or for each outlined frame of a loop.
 
-    Label k is the study's class k, counting from 1. A loop needs a label map for each frame.
+    Label k is the study's structure k, counting from 1. A loop needs a label map for each frame.
     """
     header, release = image.header, assessment.manifest.digest()
     maps = assessment.outlines[image]
@@ -33,11 +34,12 @@ def segmentations(assessment: Assessment, image: ReceivedImage) -> list[Dataset]
     if maps.shape != expected:
         raise ValueError(f"outlines of shape {maps.shape}, for an image of {expected}")
     algorithm = AlgorithmIdentificationSequence(MANUFACTURER, _ARTIFICIAL_INTELLIGENCE, release)
+    names = (VENTRICLE,) if assessment.study.measure else assessment.study.classes
     structures = [
         seg.SegmentDescription(
             number, long_string(name), _TISSUE, concept(name), "AUTOMATIC", algorithm
         )
-        for number, name in enumerate(assessment.study.classes, 1)
+        for number, name in enumerate(names, 1)
     ]
     source, series = _as_plain_still(header), new_series(SERIES_NUMBER, "outlines")
     made: list[Dataset] = []

@@ -40,13 +40,13 @@ from fedward_strategies.statistics.fitness import broken_promises, failures_at_a
 from fedward_strategies.statistics.metrics import patient_auc
 from fedward_strategies.statistics.noise import NO_NOISE
 from fedward_strategies.tasks import task_part
+from fedward_strategies.tasks.ejection import VENTRICLE
 from fedward_strategies.tasks.numbers import ScoredNumbers
 from fedward_strategies.tasks.outlines import MIN_DICE, ScoredOutlines
 from fedward_strategies.tasks.scored import Key, Scored, short_coverage
 from fedward_strategies.tasks.scoring import scored_outlines
 from fedward_strategies.tasks.site import TaskSite
 
-VENTRICLE = "left ventricle"
 MAX_FOR_MEMBERSHIP = 200
 """Training images, each of which takes a further pass through the network."""
 

@@ -18,6 +18,7 @@ from fedward_client.data.reading.reader import Reader
 from fedward_client.tasks.samples import measured_unit
 from fedward_core.errors import InputError, did_you_mean
 from fedward_core.study.config import Study
+from fedward_strategies.tasks.ejection import VENTRICLE
 
 
 def _rows(path: Path, site: SiteFile, vocabulary: Vocabulary, purpose: Purpose) -> list[Row]:
@@ -132,7 +133,7 @@ class EjectionLabels(NumberLabels):
         masks: Mapping[str, str],
         reader: Reader,
     ) -> None:
-        add_outlines(labelled, folder, masks, reader, ("left ventricle",))
+        add_outlines(labelled, folder, masks, reader, (VENTRICLE,))
         super().label(labelled, study, folder, masks, reader)
         labelled.notices += [
             Notice(

@@ -13,6 +13,7 @@ from fedward_strategies.tasks.beats import beats_in
 from fedward_strategies.tasks.numbers import Measurement, TargetScale
 from fedward_strategies.tasks.outlines import Maps
 
+VENTRICLE = "left ventricle"
 PERCENT = TargetScale(centre=50.0, spread=12.0, least=0.0, most=100.0)
 APICAL_VIEWS = ("", "2CH", "3CH", "4CH")
 """A file whose sheet names no view is taken to be apical."""
