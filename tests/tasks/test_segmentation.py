@@ -6,6 +6,7 @@ import shutil
 import numpy as np
 import onnxruntime
 import pytest
+import torch
 from PIL import Image
 
 import fedward
@@ -24,6 +25,7 @@ from fedward_client.pacs.segmentation import segmentations
 from fedward_core.errors import InputError
 from fedward_core.study.release import read_release
 from fedward_strategies.recipes.study_file import new_study
+from fedward_strategies.secure_sum.averaging import RUNNING, training_ring
 from fedward_strategies.starting_weights import seeded_network
 from fedward_strategies.tasks.outlines import dice
 from tests.support.browser import browser
@@ -170,3 +172,13 @@ def test_each_structure_starts_with_as_many_weights_for_it_as_against():
     """With none for it, a small structure was never outlined at all."""
     weight = seeded_network(new_study(**OUTLINES)).head.weight
     assert (weight > 0).sum(1).tolist() == (weight < 0).sum(1).tolist() == [16, 16]
+
+
+def test_the_decoders_batch_statistics_fit_a_sum_after_long_training():
+    """Pooled training on real hearts once grew a variance to 50,000."""
+    network, maps = seeded_network(new_study(**OUTLINES)).train(), 300 * torch.randn(8, 64, 6, 6)
+    norm, ring = network.decoder.blocks[0].conv1[1], training_ring(network.layout)
+    for _ in range(60):
+        trained = norm(maps)
+    assert norm.running_var.max() < 2 ** ring.segments[RUNNING].whole_bits / 20
+    assert torch.allclose(norm.eval()(maps), trained, atol=0.05)
