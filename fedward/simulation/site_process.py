@@ -11,6 +11,7 @@ import sys
 import threading
 import traceback
 from contextlib import suppress
+from importlib import import_module
 from pathlib import Path
 
 from fedward.simulation.cores import CoreShare
@@ -18,14 +19,21 @@ from fedward.simulation.output import Output
 from fedward.simulation.processes import Launch, log_of
 from fedward_client.home import SiteHome
 from fedward_client.runtime.service import run_site
-from fedward_core.process import gc_frozen_imports
+from fedward_core.process import gc_frozen_imports, retain_heap
+
+SHARED_MODULES = (
+    "fedward_client.runtime.study_work",
+    "matplotlib.figure",
+    "matplotlib.backends.backend_svg",
+)
 
 
 def main() -> None:
     output = Output(Path(sys.argv[1]))
     logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s")
     with gc_frozen_imports():
-        import fedward_client.runtime.study_work  # noqa: F401
+        for module in SHARED_MODULES:
+            import_module(module)
     if not (line := sys.stdin.buffer.readline()):
         os._exit(1)
     launch, sites = Launch.model_validate_json(line), dict[int, str]()
@@ -60,7 +68,8 @@ def _run(home: SiteHome, address: str, share: CoreShare) -> None:
         with suppress(OSError):  # A sandbox may forbid it, which costs only time.
             os.nice(share.niceness)
         torch.set_num_threads(share.threads)
-        run_site(home, address, StudyWork, threading.Event())
+        with retain_heap():
+            run_site(home, address, StudyWork, threading.Event())
     except BaseException:
         traceback.print_exc()
     finally:

@@ -196,10 +196,10 @@ class Network(nn.Module):
 
     def behind_layers(self, weights: Weights) -> Weights:
         """The part of `weights` that `layers` depend on."""
-        tensors = self.layout.split(weights).items()
-        return np.concatenate(
-            [t.ravel() for n, t in tensors if n.startswith(("backbone", "pixel"))]
-        )
+        tensors = self.layout.tensors
+        read = [n for n, each in enumerate(tensors) if each.name.startswith(("backbone", "pixel"))]
+        starts = np.cumsum([0, *(each.size for each in tensors)])
+        return weights[starts[read[0]] : starts[read[-1] + 1]]
 
     def frozen_among(self, weights: Weights) -> Weights:
         return weights[len(weights) - self.layout.size(Role.FROZEN) :]
