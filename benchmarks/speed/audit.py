@@ -47,7 +47,9 @@ class NoiseWork(in_process.PointsWork):
 
 def measure(rounds: int) -> tuple[float, float]:
     """The audit's seconds, reading from disk and not from memory, and its peak megabytes."""
-    study = new_study(**dict(in_process.STUDY) | {"model": "resnet18", "rounds": rounds})
+    # The sites' points are not the network's features, so their labels cannot be compared.
+    settings = {"model": "resnet18", "rounds": rounds, "patience": 0, "check_labels": False}
+    study = new_study(**dict(in_process.STUDY) | settings)
     layout = initial_weights(study)[0].model_copy(update={"embedding_width": in_process.FEATURES})
     with tempfile.TemporaryDirectory() as folder:
         with (

@@ -47,7 +47,8 @@ def _one_study(ours: Deployment, number: int) -> float:
     tiny = {"shape": (1,), "role": Role.FROZEN}
     others = (tensor.model_copy(update=tiny) for tensor in resnet()[0].tensors)
     layout = LAYOUT.model_copy(update={"tensors": (*LAYOUT.tensors, *others)})
-    study = STUDY.model_copy(update={"name": f"study-{number}", "rounds": ROUNDS, "patience": 0})
+    settings = {"rounds": ROUNDS, "patience": 0, "check_labels": False}  # It has no real head.
+    study = STUDY.model_copy(update=settings | {"name": f"study-{number}"})
     launched, request = time.time(), ours.launch(study, layout)
     waited = ours.round_began(request, 1) - launched
     ours.require_complete(request)
