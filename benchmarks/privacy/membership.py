@@ -1,22 +1,37 @@
-"""How well a reader tells a study's training patients from its test patients, as an AUC.
+"""How well a reader tells a study's training patients from its test patients, and reads labels.
 
-Each reader holds every candidate's images and labels, and knows each site's case mix.
+For membership, as an AUC, each reader holds every candidate's images and labels, and knows each
+site's case mix.
 
   loss      holds the release, and asks how well the model fits each candidate
-  release   holds the release, and solves for the candidates who add up to its head
+  release   holds the release, and solves for the candidates whose gradients add up to its change
   sums      holds every sum too, and solves for those who add up to all of them at once
   bins      looks whether a candidate's bins are filled in the calibration round's histograms
+
+For labels, in a study with one label an image, each reader holds every candidate's images and no
+label. A reader is certain of a label to which it gives a probability of 0.999.
+
+  answer    takes the released model's own answer
+  release   solves as above, for who trained the head and with which label; and so does `sums`
+  last      holds the sums, and knows who trained the head and every other patient's label
 """
 
 import math
+from collections import defaultdict
 
 import numpy as np
+import torch
 from scipy.linalg import solve
+from scipy.sparse import csr_array
+from scipy.special import softmax
 from sklearn.metrics import roc_auc_score
 
 from benchmarks.accuracy.cached_task import CachedTask, Run, task_arguments
+from benchmarks.privacy.label_readers import FIGURES, figures, last_label, solved_labels
 from fedward_core.study.splits import Split
 from fedward_core.training.data import Labels
+from fedward_strategies.nn.augment import augmentation_of, augmented_batch
+from fedward_strategies.recipes.base.site import balanced_loss
 from fedward_strategies.stages import moments
 from fedward_strategies.stages.calibrate import UPPER
 from fedward_strategies.statistics.conformal import true_scores
@@ -26,6 +41,9 @@ from fedward_strategies.statistics.task import adjustment, task_of
 
 SPLITS = (Split.TRAIN, Split.TEST)
 RIDGES = (0.3, 1, 3, 10)
+WEIGHTS_READ = 2**16
+COPIES = 4
+"""Of a fine-tuned network, a reader samples so many weights, and augments so many copies."""
 
 
 class Candidates:
@@ -68,11 +86,11 @@ class Candidates:
         means = np.array([self.inputs[self.site == s].mean(0) for s in range(self.site.max() + 1)])
         return self.inputs - means[self.site]
 
-    def solved(self, gram, matched, noise) -> float:
+    def solved(self, gram, matched) -> float:
         """The best of several linear estimates, from each pair's overlap and each one's match."""
         gram, matched = self.of_patient.T @ gram @ self.of_patient, self.of_patient.T @ matched
         share, eye = self.member.mean(), np.eye(len(gram))
-        left, ridge = matched - share * gram.sum(1), noise**2 / (share * (1 - share)) + 1e-4
+        left, ridge = matched - share * gram.sum(1), 1 / (share * (1 - share))
         return max(self.auc(solve(gram + each * ridge * eye, left)) for each in RIDGES)
 
 
@@ -82,43 +100,146 @@ def by_loss(found: Candidates) -> float:
     )
 
 
+class HeadEvidence:
+    """What a head's descent says of rows that each pair an example with one of its `truths`.
+
+    Each is a Gram matrix of the rows' parts and their match with what is seen, over its noise.
+    """
+
+    def __init__(self, found: Candidates, truths):
+        steps = [each for each in found.run.sums if each[0].name == "train"]
+        stage, descent = steps[0][0], found.run.state.descents["train"]
+        self._found, self._stage, self._descent = found, stage, descent
+        inputs = found.inputs if found.study.epsilon else found.centred()
+        self._inputs = np.column_stack([inputs, np.full(len(inputs), BIAS_INPUT, np.float32)])
+        self._kernel = np.tile(self._inputs @ self._inputs.T, (len(truths), len(truths)))
+        self._truths = truths
+        self._each = [self._residuals(point) for point in descent.points]
+        self._sums = [
+            stage._scale(state) * total.decoded().reshape(descent.coefficients.shape)
+            for _, state, total in steps
+        ]
+        self._weight = 1 / max(stage.privacy.in_sum(stage._gradient_deviation), 1e-3) ** 2
+        flat = np.hstack(self._each)
+        self.gradients = self._weight * (flat @ flat.T) * self._kernel
+
+    def in_sums(self):
+        gram, found = self.gradients, self._found
+        if not found.study.epsilon:
+            # The inputs are centred on the members' noisy mean, so theirs add up to noise.
+            tiles = (len(self._truths),) * 2
+            gram = gram + moments.MU**2 * np.tile(found.inputs @ found.inputs.T, tiles)
+        return gram, self._weight * sum(map(self._match, self._each, self._sums))
+
+    def in_release(self):
+        """The head is about the last residuals' sum, times a factor that the reader tries out."""
+        head, last = self._descent.coefficients, self._residuals(self._descent.coefficients)
+        alone, variance = (last @ last.T) * self._kernel, np.mean(head**2)
+        for factor in self._descent.rate * len(self._sums) * np.array([2, 4, 8]):
+            yield alone * (factor**2 / variance), -self._match(last, head) * (factor / variance)
+
+    def in_noise(self):
+        """The match with what is left of the sums once every member's true part is taken away."""
+        problems = [
+            self._stage.problem(each.head_inputs(Split.TRAIN), each.cases(Split.TRAIN))
+            for each in self._found.run.learners.values()
+        ]
+        left = (
+            total - sum(problem.gradient(point) for problem in problems)
+            for total, point in zip(self._sums, self._descent.points, strict=True)
+        )
+        return self._weight * sum(map(self._match, self._each, left))
+
+    def _residuals(self, point):
+        found = self._found
+        logits = found.inputs @ point[:, :-1].T.astype(np.float32) + point[:, -1] + found.priors
+        raw = task_of(found.study).probabilities(logits) - self._truths
+        lengths = np.linalg.norm(raw, axis=2) * np.linalg.norm(self._inputs, axis=1)
+        clipped = raw / np.maximum(lengths / self._stage.clip, 1)[..., None]
+        return np.concatenate(clipped, dtype=np.float32)
+
+    def _match(self, residuals, seen):
+        along = np.tile(self._inputs @ seen.T.astype(np.float32), (len(self._truths), 1))
+        return (residuals * along).sum(1)
+
+
 def by_descent(found: Candidates) -> tuple[float, float]:
     """From the head alone, and from all the sums."""
-    steps = [each for each in found.run.sums if each[0].name == "train"]
-    stage, descent, task = steps[0][0], found.run.state.descents["train"], task_of(found.study)
-    inputs = found.inputs if found.study.epsilon else found.centred()
-    inputs = np.column_stack([inputs, np.full(len(inputs), BIAS_INPUT, np.float32)])
-    kernel, lengths = inputs @ inputs.T, np.linalg.norm(inputs, axis=1, keepdims=True)
+    evidence = HeadEvidence(found, found.labels.truth[None])
+    of_release = max(found.solved(*each) for each in evidence.in_release())
+    return of_release, found.solved(*evidence.in_sums())
 
-    def residuals(point):
-        logits = found.inputs @ point[:, :-1].T.astype(np.float32) + point[:, -1] + found.priors
-        raw = task.probabilities(logits) - found.labels.truth
-        return raw / np.maximum(
-            np.linalg.norm(raw, axis=1, keepdims=True) * lengths / stage.clip, 1
-        )
 
-    noise = stage.privacy.in_sum(stage._gradient_deviation)
-    each = [residuals(point) for point in descent.points]
-    sums = [
-        stage._scale(state) * total.decoded().reshape(descent.coefficients.shape)
-        for _, state, total in steps
-    ]
-    flat = np.hstack(each).astype(np.float32)
-    weight = 1 / max(noise, 1e-3) ** 2
-    gram = weight * (flat @ flat.T) * kernel
-    pairs = zip(each, sums, strict=True)
-    matched = weight * sum((r * (inputs @ s.T.astype(np.float32))).sum(1) for r, s in pairs)
-    if not found.study.epsilon:
-        # The inputs are centred on the members' noisy mean, so the members' own add up to noise.
-        gram = gram + moments.MU**2 * (found.inputs @ found.inputs.T)
-    last = residuals(descent.coefficients).astype(np.float32)
-    pull = -(last * (inputs @ descent.coefficients.T.astype(np.float32))).sum(1)
-    alone = (last @ last.T) * kernel
-    # The head is about the last residuals' sum, times a factor that the reader tries out.
-    size = np.linalg.norm(descent.coefficients) / math.sqrt(descent.coefficients.size)
-    factors = descent.rate * len(steps) * np.array([2, 4, 8])
-    of_release = max(found.solved(alone, pull / f, size / f) for f in factors)
-    return of_release, found.solved(gram, matched, 1)
+def by_gradients(found: Candidates) -> tuple[float, float]:
+    """For averaged updates: from the change since the public starting weights, and each round's."""
+    run = found.run
+    models = [state.model for stage, state, _ in run.sums if stage.name == "train"]
+    network, final = next(iter(run.learners.values())).network, run.state.model
+    rounds = [each.weights for each in (*models, final)]
+    if run.state.stopped_early:
+        rounds.pop()
+    network.write_weights((rounds[0] + final.weights) / 2)
+    trained = {name: each for name, each in network.named_parameters() if each.requires_grad}
+    stride = sum(each.numel() for each in trained.values()) // WEIGHTS_READ | 1
+
+    def sampled(tensors):
+        return np.concatenate([np.asarray(each).reshape(-1)[::stride] for each in tensors])
+
+    rows, random, varied = [], np.random.default_rng(0), augmentation_of(found.study)
+    network.eval()
+    for learner in run.learners.values():
+        loss = balanced_loss(learner.cases(Split.TRAIN), task_of(found.study))
+        for split in SPLITS:
+            for sample, truth in zip(
+                learner.samples(split), learner.cases(split).truth, strict=True
+            ):
+                logits = network(
+                    *augmented_batch([sample.frames()] * COPIES, varied, random, network.device)
+                )
+                targets = logits.new_tensor(truth).expand(COPIES, -1)
+                gradients = torch.autograd.grad(loss(logits, targets), list(trained.values()))
+                rows.append(sampled(each.cpu() for each in gradients))
+    rows = np.array(rows)
+    rows /= np.maximum(np.linalg.norm(rows, axis=1, keepdims=True), 1e-12)
+    # Adam divides each weight's step by the usual size of its gradient.
+    rows /= np.maximum(np.linalg.norm(rows, axis=0), 1e-6)
+    rows /= np.maximum(np.linalg.norm(rows, axis=1, keepdims=True), 1e-12)
+    gram = found.of_patient.T @ (rows @ rows.T) @ found.of_patient
+
+    def best(changes):
+        read = [sampled(map(network.layout.split(each).get, trained)) for each in changes]
+        falls = sum(-each / (np.linalg.norm(each) or 1) for each in read)
+        matched = found.of_patient.T @ (rows @ falls)
+        return max(found.auc(solve(gram + r / 10 * np.eye(len(gram)), matched)) for r in RIDGES)
+
+    of_release = best([final.weights - rounds[0]])
+    return of_release, max(of_release, best(np.diff(rounds, axis=0)))
+
+
+def read_labels(found: Candidates):
+    """By reader, its `FIGURES`, for the patients whose images all have one label."""
+    truth, member = found.of_patient.T @ found.labels.truth > 0, found.member
+    logits = found.logits / found.run.state.temperature + found.priors
+    answer = softmax(found.of_patient.T @ logits, axis=1)
+    read = {"answer": [answer]}
+    if found.study.folds:
+        classes = np.eye(truth.shape[1], dtype=np.float32)
+        evidence = HeadEvidence(found, np.repeat(classes[:, None], len(logits), axis=1))
+        whose = csr_array(np.kron(classes, found.of_patient.T))
+
+        def by_patient(gram, matched):
+            return whose @ (whose @ gram).T, whose @ matched
+
+        known, (gram, matched) = (answer, member.mean()), by_patient(*evidence.in_sums())
+        read["release"] = [solved_labels(*by_patient(*e), *known) for e in evidence.in_release()]
+        read["sums"] = [solved_labels(gram / r, matched / r, *known) for r in RIDGES]
+        last = last_label(*by_patient(evidence.gradients, evidence.in_noise()), answer, truth)
+        read["last"] = [np.where(member[:, None], last, answer)]
+    asked = truth.sum(1) == 1
+    return {
+        name: max(figures(each[asked], truth[asked], member[asked]) for each in tried)
+        for name, tried in read.items()
+    }
 
 
 def by_bins(found: Candidates) -> float:
@@ -139,14 +260,19 @@ def main() -> None:
     parser = task_arguments(__doc__)
     parser.add_argument("--exact", action="store_true", help="without noise, to test the readers")
     given = parser.parse_args()
-    task, rows = CachedTask(given.study, given.cache, given.set), []
+    task, rows, labels = CachedTask(given.study, given.cache, given.set), [], defaultdict(list)
     for seed in given.seeds:
         found = Candidates(task.run(seed, noisy=not given.exact))
-        of_head = by_descent(found) if found.study.folds else (np.nan, np.nan)
-        rows.append([by_loss(found), *of_head, np.nan if given.exact else by_bins(found)])
+        for name, read in (read_labels(found) if task_of(found.study).exclusive else {}).items():
+            labels[name].append(read)
+        solved = by_descent(found) if found.study.folds else by_gradients(found)
+        rows.append([by_loss(found), *solved, np.nan if given.exact else by_bins(found)])
     names = ("loss", "release", "sums", "bins")
     for name, mean, most in zip(names, np.mean(rows, 0), np.max(rows, 0), strict=True):
         print(f"{name:10} mean {mean:.2f}, at most {most:.2f}")
+    for name, reads in labels.items():
+        means = zip(FIGURES, np.mean(reads, 0), strict=True)
+        print(f"Labels by {name:8}", "; ".join(f"{words} {share:.1%}" for words, share in means))
 
 
 if __name__ == "__main__":
