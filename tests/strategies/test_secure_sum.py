@@ -56,8 +56,7 @@ def secure_sum(ring, vectors):
     return SumResult(ring, words)
 
 
-@pytest.mark.parametrize("sites", range(2, 13))
-@given(data=st.data())
+@given(sites=st.integers(2, 12), data=st.data())
 def test_the_weighted_mean_is_within_its_stated_bound(sites, data):
     counts = data.draw(st.lists(st.integers(1, 200_000), min_size=sites, max_size=sites))
     random = np.random.default_rng(data.draw(st.integers(0, 2**32)))

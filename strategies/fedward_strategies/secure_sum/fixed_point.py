@@ -1,5 +1,6 @@
 """Real numbers to ring words and back. Nothing clips, and nothing wraps."""
 
+import math
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -107,7 +108,7 @@ def length_of(arrays: Iterable[NDArray[Any]]) -> float:
         for flat in map(np.ravel, arrays)
         for start in range(0, len(flat), BLOCK)
     )
-    return sum(float(block @ block) for block in blocks) ** 0.5
+    return math.sqrt(sum(float(block @ block) for block in blocks))
 
 
 def _stretches(ring: Ring, words: Words) -> list[Signed]:
