@@ -30,12 +30,14 @@ def main() -> None:
     weights = safetensors.torch.load_file(release / WEIGHTS_FILE)
     mean, std = weights.pop("pixel_mean"), weights.pop("pixel_std")
     options = {"img_size": study.image_size} if study.model.startswith("vit") else {}
-    model = timm.create_model(study.model, num_classes=len(study.classes), **options).eval()
+    classes = 0 if study.is_frozen else len(study.classes)
+    model = timm.create_model(study.model, num_classes=classes, **options).eval()
     head = f"{model.pretrained_cfg['classifier']}."
     model.load_state_dict(
         {
             name.replace("head.", head).removeprefix("backbone."): each
             for name, each in weights.items()
+            if classes or name.startswith("backbone.")
         }
     )
     with tempfile.TemporaryDirectory() as cache:
@@ -47,7 +49,7 @@ def main() -> None:
                 pixels = np.concatenate([dataset.pixels(row) for row in rows.tolist()])
                 # In the usual layout, as torchvision's ToTensor gives it.
                 frames = torch.from_numpy(pixels).permute(0, 3, 1, 2).contiguous() / 255
-                logits += model((frames - mean) / std).tolist()
+                logits += model((frames - mean) / std)[:, :classes].tolist()
     print(json.dumps({"logits": logits, "reading": reading.seconds, "scoring": scoring.seconds}))
 
 

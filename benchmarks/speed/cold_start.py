@@ -1,6 +1,7 @@
 """From a cold start to a model as good as the tutorial's FedAvg has after six rounds on `breast`.
 
 Each time is a whole process's. Ours is `fedward simulate` into an empty folder, up to its report.
+The further study has another seed, and so other splits and another lesion finder.
 """
 
 import json
@@ -21,8 +22,6 @@ from fedward_core.study.splits import Split
 from fedward_strategies.recipes import network_of
 from tests.support.command import read_rows
 
-QUICK = {"trainable": "head", "image_size": 112}
-"""Chosen on validation patients alone."""
 PEER = "tutorial FedAvg"
 _PARTS = {Split.TRAIN: "train", Split.VALIDATION: "train", Split.TEST: "test"}
 
@@ -36,20 +35,21 @@ def compare(setup: Setup) -> Iterator[Comparison]:
     tutorial.pretrained(1)
     with tempfile.TemporaryDirectory() as folder:
         scratch = Path(folder)
-        quick = ours(task, scratch / "quick", QUICK)
-        default = ours(task, scratch / "default", {})
-        seconds, auc = theirs(task, Output(scratch / "quick"))
-    written = ", ".join(f"{key}: {value}" for key, value in QUICK.items())
-    for name, (our_seconds, our_auc) in {f"`{written}`": quick, "the defaults": default}.items():
-        work = f"Cold start on `breast`, with {name}"
-        yield Comparison(work, "s", our_seconds, PEER, seconds, at_most=0.25)
-        yield Comparison("Its AUC", "", our_auc, PEER, auc, at_least=1)
+        cache = f"--cache={scratch / 'cache'}"
+        first, our_auc = ours(task, scratch / "first", {}, cache)
+        further, _ = ours(task, scratch / "further", {"seed": 1}, cache)
+        seconds, auc = theirs(task, Output(scratch / "first"))
+    yield Comparison("Default `breast` from a cold start", "s", first, PEER, seconds, at_most=0.25)
+    yield Comparison("Its AUC", "", our_auc, PEER, auc, at_least=1)
+    yield Comparison(
+        "A further study, with `--cache`", "s", further, "the first", first, at_most=0.2
+    )
 
 
-def ours(task: Path, out: Path, settings: dict[str, object]) -> tuple[float, float]:
+def ours(task: Path, out: Path, settings: dict[str, object], cache: str) -> tuple[float, float]:
     """Seconds, and the mean site AUC for the disease."""
     with timed(f"fedward simulate, {out.name}") as run:
-        summary = simulate(task, out, settings)
+        summary = simulate(task, out, settings, cache)
     aucs = (site["auc"][study_in(task).classes[-1]] for site in summary["sites"].values())
     return run.seconds, statistics.mean(auc for auc in aucs if auc is not None)
 
@@ -63,7 +63,7 @@ def theirs(task: Path, output: Output) -> tuple[float, float]:
 
 
 def same_split(task: Path, output: Output) -> list[dict[str, tutorial.Labelled]]:
-    """The tutorial validates nothing, so it trains on the validation patients too."""
+    """The tutorial trains on every patient that ours does."""
     classes, sites = study_in(task).classes, []
     for folder in filter(Path.is_dir, sorted(task.iterdir())):
         labels = {row["file"]: row["label"] for row in read_rows(folder / "labels.csv")}

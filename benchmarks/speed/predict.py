@@ -25,8 +25,8 @@ from tests.support.command import read_rows
 from tests.support.small_study import run_in_process
 
 IMAGES = 1000
-NETWORKS = {"DINOv2-small": {"trainable": "last-4"}, "ResNet-18": {"model": "resnet18"}}
-"""Fine-tuned, so that each is timm's own model and the eager pass can run it."""
+NETWORKS = {"the default model": {}, "a fine-tuned ResNet-18": {"model": "resnet18"}}
+"""Of the default model, the eager pass runs the backbone alone, and so gives no logits."""
 BRIEF = {"rounds": 1, "batch_size": 2, "confidence": 0.8, "guarantee": "overall"}
 BRIEF |= {"compare_alone": False, "personalise": False}
 """The least study whose sets differ from image to image."""
@@ -52,7 +52,8 @@ def side_by_side(work: str, release: Path, scans: Path) -> Iterator[Comparison]:
         eager = _run("benchmarks.peers.eager_pass", release, scans)
     with timed("fedward predict") as command:
         our = _run("benchmarks.support.timed_command", "predict", release, scans, "--csv", table)
-    _require_same_sets(table, np.array(eager["logits"]), release)
+    if not read_release(release).study.is_frozen:
+        _require_same_sets(table, np.array(eager["logits"]), release)
     for part, ours, peer, theirs in (
         ("scoring", our["scoring"], "one eager pass", eager["scoring"]),
         ("`Model.predict`", our["call"], "and reading", eager["reading"] + eager["scoring"]),
