@@ -42,7 +42,7 @@ class StudyData:
         self.labels_set_aside = labels_set_aside
         """Patients whose labels are not used, since the site takes part by its pictures alone."""
         self._study = study
-        self._split = split or _splits(dataset.examples, study).__getitem__
+        self._split = split or serving_splits(dataset.examples, study).__getitem__
         self.indices: dict[Split, list[int]] = {split: [] for split in Split}
         """Where each split's examples are in the dataset."""
         self.unlabelled: list[int] = []
@@ -238,7 +238,7 @@ def unit_of(example: Example | Owner | Unreadable, study: Study) -> tuple[str, s
     return example.patient, example.exam, "" if is_of_exam else example.file
 
 
-def _splits(examples: Sequence[Example], study: Study) -> dict[str, Split]:
+def serving_splits(examples: Sequence[Example], study: Study) -> dict[str, Split]:
     """Cross-fitting needs no patients set aside, other than those that the site sets aside."""
     splits = splits_of(examples, study)
     kept = {each.patient for each in examples if each.split not in (None, Split.TRAIN)}
