@@ -114,9 +114,8 @@ class ScoredBatch:
         return len(np.unique(self.patients))
 
     def take(self, rows: Integers) -> "ScoredBatch":
-        outputs = self.outputs
         return ScoredBatch(
-            Outputs(outputs.logits[rows], outputs.embeddings[rows], outputs.uncertainty[rows]),
+            self.outputs.among(rows),
             self.patients[rows],
             self.qualities[rows],
             [self.scanners[row] for row in rows],

@@ -2,19 +2,14 @@
 
 import math
 from collections.abc import Sequence
-from typing import TYPE_CHECKING
 
 from fedward_client.evaluation.results import ClassResult, SiteResults
 from fedward_core.report import GREY, PALETTE, interval, plot, svg
 from fedward_core.report.hundred import Group, out_of_a_hundred
-from fedward_core.report.plots import PANEL_WIDTH, ForestRow, forest, svg_uri
+from fedward_core.report.plots import PANEL_WIDTH, ForestRow, forest, svg_uri, unit_square
 from fedward_core.study.config import Study
-from fedward_core.study.release import Performance, SetResult
+from fedward_core.study.release import SetResult
 from fedward_strategies.shared_results import MEASURES, decision_figures
-
-if TYPE_CHECKING:
-    from matplotlib.axes import Axes
-    from matplotlib.figure import Figure
 
 _BLUE, _RED, _GREEN, _AMBER = (PALETTE[index] for index in (0, 1, 2, 4))
 _LINE_STYLES = ("-", "--", ":")
@@ -70,7 +65,7 @@ def roc_curves(classes: Sequence[ClassResult]) -> str:
     classes = [each for each in classes if each.auc]
     has_legend = 0 < len(classes) <= _MAX_IN_A_LEGEND
     with plot(PANEL_WIDTH, 3.3 + has_legend * 0.22 * math.ceil(len(classes) / 2)) as figure:
-        axes = _unit_square(figure, "Each class against the rest", "1 - specificity", "Sensitivity")
+        axes = unit_square(figure, "Each class against the rest", "1 - specificity", "Sensitivity")
         lines = [
             axes.plot(
                 *zip(*each.roc, strict=True),
@@ -82,24 +77,3 @@ def roc_curves(classes: Sequence[ClassResult]) -> str:
         if has_legend:
             figure.legend(lines, [c.name for c in classes], loc="outside lower center", ncols=2)
         return svg(figure)
-
-
-def reliability(performance: Performance) -> str:
-    with plot(PANEL_WIDTH, 3.3) as figure:
-        axes = _unit_square(
-            figure, "Reliability", "Probability given to the answer", "It was right"
-        )
-        for each in performance.reliability:
-            ends = [each.right.low, each.right.high]
-            axes.plot([each.stated] * 2, ends, color=_BLUE, clip_on=False)
-            axes.plot(each.stated, each.right.value, "o", color=_BLUE, clip_on=False)
-        return svg(figure)
-
-
-def _unit_square(figure: "Figure", title: str, across: str, up: str) -> "Axes":
-    axes = figure.subplots()
-    axes.plot([0, 1], [0, 1], ":", color=GREY)
-    axes.set(xlim=(0, 1), ylim=(0, 1), title=title, xlabel=across, ylabel=up)
-    for axis in (axes.xaxis, axes.yaxis):
-        axis.set_major_formatter("{x:.0%}")
-    return axes

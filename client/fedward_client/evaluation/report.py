@@ -19,6 +19,7 @@ from fedward_client.inference.releases import site_name
 from fedward_core.files import write_atomic
 from fedward_core.protocol.identity import fingerprint
 from fedward_core.report import render
+from fedward_core.report.plots import reliability, svg_uri
 from fedward_core.study.charter import MIN_PATIENTS
 from fedward_core.study.release import Manifest
 from fedward_core.study.splits import Split
@@ -65,7 +66,7 @@ def write_site_report(
         dots=plots.hundred_patients(results, sets) if sets and is_pictured else None,
         forest=plots.main_forest(study, results) if is_pictured else None,
         roc=performance and plots.roc_curves(results.classes[first:]),
-        reliability=performance and plots.reliability(performance),
+        reliability=performance and svg_uri(reliability(performance)),
         consequence=consequence,
         needed=patients_needed(study.confidence),
     )

@@ -42,7 +42,7 @@ class _MadeUp(Dataset):
 
 
 def largest_difference(model: bytes, release: Release, rule: DecisionRule) -> float:
-    """Or an error, if it is past the tolerance."""
+    """Between ONNX Runtime's outputs and fedward's. Past the tolerance, it raises an error."""
     predictor, manifest, study = Predictor(release, rule.own), release.manifest, release.study
 
     def expected(clips: NDArray[np.uint8], units: Integers) -> Mapping[str, np.ndarray]:
