@@ -52,13 +52,10 @@ def test_early_stopping_is_stated(outcome):
     assert "the model after round 2" in model_card(charter, stopped)
 
 
-def test_a_private_study_of_the_first_protocol_says_what_its_guarantee_leaves_out(outcome):
+def test_a_private_study_gives_its_epsilon(outcome):
     study = outcome.charter.study.model_copy(update={"epsilon": 3.0})
-    card = model_card(
-        outcome.charter.model_copy(update={"study": study, "protocol": 1}), outcome.state
-    )
+    card = model_card(outcome.charter.model_copy(update={"study": study}), outcome.state)
     assert "epsilon 3 and delta 1e-05" in card
-    assert "thresholds, baselines and test figures</td>" in rendered(card)
     assert "equally common" not in card and "fedavg" not in card
     assert "epsilon" not in model_card(outcome.charter, outcome.state)
 

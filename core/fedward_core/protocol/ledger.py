@@ -193,9 +193,9 @@ def _depth(json: bytes) -> int:
     return max(accumulate(1 if bracket in b"[{" else -1 for bracket in brackets))
 
 
-def read_ledger(path: Path, author: str | None = None) -> Iterator[Message]:
+def read_ledger(path: Path) -> Iterator[Message]:
     """Every whole line, each verified against the chain and against its author's key."""
-    return _read_from(path, author, 0, None)
+    return _read_from(path, None, 0, None)
 
 
 def _read_from(

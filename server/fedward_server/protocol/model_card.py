@@ -51,8 +51,6 @@ def model_card(
         method=statements.method(study),
         tables=tables_of(charter, state.sweep, state.comparison),
         limits=statements.limits(charter, state.unfit_reasons),
-        is_noisy=charter.protocol > 1,
-        about="about " if charter.protocol > 1 else "",
         measures=MEASURES,
         words=wording_of(study),
         decision_figures=decision_figures,
