@@ -1,47 +1,64 @@
-"""The sets of `mlicp` on a multi-label task, under each site's own thresholds, over seeds.
+"""The sets of `mlicp` on a multi-label task, with and without cross-fitting.
 
-    python -m benchmarks recipes/mlicp TASK --cache FOLDER
+    python -m benchmarks recipes/mlicp STUDY --cache FOLDER
 
-Each run is a whole simulation. The frozen backbone's features are worked out once, in the cache.
+Whole studies, with noise. Figures are percentages of all test images' sets, under each site's own
+model and thresholds. Intervals resample patients and seeds.
 """
 
-import argparse
-import tempfile
 from collections import defaultdict
-from pathlib import Path
 
 import numpy as np
-import yaml
 
-from benchmarks.support.simulation import simulate
-from fedward_client.recipes.mlicp.report import LabelSets
+from benchmarks.accuracy.cached_task import CachedTask, task_arguments
+from benchmarks.recipes.paired import counts_of, interval, patients_of
+from fedward_client.evaluation.finishing import calibrated_and_tested
+from fedward_core.study.splits import Split
+from fedward_strategies.recipes.mlicp.options import CONFIDENCES
+from fedward_strategies.statistics.conformal import prediction_sets
+from fedward_strategies.statistics.task import MULTI_LABEL
 
 VARIANTS = {"Label-sensitive": "per-class", "Plain": "overall"}
+FOLDS = {"without": 1, "with": 5}
+FIGURES = ("Accuracy", "Accuracy where present", "Favourite", "Certain")
+
+
+def tallies(run, confidence: float):
+    """Whose each test image is, and for each figure its sets that count, and out of how many."""
+    manifest, patients, rows = run.manifest, [], []
+    for name, learner in run.learners.items():
+        calibration, _ = calibrated_and_tested(manifest, run.data[name], learner)
+        logits = learner.own_logits(Split.TEST, manifest.calibration.temperature)
+        sets = prediction_sets(logits, calibration.thresholds(manifest, confidence), MULTI_LABEL)
+        truth, absent, present = learner.cases(Split.TEST).truth, sets[:, 0::2], sets[:, 1::2]
+        right, certain = np.where(truth, present, absent), absent != present
+        every = np.ones_like(truth)
+        pairs = [(right, every), (right & truth, truth), (right & certain, every), (certain, every)]
+        patients.append(patients_of(name, learner))
+        rows.append(np.sum(pairs, axis=3))
+    return np.concatenate(patients), np.concatenate(rows, axis=2)
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("task", type=Path)
-    parser.add_argument("--cache", type=Path, required=True)
-    parser.add_argument("--seeds", type=int, default=20)
-    parser.add_argument("--settings", type=yaml.safe_load, default={}, help="study keys, as YAML")
-    given, rows = parser.parse_args(), defaultdict(list)
+    given, found = task_arguments(__doc__).parse_args(), defaultdict(list)
     for variant, guarantee in VARIANTS.items():
-        for seed in range(given.seeds):
-            settings = given.settings | {"recipe": "mlicp", "guarantee": guarantee, "seed": seed}
-            with tempfile.TemporaryDirectory() as scratch:
-                simulate(
-                    given.task, out := Path(scratch, "out"), settings, f"--cache={given.cache}"
-                )
-                files = out.glob(f"sites/*/studies/*/appendices/{LabelSets.FILE}.json")
-                levels = [level for file in files for level in LabelSets.load(file).levels]
-            for level in levels:
-                present = [each.among_present.value for each in level.labels if each.among_present]
-                rows[variant, level.confidence].append(
-                    [*dict(level.rates).values(), np.mean(present)]
-                )
-    print("| Variant | Confidence | Accuracy | Certain | Empty | Favourite | Accuracy if present |")
-    print("|---" * 7 + "|")
-    for (variant, confidence), figures in rows.items():
-        cells = " | ".join(f"{mean:.1%}" for mean in np.mean(figures, axis=0))
-        print(f"| {variant} | {confidence:.0%} | {cells} |")
+        for arm, folds in FOLDS.items():
+            changes = {"recipe": "mlicp", "guarantee": guarantee, "folds": folds}
+            task = CachedTask(given.study, given.cache, given.set | changes)
+            for run in map(task.run, given.seeds):
+                for confidence in CONFIDENCES:
+                    found[variant, confidence, arm].append(tallies(run, confidence))
+    counts = counts_of(sorted({p for runs in found.values() for whose, _ in runs for p in whose}))
+
+    def percentages(runs):
+        """(figures, seeds, resamples)"""
+        sums = np.stack([rows @ [counts[p] for p in whose] for whose, rows in runs], axis=2)
+        return 100 * sums[:, 0] / sums[:, 1]
+
+    print(f"| Variant | Confidence | Cross-fitting | {' | '.join(FIGURES)} | More certain |")
+    print("|---" * 8 + "|")
+    for (variant, confidence, arm), runs in sorted(found.items()):
+        own, base = percentages(runs), percentages(found[variant, confidence, "without"])
+        cells = " | ".join(interval(each, ".1f") for each in own)
+        gain = interval(own[-1] - base[-1], "+.1f") if arm == "with" else ""
+        print(f"| {variant} | {confidence:.0%} | {arm} | {cells} | {gain} |")

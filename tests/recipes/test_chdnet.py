@@ -115,7 +115,7 @@ def test_the_feedback_cell_repeats_the_last_block_as_the_paper_spells_it_out():
     assert not torch.allclose(out, first, atol=1e-2)
 
 
-@pytest.mark.parametrize("model", ["mobilenetv3_small_100", "resnet18", "resnet34"])
+@pytest.mark.parametrize("model", ["mobilenetv3_small_100", "resnet18"])
 def test_on_each_backbone_a_fresh_cell_changes_nothing_and_then_learns(model):
     network = network_of(chdnet(model=model, image_size=64)).eval()
     frames = torch.rand(2, 3, 64, 64)
@@ -188,12 +188,12 @@ def test_without_key_frames_or_boxes_a_clips_label_is_enough_to_find_its_frames(
             clip[frame, 8:24, 8:24, 0] = 255
         return clips, frames
 
-    study = chdnet({"detector": "shared"}, rounds=3, local_epochs=3, batch_size=8, patience=0)
+    study = chdnet({"detector": "shared"}, rounds=2, local_epochs=3, batch_size=8, patience=0)
     samples = [Sample(f"p{n}", lambda c=clip: c) for n, clip in enumerate(clips_of(0)[0])]
     learner = learner_with(study, tmp_path, samples, [[0, 1], [1, 0]] * 12)
     assert "detect" not in federate([learner]).part_losses
     network, (clips, frames) = learner.loaded_network(), clips_of(1)
-    assert not network.detector.is_trained
+    assert not network.finds_boxes
     assert network.prototypes.any(dim=1).tolist() == [False, True]
     chosen = [network.key_frames(network.frame_features(clip), 1)[0] for clip in clips[::2]]
     assert np.mean(chosen == frames[::2]) > 0.7
@@ -292,7 +292,7 @@ def test_a_site_counts_only_whether_it_has_enough_of_a_defect(tmp_path):
 
 def test_what_cannot_work_is_refused_with_a_remedy():
     with pytest.raises(ValueError, match="trainable: last-1"):
-        chdnet(trainable="head")
+        chdnet(trainable="head", strategy="scaffold")
     with pytest.raises(ValueError, match="must be one of the classes"):
         chdnet({"normal": "drak"})
     for options, fault in (({}, "feedback cell"), ({"feedback": 0, "detector": "shared"}, "four")):

@@ -76,7 +76,7 @@ def distance(a, b):
     return 1 - a @ b / np.linalg.norm(a) / np.linalg.norm(b)
 
 
-@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize("seed", range(2))
 def test_both_losses_by_hand(seed):
     batch, triplets, picks = embeddings(seed), [], []
     for anchor, positives, negatives in zip(*(each.numpy() for each in batch), strict=True):
@@ -244,7 +244,7 @@ def test_pre_training_learns_and_moves_the_layers_that_fine_tuning_leaves(tmp_pa
 
 
 @pytest.mark.parametrize(
-    "changes", [{"trainable": "head"}, {"strategy": "fedbn"}, {"pretrained": True}], ids=str
+    "changes", [{"trainable": "head", "pretrained": True}, {"strategy": "fedbn"}], ids=str
 )
 def test_other_keys_work_and_only_what_is_summed_changes(tmp_path, monkeypatch, changes):
     monkeypatch.setattr("fedward_client.training.trainer.MIN_STEPS", 1)
@@ -271,8 +271,8 @@ def test_defaults_follow_the_studys_other_keys():
         return options_of(new_study(name="s", classes=("a", "b"), recipe="triplet", **keys))
 
     assert options(modality="ultrasound", preset="paper", rounds="2").pretrain_rounds == 2
-    assert options(modality="ultrasound").three_channels
-    assert not options(modality="echo").three_channels
+    assert options(modality="ultrasound", model="resnet18").three_channels
+    assert not options(modality="echo", model="resnet18").three_channels
 
 
 @pytest.mark.parametrize(

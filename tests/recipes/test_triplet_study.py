@@ -24,10 +24,11 @@ from fedward_strategies.recipes.study_file import new_study
 from tests.client.data.made import dicom, numbered, numbers_in, save, speckle, video
 from tests.support.small_study import TINY, run_in_process
 
-KEYS = TINY | {"name": "clips", "recipe": "triplet", "classes": ("normal", "mass"), "rounds": 3}
-KEYS |= {"learning_rate": 0.01, "compare_alone": False, "personalise": False}
+KEYS = TINY | {"name": "clips", "recipe": "triplet", "classes": ("normal", "mass"), "rounds": 4}
+KEYS |= {"model": "test_vit", "trainable": "head", "pooling": ("mean",), "folds": 5}
+KEYS |= {"compare_alone": False, "personalise": False}
 KEYS |= {"positive": "mass", "sensitivity": 0.6, "specificity": 0.6}
-KEYS |= {"recipe_options": {"pretrain_rounds": 1, "anchors_a_step": 2, "negatives": 8}}
+KEYS |= {"recipe_options": {"pretrain_rounds": 1, "negatives": 8}}
 STUDY = new_study(**KEYS)
 
 
@@ -64,7 +65,7 @@ def ran(tmp_path_factory):
     return root, run_in_process(STUDY, sources, Output(root / "out"))
 
 
-def test_bare_video_pre_trains_and_labelled_stills_fine_tune(ran):
+def test_bare_video_pre_trains_and_labelled_stills_train_the_head(ran):
     root, output = ran
 
     def summed(site):
@@ -115,16 +116,17 @@ def data_of(site, **changes):
 
 def test_a_strided_clip_is_every_fifth_frame_of_training_patients_clips_alone(tmp_path):
     folder, cache = tmp_path / "site", tmp_path / "cache"
-    rows = [(f"{split}.mp4", "", patients("p", split, 1)[0]) for split in Split]
+    drawn = (Split.CALIBRATION, Split.TEST)  # Under cross-fitting, the first trains too.
+    rows = [(f"{split}.mp4", "", patients("p", split, 1)[0]) for split in drawn]
     for n, (file, _, _) in enumerate(rows):
         video(folder / file, numbered(100 * n + 23)[100 * n :])
     write_csv(folder / "labels.csv", ("file", "label", "patient"), rows)
     study = new_study(**KEYS | {"modality": "chest-xray", "image_size": 80})
     found = survey(folder, study, cache, silent)
     # Bars are near copies of each other, which can join patients: ask who trains now.
-    trains = [split_of(e.patient, study.seed) == Split.TRAIN for e in found.dataset.examples]
+    trains = [split_of(e.patient, study.seed) != Split.TEST for e in found.dataset.examples]
     assert [e.footage is not None for e in found.dataset.examples] == trains
-    [example] = [e for e in found.dataset.examples if e.footage]
+    example = next(e for e in found.dataset.examples if e.footage)
     assert numbers_in(example.footage.frames()) == example.footage.numbers == [0, 5, 10, 15, 20]
     assert example.frames == 8
     assert "have 1, need 5" in " ".join(map(str, found.notices))
@@ -151,7 +153,13 @@ def test_a_clip_whose_strided_frames_are_damaged_is_noted_and_a_passing_fault_st
 def test_an_earlier_release_picks_the_frames_and_is_bound_to_the_approval(ran, site):
     shutil.copytree(ran[1].release, site.parent / "earlier")
     digests = {data_of(site, image_size=48).digest()}
-    for more in ("  at_least: 0.4\n", ""):
+    # So small a study's probabilities are noisy, so the bar is set between its two answers.
+    for has_mass in (0, 1):
+        save(site.parent / "stills" / f"{has_mass}.png", scan(7, has_mass))
+    low, high = (
+        e.p_positive for e in fedward.load(ran[1].release).predict(site.parent / "stills").rows
+    )
+    for more in ("", f"  at_least: {(low + high) / 2}\n"):
         name_lesion_model(site, "../earlier", more=more)
         data = data_of(site, image_size=48)
         digests.add(data.digest())

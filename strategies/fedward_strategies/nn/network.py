@@ -125,7 +125,12 @@ class Network(nn.Module):
         The embedding is taken part of the way up. Training teaches the top to ignore all but
         the diagnosis, so that there a fundus photograph can look like any breast ultrasound.
         """
-        top, positions = self._positions(frames)
+        return by_example(torch.cat(self.summaries(*self._positions(frames), frames), 1), counts)
+
+    def summaries(
+        self, top: Tensor, positions: Mapping[str, Tensor], frames: Tensor
+    ) -> tuple[Tensor, Tensor]:
+        """Each frame's input to the standard head, and its embedding."""
         pooled = [
             pool(positions[each.name], self.study.pooling, self._prefix) for each in self._pooled
         ]
@@ -134,7 +139,7 @@ class Network(nn.Module):
         middle = positions[self._middle.name]
         if self.study.edition > 1 and self._prefix:
             middle = evened(middle[:, :1])
-        return by_example(torch.cat([*(pooled or [top]), middle.mean(1)], dim=1), counts)
+        return torch.cat(pooled or [top], dim=1), middle.mean(1)
 
     def finder_tokens(self, frames: Tensor) -> Tensor:
         """(frames, patches, width) What the lesion finder reads."""

@@ -1,7 +1,7 @@
 """The table of recipes. A part is imported when it is asked for, so a plan needs no PyTorch."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pkgutil import resolve_name
 from typing import TYPE_CHECKING, Any
 
@@ -41,8 +41,8 @@ def _whole(folder: str) -> RecipeParts:
 
 RECIPES = {
     "standard": RecipeParts("recipes.standard.options:Options"),
-    "chdnet": _whole("chdnet"),
-    "triplet": _whole("triplet"),
+    "chdnet": replace(_whole("chdnet"), network="recipes.chdnet.forms:network"),
+    "triplet": replace(_whole("triplet"), network="recipes.triplet.model:network"),
     "manet": _whole("manet"),
     "fusion": _whole("fusion"),
     "mlicp": RecipeParts("recipes.mlicp.options:Options"),

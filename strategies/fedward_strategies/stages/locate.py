@@ -1,5 +1,6 @@
 """Learn where lesions are: a linear map from each patch's features to its share of the outline."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -34,7 +35,7 @@ class Patches:
     inputs: NDArray[np.float16]
     """(n, width) Each of length one."""
     shares: Floats
-    """(n,) How much of each lies inside the outline."""
+    """(n,) or (n, maps) How much of each lies inside the outline."""
 
 
 class LocateStage(DescentStage):
@@ -46,13 +47,16 @@ class LocateStage(DescentStage):
     mu = 0.7
     clip = 1.0
     reach = 3.0
+    tensor = FINDER
+    group: str | None = OUTLINED
+    """Whose patients it learns from. None: all who train."""
 
     def __init__(self, rounds: int, layout: Layout, privacy: Privacy) -> None:
-        (length,) = layout.shape_of(FINDER)
-        super().__init__(rounds, (1, length - 1), 0, layout, privacy)
+        *maps, length = layout.shape_of(self.tensor)
+        super().__init__(rounds, (math.prod(maps), length - 1), 0, layout, privacy)
 
     def patients(self, state: StudyState) -> int:
-        count = state.trained_on(OUTLINED)
+        count = state.trained_on(self.group)
         # Under `epsilon`, noise alone can count that many.
         is_enough = count and count.patients >= MIN_OUTLINED + 2 * state.count_noise
         return min(count.patients, MAX_OUTLINED) if count and is_enough else 0
@@ -62,24 +66,26 @@ class LocateStage(DescentStage):
         return min(self.reach / patients, super().rate(patients, 1e-9))
 
     def install(self, tensors: dict[str, Weights], coefficients: Floats) -> None:
-        tensors[FINDER][:] = coefficients[0]
+        tensors[self.tensor][:] = coefficients
 
     def drawn(self, state: StudyState, outlined: Sequence[Sample]) -> list[list[Sample]]:
         """By patient. Whether one is drawn depends on no other patient."""
-        everyone = state.groups[OUTLINED].patients
+        everyone = state.trained_on(self.group)
+        assert everyone is not None, "the stage is passed over otherwise"
         by_patient: dict[str, list[Sample]] = {}
         for sample in outlined:
-            if part_of(sample.patient, everyone) < MAX_OUTLINED:
+            if part_of(sample.patient, everyone.patients) < MAX_OUTLINED:
                 by_patient.setdefault(sample.patient, []).append(sample)
         steps = ((each, -(-len(each) // MAX_IMAGES_A_PATIENT)) for each in by_patient.values())
         return [samples[::step] for samples, step in steps]
 
     def contribution_for(self, state: StudyState, patients: Sequence[Patches]) -> Contribution:
-        (point,) = self.descent(state).point.astype(np.float32)
-        gradient = np.zeros(len(point))
+        point = self.descent(state).point.astype(np.float32)
+        gradient = np.zeros(point.shape)
         for each in patients:
             inputs = each.inputs.astype(np.float32)
-            residuals = (1 + np.tanh((inputs @ point[:-1] + point[-1]) / 2)) / 2 - each.shares
-            own = np.append(residuals @ inputs, BIAS_INPUT * residuals.sum()) / len(inputs)
+            logits = point[:, :-1] @ inputs.T + point[:, -1:]
+            residuals = (1 + np.tanh(logits / 2)) / 2 - each.shares.T
+            own = np.c_[residuals @ inputs, BIAS_INPUT * residuals.sum(axis=1)] / len(inputs)
             gradient += np.nan_to_num(own / max(np.linalg.norm(own), SHORTEST_GRADIENT))
-        return self.contribution_of(state, gradient, 0, 0)
+        return self.contribution_of(state, gradient.ravel(), 0, 0)

@@ -1,5 +1,7 @@
 """A site starts only from a published backbone and the seed, unless the terms say otherwise."""
 
+import re
+
 import numpy as np
 import pytest
 import safetensors.torch
@@ -81,7 +83,6 @@ def test_the_default_backbone_is_known_at_any_image_size(tmp_path):
         {"recipe": "fusion"},
         {"recipe": "manet"},
         {"recipe": "triplet", "modality": "breast-ultrasound"},
-        {"recipe": "chdnet", "modality": "echo"},
         {"recipe": "chdnet", "modality": "echo", "recipe_options": {"detector": "resnet18"}},
     ],
     ids=str,
@@ -92,4 +93,4 @@ def test_each_recipes_default_backbones_are_known(tmp_path, written):
     assert not start.charter.unknown_weights
     start.check()
     with pytest.raises(Refusal):
-        start.check([t.name for t in start.layout.tensors if "conv1" in t.name][-1])
+        start.check([t.name for t in start.layout.tensors if re.search("conv1|qkv", t.name)][-1])

@@ -49,7 +49,7 @@ class Locations(Record):
     """Where in a file each suspected defect shows."""
 
     key_frames: dict[str, list[int]]
-    """By defect, the nearest to its prototype first. Frames count from 0."""
+    """By defect, the best first. Frames count from 0."""
     boxes: list[DetectedBox]
     frames_searched: int | None
 
@@ -99,17 +99,18 @@ class KeyFramesAndBoxes(extras.PredictionExtras[Network]):
         if not defects:
             return Locations(key_frames={}, boxes=[], frames_searched=None)
         network, picture = self.network, dataset.examples[index].picture
-        study, detector = network.study, network.detector
+        study = network.study
         numbers, frames = frames_to_search(dataset, index, study.preprocessing)
-        top = network.frame_features(frames)
+        by_frame = network.frame_features(frames) if len(frames) > 1 else None
         key_frames, boxes = {}, list[DetectedBox]()
         for defect in defects:
-            name, rows = study.classes[defect], network.key_frames(top, defect)
+            name = study.classes[defect]
+            rows = [0] if by_frame is None else network.key_frames(by_frame, defect)
             key_frames[name] = [numbers[row] for row in rows]
-            if detector is None or not detector.is_trained:
+            if not network.finds_boxes:
                 continue
-            by_frame = detector.find(as_batch([frames[rows]], network.device)[0])
-            for number, found in zip(key_frames[name], by_frame, strict=True):
+            on_each = network.boxes(as_batch([frames[rows]], network.device)[0])
+            for number, found in zip(key_frames[name], on_each, strict=True):
                 own = (each for each in found if each.kind == kind_of([defect], study))
                 boxes += filter(None, (_finding(b, name, number, picture.geometry) for b in own))
         return Locations(key_frames=key_frames, boxes=boxes, frames_searched=len(numbers))

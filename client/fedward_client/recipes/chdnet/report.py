@@ -13,7 +13,7 @@ from fedward_core.study.charter import MIN_PATIENTS
 from fedward_core.study.release import Estimate, Manifest
 from fedward_core.study.splits import Split
 from fedward_core.training.data import Sample
-from fedward_strategies.recipes.chdnet.options import Options
+from fedward_strategies.recipes.chdnet.options import NO_DETECTOR, Options
 from fedward_strategies.statistics.metrics import patient_rate
 
 if TYPE_CHECKING:
@@ -42,9 +42,9 @@ class Detection(ReportSection):
     def measure(cls, finished: FinishedStudy) -> Self | None:
         learner = finished.learner
         network = cast("Network", learner.loaded_network())
-        if network.detector is None:
+        if network.options.detector == NO_DETECTOR:
             return None
-        if not network.detector.is_trained:
+        if not network.finds_boxes:
             return cls(trained=False, kinds=())
         kinds = box_rates(network, learner.samples(Split.TEST), learner.progress)
         return cls(trained=True, kinds=tuple(each for each in kinds if each.drawn or each.found))
@@ -61,15 +61,14 @@ def box_rates(network: "Network", samples: Sequence[Sample], progress: Progress)
     from fedward_strategies.nn.augment import as_batch
     from fedward_strategies.recipes.chdnet.boxes import boxed_frames, hits
 
-    study, detector = network.study, network.detector
-    assert detector is not None
+    study = network.study
     names = ("Any class",) if network.task.exclusive else study.classes
     found: list[list[tuple[str, bool]]] = [[] for _ in names]
     drawn: list[list[tuple[str, bool]]] = [[] for _ in names]
     frames = [frame for sample in samples for frame in boxed_frames(sample, study)]
     for done, frame in enumerate(frames):
         progress("Finding boxes", done, len(frames))
-        (boxes,) = detector.find(as_batch([frame.pixels()], network.device)[0])
+        (boxes,) = network.boxes(as_batch([frame.pixels()], network.device)[0])
         matched = hits(boxes, frame)
         for box, match in zip(boxes, matched, strict=True):
             found[box.kind].append((frame.sample.patient, match is not None))

@@ -11,7 +11,7 @@ from fedward_client.data.labels.join import Labelled
 from fedward_client.data.labels.site_file import SiteFile
 from fedward_client.data.reading.cache import read_pixels
 from fedward_client.data.reading.reader import Reader
-from fedward_client.data.splitting import splits_of
+from fedward_client.data.study_data import serving_splits
 from fedward_core.errors import InputError
 from fedward_core.study.charter import MIN_SITE_PATIENTS
 from fedward_core.study.config import Study
@@ -32,7 +32,7 @@ def add_strided_clips(
     from fedward_client.recipes.triplet.lesion_model import LesionModel
 
     model = LesionModel(named, study) if named else None
-    splits = splits_of(examples, study)
+    splits = serving_splits(examples, study)
     clips = [
         example
         for example in examples
@@ -96,7 +96,7 @@ def _about_the_site(
         )
         remedy = (
             "Add clips, with labels or without. If too few sites have any, the study passes over "
-            "pre-training and only fine-tunes."
+            "pre-training and learns from the labels alone."
         )
         notices.append(Notice("", text, remedy))
     if stills := sum(e.labels is None and e.picture.stored_frames == 1 for e in examples):

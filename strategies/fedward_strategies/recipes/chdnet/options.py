@@ -9,6 +9,7 @@ from pydantic import Field
 from fedward_core.errors import did_you_mean
 from fedward_core.study.config import Study
 from fedward_strategies.recipes.base.options import RecipeOptions, Settings
+from fedward_strategies.recipes.standard import options as standard
 
 SHARED, NO_DETECTOR = "shared", "none"
 _SOUNDS_NORMAL = (
@@ -17,20 +18,17 @@ _SOUNDS_NORMAL = (
     r"benign",
 )
 """The surest first."""
+FROZEN = {"find_lesions": True, "clip_frames": 16}
+"""Beside `standard`'s. A defect that lasts a sixteenth of a loop is always among the frames."""
+FINE_TUNED = {"model": "resnet18", "image_size": 128, "clip_frames": 32, "learning_rate": 3e-4}
 
 
 class Options(RecipeOptions):
     """The `recipe_options` of `chdnet`, and its defaults for the study's own keys."""
 
-    PRACTICAL: ClassVar[Settings] = {
-        "model": "resnet18",
-        "image_size": 128,
-        "clip_frames": 32,
-        "learning_rate": 3e-4,
-        "noise_sweep": True,
-        "tsne": True,
-    }
+    descends: ClassVar[bool] = True
     PAPER: ClassVar[Settings] = {
+        "model": FINE_TUNED["model"],
         "image_size": 224,
         "clip_frames": 64,
         "rounds": 30,
@@ -48,7 +46,7 @@ class Options(RecipeOptions):
     detector: str = Field(
         SHARED,
         pattern=r"^[\w.-]{1,100}$",
-        description="the detector's backbone: shared (the classifier's), a timm name, or none",
+        description="what finds boxes: shared (the classifier's backbone), a timm name, or none",
     )
     detector_rounds: int | None = Field(
         None, ge=1, le=1000, description="the detector's rounds; unset, as many as 'rounds'"
@@ -58,25 +56,39 @@ class Options(RecipeOptions):
 
     @classmethod
     def settings(cls, written: Settings) -> Settings:
-        """The normal class is settled here, so that a site reads it in the charter."""
-        classes = written.get("classes")
-        if written.get("multi_label") is True or not isinstance(classes, list | tuple):
-            return cls.PRACTICAL
-        names = [name.strip() for name in classes if isinstance(name, str)]
-        alike = ([n for n in names if re.fullmatch(each, n, re.I)] for each in _SOUNDS_NORMAL)
-        found = next(filter(None, alike), [])
-        # A wrong guess would leave a disease without key frames and boxes.
-        normal = found[0] if len(found) == 1 else None
-        return {**cls.PRACTICAL, "recipe_options": {"normal": normal}}
+        """`standard`'s, unless the study rules out a frozen transformer and its descended head."""
+        usual = standard.Options.settings(written)
+        is_frozen = {**usual, **written}.get("folds")
+        # The normal class is settled here, so that a site reads it in the charter.
+        own = {"tsne": True, "recipe_options": {"normal": _normal_class(written)}}
+        return {**({**usual, **FROZEN} if is_frozen else FINE_TUNED | {"noise_sweep": True}), **own}
 
     def faults(self, study: Study) -> Iterator[str]:
-        if study.is_frozen:
-            yield "chdnet trains more than a head: write 'trainable: last-1', or leave it out"
+        if study.is_frozen and not (study.folds and study.find_lesions):
+            yield (
+                "under 'trainable: head', chdnet needs 'folds' and 'find_lesions': leave out those "
+                "two and 'strategy', or write 'trainable: last-1'"
+            )
         if not study.multi_label and self.normal not in (None, *study.classes):
             hint = did_you_mean(self.normal or "", study.classes)
             yield f"the option 'normal' must be one of the classes.{hint}".removesuffix(".")
+
+    def has_faster_rcnn(self, study: Study) -> bool:
+        """A frozen backbone's shared boxes come from its maps instead."""
+        return self.detector != NO_DETECTOR and not (study.is_frozen and self.detector == SHARED)
 
     def defects(self, study: Study) -> list[int]:
         """Indices into the study's classes."""
         named = enumerate(study.classes)
         return [index for index, name in named if study.multi_label or name != self.normal]
+
+
+def _normal_class(written: Settings) -> str | None:
+    classes = written.get("classes")
+    if written.get("multi_label") is True or not isinstance(classes, list | tuple):
+        return None
+    names = [name.strip() for name in classes if isinstance(name, str)]
+    alike = ([n for n in names if re.fullmatch(each, n, re.I)] for each in _SOUNDS_NORMAL)
+    found = next(filter(None, alike), [])
+    # A wrong guess would leave a disease without key frames and boxes.
+    return found[0] if len(found) == 1 else None

@@ -19,10 +19,13 @@ from fedward_strategies.nn.augment import FRAMES_PER_STEP, as_batch, augment, au
 from fedward_strategies.recipes.base import site as standard
 from fedward_strategies.recipes.chdnet import prototypes
 from fedward_strategies.recipes.chdnet.boxes import augmented, boxed_frames
-from fedward_strategies.recipes.chdnet.model import Network
+from fedward_strategies.recipes.chdnet.cell_patches import cell_patches
+from fedward_strategies.recipes.chdnet.descents import CellStage
+from fedward_strategies.recipes.chdnet.fine_tuned import FineTunedNetwork
 from fedward_strategies.recipes.chdnet.options import Options
 from fedward_strategies.recipes.chdnet.plan import BOXED, DETECT
 from fedward_strategies.recipes.chdnet.uncertainty import learned_variance_loss
+from fedward_strategies.stages.locate import Patches
 from fedward_strategies.statistics.noise import Contribution
 from fedward_strategies.statistics.task import task_of
 
@@ -30,10 +33,15 @@ FRAMES_AFTER_SEARCH = 4
 DETECTOR_BATCH = 8
 
 
-class SiteRecipe(standard.SiteRecipe[Network]):
+class SiteRecipe(standard.SiteRecipe[FineTunedNetwork]):
     """Works out a site's vector for each stage of `chdnet`."""
 
+    _cell_patches: list[Patches] | None = None
+
     def contribution(self, request: Request, state: StudyState) -> Contribution | None:
+        if isinstance(stage := self.stages.get(request.step.stage), CellStage):
+            return self._cell_gradient(stage, state)
+        self._cell_patches = None
         if request.step.stage == prototypes.PrototypeStage.name:
             return self._prototype(request)
         if request.step.stage == DETECT:
@@ -50,6 +58,19 @@ class SiteRecipe(standard.SiteRecipe[Network]):
             one_each = {each.patient: each for each in self._with_defect(defects[name])}
             return list(one_each.values())[:MIN_SITE_PATIENTS]
         return super().group(name)
+
+    def _cell_gradient(self, stage: CellStage, state: StudyState) -> Contribution | None:
+        samples, truth = self.site.samples(Split.TRAIN), self.site.cases(Split.TRAIN).truth
+        if not samples:
+            return None
+        if self._cell_patches is None:
+            truths = {id(sample): row for sample, row in zip(samples, truth, strict=True)}
+            drawn, patches = stage.drawn(state, samples), []
+            for done, own in enumerate(drawn):
+                self.site.progress("Reading patches", done, len(drawn))
+                patches.append(cell_patches(self.site, [(each, truths[id(each)]) for each in own]))
+            self._cell_patches = patches
+        return stage.contribution_for(state, self._cell_patches)
 
     def _with_defect(self, defect: int) -> list[Sample]:
         has_it = self.site.cases(Split.TRAIN).truth[:, defect]
@@ -85,7 +106,7 @@ class SiteRecipe(standard.SiteRecipe[Network]):
 
     def _drawn(
         self,
-        network: Network,
+        network: FineTunedNetwork,
         sample: Sample,
         keys: Sequence[Sequence[int]],
         searches: bool,

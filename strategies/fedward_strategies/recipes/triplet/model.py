@@ -1,20 +1,47 @@
-"""The standard network, with the three-channel input and an embedding for pre-training."""
+"""The standard network, with what each form of pre-training adds to it."""
 
 from collections.abc import Collection, Iterator, Mapping
 from itertools import chain
 
+import numpy as np
+import torch
 from torch import Tensor, nn
 
 from fedward_core.study.config import Study
+from fedward_core.training.weights import Role, Weights
 from fedward_strategies.nn import network as base
 from fedward_strategies.nn.backbone import Backbone
 from fedward_strategies.recipes.triplet.channels import three_channels
 from fedward_strategies.recipes.triplet.options import Options
-from fedward_strategies.recipes.triplet.plan import PRETRAIN
+from fedward_strategies.recipes.triplet.weighing import GROUP_WEIGHTS, PRETRAIN
+
+
+def network(study: Study, *, fetch_pretrained: bool = False) -> base.Network:
+    return (WeighedNetwork if study.folds else Network)(study, fetch_pretrained=fetch_pretrained)
+
+
+class WeighedNetwork(base.Network):
+    """It computes what `standard` does, and records the weights that its head's spread holds."""
+
+    group_weights: Tensor
+
+    def __init__(self, study: Study, *, fetch_pretrained: bool = False) -> None:
+        super().__init__(study, fetch_pretrained=fetch_pretrained)
+        groups, rest = divmod(self.head.in_features, self._middle.width)
+        self.register_buffer(GROUP_WEIGHTS, torch.zeros(1 if rest else groups))
+
+    @property
+    def was_pretrained(self) -> bool:
+        return bool(self.group_weights.any())
+
+    def behind_features(self, weights: Weights) -> Weights:
+        named = self.layout.split(weights)
+        frozen = (each.name for each in self.layout.tensors if each.role == Role.FROZEN)
+        return np.concatenate([named[name].ravel() for name in frozen if name != GROUP_WEIGHTS])
 
 
 class Network(base.Network):
-    """The head reads the backbone. Only pre-training uses the projection."""
+    """Its whole backbone pre-trains, under a projection that the head does not read."""
 
     def __init__(self, study: Study, *, fetch_pretrained: bool = False) -> None:
         super().__init__(study, fetch_pretrained=fetch_pretrained)

@@ -1,10 +1,12 @@
-"""Pre-training on clips without their labels, then fine-tuning of the last blocks."""
+"""Pre-training on clips without their labels, and then training on the labels."""
 
+from collections.abc import Iterator
 from typing import Annotated, ClassVar, Literal
 
 from pydantic import Field
 
 from fedward_core.records import KEYWORD
+from fedward_core.study.config import Study
 from fedward_strategies.recipes.base.options import RecipeOptions, Settings
 from fedward_strategies.recipes.standard import options as standard
 
@@ -13,6 +15,7 @@ ROUNDS = 6
 DENSE_LAYERS_TUNED = {"densenet121": 28, "densenet161": 42, "densenet169": 48, "densenet201": 56}
 """The last dense block, and the later half of the one before it."""
 OTHER_BLOCKS_TUNED = 4
+FROZEN = {"pretrain_rounds": 8, "footage_frames": 16, "anchors_a_clip": 2, "three_channels": False}
 
 
 class Options(RecipeOptions):
@@ -46,6 +49,7 @@ class Options(RecipeOptions):
     )
 
     learns_unlabelled: ClassVar[bool] = True
+    descends: ClassVar[bool] = True
     PAPER: ClassVar[Settings] = {
         "model": "densenet169",
         "image_size": 224,
@@ -67,6 +71,11 @@ class Options(RecipeOptions):
 
     @classmethod
     def settings(cls, written: Settings) -> Settings:
+        """`standard`'s, unless the study rules out its frozen backbone or that backbone's input."""
+        usual, options = standard.Options.settings(written), written.get("recipe_options")
+        has_own_input = isinstance(options, dict) and options.get("three_channels")
+        if written.get("folds", "pooling" in usual and not has_own_input and usual.get("folds")):
+            return {**usual, "recipe_options": FROZEN}
         traits = standard.modality_of(written).traits
         is_tissue = traits.crop == "scan" and traits.augmentation.mirror
         architecture = str(written.get("model", MODEL)).partition(".")[0]
@@ -85,3 +94,10 @@ class Options(RecipeOptions):
                 "three_channels": not traits.in_colour,
             },
         }
+
+    def faults(self, study: Study) -> Iterator[str]:
+        if study.folds and self.three_channels:
+            yield "'three_channels' is for a backbone that pre-trains: leave it out, or 'folds'"
+
+    def has_standard_features(self, study: Study) -> bool:
+        return bool(study.folds)

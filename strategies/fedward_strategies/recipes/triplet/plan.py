@@ -3,35 +3,32 @@
 from fedward_strategies.driver import Stage
 from fedward_strategies.recipes.base import plan
 from fedward_strategies.recipes.triplet.options import Options
+from fedward_strategies.recipes.triplet.weighing import CLIPS, PRETRAIN, WeighStage
 from fedward_strategies.stages.train_part import TrainPartStage
-
-PRETRAIN = "pretrain"
-CLIPS = "clips"
-"""The group of training patients' clips that have an anchor."""
 
 
 class Plan(plan.Plan):
     """Pre-training on clips, and then the standard stages."""
 
-    GROUPS_IN_WORDS = "how many clips and patients can pre-train"
+    GROUPS_IN_WORDS = "how many patients can pre-train, or have an outline or a box"
 
     def groups(self) -> tuple[str, ...]:
-        return (CLIPS,) if Options.of(self.study).pretrain_rounds else ()
+        return super().groups() + (CLIPS,) * bool(Options.of(self.study).pretrain_rounds)
 
     def training_stages(self) -> list[Stage]:
-        rounds = Options.of(self.study).pretrain_rounds
-        if not rounds:
-            return super().training_stages()
-        return [
-            TrainPartStage(
-                PRETRAIN,
-                rounds,
-                self.study,
-                self.layout,
-                CLIPS,
-                title="Pre-training on clips",
-                discloses="the change that training patients' clips, labelled or not, make to the "
-                "weights, and the loss",
-            ),
-            *super().training_stages(),
-        ]
+        *scaling, training = super().training_stages()
+        if not (rounds := Options.of(self.study).pretrain_rounds):
+            return [*scaling, training]
+        if self.study.folds:
+            return [*scaling, WeighStage(rounds, self.study, self.layout, self.privacy), training]
+        discloses = (
+            "the change that training patients' clips, labelled or not, make to the weights, and "
+            "the loss"
+        )
+        words = {"title": WeighStage.title, "discloses": discloses}
+        pretraining = TrainPartStage(PRETRAIN, rounds, self.study, self.layout, CLIPS, **words)
+        return [pretraining, *scaling, training]
+
+    def classifier_stages(self) -> list[Stage]:
+        """A site that trains a head alone does without, which spares a pass over its clips."""
+        return super().training_stages() if self.study.folds else self.training_stages()

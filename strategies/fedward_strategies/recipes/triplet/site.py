@@ -1,4 +1,4 @@
-"""Pre-training at a site. Fine-tuning is the standard recipe's."""
+"""Pre-training at a site. Training on the labels is the standard recipe's."""
 
 import math
 from collections.abc import Sequence
@@ -16,11 +16,12 @@ from fedward_core.training.site import TrainingJob
 from fedward_strategies.driver import StudyState
 from fedward_strategies.recipes.base import site
 from fedward_strategies.recipes.triplet.anchors import Clip, clips_of, usable
+from fedward_strategies.recipes.triplet.frozen import FrozenClips
 from fedward_strategies.recipes.triplet.losses import hard_triplet, info_nce
 from fedward_strategies.recipes.triplet.model import Network
 from fedward_strategies.recipes.triplet.options import Options
-from fedward_strategies.recipes.triplet.plan import CLIPS, PRETRAIN
 from fedward_strategies.recipes.triplet.views import Step, step_of
+from fedward_strategies.recipes.triplet.weighing import CLIPS, PRETRAIN, WeighStage
 from fedward_strategies.statistics.noise import Contribution
 
 _FRAMES_AT_ONCE = 64
@@ -28,6 +29,8 @@ _FRAMES_AT_ONCE = 64
 
 class SiteRecipe(site.SiteRecipe[Network]):
     """Works out a site's vector for each stage of `triplet`."""
+
+    _frozen_clips: FrozenClips | None = None
 
     @cached_property
     def options(self) -> Options:
@@ -42,8 +45,17 @@ class SiteRecipe(site.SiteRecipe[Network]):
 
     def contribution(self, request: Request, state: StudyState) -> Contribution | None:
         if request.step.stage != PRETRAIN:
+            self._frozen_clips = None
             return super().contribution(request, state)
-        return self.part_contribution(request, self.job(request.step.round))
+        if not isinstance(stage := self.stages.get(PRETRAIN), WeighStage):
+            return self.part_contribution(request, self.job(request.step.round))
+        if not self.clips:
+            return None
+        if self._frozen_clips is None:
+            self._frozen_clips = FrozenClips(self.site, self.network(), self.clips)
+        random = np.random.default_rng([self.study.seed, request.step.round])
+        gradient, loss = self._frozen_clips.gradient(stage.descent(state).point[0, :-1], random)
+        return stage.contribution_of(state, np.append(gradient, 0), loss, 0)
 
     def job(self, round_number: int) -> TrainingJob:
         """A row is a stretch of one clip, from which each pass draws an anchor afresh."""

@@ -81,9 +81,7 @@ def views_of(frames: Tensor, may_mirror: bool, random: np.random.Generator) -> T
     adjacent means, the anchor mirrored, the anchor turned, and 3 of the first 11 turned and
     perhaps mirrored. Where left and right are a finding, a turn takes each mirroring's place.
     """
-    anchor, before, after = frames.tensor_split([1, 1 + REACH], dim=1)
-    means = (before + after) / 2
-    plain = torch.cat([before, after, means, (means[:, :-1] + means[:, 1:]) / 2], dim=1)
+    anchor, plain = frames[:, :1], plain_positives(frames)
     drawn = torch.stack([each[random.permutation(len(each))[:3]] for each in plain])
 
     def turned(images: Tensor, augmentation: Augmentation = _TURN) -> Tensor:
@@ -92,3 +90,10 @@ def views_of(frames: Tensor, may_mirror: bool, random: np.random.Generator) -> T
     mirrored = anchor.flip(-1) if may_mirror else turned(anchor)
     augmented = turned(drawn, replace(_TURN, mirror=may_mirror))
     return torch.cat([anchor, plain, mirrored, turned(anchor), augmented], dim=1)
+
+
+def plain_positives(frames: Tensor) -> Tensor:
+    """(anchors, 7, ...) to (anchors, 11, ...): the neighbours, their means, and those means'."""
+    _, before, after = frames.tensor_split([1, 1 + REACH], dim=1)
+    means = (before + after) / 2
+    return torch.cat([before, after, means, (means[:, :-1] + means[:, 1:]) / 2], dim=1)
