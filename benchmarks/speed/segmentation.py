@@ -28,7 +28,7 @@ from tests.support.command import read_rows
 
 EPOCHS = 20
 """Twice the tutorial's own."""
-ROUNDS = (2, 3, 5, 8)
+ROUNDS = (2, 3, 6)
 PEER = "MONAI's tutorial loop"
 LOOP = Path(__file__).parents[1] / "peers" / "monai_loop.py"
 
