@@ -7,6 +7,7 @@ from pathlib import Path
 import numpy as np
 
 from fedward_client.calibration.site import SiteCalibration
+from fedward_client.check.meanings import identity_lines
 from fedward_client.data.dataset import Dataset, Example
 from fedward_client.data.study_data import StudyData
 from fedward_client.evaluation.finishing import save_member_reference
@@ -163,10 +164,12 @@ def _results(
     study, figures, decision = manifest.charter.study, tested.figures(), tested.decision()
     thresholds = calibration.thresholds(manifest, study.confidence)
     behind = zip(study.classes, calibration.patients(manifest), thresholds, strict=True)
+    examples = [example for each in splits.values() for example in each]
     return SiteResults(
         patients={split: len({e.patient for e in splits.get(split, ())}) for split in Split},
         examples={split: len(splits.get(split, ())) for split in Split},
-        has_patient_ids=all(e.has_patient_id for each in splits.values() for e in each),
+        has_patient_ids=all(each.has_patient_id for each in examples),
+        identity=tuple(identity_lines(examples)),
         classes=(),
         outcomes=[
             OutcomeResult(name=name, calibration_patients=n, always_in=limit is None, coverage=None)

@@ -25,10 +25,9 @@ from fedward_core.report.plots import PANEL_WIDTH, label
 from fedward_core.study.release import Manifest
 from fedward_strategies.drift.federation import FederationDistance
 from fedward_strategies.nn.network import Network
-from fedward_strategies.shared_results import MEASURES, decision_figures
+from fedward_strategies.shared_results import MEASURES, decision_figures, wording_of
 from fedward_strategies.statistics.histograms import patient_weights
 from fedward_strategies.statistics.metrics import Z95
-from fedward_strategies.tasks import task_part
 from fedward_strategies.tasks.network import OutlineNetwork
 from fedward_strategies.tasks.numbers import ScoredNumbers
 from fedward_strategies.tasks.outlines import ScoredOutlines, label_map
@@ -79,7 +78,7 @@ def write_report(
         results,
         judge(manifest, results, gain, federation),
         federation,
-        words=task_part(network.study.kind, "wording")(network.study),
+        words=wording_of(network.study),
         gain=gain,
         estimate_in=estimate_in,
         measures=MEASURES,
