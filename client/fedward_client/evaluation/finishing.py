@@ -123,8 +123,11 @@ def save_member_reference(
     # Withdrawing one of these stops no study, so it may have happened since the data was read.
     gone = read_withdrawn(home.withdrawn).files
     spare = [n for n in data.drift_only if data.dataset.examples[n].picture.source not in gone]
-    for split, more in ((Split.TRAIN, data.unlabelled), (Split.CALIBRATION, spare)):
-        features = features_of(network, partial(_pixels, data, more), len(more), learner.progress)
+    of_spare = features_of(network, partial(_pixels, data, spare), len(spare), learner.progress)
+    for split, more, features in (
+        (Split.TRAIN, data.unlabelled, learner.features_for(learner.unlabelled())),
+        (Split.CALIBRATION, spare, of_spare),
+    ):
         indices[split] += more
         seen[split] = seen[split].followed_by(network.outputs(features, temperature))
     save_reference(folder.drift, manifest, data.dataset, indices, seen)

@@ -34,9 +34,10 @@ from fedward_strategies.driver import GlobalWeights, StudyState
 from fedward_strategies.nn.augment import as_batch, augmentation_of, augmented_batch
 from fedward_strategies.nn.network import Network
 from fedward_strategies.recipes import options_of, plan_of
-from fedward_strategies.stages.descent import HeadStage
+from fedward_strategies.recipes.base.network import Network as AttendingNetwork
+from fedward_strategies.stages.descent import EVIDENCE, FIRST, HeadStage
+from fedward_strategies.stages.first_head import FIRST_HEAD, FirstHeadStage
 from fedward_strategies.stages.train import TrainStage
-from fedward_strategies.statistics.descent import Descent
 from fedward_strategies.statistics.histograms import even_rows
 from fedward_strategies.statistics.noise import NO_NOISE
 from fedward_strategies.statistics.personal_head import (
@@ -75,11 +76,11 @@ class Learner:
         self._loaded: str | None = None
         """The hash of the weights that the network holds, if it is known."""
         self._store = store
-        self._descent: Descent | None = None
-        self._start: StudyState | None = None
+        self._state: StudyState | None = None
         self._shifts: dict[tuple[str, bool], Floats] = {}
+        self._first_changes: Floats | None = None
         self._out_of_fold: Floats | None = None
-        self._features: dict[tuple[str, Split], NDArray[np.float32]] = {}
+        self._features: dict[tuple[str, Split | None], NDArray[np.float32]] = {}
         self._feature_names = _PartHashes(network.behind_features)
         self._activations: dict[str, ActivationCache | None] = {}
         self._frozen_names = _PartHashes(network.frozen_among)
@@ -90,9 +91,8 @@ class Learner:
         self._model = model
 
     def follow(self, state: StudyState) -> None:
-        """Take the study's model, and the descent that made its head."""
-        self._model, self._descent = state.model, state.descents.get(HeadStage.name)
-        self._start = state.start
+        """Take the study's model, and the descents that made its heads."""
+        self._model, self._state = state.model, state
 
     def take_setting(self, study: Study, name: str) -> None:
         """Train as one setting of a sweep, whose strategy has a memory of its own."""
@@ -133,10 +133,25 @@ class Learner:
     def features(self, split: Split) -> NDArray[np.float32]:
         return self._features_under(self.model, split)
 
+    def training_features(self) -> NDArray[np.float32]:
+        labelled = self.features(Split.TRAIN)
+        if not (others := self.unlabelled()):
+            return labelled
+        if (key := (self._feature_names.of(self.model), None)) not in self._features:
+            joined = self._allocated(len(labelled) + len(others), labelled.shape[1])
+            self._features[key] = np.concatenate([labelled, self.features_for(others)], out=joined)
+        return self._features[key]
+
+    def training_patients(self) -> Integers:
+        if not (others := self.unlabelled()):
+            return self.cases(Split.TRAIN).patients
+        names = [each.patient for each in (*self.samples(Split.TRAIN), *others)]
+        return np.unique(names, return_inverse=True)[1]
+
     def starting_logits(self) -> Floats:
-        assert self._start is not None, "only a study with `start_from` asks"
-        features = self._features_under(self._start.model, Split.TEST)
-        return self.network.outputs(features, self._start.temperature).logits
+        assert self._state and self._state.start, "only a study with `start_from` asks"
+        features = self._features_under(self._state.start.model, Split.TEST)
+        return self.network.outputs(features, self._state.start.temperature).logits
 
     @torch.no_grad()
     def validation_logits(self) -> Floats:
@@ -151,10 +166,12 @@ class Learner:
         return rows.astype(np.float64)
 
     def head_inputs(self, split: Split) -> NDArray[np.float32]:
+        return self.standardised(self.features(split))
+
+    def standardised(self, features: NDArray[np.float32]) -> NDArray[np.float32]:
         head = self.loaded_network().head
-        features = self.features(split)[:, : head.in_features]
-        store, shape = self._store, features.shape
-        inputs = store.allocate(*shape) if store else np.empty(shape, np.float32)
+        features = features[:, : head.in_features]
+        inputs = self._allocated(*features.shape)
         for into, rows in zip(in_chunks(inputs), in_chunks(features), strict=True):
             into[:] = head.standardised(head.weight.new_tensor(rows)).cpu().numpy()
         return inputs
@@ -249,15 +266,35 @@ class Learner:
         return logits
 
     def extract(self, split: Split) -> NDArray[np.float32]:
-        """The features of the split's examples, under the weights that the network holds."""
-        return self._extracted(self.samples(split))
+        """The features of the split's examples, under the weights that the network holds.
+
+        Under attention, a first head that never saw a training patient's fold points for them.
+        """
+        samples, network = self.samples(split), self.network
+        trained = len(samples) if split is Split.TRAIN else self._trained_rows(split)
+        if not trained or (changes := self._without_folds()) is None:
+            return self._extracted(samples)
+        assert self._state and isinstance(network, AttendingNetwork)
+        features = self._allocated(len(samples), network.feature_width)
+        features[trained:] = self._extracted(samples[trained:])
+        stage = FirstHeadStage(self.study, network.layout, NO_NOISE)
+        heads, folds = self._state.descents[FIRST].coefficients + changes, self._folds()
+        for fold, head in enumerate(heads):
+            rows = np.flatnonzero(folds == fold)
+            evidence = stage.evidence(network.layout.split(self.weights), head)
+            with network.attending_to(evidence):
+                features[rows] = self._extracted(
+                    [samples[row] for row in rows], weights_digest(evidence)
+                )
+        return features
 
     def features_for(self, samples: Sequence[Sample]) -> NDArray[np.float32]:
         self._load(self.model)
         self._feature_names.of(self.model)
         return self._extracted(samples)
 
-    def _extracted(self, samples: Sequence[Sample]) -> NDArray[np.float32]:
+    def _extracted(self, samples: Sequence[Sample], variant: str = "") -> NDArray[np.float32]:
+        """`variant` names whatever the network holds in place of the model's own weights."""
         if not samples:
             return np.empty((0, self.network.feature_width), np.float32)
 
@@ -266,7 +303,8 @@ class Learner:
                 self.progress(activity, rows[done - 1] + 1, len(samples))
 
             finder = self.network.finder
-            if not (finder and finder.is_trained and (kept := self._kept_layers())):
+            rereads = (finder and finder.is_trained) or getattr(self.network, "attends", False)
+            if not (rereads and (kept := self._kept_layers())):
                 return features_of(
                     self.network, lambda n: samples[rows[n]].frames(), len(rows), progress
                 )
@@ -278,7 +316,7 @@ class Learner:
 
             return torch.cat(kept.read([samples[row] for row in rows], features)).cpu().numpy()
 
-        keys = [ExampleKey(*each.key) for each in samples if each.key]
+        keys = [ExampleKey(each.key[0], each.key[1] + variant) for each in samples if each.key]
         # A fine-tuned network's features serve one model, and would push out those that last.
         if not (self._store and self.study.is_frozen and keys and len(keys) == len(samples)):
             return compute(range(len(samples)))
@@ -342,7 +380,12 @@ class Learner:
 
     @cached_property
     def _example_count(self) -> int:
-        return len({each.key for split in Split for each in self.samples(split)})
+        labelled = {each.key for split in Split for each in self.samples(split)}
+        return len(labelled) + len(self.unlabelled())
+
+    def _allocated(self, rows: int, width: int) -> NDArray[np.float32]:
+        store = self._store
+        return store.allocate(rows, width) if store else np.empty((rows, width), np.float32)
 
     def _seen(self, own: Personalisation, split: Split) -> ScoredExamples:
         if (weights := own.own_weights(self.weights)) is None:
@@ -368,17 +411,41 @@ class Learner:
 
     def _left_out(self, *, alone: bool) -> Floats:
         """The change in each training example's logits, had its patient never trained."""
-        assert self._descent is not None, "the head is trained before anyone calibrates"
+        assert self._state is not None, "the head is trained before anyone calibrates"
         if (key := (self.model.digest, alone)) not in self._shifts:
-            labels = self.cases(Split.TRAIN)
+            descent, first = self._state.descents[HeadStage.name], self._without_folds()
             stage = plan_of(self.study, self.network.layout, NO_NOISE).head_stage()
-            problem = stage.problem(self.head_inputs(Split.TRAIN), labels)
+            problem = stage.problem_at(self, self._state)
+            start = None if first is None else stage.widened(first)
             self._shifts[key] = (
-                -problem.own_part(self._descent)
+                -problem.own_part(descent)
                 if alone
-                else problem.left_out(self._descent, labels.patients % self.study.folds)
-            )[:, : labels.truth.shape[1]]
+                else problem.left_out(descent, self._folds(), start)
+            )[:, : len(self.study.classes)]
         return self._shifts[key]
+
+    def _without_folds(self) -> Floats | None:
+        """The change in a finished first head, had each fold never trained. None without one."""
+        state, model, layout = self._state, self.model, self.network.layout
+        if not (state and FIRST in state.descents and self.study.is_cross_fitted):
+            return None
+        if self._first_changes is None and layout.split(model.weights)[EVIDENCE].any():
+            # It read the features of the model that had no first head yet, which are stored.
+            before = model.weights.copy()
+            for name in (FIRST_HEAD, EVIDENCE):
+                layout.split(before)[name][:] = 0
+            try:
+                self.use(GlobalWeights.of(before))
+                problem = FirstHeadStage(self.study, layout, NO_NOISE).problem_at(self, state)
+            finally:
+                self.use(model)
+                self._load(model)
+                self._feature_names.of(model)
+            self._first_changes = problem.without_folds(state.descents[FIRST], self._folds())
+        return self._first_changes
+
+    def _folds(self) -> Integers:
+        return self.cases(Split.TRAIN).patients % self.study.folds
 
     def _train_only(self, stage: str) -> None:
         roles = {each.name: each.role for each in self.network.layout.of_stage(stage).tensors}

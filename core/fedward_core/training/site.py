@@ -85,6 +85,15 @@ class SiteScorer(SiteData, Protocol):
     def features_for(self, samples: Sequence[Sample]) -> NDArray[np.float32]:
         """Like `features`, for examples of no split. The array is the caller's."""
 
+    def training_features(self) -> NDArray[np.float32]:
+        """Of the labelled training examples, and then of the `unlabelled`."""
+
+    def training_patients(self) -> Integers:
+        """Row for row with `training_features`. Equal numbers mean the same patient."""
+
+    def standardised(self, features: NDArray[np.float32]) -> NDArray[np.float32]:
+        """Like `head_inputs`, from these features."""
+
     def starting_logits(self) -> Floats:
         """Of the test examples, under the release that the study started from."""
 

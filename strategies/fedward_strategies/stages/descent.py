@@ -20,6 +20,7 @@ from fedward_core.records import Hex32, Record
 from fedward_core.study.config import Study
 from fedward_core.study.splits import Split
 from fedward_core.training.data import Labels
+from fedward_core.training.site import LocalSite
 from fedward_core.training.weights import Layout, Weights
 from fedward_strategies.driver import GlobalWeights, StudyState, SumResult, request_of
 from fedward_strategies.stages.train import LOSS_CLIP, clipped_loss
@@ -33,6 +34,10 @@ privacy/membership measures what it hides, and accuracy/decisions what it costs.
 TWO_CLASS_MU = 3.0
 """One of two labels says less about who a patient is, so less noise hides as much."""
 HEAD_CLIP = 0.85
+FIRST, EVIDENCE = "first", "first_evidence"
+"""Under attention: the stage that fits a first head, and the tensor in which that head points."""
+FIRST_PART = 0.7
+"""Its share of the squared mu. Noise harms where to look more than it harms what is seen there."""
 USUAL_RATE = 1e-4
 """The `learning_rate` at which steps are as long as is safe."""
 _RING_PATIENTS = 2048
@@ -81,6 +86,10 @@ class DescentStage(ABC):
         """How many are summed, with the count's noise. Zero passes the stage over."""
         return state.counts[Split.TRAIN].patients
 
+    def labelled(self, state: StudyState) -> int:
+        """How many of them the loss is summed over."""
+        return self.patients(state)
+
     def losses(self, state: StudyState) -> tuple[float | None, ...]:
         return state.part_losses.get(self.name, ())
 
@@ -109,7 +118,8 @@ class DescentStage(ABC):
             descent = self._with_rates(descent, self.patients(state), curvature, self.losses(state))
         descent = replace(descent.moved(gradient), points=(*descent.points, descent.point))
         is_whole = not total.absent and not self.privacy.mu
-        return self._noted(state, descent, max(loss, 0) / descent.patients if is_whole else None)
+        mean = max(loss, 0) / self.labelled(state)
+        return self._noted(state, descent, mean if is_whole else None)
 
     def skip(self, state: StudyState) -> StudyState:
         return self._noted(state, self.descent(state), None)
@@ -184,19 +194,33 @@ class HeadStage(DescentStage):
     name = "train"
     title = "Training"
     discloses = "the sum of this site's training patients' gradients, each clipped, and the loss"
+    reads = "head.weight"
+    """A tensor with a column for each feature that it reads."""
 
     def __init__(
         self, study: Study, layout: Layout, privacy: Privacy, further_outputs: int = 0
     ) -> None:
         """A subclass may fit further outputs, which follow the classes."""
-        classes, width = layout.shape_of("head.weight")
-        shape = (classes + further_outputs, width)
+        classes = layout.shape_of("head.weight")[0]
+        shape = (classes + further_outputs, layout.shape_of(self.reads)[-1])
         super().__init__(study.rounds, shape, study.penalty, layout, privacy)
         self._study, self._task = study, task_of(study)
         self.reach = 2.5 * min(study.learning_rate / USUAL_RATE, 1)
-        self.mu = TWO_CLASS_MU if len(self._task.reported_classes(classes)) == 1 else HEAD_MU
+        self.mu = head_mu(study) * math.sqrt(1 - FIRST_PART * has_first_head(study, layout))
         # Each finding of a multi-label study says more about who a patient is.
         self.clip = HEAD_CLIP * math.sqrt(math.sqrt(self._task.questions(classes)))
+
+    def descent(self, state: StudyState) -> Descent:
+        if self.name in state.descents or FIRST not in state.descents:
+            return super().descent(state)
+        return replace(self._start, coefficients=self.widened(state.descents[FIRST].coefficients))
+
+    def widened(self, first: Floats) -> Floats:
+        """A first head's coefficients, (..., classes, its width + 1), as this head's."""
+        own, width = first.shape[-1] - 1, self._start.coefficients.shape[1] - 1
+        added = np.zeros((*first.shape[:-1], width - own))
+        parts = (first[..., :-1] * math.sqrt(width / own), added, first[..., -1:])
+        return np.concatenate(parts, axis=-1)
 
     def losses(self, state: StudyState) -> tuple[float | None, ...]:
         return state.training_losses
@@ -213,6 +237,10 @@ class HeadStage(DescentStage):
         """The loss's derivative by each output. `truth` broadcasts against `logits`."""
         return self._task.probabilities(logits + priors) - truth
 
+    def problem_at(self, site: LocalSite, state: StudyState) -> LocalProblem:
+        """Its rows begin with the site's labelled training examples."""
+        return self.problem(site.head_inputs(Split.TRAIN), site.cases(Split.TRAIN))
+
     def problem(self, inputs: Weights, labels: Labels) -> LocalProblem:
         """`inputs` are the standardised features, and are scaled in place."""
         priors = adjustment(labels, self._study)
@@ -221,14 +249,29 @@ class HeadStage(DescentStage):
             truth = labels.truth.reshape(len(labels), *[1] * (logits.ndim - 2), len(priors))
             return self.residuals(logits, truth, priors)
 
+        inputs = self.scaled(inputs)
+        return LocalProblem(inputs, labels.patients, residuals, self.clip, not self._study.epsilon)
+
+    @staticmethod
+    def scaled(inputs: Weights) -> Weights:
         # A patient who makes the network overflow must not show by making the site refuse.
         for rows in in_chunks(inputs):
             np.nan_to_num(rows, copy=False, posinf=0, neginf=0)
         inputs /= math.sqrt(inputs.shape[1])
-        return LocalProblem(inputs, labels.patients, residuals, self.clip, not self._study.epsilon)
+        return inputs
 
     def loss(self, state: StudyState, problem: LocalProblem, labels: Labels) -> float:
         if self._study.epsilon:
             return 0.0
-        logits = problem.logits(self.descent(state).point)[:, : labels.truth.shape[1]]
+        logits = problem.logits(self.descent(state).point)[: len(labels), : labels.truth.shape[1]]
         return clipped_loss(logits + adjustment(labels, self._study), labels, self._task)
+
+
+def head_mu(study: Study) -> float:
+    is_pair = len(task_of(study).reported_classes(len(study.classes))) == 1
+    return TWO_CLASS_MU if is_pair else HEAD_MU
+
+
+def has_first_head(study: Study, layout: Layout) -> bool:
+    """Whether the study fits one. A starting release has its own."""
+    return not study.start_from and any(each.name == EVIDENCE for each in layout.tensors)

@@ -158,14 +158,16 @@ class StandardiseStage(MomentsStage):
     title = "Standardising the features"
     discloses = "the mean and spread of the training patients' features"
 
-    def __init__(self, layout: Layout, privacy: Privacy) -> None:
-        super().__init__(layout.shape_of("head.centre")[0], layout.embedding_width, privacy)
+    def __init__(self, layout: Layout, privacy: Privacy, columns: range | None = None) -> None:
+        columns = columns or range(layout.shape_of("head.centre")[0])
+        super().__init__(len(columns), layout.embedding_width, privacy)
+        self.columns = slice(columns.start, columns.stop)
         self._layout = layout
 
     def finished(self, state: StudyState, centre: Floats, spread: Floats) -> StudyState:
         weights = state.model.weights.copy()
         tensors = self._layout.split(weights)
-        tensors["head.centre"][:], tensors["head.spread"][:] = centre, spread
+        tensors["head.centre"][self.columns], tensors["head.spread"][self.columns] = centre, spread
         return replace(state, model=GlobalWeights.of(weights))
 
 

@@ -64,17 +64,19 @@ class LocalProblem:
         residuals: Callable[[Floats], Floats],
         clip: float,
         centres: bool,
+        shares: Floats | float = 1.0,
     ) -> None:
         """If it `centres`, the gradient leaves out most of the site's mean input.
 
         That mean is the site's scanner and the error of the noisy centre, and would otherwise use
         up the clip. It depends on every patient here, so it has no place under `epsilon`.
+        `shares`, each at most one, make some rows weigh less.
         """
         self._inputs, self._patients, self._residuals = inputs, patients, residuals
         self.clip = clip
-        self.weights = patient_weights(patients)
+        self.weights = shares * patient_weights(patients)
         self._offset = np.zeros(inputs.shape[1], np.float32)
-        if centres and len(inputs):
+        if centres and self.weights.any():
             mean = (self.weights / self.weights.sum()).astype(np.float32) @ inputs
             self._offset = mean * np.float32(1 - OFFSET_KEPT / (OFFSET_KEPT + float(mean @ mean)))
         lengths = [np.linalg.norm(part - self._offset, axis=1) for part in in_chunks(inputs)]
@@ -100,19 +102,28 @@ class LocalProblem:
             direction = along @ self._inputs - along.sum() * self._offset
         return float(np.linalg.norm(direction))
 
-    def left_out(self, descent: Descent, folds: Integers) -> Floats:
-        """(n, problems) What the logits would have been had each row's fold never trained.
+    def left_out(self, descent: Descent, folds: Integers, start: Floats | None = None) -> Floats:
+        """(n, problems) The change in the logits had each row's fold never trained."""
+        changes = self.without_folds(descent, folds, start)
+        return np.asarray(self.logits(changes)[np.arange(len(folds)), folds])
+
+    def without_folds(
+        self, descent: Descent, folds: Integers, start: Floats | None = None
+    ) -> Floats:
+        """(folds, problems, width + 1) The change in the coefficients had each fold never trained.
 
         The site runs the descent again as a change to the real one, under the same noise. It
         cannot ask how the other sites would have responded, so its remaining patients stand in
-        for theirs, scaled up to the federation's size.
+        for theirs, scaled up to the federation's size. Rows beyond `folds` are in none. `start` is
+        the change in where the descent began.
         """
         count = int(folds.max(initial=0)) + 1
+        folds = np.pad(folds, (0, len(self.weights) - len(folds)), constant_values=-1)
         kept = (folds[:, None] != np.arange(count))[..., None]
         by_size = descent.patients / max(self.weights.sum(), 1)
         stand_in = max(min(by_size, descent.curvature / max(self.curvature(), 1e-9)), 1)
         zeros = np.zeros((count, *descent.coefficients.shape))
-        change = replace(descent, coefficients=zeros, velocity=zeros)
+        change = replace(descent, coefficients=zeros if start is None else start, velocity=zeros)
         for point in descent.points:
             real = self.logits(point[None])
             before = self._clipped(real)
@@ -120,7 +131,7 @@ class LocalProblem:
             change = change.moved(
                 self._summed(np.where(kept, stand_in * (after - before), -before))
             )
-        return np.asarray(self.logits(change.coefficients)[np.arange(len(folds)), folds])
+        return change.coefficients
 
     def own_part(self, descent: Descent) -> Floats:
         """(n, problems) What each patient's own gradients added to their logits.

@@ -23,10 +23,11 @@ from fedward_strategies.statistics.metrics import (
 from fedward_strategies.statistics.task import task_of
 
 if TYPE_CHECKING:
+    from fedward_strategies.recipes.fusion.frozen import FrozenNetwork
     from fedward_strategies.recipes.fusion.model import Network
 
 NAMES = {
-    "base": "Base network",
+    "base": "Base model",
     "vote": "Vote",
     "average": "Average",
     "linear": "Linear SVM",
@@ -91,15 +92,21 @@ class Fusion(ReportSection):
         )
 
 
-def ways_to_answer(network: "Network", features: NDArray[np.float32]) -> dict[str, Floats]:
+def ways_to_answer(
+    network: "Network | FrozenNetwork", features: NDArray[np.float32]
+) -> dict[str, Floats]:
     """Logits, by the keys of `NAMES`."""
     import torch
 
     from fedward_strategies.recipes.fusion.ensemble import averaged, voted
+    from fedward_strategies.recipes.fusion.frozen import FrozenNetwork
 
     study = network.study
     with torch.no_grad():
         rows = torch.from_numpy(features).double().to(network.device)
+        if isinstance(network, FrozenNetwork):
+            base = network.base_logits(rows).cpu().numpy()
+            return {"base": base, "linear": network.outputs(features, 1.0).logits}
         each = network.each_logits(rows)
         ways = {
             "base": each[0],

@@ -52,6 +52,10 @@ class RecipeOptions(Record):
         if study.epsilon and study.rounds and not self.allows_epsilon:
             yield f"the recipe {study.recipe} cannot be private: leave out 'epsilon'"
 
+    def attends(self, study: Study) -> bool:
+        """Whether a frozen transformer's head also reads where a first head points."""
+        return False
+
     def has_standard_features(self, study: Study) -> bool:
         """Whether the same frozen weights give `standard`'s, so that a site keeps them once."""
         return False

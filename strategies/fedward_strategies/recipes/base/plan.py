@@ -9,8 +9,9 @@ from fedward_strategies.recipes.base.options import RecipeOptions
 from fedward_strategies.stages.agreement import AgreementStage
 from fedward_strategies.stages.calibrate import CalibrateStage
 from fedward_strategies.stages.count import CountStage
-from fedward_strategies.stages.descent import HeadStage
+from fedward_strategies.stages.descent import HeadStage, has_first_head
 from fedward_strategies.stages.evaluate import EvaluateStage
+from fedward_strategies.stages.first_head import FirstHeadStage, StandardiseAttendedStage
 from fedward_strategies.stages.locate import OUTLINED, LocateStage
 from fedward_strategies.stages.moments import ScaleStage, StandardiseStage
 from fedward_strategies.stages.released import calibrate, count, evaluate, private_train, scale
@@ -83,6 +84,15 @@ class Plan:
         if self.is_released and study.epsilon:
             return [private_train.PrivateTrainStage(study, layout)]
         training = self.head_stage() if study.folds else self.averaging_stage()
+        if has_first_head(study, layout):
+            first = FirstHeadStage(study, layout, self.privacy)
+            added = range(first.width, layout.shape_of("head.centre")[0])
+            return [
+                StandardiseStage(layout, self.privacy, range(first.width)),
+                first,
+                StandardiseAttendedStage(layout, self.privacy, added),
+                training,
+            ]
         # A starting release's head has its standardisation.
         if study.is_frozen and not (self.is_released or study.start_from):
             return [StandardiseStage(layout, self.privacy), training]
@@ -95,8 +105,8 @@ class Plan:
         return TrainStage(self.study, self.layout)
 
     def classifier_stages(self) -> list[Stage]:
-        """As much of `training_stages` as the logits depend on."""
-        return self.training_stages()
+        """As much of `training_stages` as the logits depend on, but for where to look."""
+        return [each for each in self.training_stages() if not isinstance(each, FirstHeadStage)]
 
     def _released_stages(self, min_cohort: int, trains: bool) -> list[Stage]:
         return [

@@ -43,7 +43,7 @@ class SiteRecipe(Generic[N]):
         self.privacy = plan.privacy
         self.stages = {stage.name: stage for stage in stages}
         self._patches: list[Patches] | None = None
-        self._problem: LocalProblem | None = None
+        self._problem: tuple[HeadStage, LocalProblem] | None = None
 
     def network(self) -> N:
         """The recipe's own network, under the model that the current request names."""
@@ -55,7 +55,7 @@ class SiteRecipe(Generic[N]):
         if isinstance(stage, LocateStage):
             return self._locate(stage, state)
         if isinstance(stage, HeadStage):
-            return self._descend(stage, state)
+            return self.descend(stage, state)
         self._patches = self._problem = None
         training = site.cases(Split.TRAIN)
         match stage:
@@ -66,8 +66,8 @@ class SiteRecipe(Generic[N]):
                 features = site.features(Split.TRAIN)[rows, : stage.width]
                 return stage.contribution(state, features, training.among(rows))
             case StandardiseStage():
-                features = site.features(Split.TRAIN)[:, : self.layout.shape_of("head.centre")[0]]
-                return stage.contribution(state, features, training.patients)
+                features = site.training_features()[:, stage.columns]
+                return stage.contribution(state, features, site.training_patients())
             case TrainStage():
                 return self.training_contribution(request)
             case ScaleStage():
@@ -108,11 +108,17 @@ class SiteRecipe(Generic[N]):
             self._patches = patches
         return stage.contribution_for(state, self._patches)
 
-    def _descend(self, stage: HeadStage, state: StudyState) -> Contribution | None:
+    def descend(self, stage: HeadStage, state: StudyState) -> Contribution | None:
         if not len(labels := self.site.cases(Split.TRAIN)) and not self.study.epsilon:
             return None
-        self._problem = self._problem or stage.problem(self.site.head_inputs(Split.TRAIN), labels)
-        return stage.contribution(state, self._problem, stage.loss(state, self._problem, labels))
+        problem = self.problem_of(stage, state)
+        return stage.contribution(state, problem, stage.loss(state, problem, labels))
+
+    def problem_of(self, stage: HeadStage, state: StudyState) -> LocalProblem:
+        """It serves all the stage's steps."""
+        if not self._problem or self._problem[0] is not stage:
+            self._problem = stage, stage.problem_at(self.site, state)
+        return self._problem[1]
 
 
 def balanced_loss(labels: Labels, task: Task) -> Loss:

@@ -14,8 +14,9 @@ from fedward_core.training.data import Outputs
 from fedward_core.training.weights import Weights
 from fedward_strategies.nn import network as standard
 from fedward_strategies.nn.gradcam import maps_of, scaled
-from fedward_strategies.nn.head import DROPOUT, MC_PASSES, Head
+from fedward_strategies.nn.head import DROPOUT, Head, dropout_masks
 from fedward_strategies.recipes.fusion.ensemble import Svm, averaged, voted
+from fedward_strategies.recipes.fusion.frozen import FrozenNetwork
 from fedward_strategies.recipes.fusion.options import IMAGE_SETS, Options
 
 OPACITY = 0.5
@@ -69,9 +70,8 @@ class Network(standard.Network):
             return self.tensor_task.log_odds(logits).amax(1)
 
         maps = maps_of(self, frames, log_odds)
-        return torch.stack([scaled(maps.guided_grad_cam), scaled(maps.saliency)], 1), seen[
-            0
-        ].detach()
+        heat = torch.stack([scaled(maps.guided_grad_cam), scaled(maps.saliency)], 1)
+        return heat, seen[0].detach()
 
     def branch_features(self, name: str, overlays: Tensor, counts: Sequence[int]) -> Tensor:
         features: Tensor = self.branches[name].features(overlays, counts)
@@ -118,13 +118,10 @@ class Network(standard.Network):
 
     @torch.no_grad()
     def outputs(self, features: NDArray[np.float32], temperature: float) -> Outputs:
-        # As in the standard head, every example meets the same masks, and no other example.
-        masks = np.random.RandomState(0).random_sample((MC_PASSES, self.joined_width)) >= DROPOUT
-        kept = torch.tensor(np.vstack([np.ones(self.joined_width), masks / (1 - DROPOUT)]))
-        kept, passes = (
-            kept.to(self.device),
-            np.empty((len(features), len(kept), len(self.study.classes))),
-        )
+        masks = dropout_masks(self.joined_width)[..., 0]
+        every = np.vstack([np.ones(self.joined_width), masks / (1 - DROPOUT)])
+        kept = torch.tensor(every, device=self.device)
+        passes = np.empty((len(features), len(kept), len(self.study.classes)))
         for row, target in zip(features, passes, strict=True):
             target[:] = self.logits(kept.new_tensor(row[None]), kept).cpu().numpy() / temperature
         probabilities = self.task.probabilities(passes[:, 1:])
@@ -133,6 +130,10 @@ class Network(standard.Network):
 
     def _heads(self) -> list[Head]:
         return [self.head, *(branch.head for branch in self.branches.values())]
+
+
+def network_for(study: Study, *, fetch_pretrained: bool = False) -> standard.Network:
+    return (FrozenNetwork if study.folds else Network)(study, fetch_pretrained=fetch_pretrained)
 
 
 def overlaid(frames: Tensor, heat: Tensor) -> Tensor:

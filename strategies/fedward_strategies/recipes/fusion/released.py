@@ -39,7 +39,7 @@ class MomentsStage:
     rounds = 1
 
     def __init__(self, study: Study, layout: Layout) -> None:
-        (self._width,) = _shape(layout, CENTRE)
+        (self._width,) = layout.shape_of(CENTRE)
         self.ring = statistics_ring(1 + 2 * self._width, fraction_bits=16)
         options = Options.of(study)
         self._gamma = options.gamma if options.combine == "rbf" else None
@@ -68,7 +68,7 @@ class SvmStage:
 
     def __init__(self, study: Study, layout: Layout) -> None:
         options, self._layout = Options.of(study), layout
-        self._problems, self._width = _shape(layout, COEFFICIENTS)
+        self._problems, self._width = layout.shape_of(COEFFICIENTS)
         self._c = options.c
         self.rounds = options.svm_steps
         self.ring = statistics_ring(self._problems * (1 + self._width), fraction_bits=24)
@@ -124,7 +124,3 @@ class SvmStage:
 
 def _text(values: Floats | Weights) -> str:
     return base64.b64encode(values.astype("<f4").tobytes()).decode()
-
-
-def _shape(layout: Layout, name: str) -> tuple[int, ...]:
-    return next(tensor.shape for tensor in layout.tensors if tensor.name == name)

@@ -1,4 +1,4 @@
-"""The two stages that fit the SVM: the features' moments, and then noisy gradient descent.
+"""The stages that fit the SVM: the features' moments, and then noisy gradient descent.
 
 A problem minimises |w|^2 / 2 + C sum(weight max(0, 1 - y (w.x + b))^2).
 """
@@ -8,13 +8,13 @@ from dataclasses import replace
 
 import numpy as np
 
-from fedward_core.arrays import Floats
+from fedward_core.arrays import Flags, Floats
 from fedward_core.study.config import Study
 from fedward_core.training.data import Labels
 from fedward_core.training.weights import Layout, Weights
 from fedward_strategies.driver import GlobalWeights, StudyState
 from fedward_strategies.recipes.fusion.options import Options
-from fedward_strategies.stages.descent import DescentStage
+from fedward_strategies.stages.descent import DescentStage, HeadStage
 from fedward_strategies.stages.moments import MomentsStage
 from fedward_strategies.stages.train import LOSS_CLIP
 from fedward_strategies.statistics.descent import LocalProblem
@@ -88,6 +88,29 @@ class SvmStage(DescentStage):
         alike = np.where(present, each @ present, each @ ~present)
         weights = (each.sum() + 2) / (2 * (alike + 1)) if self._is_balanced else np.ones_like(alike)
         return np.where(present, 1.0, -1.0), weights
+
+
+class SvmHeadStage(HeadStage):
+    """On a frozen backbone the SVM is the head, so it is cross-fitted and personalised as one."""
+
+    title, discloses = SvmStage.title, SvmStage.discloses
+
+    def __init__(self, study: Study, layout: Layout, privacy: Privacy) -> None:
+        options = Options.of(study)
+        rounds = study.rounds if study.is_trial else options.svm_steps
+        own = {"rounds": rounds, "penalty": study.penalty / options.c}
+        super().__init__(study.model_copy(update=own), layout, privacy)
+        self._is_balanced = options.balanced
+
+    def residuals(self, logits: Floats, truth: Flags, priors: Floats) -> Floats:
+        """Of a squared hinge, scaled so that near the boundary it is the logistic loss."""
+
+        def centred(values: Floats) -> Floats:
+            return np.asarray(values - self._task.exclusive * values.mean(-1, keepdims=True))
+
+        margins = centred(logits + self._is_balanced * priors) / (1 if self._task.exclusive else 2)
+        signs = np.where(truth, 1.0, -1.0)
+        return centred(-signs * np.maximum(1 - signs * margins, 0) / 2)
 
 
 def problems_in(study: Study) -> int:

@@ -1,4 +1,4 @@
-"""A ResNet with mixed attention. Any other backbone stays as it is."""
+"""A ResNet with mixed attention. A frozen transformer attends as the base network does."""
 
 from collections.abc import Iterator
 from dataclasses import replace
@@ -8,8 +8,8 @@ from timm.models.resnet import BasicBlock, Bottleneck, ResNet
 from torch import nn
 
 from fedward_core.errors import InputError
-from fedward_strategies.nn import network as base
 from fedward_strategies.nn.backbone import Backbone
+from fedward_strategies.recipes.base import network as base
 from fedward_strategies.recipes.manet.attention import ChannelThenSpatial, SelfAttention
 from fedward_strategies.recipes.manet.options import Options
 

@@ -6,11 +6,9 @@ from fedward_core.protocol.messages import Request
 from fedward_core.study.splits import Split
 from fedward_strategies.driver import Stage, StudyState, request_of
 from fedward_strategies.recipes.base import plan
+from fedward_strategies.recipes.manet.guesses import ALL_TRAINING, GuessingHeadStage
 from fedward_strategies.recipes.manet.options import Options
 from fedward_strategies.stages.train import TrainInputs, TrainStage
-
-ALL_TRAINING = "pictures"
-"""The group of all training examples, with a label or without."""
 
 
 class MixedInputs(TrainInputs):
@@ -55,6 +53,9 @@ class Plan(plan.Plan):
 
     def groups(self) -> tuple[str, ...]:
         return (ALL_TRAINING,)
+
+    def head_stage(self) -> GuessingHeadStage:
+        return GuessingHeadStage(self.study, self.layout, self.privacy)
 
     def averaging_stage(self) -> Stage:
         return MixedTrainStage(self.study, self.layout, ALL_TRAINING)

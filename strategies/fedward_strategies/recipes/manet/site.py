@@ -6,12 +6,17 @@ from fedward_core.protocol.messages import Request
 from fedward_core.study.splits import Split
 from fedward_core.training.data import Sample
 from fedward_core.training.site import TrainingJob
+from fedward_strategies.driver import StudyState
 from fedward_strategies.recipes.base import site
+from fedward_strategies.recipes.manet.guesses import ALL_TRAINING, GuessingHeadStage
 from fedward_strategies.recipes.manet.model import Network
 from fedward_strategies.recipes.manet.options import Options
-from fedward_strategies.recipes.manet.plan import ALL_TRAINING, MixedInputs
+from fedward_strategies.recipes.manet.plan import MixedInputs
 from fedward_strategies.recipes.manet.semi_supervised import Round
+from fedward_strategies.recipes.manet.targets import Targets
+from fedward_strategies.stages.descent import HeadStage
 from fedward_strategies.statistics.noise import Contribution
+from fedward_strategies.statistics.task import task_of
 
 
 class SiteRecipe(site.SiteRecipe[Network]):
@@ -21,6 +26,19 @@ class SiteRecipe(site.SiteRecipe[Network]):
         if name != ALL_TRAINING:
             return super().group(name)
         return [*self.site.samples(Split.TRAIN), *self.site.unlabelled()]
+
+    def descend(self, stage: HeadStage, state: StudyState) -> Contribution | None:
+        options = Options.of(self.study)
+        if len(self.site.cases(Split.TRAIN)) or not isinstance(stage, GuessingHeadStage):
+            return super().descend(stage, state)
+        if not (stage.patients(state) > stage.labelled(state) and self.site.unlabelled()):
+            return None
+        problem = self.problem_of(stage, state)
+        logits = problem.logits(stage.descent(state).point)
+        # Zeros would count towards the cohort, and yet hide nobody's gradient.
+        if not Targets.guessed(logits, options.threshold, task_of(self.study)).teach:
+            return None
+        return stage.contribution(state, problem, 0)
 
     def training_contribution(
         self, request: Request, job: TrainingJob | None = None, patients: float | None = None
