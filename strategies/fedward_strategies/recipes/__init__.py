@@ -30,7 +30,7 @@ class RecipeParts:
 
     options: str
     plan: str = "recipes.base.plan:Plan"
-    network: str = "nn.network:Network"
+    network: str = "recipes.base.network:Network"
     site: str = "recipes.base.site:SiteRecipe"
 
 
@@ -44,7 +44,7 @@ RECIPES = {
     "chdnet": replace(_whole("chdnet"), network="recipes.chdnet.forms:network"),
     "triplet": replace(_whole("triplet"), network="recipes.triplet.model:network"),
     "manet": _whole("manet"),
-    "fusion": _whole("fusion"),
+    "fusion": replace(_whole("fusion"), network="recipes.fusion.model:network_for"),
     "mlicp": RecipeParts("recipes.mlicp.options:Options"),
 }
 

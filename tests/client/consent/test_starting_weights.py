@@ -80,8 +80,8 @@ def test_the_default_backbone_is_known_at_any_image_size(tmp_path):
 @pytest.mark.parametrize(
     "written",
     [
-        {"recipe": "fusion"},
-        {"recipe": "manet"},
+        {"recipe": "fusion", "model": "resnet18"},
+        {"recipe": "manet", "model": "resnet18"},
         {"recipe": "triplet", "modality": "breast-ultrasound"},
         {"recipe": "chdnet", "modality": "echo", "recipe_options": {"detector": "resnet18"}},
     ],
