@@ -7,6 +7,8 @@ import pytest
 
 import fedward
 from fedward.demo.breast_sites import with_new_scanner
+from fedward_client.home import SiteHome
+from fedward_client.inference.releases import released_study
 from tests.support.command import fedward as command
 from tests.support.small_study import NORTH, write_pictures
 
@@ -57,6 +59,15 @@ def test_a_calibration_is_replaced_only_when_asked(findings, tmp_path):
     assert stored.read_bytes() == before
     fedward.calibrate(findings.release, other, home=home, replace=True)
     assert stored.read_bytes() != before
+
+
+def test_a_further_release_is_not_monitored_though_the_first_was_never_checked(
+    lesions, findings, tmp_path
+):
+    home, folder = tmp_path / "home", write_pictures(tmp_path / "own", 47, 4)
+    (folder / "labels.csv").unlink()
+    first, _ = (fedward.calibrate(each.release, folder, home=home) for each in (lesions, findings))
+    assert released_study(SiteHome(home)).path.name == first.study_id
 
 
 def test_a_member_and_a_label_that_would_be_lost_are_refused(findings, large, tmp_path):

@@ -19,6 +19,7 @@ from fedward_client.evaluation.results import SiteResults, Tested, site_results
 from fedward_client.home import SiteHome, StudyFolder
 from fedward_client.inference.decision_rule import rule_for
 from fedward_client.inference.predictor import Predictor
+from fedward_client.inference.releases import keep_monitoring
 from fedward_client.tasks import task_part
 from fedward_core.arrays import Flags, Integers
 from fedward_core.errors import InputError
@@ -110,6 +111,7 @@ def calibrate(
     calibration.save(place.calibration, private=True)
     results.save(place.results, private=True)
     report = write_report(site, place, manifest, results, federation)
+    keep_monitoring(site)
     # Last, since a study's folder is in use once it has a release.
     copy_release(release_folder, place.release)
     rule = rule_for(manifest, home)

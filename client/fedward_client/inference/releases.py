@@ -23,7 +23,7 @@ class InUse(Record):
     named: dict[Modality, str] = Field(default_factory=dict)
     """By `fedward site use`."""
     kept: dict[Modality, str] = Field(default_factory=dict)
-    """The one that the site was monitoring, so that checking another does not replace it."""
+    """The one that the site was monitoring, so that no later study replaces it."""
 
 
 @dataclass(frozen=True)
@@ -78,22 +78,33 @@ def monitored_studies(home: SiteHome) -> list[Released]:
 
 
 def released_study(home: SiteHome, wanted: str | None = None) -> StudyFolder:
-    """The study for a drift report, by name or id. With neither, the home must be of one modality.
-
-    It also notes which study the site is monitoring, so that this report cannot change that.
-    """
-    matching, monitored = _matching(home, wanted), monitored_studies(home)
+    """The study for a drift report, by name or id. With neither, there must be one modality."""
+    matching = _matching(home, wanted)
     if len({each.modality for each in matching}) > 1:
         raise InputError(
             f"{home.path} holds studies of several kinds of image.",
             f"Choose one with --study: {'; '.join(map(str, matching))}.",
         )
-    kept = {each.modality: each.id for each in monitored if each.folder.last_drift_check()}
+    ids = {each.id for each in keep_monitoring(home)}
+    return next((each for each in matching if each.id in ids), _latest(matching)).folder
+
+
+def keep_monitoring(home: SiteHome) -> list[Released]:
+    """Note what the site monitors, before a new release or a check of another could change that.
+
+    A trial is not kept, and nor is an unfit release that was never checked.
+    """
+    monitored = monitored_studies(home)
+    kept = {
+        each.modality: each.id
+        for each in monitored
+        if not each.manifest.charter.study.is_trial
+        and (each.folder.last_drift_check() or not each.manifest.unfit_reasons)
+    }
     if kept != in_use(home).kept:
         with locked(home.in_use):
             InUse(named=in_use(home).named, kept=kept).save(home.in_use)
-    ids = {each.id for each in monitored}
-    return next((each for each in matching if each.id in ids), _latest(matching)).folder
+    return monitored
 
 
 def use_release(home: SiteHome, wanted: str) -> Released:
@@ -120,10 +131,9 @@ def _monitored(released: Sequence[Released], chosen: InUse) -> Released:
         for each in released
         if not each.manifest.charter.study.is_trial and (check := each.folder.last_drift_check())
     }
-    if not checked:
+    last_checked = max(checked, key=checked.__getitem__, default="")
+    if not (current := by_id.get(chosen.kept.get(modality, "")) or by_id.get(last_checked)):
         return _latest(released)
-    kept = chosen.kept.get(modality)
-    current = by_id[kept if kept in checked else max(checked, key=checked.__getitem__)]
     # A recalibration is the same model with newer thresholds, and no experiment.
     recalibrations = [
         each

@@ -3,6 +3,7 @@
 import secrets
 import shutil
 from collections.abc import Callable
+from contextlib import suppress
 from functools import partial
 from typing import TypeVar
 
@@ -25,6 +26,7 @@ from fedward_client.consortium.sweep import SweepingRecipe
 from fedward_client.evaluation.finishing import finish_study
 from fedward_client.evaluation.gain import GAIN_FILE, gain_of
 from fedward_client.home import Approval, SiteHome
+from fedward_client.inference.releases import keep_monitoring
 from fedward_client.tasks import task_part
 from fedward_client.training import strategy_state
 from fedward_client.training.centralised import alone_logits
@@ -139,6 +141,8 @@ class StudyWork:
             alone = self._alone(state, alone_logits)
             gain = gain_of(self._study, cases, personalisation, alone, shared, own)
             gain.save(self._folder.path / GAIN_FILE)
+        with suppress(FedwardError):  # An older release's damage must not hold this one up.
+            keep_monitoring(self._home)
         with still_consenting(self._home, self._folder):
             if member:
                 member.finish(self._home, self._folder, release.manifest)
