@@ -18,7 +18,7 @@ from fedward_client.data.load import load_site
 from fedward_client.data.study_data import serving_splits
 from fedward_core.study.splits import Split
 
-ARMS = {"standard": {"pretrain_rounds": 0}, "hard-triplet": {}, "infonce": {"loss": "infonce"}}
+ARMS = {"none": {"pretrain_rounds": 0}, "hard-triplet": {}, "infonce": {"loss": "infonce"}}
 
 
 def with_few_labels(dataset, study, patients: int):

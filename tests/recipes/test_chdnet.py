@@ -292,7 +292,7 @@ def test_a_site_counts_only_whether_it_has_enough_of_a_defect(tmp_path):
 
 def test_what_cannot_work_is_refused_with_a_remedy():
     with pytest.raises(ValueError, match="trainable: last-1"):
-        chdnet(trainable="head", strategy="scaffold")
+        chdnet(trainable="head")
     with pytest.raises(ValueError, match="must be one of the classes"):
         chdnet({"normal": "drak"})
     for options, fault in (({}, "feedback cell"), ({"feedback": 0, "detector": "shared"}, "four")):

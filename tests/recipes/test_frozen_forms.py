@@ -12,7 +12,7 @@ from fedward_core.training.data import Annotation, Sample, StridedClip
 from fedward_strategies.driver import Count, StudyState
 from fedward_strategies.nn.augment import as_batch
 from fedward_strategies.recipes import network_of, plan_of
-from fedward_strategies.recipes.chdnet.descents import LOG_SIGMA_LIMIT
+from fedward_strategies.recipes.chdnet.descents import FROZEN_LOG_SIGMA_LIMIT
 from fedward_strategies.recipes.chdnet.uncertainty import learned_variance_loss
 from fedward_strategies.recipes.study_file import new_study
 from fedward_strategies.statistics.metrics import auc_of
@@ -60,7 +60,7 @@ def test_the_descents_residuals_are_the_gradient_of_the_learned_variance_loss(mu
     logits, raw = outputs.requires_grad_().tensor_split([2], dim=1)
     loss = learned_variance_loss(
         logits + torch.tensor(priors),
-        LOG_SIGMA_LIMIT * raw.tanh(),
+        FROZEN_LOG_SIGMA_LIMIT * raw.tanh(),
         torch.tensor(truth).double(),
         tensor_task_for(multi_label),
     )

@@ -41,8 +41,8 @@ def _whole(folder: str) -> RecipeParts:
 
 RECIPES = {
     "standard": RecipeParts("recipes.standard.options:Options"),
-    "chdnet": replace(_whole("chdnet"), network="recipes.chdnet.forms:network"),
-    "triplet": replace(_whole("triplet"), network="recipes.triplet.model:network"),
+    "chdnet": replace(_whole("chdnet"), network="recipes.chdnet.forms:network_for"),
+    "triplet": replace(_whole("triplet"), network="recipes.triplet.model:network_for"),
     "manet": _whole("manet"),
     "fusion": replace(_whole("fusion"), network="recipes.fusion.model:network_for"),
     "mlicp": RecipeParts("recipes.mlicp.options:Options"),

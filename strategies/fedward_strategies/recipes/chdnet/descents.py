@@ -11,7 +11,7 @@ from fedward_strategies.statistics.noise import Privacy
 from fedward_strategies.statistics.task import task_of
 
 CELL_ROUNDS = 12
-LOG_SIGMA_LIMIT = 0.3
+FROZEN_LOG_SIGMA_LIMIT = 0.3
 """A wider range lets the head give up on the hard examples, which are where it learns most."""
 
 
@@ -45,6 +45,6 @@ class VarianceHeadStage(HeadStage):
         else:
             wrong = np.abs(errors)
         entropy, within = -np.log(np.maximum(1 - wrong, 1e-9)), np.tanh(raw)
-        precision = np.exp(-2 * LOG_SIGMA_LIMIT * within)
-        of_raw = (1 - 2 * precision * entropy) * LOG_SIGMA_LIMIT * (1 - within**2)
+        precision = np.exp(-2 * FROZEN_LOG_SIGMA_LIMIT * within)
+        of_raw = (1 - 2 * precision * entropy) * FROZEN_LOG_SIGMA_LIMIT * (1 - within**2)
         return np.concatenate([precision * errors, of_raw], axis=-1)

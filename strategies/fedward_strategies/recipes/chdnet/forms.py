@@ -6,6 +6,6 @@ from fedward_strategies.recipes.chdnet.frozen import FrozenNetwork
 from fedward_strategies.recipes.chdnet.model import Network
 
 
-def network(study: Study, *, fetch_pretrained: bool = False) -> Network:
+def network_for(study: Study, *, fetch_pretrained: bool = False) -> Network:
     kind = FrozenNetwork if study.is_frozen else FineTunedNetwork
     return kind(study, fetch_pretrained=fetch_pretrained)

@@ -8,8 +8,8 @@ from pydantic import Field
 
 from fedward_core.errors import did_you_mean
 from fedward_core.study.config import Study
+from fedward_strategies.recipes.base.frozen import frozen_settings
 from fedward_strategies.recipes.base.options import RecipeOptions, Settings
-from fedward_strategies.recipes.standard import options as standard
 
 SHARED, NO_DETECTOR = "shared", "none"
 _SOUNDS_NORMAL = (
@@ -57,17 +57,16 @@ class Options(RecipeOptions):
     @classmethod
     def settings(cls, written: Settings) -> Settings:
         """`standard`'s, unless the study rules out a frozen transformer and its descended head."""
-        usual = standard.Options.settings(written)
-        is_frozen = {**usual, **written}.get("folds")
+        usual = frozen_settings(written)
         # The normal class is settled here, so that a site reads it in the charter.
         own = {"tsne": True, "recipe_options": {"normal": _normal_class(written)}}
-        return {**({**usual, **FROZEN} if is_frozen else FINE_TUNED | {"noise_sweep": True}), **own}
+        return {**({**usual, **FROZEN} if usual else FINE_TUNED | {"noise_sweep": True}), **own}
 
     def faults(self, study: Study) -> Iterator[str]:
         if study.is_frozen and not (study.folds and study.find_lesions):
             yield (
-                "under 'trainable: head', chdnet needs 'folds' and 'find_lesions': leave out those "
-                "two and 'strategy', or write 'trainable: last-1'"
+                "chdnet trains a head alone only as it does by default: leave out 'model', "
+                "'strategy', 'folds' and 'find_lesions', or write 'trainable: last-1'"
             )
         if not study.multi_label and self.normal not in (None, *study.classes):
             hint = did_you_mean(self.normal or "", study.classes)

@@ -42,10 +42,9 @@ class FrozenClips:
         for number, own in enumerate(patients):
             weights = torch.tensor(logs, dtype=torch.float32, requires_grad=True)
             views = torch.cat([self._anchors(*each, random) for each in own])
-            others = (number + random.integers(1, len(patients), self._options.negatives)) % len(
-                patients
-            )
-            negatives = torch.stack([_any_frame(patients[other], random) for other in others])
+            steps = random.integers(1, len(patients), self._options.negatives)
+            others = [patients[(number + step) % len(patients)] for step in steps]
+            negatives = torch.stack([_any_frame(other, random) for other in others])
             loss = self._loss(_weighed(views, weights), _weighed(negatives, weights))
             (slope,) = torch.autograd.grad(loss, weights)
             gradient += functional.normalize(slope.nan_to_num(), dim=0).numpy()
@@ -64,8 +63,8 @@ class FrozenClips:
 
 
 def _any_frame(clips: Sequence[tuple[Clip, Tensor]], random: np.random.Generator) -> Tensor:
-    clip, features = clips[random.integers(len(clips))]
-    return features[random.choice(clip.anchors[:, 0])]
+    clip, features = clips[int(random.integers(len(clips)))]
+    return features[int(random.choice(clip.anchors[:, 0]))]
 
 
 def _weighed(features: Tensor, logs: Tensor) -> Tensor:

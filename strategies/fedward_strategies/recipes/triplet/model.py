@@ -16,7 +16,7 @@ from fedward_strategies.recipes.triplet.options import Options
 from fedward_strategies.recipes.triplet.weighing import GROUP_WEIGHTS, PRETRAIN
 
 
-def network(study: Study, *, fetch_pretrained: bool = False) -> base.Network:
+def network_for(study: Study, *, fetch_pretrained: bool = False) -> base.Network:
     return (WeighedNetwork if study.folds else Network)(study, fetch_pretrained=fetch_pretrained)
 
 

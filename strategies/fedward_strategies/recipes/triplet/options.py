@@ -7,6 +7,7 @@ from pydantic import Field
 
 from fedward_core.records import KEYWORD
 from fedward_core.study.config import Study
+from fedward_strategies.recipes.base.frozen import frozen_settings
 from fedward_strategies.recipes.base.options import RecipeOptions, Settings
 from fedward_strategies.recipes.standard import options as standard
 
@@ -72,9 +73,8 @@ class Options(RecipeOptions):
     @classmethod
     def settings(cls, written: Settings) -> Settings:
         """`standard`'s, unless the study rules out its frozen backbone or that backbone's input."""
-        usual, options = standard.Options.settings(written), written.get("recipe_options")
-        has_own_input = isinstance(options, dict) and options.get("three_channels")
-        if written.get("folds", "pooling" in usual and not has_own_input and usual.get("folds")):
+        usual, options = frozen_settings(written), written.get("recipe_options")
+        if usual and not (isinstance(options, dict) and options.get("three_channels")):
             return {**usual, "recipe_options": FROZEN}
         traits = standard.modality_of(written).traits
         is_tissue = traits.crop == "scan" and traits.augmentation.mirror
