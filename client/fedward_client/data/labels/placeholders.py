@@ -9,7 +9,7 @@ _PLACEHOLDER = re.compile(
     r"|missing|empty|blank|tbd|not(available|applicable|known|given|set|provided|specified)"
     r"|anon|anonym|anonyme|anonimo|anonymous|anonymi[sz]ed|pseudonymi[sz]ed|deid|deidentified"
     r"|removed|redacted|deleted|hidden|masked|withheld|confidential|dummy|default"
-    r"|unbekannt|inconnu|desconocido|匿名|未知|不详|无|不明)"
+    r"|unbekannt|keineangabe|inconnu|nonrenseigné|desconocido|sindatos|匿名|未知|不详|无|不明)"
     r"(patient|pat|id|patientid)?"
 )
 

@@ -23,6 +23,9 @@ _MASK_NAME = re.compile(
     re.IGNORECASE,
 )
 _THUMBNAIL_NAME = re.compile(r"thumb|preview|(?<![a-z])(icons?|tn|small)(?![a-z])|@eadir", re.I)
+_ANNOTATED_NAME = re.compile(
+    r"[ _.-]*(overlay|overlaid|anno|annotated|annotation|marked|outlined|contour)s?(?=\.\w+$)", re.I
+)
 _MAX_THUMBNAIL_SIDE = 160
 _LEAST_DRAWING_SIDE = 48
 """In fewer pixels, a few flat levels may as well be a coarse scan."""
@@ -74,4 +77,18 @@ def irrelevant_files(readings: Mapping[str, Reading], modality: Modality) -> dic
         tiny = side <= min(_MAX_THUMBNAIL_SIDE, usual / 3)
         if tiny or (side <= 0.7 * usual and _THUMBNAIL_NAME.search(file)):
             reasons[file] = f"a thumbnail: {side} pixels long, among images of {usual:.0f}"
+    reasons |= _annotated_copies(sides)
     return {file: reason for file, reason in reasons.items() if reason}
+
+
+def _annotated_copies(sides: Mapping[str, int]) -> dict[str, str]:
+    """As `7_overlay.png` beside `7.jpg`. Its drawing gives the label away, and hides the copy."""
+    by_stem = {file.rpartition(".")[0]: file for file in sides}
+    stems = {
+        file: file[: found.start()] for file in sides if (found := _ANNOTATED_NAME.search(file))
+    }
+    return {
+        file: f"an annotated copy of {by_stem[stem]}, by its name and its size"
+        for file, stem in stems.items()
+        if stem in by_stem and sides[by_stem[stem]] == sides[file]
+    }

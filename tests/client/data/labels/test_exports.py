@@ -21,7 +21,7 @@ def page(paper, ink, noise=0):
 
 
 def test_masks_forms_logos_and_thumbnails_are_left_out_by_name(folder, load):
-    scans = [f"benign/{n}.png" for n in range(4)]
+    scans = [f"benign/{n}.png" for n in (*range(4), "4_marked")]
     for seed, file in enumerate(scans):
         save(folder / file, screen(seed)[0])
     others = {
@@ -31,6 +31,7 @@ def test_masks_forms_logos_and_thumbnails_are_left_out_by_name(folder, load):
         "form.jpg": page(235, 30, noise=5),
         "dose.png": page(0, 255),
         "3-s.png": screen(3)[0][::5, ::5],
+        "2_Overlay.jpg": screen(2)[0] // 2 + 60,
     }
     for name, pixels in others.items():
         save(folder / "benign" / name, pixels)
@@ -67,6 +68,7 @@ def test_placeholders_are_no_ids():
         "N/A",
         "-",
         "REMOVED",
+        "keine Angabe",
         "ANON_ID",
         "Anonymous Patient",
         "xxxx",
