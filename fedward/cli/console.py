@@ -3,6 +3,7 @@
 import functools
 import io
 import json
+import logging
 import re
 import signal
 import sys
@@ -83,6 +84,14 @@ def reporting_errors(command: Callable[..., None]) -> Callable[..., None]:
             raise typer.Exit(error.exit_code) from None
 
     return run
+
+
+def start_log(package: str) -> logging.Logger:
+    """For a command that runs until it is stopped."""
+    logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s")
+    log = logging.getLogger(package)
+    log.setLevel(logging.INFO)
+    return log
 
 
 def stop_on_signals() -> threading.Event:

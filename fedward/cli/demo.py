@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+import fedward
 from fedward.cli.console import Verbose, out, progress_bar
 from fedward_core.errors import InputError
 
@@ -126,13 +127,9 @@ def _locate(folder: Path, drawn: "Drawn", home: Path, output: Path) -> None:
     """Predict the new loops, and compare with where their defects were drawn."""
     from fedward.demo.echo_sites import landing
     from fedward.simulation.output import Output
-    from fedward_client.inference.decision_rule import rule_for
-    from fedward_client.inference.model import Model
-    from fedward_core.study.release import read_release
 
     table, pictures = output / f"{folder.name}.csv", output / f"{folder.name}-pictures"
-    release = read_release(Output(output).release)
-    model = Model(release, rule_for(release.manifest, home))
+    model = fedward.load(Output(output).release, home=home)
     shown = [folder / file for file, defects in drawn.items() if defects][:PICTURED]
     with progress_bar() as progress:
         predictions = model.predict(folder, progress=progress)

@@ -19,7 +19,7 @@ Out = Annotated[
 ]
 
 
-def read_letter(path: Path, what: str) -> bytes:
+def read_enrolment_file(path: Path, what: str) -> bytes:
     from fedward_core.protocol.enrolment import MAX_BYTES
 
     if path == STREAM:
@@ -27,26 +27,26 @@ def read_letter(path: Path, what: str) -> bytes:
     return read_limited(path, what, MAX_BYTES, f"Check that this is the {what}.")
 
 
-def send_letter(letter: "SignedEnrolment", out: Path, advice: str, as_json: bool) -> None:
-    """Write the letter, and tell the user its fingerprint and what to do with it."""
+def write_enrolment_file(signed: "SignedEnrolment", out: Path, advice: str, as_json: bool) -> None:
+    """Write an invitation or a request, and tell the user what to do with it."""
     from fedward_core.protocol.identity import fingerprint
 
-    content = letter.content
+    content = signed.content
     if out != STREAM:
         _require_replaceable(out)
-        write_atomic(out, letter.text())
+        write_atomic(out, signed.text())
     if as_json:
         console.print_json(
             {
                 "site": content.site,
                 "fingerprint": fingerprint(content.signer),
                 "file": None if out == STREAM else str(out),
-                content.kind: letter.model_dump(mode="json"),
+                content.kind: signed.model_dump(mode="json"),
             }
         )
         return
     if out == STREAM:
-        sys.stdout.write(letter.text())
+        sys.stdout.write(signed.text())
     else:
         console.out.print(f"Wrote the {content.kind} to {out}. It holds no secret.")
     (console.err if out == STREAM else console.out).print(advice)

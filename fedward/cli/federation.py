@@ -7,7 +7,7 @@ import typer
 
 from fedward.cli import console
 from fedward.cli.console import Json, Verbose
-from fedward.cli.enrolment_files import Out, read_letter, send_letter
+from fedward.cli.enrolment_files import Out, read_enrolment_file, write_enrolment_file
 from fedward_core.errors import InputError
 
 if TYPE_CHECKING:
@@ -53,7 +53,7 @@ def invite(
         f"Send it to {site}. By another channel, tell them the coordinator's fingerprint:\n"
         f"  {fingerprint(invitation.content.signer)}"
     )
-    send_letter(invitation, out or Path(f"{site}.invitation.json"), advice, as_json)
+    write_enrolment_file(invitation, out or Path(f"{site}.invitation.json"), advice, as_json)
 
 
 def admit(
@@ -148,7 +148,7 @@ def _admit(home: Path, path: Path, fingerprint: str, as_json: bool, *, renewing:
     from fedward_core.protocol.enrolment import read_request
     from fedward_server.federation import enrolment
 
-    request = read_request(read_letter(path, "request"))
+    request = read_request(read_enrolment_file(path, "request"))
     changed = enrolment.admit(_opened(home), request, fingerprint, renewing=renewing)
     if as_json:
         console.print_json({"site": request.site, "standing": "admitted", "changed": changed})

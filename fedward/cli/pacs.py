@@ -7,14 +7,15 @@ from typing import Annotated
 import typer
 
 import fedward
-from fedward.cli.console import Verbose, stop_on_signals
-from fedward.cli.site.options import Home, MetricsFolder, start_log
+from fedward.cli.console import Verbose, start_log, stop_on_signals
+from fedward.cli.predict import ReleaseFolder
+from fedward.cli.site.options import Home, MetricsFolder
 from fedward_core.errors import InputError
 from fedward_core.process import gc_frozen_imports
 
 
 def pacs(
-    release: Annotated[Path, typer.Argument(help="The release folder that a study wrote.")],
+    release: ReleaseFolder,
     home: Home,
     listen: Annotated[str, typer.Option(metavar="HOST:PORT", help="Where to receive images.")],
     allow: Annotated[
@@ -75,7 +76,7 @@ def pacs(
         max_associations=max_associations,
         metrics_folder=metrics_dir or site.metrics,
     )
-    log = start_log()
+    log = start_log("fedward_client")
     # Its errors come with tracebacks, and the service says in a line what each one means.
     logging.getLogger("pynetdicom").setLevel(logging.INFO if verbose else logging.CRITICAL)
     with gc_frozen_imports():

@@ -1,12 +1,11 @@
 """`fedward serve`"""
 
-import logging
 from typing import Annotated
 
 import typer
 
-from fedward.cli.console import Verbose, stop_on_signals
-from fedward.cli.study.commands import Home
+from fedward.cli.console import Verbose, start_log, stop_on_signals
+from fedward.cli.federation import Home
 
 STATUS_PORT = 8380
 _LISTEN = "HOST or HOST:PORT to listen on. Default: every interface, on the federation's port."
@@ -25,8 +24,7 @@ def serve(
     from fedward_server import service
     from fedward_server.home import CoordinatorHome
 
-    logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s")
-    logging.getLogger("fedward_server").setLevel(logging.INFO)
+    start_log("fedward_server")
     service.serve(CoordinatorHome(home), stop, *_host_and_port(listen), status_port or None)
 
 

@@ -8,7 +8,7 @@ import typer
 
 from fedward.cli import console
 from fedward.cli.console import Json, Verbose
-from fedward.cli.enrolment_files import STREAM, Out, read_letter, send_letter
+from fedward.cli.enrolment_files import STREAM, Out, read_enrolment_file, write_enrolment_file
 from fedward.cli.site.options import Home, joined
 
 
@@ -40,7 +40,7 @@ def join(
     from fedward_core.protocol import identity
     from fedward_core.protocol.enrolment import read_invitation, require_fingerprint
 
-    invited = read_invitation(read_letter(invitation, "invitation"))
+    invited = read_invitation(read_enrolment_file(invitation, "invitation"))
     if fingerprint is not None:
         require_fingerprint(invited.coordinator, fingerprint, "the coordinator")
     request = accept(SiteHome(home), invited, SiteHome(earlier) if earlier else None)
@@ -51,7 +51,7 @@ def join(
         f"  The coordinator  {identity.fingerprint(invited.coordinator)}"
     )
     default = STREAM if invitation == STREAM else Path(f"{invited.site}.request.json")
-    send_letter(request, out or default, advice, as_json)
+    write_enrolment_file(request, out or default, advice, as_json)
 
 
 def renew(home: Home, out: Out = None, as_json: Json = False, verbose: Verbose = False) -> None:
@@ -64,7 +64,9 @@ def renew(home: Home, out: Out = None, as_json: Json = False, verbose: Verbose =
         "Send the request to the coordinator, for `fedward federation renew`. Studies under way "
         f"go on. This site's fingerprint stays:\n  {fingerprint(request.content.signer)}"
     )
-    send_letter(request, out or Path(f"{request.content.site}.request.json"), advice, as_json)
+    write_enrolment_file(
+        request, out or Path(f"{request.content.site}.request.json"), advice, as_json
+    )
 
 
 def doctor(

@@ -10,9 +10,9 @@ from typing import Annotated, Any
 import typer
 
 from fedward.cli import console
-from fedward.cli.console import Json, Verbose, stop_on_signals
+from fedward.cli.console import Json, Verbose, start_log, stop_on_signals
 from fedward.cli.enrolment_files import STREAM
-from fedward.cli.site.options import Home, MetricsFolder, joined, start_log
+from fedward.cli.site.options import Home, MetricsFolder, joined
 from fedward_core.files import write_atomic
 from fedward_core.process import gc_frozen_imports
 
@@ -23,7 +23,7 @@ def run(home: Home, metrics_dir: MetricsFolder = None, verbose: Verbose = False)
     address = site.address()
     if site.policy().device == "cpu":
         os.environ["CUDA_VISIBLE_DEVICES"] = ""
-    log, stop = start_log(), stop_on_signals()
+    log, stop = start_log("fedward_client"), stop_on_signals()
 
     from fedward_client.runtime.service import run_site
 

@@ -1,6 +1,5 @@
 """What the site's commands share."""
 
-import logging
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -20,14 +19,6 @@ MetricsFolder = Annotated[
         help="The folder for Prometheus metrics. Default: HOME/metrics.",
     ),
 ]
-
-
-def start_log() -> logging.Logger:
-    """For a command that runs until it is stopped."""
-    logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s")
-    log = logging.getLogger("fedward_client")
-    log.setLevel(logging.INFO)
-    return log
 
 
 def joined(path: Path) -> "SiteHome":

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from fedward.cli.console import Json, Verbose, err, out, print_json
+from fedward.cli.federation import Home
 from fedward.cli.study import formatting
 from fedward.cli.study.figures import CENSUS_HELP, print_licence, print_unfit
 from fedward.cli.study.report import report
@@ -22,7 +23,6 @@ EXIT_CODES = {"complete": 0, "partial": 3}
 OUT_OF_CONTACT = ("offline", "other version", "revoked")
 YEAR_SECONDS = 366 * 24 * 3600
 
-Home = Annotated[Path, typer.Option(envvar="FEDWARD_HOME", help="The coordinator's home folder.")]
 _WHICH = "A study's name, or the start of its id."
 Which = Annotated[str, typer.Argument(help=_WHICH)]
 WhichOrLatest = Annotated[str | None, typer.Argument(help=f"{_WHICH} Default: the latest.")]

@@ -6,6 +6,7 @@ from typing import Annotated
 import typer
 
 from fedward.cli.console import Json, Verbose, out, print_json
+from fedward.cli.federation import Home
 from fedward_core.errors import InputError
 
 _STUDY = "A study's name, or the start of its id. Default: the latest."
@@ -13,9 +14,7 @@ _RESULTS = "A site's results-to-share.json, to add that site's own figures. Repe
 
 
 def report(
-    home: Annotated[
-        Path, typer.Option(envvar="FEDWARD_HOME", help="The coordinator's home folder.")
-    ],
+    home: Home,
     target: Annotated[Path, typer.Option("--out", help="A new or empty folder.")],
     study: Annotated[str | None, typer.Argument(help=_STUDY)] = None,
     site_results: Annotated[list[Path] | None, typer.Option(help=_RESULTS)] = None,
