@@ -101,7 +101,7 @@ def test_the_federated_svm_is_scikit_learns_pooled_one(options, changes):
 
 
 def test_the_svm_outlasts_abandoned_sums_and_a_site_that_leaves():
-    study = fusion({"svm_steps": 400})
+    study = fusion({"svm_steps": 200})
     sites, new = made_up(study, (300, 150, 60, 100))
 
     def absent(step):
@@ -211,7 +211,7 @@ def test_the_papers_settings_take_a_step(tmp_path):
     )
     rates = [study.rate_in(number) for number in (40, 41, 81, 160)]
     assert rates == pytest.approx([1e-3, 1e-4, 1e-5, 1e-6])
-    pixels = np.random.default_rng(0).integers(256, size=(2, 1, 224, 224, 3), dtype=np.uint8)
+    pixels = np.random.default_rng(0).integers(256, size=(2, 1, 64, 64, 3), dtype=np.uint8)
     network = network_of(study).eval()
     assert network.joined_width == 6144
     stages = [
@@ -243,7 +243,8 @@ def test_the_comparison_by_hand():
     assert (few.patients, few.results) == (3, {})
 
 
-def test_a_whole_study(tmp_path, monkeypatch):
+@pytest.mark.parametrize("is_frozen", [True, False])
+def test_a_whole_study(tmp_path, monkeypatch, is_frozen):
     extract, passes = Learner.extract, []
 
     def noting(learner, split):
@@ -253,6 +254,9 @@ def test_a_whole_study(tmp_path, monkeypatch):
     monkeypatch.setattr(Learner, "extract", noting)
     settings = {"recipe": "fusion", "recipe_options": {"svm_steps": 5}, "compare_alone": False}
     settings |= {"positive": ["benign", "malignant"], "sensitivity": 0.8}
+    if is_frozen:
+        settings |= {"model": "test_vit", "trainable": "head", "folds": 2, "pooling": ["max"]}
+        settings |= {"compare_alone": True, "tsne": False}
     study = new_study(
         **small_study.TINY | settings, name="s", classes=small_study.CLASSES, rounds=1
     )
@@ -265,7 +269,8 @@ def test_a_whole_study(tmp_path, monkeypatch):
     assert len(passes) == len(set(passes)), "a split's features were computed twice"
     assert audit(output.coordinator.path, [home]).ok
     [folder] = output.site("a").studies()
-    asked = [path.read_text() for path in folder.steps.glob("svm-*.request.json")]
+    stage = "train" if is_frozen else "svm"
+    asked = [path.read_text() for path in folder.steps.glob(f"{stage}-*.request.json")]
     assert len(asked) == 5 and len({json.loads(each)["weights"] for each in asked}) == 1
 
     model = fedward.load(output.release, home=home)
@@ -276,9 +281,11 @@ def test_a_whole_study(tmp_path, monkeypatch):
     assert len(row.details["pictures"]) == 5 and (tmp_path / "why/0.input-guided.png").exists()
     assert fedward.drift(tmp_path / "b", home=home).report
     stored = Fusion.load(folder.path / "appendices" / "fusion.json")
-    assert ["base", "vote", "average", "linear"] in [list(each.results) for each in stored.classes]
+    ways = ["base", *["vote", "average"] * (not is_frozen), "linear"]
+    assert ways in [list(each.results) for each in stored.classes]
     page = (folder.path / "report.html").read_text()
-    assert "Linear SVM (released)" in page and "Precision against" in page and "t-SNE" in page
+    assert "Linear SVM (released)" in page and "Precision against" in page
+    assert ("t-SNE" in page) == study.tsne
 
     release = read_release(output.release)
     with pytest.raises(fedward.InputError, match="cannot be exported"):

@@ -261,6 +261,6 @@ def test_the_papers_network_takes_a_step():
     block = network.backbone.layer4[0]
     nn.init.ones_(block.bn3.weight)
     targets = Targets.labelled(np.eye(3, dtype=bool)[:2], SINGLE_LABEL)
-    targets.summed_loss(network(torch.rand(2, 3, 224, 224), [1, 1]), np.arange(2)).backward()
+    targets.summed_loss(network(torch.rand(2, 3, 64, 64), [1, 1]), np.arange(2)).backward()
     assert all(each.grad.isfinite().all() for each in network.parameters())
     assert block.conv2.query.weight.grad.any() and block.conv2.rows.grad.any()

@@ -51,6 +51,8 @@ class RecipeOptions(Record):
             yield f"the recipe {study.recipe} takes neither 'folds' nor 'find_lesions'"
         if study.epsilon and study.rounds and not self.allows_epsilon:
             yield f"the recipe {study.recipe} cannot be private: leave out 'epsilon'"
+        elif study.epsilon and self.attends(study) and not study.start_from:
+            yield "'epsilon' does not cover attention: leave out one of them"
 
     def attends(self, study: Study) -> bool:
         """Whether a frozen transformer's head also reads where a first head points."""

@@ -5,10 +5,11 @@ from typing import Annotated, ClassVar, Literal
 
 from pydantic import Field
 
-from fedward_core.records import KEYWORD
+from fedward_core.records import KEYWORD, as_keyword
 from fedward_core.study.config import Study
+from fedward_strategies.recipes.base.frozen import frozen_settings
 from fedward_strategies.recipes.base.options import RecipeOptions, Settings
-from fedward_strategies.recipes.standard.options import is_pretrained, tuned_settings
+from fedward_strategies.recipes.standard import options as standard
 
 IMAGE_SETS = ("guided", "saliency")
 """Each names a stage, and the network that it trains."""
@@ -20,6 +21,7 @@ TUNED = {"trainable": "last-4", "learning_rate": 1e-3}
 class Options(RecipeOptions):
     """The `recipe_options` of `fusion`, and its defaults for the study's own keys."""
 
+    descends: ClassVar[bool] = True
     why_no_export: ClassVar[str] = "it takes gradients as it predicts"
     PRACTICAL: ClassVar[Settings] = {
         "model": MODEL,
@@ -29,6 +31,7 @@ class Options(RecipeOptions):
         "augmentation": "mirror-and-turn",
         "tsne": True,
     }
+    """For a study that rules out the standard frozen transformer, as by naming a ResNet."""
     PAPER: ClassVar[Settings] = {
         "model": "resnet50",
         "image_size": 224,
@@ -65,16 +68,34 @@ class Options(RecipeOptions):
 
     @classmethod
     def settings(cls, written: Settings) -> Settings:
+        frozen, options = frozen_settings(written), written.get("recipe_options")
+        options = options if isinstance(options, dict) else {}
+        is_linear = as_keyword(options.get("combine", "linear")) == "linear"
+        needs_networks = not is_linear or options.get("further_rounds")
+        if frozen and (written.get("folds") or not needs_networks):
+            return {**frozen, "tsne": True}
         fields = {"model": MODEL, "pretrained": True, **written}
-        is_tuned = fields["model"] == MODEL and is_pretrained(fields) and "trainable" not in fields
-        return {**cls.PRACTICAL, **(TUNED if is_tuned else tuned_settings(fields))}
+        is_tuned = (
+            fields["model"] == MODEL
+            and standard.is_pretrained(fields)
+            and "trainable" not in fields
+        )
+        return {**cls.PRACTICAL, **(TUNED if is_tuned else standard.tuned_settings(fields))}
 
     def faults(self, study: Study) -> Iterator[str]:
+        if study.folds and (self.combine != "linear" or self.further_rounds):
+            yield (
+                "'further_rounds', and any 'combine' but linear, need three networks: leave out "
+                "'folds'"
+            )
         if study.strategy == "fedbn":
             yield (
                 "fusion builds on one shared network's explanations, which fedbn would change at "
                 "each site: choose another 'strategy'"
             )
+
+    def attends(self, study: Study) -> bool:
+        return bool(study.folds)
 
     @property
     def has_svm(self) -> bool:
