@@ -1,12 +1,15 @@
 """A site's report, as its reader meets it in a browser."""
 
+from types import SimpleNamespace
+
 import pytest
 
 from fedward_client.check.shortcuts import Shortcut
 from fedward_client.evaluation.decisions import ReaderComparison
 from fedward_client.evaluation.diagnosis_judgement import judge
 from fedward_core.study.release import Estimate
-from fedward_strategies.statistics.metrics import auc_estimate
+from fedward_strategies.drift.federation import Grade
+from fedward_strategies.statistics.metrics import auc_estimate, wilson
 from tests.reports.pages import PROMISE, asking, changed, decision, with_study
 
 CALIPERS = Shortcut(
@@ -63,6 +66,14 @@ def test_the_first_screen_says_what_a_clinician_asks(stored, manifest, browser):
 def test_each_concern_lowers_the_judgement(stored, manifest, results, headline, reason):
     opening = judge(manifest, stored.answering(**results), None).opening()
     assert opening.headline.startswith(headline) and reason in opening.reasons[0]
+
+
+def test_a_report_is_not_red_where_predict_goes_on_answering(stored):
+    results, far = stored.results(), SimpleNamespace(grade=Grade.FAR)
+    short = [changed(each, coverage=wilson(0.5, 40)) for each in results.outcomes]
+    opening = judge(stored.manifest(), changed(results, outcomes=short), None, far).opening()
+    assert opening.headline == "Fit to use here, with care."
+    assert all(words in " ".join(opening.reasons) for words in ("are far", "clearly below"))
 
 
 def test_an_unfit_release_is_red_however_well_the_site_did(stored, manifest, browser):

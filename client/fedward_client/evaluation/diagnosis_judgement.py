@@ -32,7 +32,7 @@ from fedward_core.study.release import DecisionFigures, Estimate, Manifest, SetR
 from fedward_strategies.drift.federation import FederationDistance
 from fedward_strategies.shared_results import AUC_MEANING
 from fedward_strategies.statistics.conformal import patients_needed
-from fedward_strategies.statistics.fitness import SLACK
+from fedward_strategies.statistics.fitness import broken_promises
 from fedward_strategies.statistics.task import task_of
 
 LITTLE_WORK_SAVED = 0.15
@@ -99,7 +99,7 @@ def of_the_question(
             f"it rules out. It kept {interval(found)} for work-up: its sensitivity, meant to be "
             f"{stated_percent(target)}. {_BRACKETS}"
         )
-        if found.high < target - SLACK:
+        if any(broken_promises(None, figures, study)):
             concerns.append(Concern(Severity.UNFIT, f"It misses clearly too many {cases}."))
         elif found.high < target or found.value < target - SHORTFALL_NOTED:
             brief = f"It missed more {cases} than it should."
@@ -187,7 +187,7 @@ def _of_the_sets(study: Study, results: SiteResults, sets: SetResult, tested: st
     short = _short_of_coverage(study, results)
     if short or coverage.high < study.confidence:
         brief = f"Coverage is clearly below the target for {listed(short) or 'all together'}."
-        concerns.append(Concern(Severity.UNFIT, brief, "The true answer is ruled out too often."))
+        concerns.append(Concern(Severity.CAUTION, brief, "The true answer is ruled out too often."))
     needed = patients_needed(study.confidence)
     if weak := [each.name for each in results.outcomes if each.calibration_patients < needed]:
         brief = f"Fewer than {needed} patients set this hospital's threshold for {listed(weak)}."

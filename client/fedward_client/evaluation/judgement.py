@@ -18,6 +18,9 @@ RECOGNISABLE_FROM = 0.75
 """The membership AUC from which a release says too much about who trained it."""
 _SHORTCUTS = {"overlays": "overlays", "scanner": "the scanner", "size": "the image size"}
 _WHEN_UNFIT = "It gives no confident answer. The figures below are what it would have done."
+_WHEN_A_TEST_FAILS = (
+    "This study only tested an earlier release, which goes on answering until it is no longer used."
+)
 
 
 class Severity(IntEnum):
@@ -26,6 +29,7 @@ class Severity(IntEnum):
     CAUTION = 1
     UNPROVEN = 2
     UNFIT = 3
+    """Only for what is among the `unfit_reasons`, under which `predict` gives no answer."""
 
 
 @dataclass(frozen=True)
@@ -71,13 +75,18 @@ class Judgement:
 def general_concerns(
     manifest: Manifest, results: SiteResults, federation: FederationDistance | None = None
 ) -> Iterator[Concern]:
+    def unfit(brief: str, reasons: Iterable[str]) -> Concern:
+        outcome = _WHEN_A_TEST_FAILS if manifest.charter.only_tests else _WHEN_UNFIT
+        return Concern(Severity.UNFIT, brief, " ".join([*reasons, outcome]))
+
     if manifest.unfit_reasons:
-        yield _unfit("The release is signed as unfit.", manifest.unfit_reasons)
+        yield unfit("The release is signed as unfit.", manifest.unfit_reasons)
     if own := [each for each in results.unfit_reasons if each not in manifest.unfit_reasons]:
-        yield _unfit("The model failed its test on this hospital's patients.", own)
+        yield unfit("The model failed its test on this hospital's patients.", own)
     if federation and federation.grade == Grade.FAR:
+        # Another camera is often far, and its own labelled patients then show whether that matters.
         yield Concern(
-            Severity.UNFIT,
+            Severity.CAUTION,
             "These images are far from those that the model learnt from.",
             "Check that they are the right kind of examination.",
         )
@@ -108,7 +117,3 @@ def too_few(have: int, whom: str) -> Iterator[Concern]:
             f"There are too few {whom} to say how well the model does here.",
             f"Have {have}, need {MIN_PATIENTS}.",
         )
-
-
-def _unfit(brief: str, reasons: Iterable[str]) -> Concern:
-    return Concern(Severity.UNFIT, brief, " ".join([*reasons, _WHEN_UNFIT]))
