@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 from fedward.cli import console
-from fedward.cli.predict import Confidence, Home, ReleaseFolder, Strict
+from fedward.cli.predict import Confidence, Home, ReleaseFolder, Strict, home_for
 
 
 def export(
@@ -23,7 +23,7 @@ def export(
     from fedward_core.study.release import MODEL_CARD_FILE, read_release
 
     verified = read_release(release)
-    rule = rule_for(verified.manifest, home, confidence, strict)
+    rule = rule_for(verified.manifest, home_for(release, home), confidence, strict)
     with console.progress_bar() as progress:
         progress("Tracing and checking the network", 0, 1)
         from fedward_client.inference import export as client

@@ -18,7 +18,11 @@ from fedward_core.process import gc_frozen_imports
 
 ReleaseFolder = Annotated[Path, typer.Argument(help="The release folder that a study wrote.")]
 Home = Annotated[
-    Path | None, typer.Option(help="A site's home, to use that site's own thresholds and model.")
+    Path | None,
+    typer.Option(
+        help="A site's home, to use that site's own thresholds and model. Default: FEDWARD_HOME, "
+        "if it has thresholds for the release."
+    ),
 ]
 Confidence = Annotated[
     float | None,
@@ -35,6 +39,18 @@ _IN_WORDS = {
     "positive": "positive, work up",
     "cannot assess": "cannot assess, work up",
 }
+
+
+def home_for(release: Path, given: Path | None) -> Path | None:
+    """FEDWARD_HOME may also be a coordinator's, or a site's that has not calibrated the release."""
+    from fedward_client.home import SiteHome
+    from fedward_client.inference.releases import has_thresholds
+
+    usual = os.environ.get("FEDWARD_HOME")
+    if given or not (usual and has_thresholds(SiteHome(Path(usual)), release)):
+        return given
+    err.print(f"Using the site's own thresholds and model, from FEDWARD_HOME ({usual}).")
+    return Path(usual)
 
 
 def _require_writable(path: Path) -> None:
@@ -77,6 +93,7 @@ def predict(
 
     for path in filter(None, (csv, answers)):
         _require_writable(path)
+    home = home_for(release, home)
     # As Ctrl-C does, so that the prepared pixels are erased on the way out.
     if threading.current_thread() is threading.main_thread():
         signal.signal(signal.SIGTERM, signal.default_int_handler)

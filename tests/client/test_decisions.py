@@ -220,6 +220,24 @@ def test_one_file_that_cannot_be_judged_leaves_its_unit_without_a_diagnosis(by_e
     assert len(others) == 6 and all(0 < float(row["p_mass"]) < 1 for row in others)
 
 
+def test_fedward_home_gives_a_sites_own_thresholds_only_if_it_has_some(
+    by_exam, unfit, clinic, monkeypatch
+):
+    def answer(*options):
+        said = command("predict", by_exam.release, clinic / "12.png", "--json", *options)
+        return json.loads(said.out), "from FEDWARD_HOME" in said.err
+
+    home = by_exam.site("large").path
+    (shared, _), (own, _) = answer(), answer("--home", home)
+    assert own != shared
+    monkeypatch.setenv("FEDWARD_HOME", str(home))
+    assert answer() == (own, True)
+    for other in (by_exam.coordinator, unfit.site("a")):
+        monkeypatch.setenv("FEDWARD_HOME", str(other.path))
+        assert answer() == (shared, False)
+        assert "no thresholds for this release" in answer("--home", other.path)[0]["error"]
+
+
 def test_the_summary_counts_the_answers_that_predict_gives(by_exam):
     home, data = by_exam.site("large"), by_exam.path.parent / "large"
     tested = {row["patient"] for row in read_rows(home.splits) if row["split"] == "test"}

@@ -1,17 +1,19 @@
 """The releases that a home can use, and which of them it monitors for drift."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Literal
 
 from pydantic import Field
 
 from fedward_client.home import SiteHome, StudyFolder
-from fedward_core.errors import InputError
+from fedward_core.errors import FedwardError, InputError
 from fedward_core.files import locked
 from fedward_core.records import Record
 from fedward_core.study.modality import Modality
-from fedward_core.study.release import MANIFEST_FILE, Manifest
+from fedward_core.study.release import MANIFEST_FILE, Manifest, SignedManifest
 
 _OR_CALIBRATE = "A hospital that took no part runs: fedward calibrate RELEASE FOLDER --home HOME"
 
@@ -55,13 +57,26 @@ def site_name(home: SiteHome) -> str:
 
 
 def study_of(home: SiteHome, manifest: Manifest) -> StudyFolder:
-    if not (folder := home.study(manifest.charter.digest())).has_release():
+    if not _is_calibrated(folder := home.study(manifest.charter.digest())):
         _require_releases(home)
         raise InputError(
             f"The site in {home.path} has no thresholds for this release.",
             f"Use the release of a study that the site finished. {_OR_CALIBRATE}",
         )
     return folder
+
+
+def has_thresholds(home: SiteHome, release: Path) -> bool:
+    """Whether the site has calibrated the release in that folder. A faulty one is told of later."""
+    with suppress(FedwardError, OSError):
+        manifest = SignedManifest.load(release / MANIFEST_FILE).manifest
+        return _is_calibrated(home.study(manifest.charter.digest()))
+    return False
+
+
+def _is_calibrated(folder: StudyFolder) -> bool:
+    """A coordinator's home holds its releases in the same place."""
+    return folder.has_release() and folder.calibration.exists()
 
 
 def in_use(home: SiteHome) -> InUse:
