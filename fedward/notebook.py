@@ -113,15 +113,15 @@ def wait(
     from fedward.cli.study.commands import study_store
 
     store, began = study_store(Path(home)), time.monotonic()
-    id_ = store.find(_name(study)).order.id
+    id_ = store.find(_name(study)).request.id
     while not (view := store.study(id_)).phase.has_ended:
         if timeout is not None and time.monotonic() - began >= timeout:
             why = view.summary if store.serving() else store.outage().cause
-            raise TimeoutError(f"'{view.order.name}' has not ended: {why}")
+            raise TimeoutError(f"'{view.request.name}' has not ended: {why}")
         time.sleep(POLL_SECONDS)
     if not view.phase.has_release:
-        remedy = view.report.remedy or f"To go on, run: fedward study resume {id_}"
-        raise FedwardError(f"The study '{view.order.name}' is {view.summary}", remedy)
+        remedy = view.status.remedy or f"To go on, run: fedward study resume {id_}"
+        raise FedwardError(f"The study '{view.request.name}' is {view.summary}", remedy)
     return results(home, id_)
 
 

@@ -77,22 +77,24 @@ def read_results(place: Path, study: str | None, shared: Sequence[Path]) -> Resu
     is_simulation = (output.coordinator.path / "roster.json").exists()
     home = output.coordinator if is_simulation else CoordinatorHome(place)
     view = study_store(home.path).find(study)
-    order, status = view.order, view.report
-    own = {site: output.site(site).study(order.charter) for site in order.sites if is_simulation}
+    request, status = view.request, view.status
+    own = {
+        site: output.site(site).study(request.charter) for site in request.sites if is_simulation
+    }
     tested = {site: SiteResults.load(f.results) for site, f in own.items() if f.results.exists()}
     account = account_of(home, view, shared)
-    manifest, report = account.manifest, report_path(home.path, order.id)
+    manifest, report = account.manifest, report_path(home.path, request.id)
     if manifest:
         gains = {s: Gain.load(p) for s in tested if (p := own[s].path / GAIN_FILE).exists()}
         simulated = {s: shared_results(s, manifest, e, gains.get(s)) for s, e in tested.items()}
         account = replace(account, shared=simulated | dict(account.shared))
-    release = home.study(order.charter).release
+    release = home.study(request.charter).release
     if is_simulation and not report.exists():
         release, report = output.release, output.report
     validation = status.validation_losses[1 : len(status.training_losses) + 1]
     return Results(
-        id=order.id,
-        name=order.name,
+        id=request.id,
+        name=request.name,
         state=view.phase.value,
         fit=not manifest.unfit_reasons if manifest else None,
         unfit_reasons=manifest.unfit_reasons if manifest else (),

@@ -116,7 +116,7 @@ class Run:
         view = self.homes.view(self.request)
         if view.phase == "failed":
             raise RuntimeError(view.summary)
-        return view.phase.has_ended and not view.report.undelivered
+        return view.phase.has_ended and not view.status.undelivered
 
     def _start(self, name: str) -> None:
         if name == COORDINATOR:

@@ -67,7 +67,7 @@ def _launch(ours: Deployment, name: str, data: dict[str, tuple[DataSource, str]]
     file.write_text(json.dumps(RESNET.model_dump(mode="json", exclude_none=True) | {"name": name}))
     launched = time.time()
     ours.running.start(name, [*COMMAND, "study", "launch", file, "--home", ours.home.path])
-    request = ours.running.wait_for(lambda: ours.store.studies()[earlier:])[0].order
+    request = ours.running.wait_for(lambda: ours.store.studies()[earlier:])[0].request
     for site, (source, digest) in data.items():
         offer = ours.site(site).study(request.charter).offer
         ours.running.wait_for(offer.exists)

@@ -45,7 +45,7 @@ def run_to_the_end(
     home, id_ = output.coordinator, study_id(charter.digest())
     store = StudyStore(home.path)
     view = store.study(id_)
-    if view.phase.has_release and not view.report.undelivered:
+    if view.phase.has_release and not view.status.undelivered:
         outcome = _replayed(output, charter)
     else:
         if view.phase.has_ended:
@@ -83,7 +83,7 @@ class _Simulation(Listener):
             return
         if view.phase == Phase.STOPPED:
             raise FedwardError("The study was stopped.", "Run the same command to resume it.")
-        for site, presence in view.report.waiting_for.items():
+        for site, presence in view.status.waiting_for.items():
             if presence in _REFUSALS:
                 raise SiteRefused(site, _REFUSALS[presence])
 

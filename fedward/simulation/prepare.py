@@ -142,7 +142,7 @@ def _submitted(
             home.study(submit(home, study, sites, None, min_cohort).charter).charter
         )
     # A run may have been killed between storing its charter and queueing it.
-    if not store.order_file((request := request_for(earlier)).id).exists():
+    if not store.request_file((request := request_for(earlier)).id).exists():
         store.place(request)
     return earlier
 
@@ -207,7 +207,7 @@ def _earlier_charter(
     """The charter of the run to resume, if there is one."""
     home = output.coordinator
     # Studies that were launched in this home afterwards are not the simulation's.
-    launched = [home.study(view.order.charter) for view in StudyStore(home.path).studies()]
+    launched = [home.study(view.request.charter) for view in StudyStore(home.path).studies()]
     for files in launched or home.studies():
         charter = Charter.load(files.charter)
         if charter.protocol != PROTOCOL:

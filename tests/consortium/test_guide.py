@@ -117,7 +117,7 @@ def test_the_worked_year(parties, tmp_path, without_pages):
             parties.type("north", "fedward site use first", "north")
 
     def splits(site, study):
-        folder = parties.site(site).study(parties.store.find(study).order.id)
+        folder = parties.site(site).study(parties.store.find(study).request.id)
         return Counter(row["split"] for row in read_rows(folder.splits))
 
     home = parties.home.path

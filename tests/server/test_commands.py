@@ -60,10 +60,10 @@ def test_a_trial_from_launch_to_release_and_a_shared_drift_verdict(
             served.start("abc", StudyWork)
             launched = study(served, "launch", tmp_path / "study.yaml", "--trial", "--json")
             assert json.loads(launched.stdout)["name"] == "findings-trial"
-            request = served.store.find(None).order
+            request = served.store.find(None).request
             wait_for(lambda: all(served.site(n).study(request.id).offer.exists() for n in "abc"))
             served.approve_pictures(request, {"a": folders["a"]})
-            wait_for(lambda: served.view(request).report.approved)
+            wait_for(lambda: served.view(request).status.approved)
             table = json.loads(study(served, "sites", "findings-trial", "--json").stdout)["sites"]
             assert [(row["approval"], row["ready"]) for row in table.values()] == [
                 ("approved", True),
@@ -98,7 +98,7 @@ def test_the_exit_code_says_how_a_study_ended(tmp_path, phase, code):
     homes = Homes(tmp_path)
     request = homes.launch()
     report = StudyStatus(phase=phase, missed={"c": 2}, cause="Why.", remedy="What to do.")
-    report.save(homes.store.report_file(request.id))
+    report.save(homes.store.status_file(request.id))
     watched = study(homes, "watch", request.id[:6])
     assert watched.returncode == code
     assert "c was absent from 2 of the sums" in watched.stdout
@@ -152,7 +152,7 @@ def test_a_study_of_protocol_1_says_how_to_launch_it_again(make_served):
     served.serve(reports=True)
     failed = served.ended(request)
     assert "protocol version 1" in (path.parent / "report.html").read_text()
-    assert "fedward study launch" in failed.report.remedy
+    assert "fedward study launch" in failed.status.remedy
     with pytest.raises(FedwardError, match="fedward study launch"):
         served.store.resume(failed)
 

@@ -72,7 +72,7 @@ def test_a_study_that_awaits_approval_holds_up_no_other_and_goes_on_by_itself(ma
         served.start("abc")
         waiting = served.launch(named("waiting"), approved=False)
         served.approve(waiting, "ab")
-        wait_for(lambda: served.view(waiting).report.waiting_for == {"c": Presence.UNAPPROVED})
+        wait_for(lambda: served.view(waiting).status.waiting_for == {"c": Presence.UNAPPROVED})
         assert served.view(waiting).summary == "waiting for approval: c"
         assert served.site("c").study(waiting.charter).offer.exists()
 
@@ -105,7 +105,7 @@ def test_a_slow_site_a_paused_one_and_a_dead_one_look_different(make_served, mon
     wait_for(lambda: "refused" in kinds(served.site("c").ledger))
     held.go.set()
     served.end("c")
-    wait_for(lambda: served.view(request).report.waiting_for == {"c": Presence.OFFLINE})
+    wait_for(lambda: served.view(request).status.waiting_for == {"c": Presence.OFFLINE})
     assert held.trained == []
     served.site("c").paused.unlink()
     served.start("c", held)
@@ -118,18 +118,18 @@ def test_under_a_quorum_a_late_site_is_waited_for_and_a_lost_one_is_not(make_ser
     served.serve()
     served.start("abc")
     request = served.launch(quorum=3, grace_seconds=0.3)
-    wait_for(lambda: served.view(request).report.waiting_for == {"d": Presence.OFFLINE})
+    wait_for(lambda: served.view(request).status.waiting_for == {"d": Presence.OFFLINE})
     served.start("d", held)
     wait_for(held.entered.is_set)
     served.end("d")
     view = served.ended(request)
-    assert (view.phase, view.report.undelivered) == (Phase.PARTIAL, ("d",))
-    assert view.report.training_losses[0] and view.report.training_losses[1:] == (None, None)
+    assert (view.phase, view.status.undelivered) == (Phase.PARTIAL, ("d",))
+    assert view.status.training_losses[0] and view.status.training_losses[1:] == (None, None)
 
     served.end("coordinator")
     served.serve()
     served.start("d")
-    wait_for(lambda: not served.view(request).report.undelivered)
+    wait_for(lambda: not served.view(request).status.undelivered)
     assert served.view(request).phase == Phase.PARTIAL
     release = read_release(served.site("d").study(request.charter).release)
     assert release.manifest == read_release(served.home.study(request.charter).release).manifest
@@ -142,11 +142,11 @@ def test_a_deadline_ends_the_wait_for_a_site_at_work(make_served):
     served.start("abc")
     served.start("d", held)
     request = served.launch(STUDY, quorum=3, deadline_seconds=0.5)
-    wait_for(lambda: served.view(request).report.missed)
+    wait_for(lambda: served.view(request).status.missed)
     held.go.set()
     view = served.ended(request)
-    assert (view.phase, view.report.undelivered) == (Phase.PARTIAL, ())
-    assert "d" in view.report.missed
+    assert (view.phase, view.status.undelivered) == (Phase.PARTIAL, ())
+    assert "d" in view.status.missed
     served.audited("abcd")
 
 
@@ -156,9 +156,9 @@ def test_a_stop_a_resume_and_a_restart_cost_no_training(make_served):
     served.start("ab")
     served.start("c", held)
     request = served.launch(SHORT)
-    wait_for(lambda: held.entered.is_set() and served.view(request).report.waiting_for)
+    wait_for(lambda: held.entered.is_set() and served.view(request).status.waiting_for)
     served.store.stop(served.view(request))
-    wait_for(lambda: not served.view(request).report.waiting_for)
+    wait_for(lambda: not served.view(request).status.waiting_for)
     assert served.view(request).phase == Phase.STOPPED
     served.end("coordinator")
     assert served.store.serving() is None
@@ -177,8 +177,8 @@ def test_a_study_that_waits_for_a_lost_site_gives_way_to_one_without_it(make_ser
     first = served.launch(SHORT)
     wait_for(held.entered.is_set)
     second = served.launch(named("second"), sites="abc")
-    wait_for(lambda: len(served.view(second).report.approved) == 3)
-    assert (served.view(second).phase, served.view(second).report.step) == (Phase.QUEUED, None)
+    wait_for(lambda: len(served.view(second).status.approved) == 3)
+    assert (served.view(second).phase, served.view(second).status.step) == (Phase.QUEUED, None)
     served.end("d")
     assert served.ended(second).phase == Phase.COMPLETE
     served.start("d")
@@ -240,7 +240,7 @@ def test_a_crash_at_launch_and_a_full_disk_fail_the_study_and_lose_nothing(
     assert "initial-weights.f32 is missing, or" in served.ended(broken).summary
     view = served.ended(request)
     assert (view.phase, view.rounds_done) == (Phase.FAILED, 2)
-    assert "No space left" in view.report.cause
+    assert "No space left" in view.status.cause
     monkeypatch.setattr(secure_sum, "write_atomic", write)
     served.store.resume(view)
     assert served.ended(request).phase == Phase.COMPLETE
@@ -262,10 +262,10 @@ def test_the_roster_and_the_certificate_are_followed_live(make_served, monkeypat
     wait_for(lambda: served.presence("d") == Presence.CONNECTED)
     doomed = served.launch(named("doomed"), approved=False)
     # It has refused the offer, while c is too busy to answer.
-    wait_for(lambda: served.view(doomed).report.waiting_for.keys() == {"c"})
+    wait_for(lambda: served.view(doomed).status.waiting_for.keys() == {"c"})
     member = read_roster(served.home).sites["d"]
     served.set_member("d", member.model_copy(update={"standing": Standing.REVOKED}))
-    assert "revoked" in served.ended(doomed).report.cause
+    assert "revoked" in served.ended(doomed).status.cause
     assert "revoked" in wait_for(lambda: Status.load(served.site("d").status).link_fault)
 
     # A renewed node key, as after a theft, with the signing key that the study names.
@@ -291,7 +291,7 @@ def test_another_protocol_version_is_refused_before_training(
     served.serve()
     request = served.launch()
     served.start("a")
-    assert served.ended(request).report.remedy == f"{who} must upgrade fedward."
+    assert served.ended(request).status.remedy == f"{who} must upgrade fedward."
     remedy = wait_for(lambda: Status.load(served.site("a").status).link_remedy)
     assert remedy == f"{who.replace('The site a', 'This site')} must upgrade fedward."
     wait_for(lambda: served.presence("a") == Presence.OTHER_VERSION)

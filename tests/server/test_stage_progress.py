@@ -21,7 +21,7 @@ def test_a_study_says_how_far_it_is_through_its_stages(tmp_path, phase, step, st
     order = homes.launch(STUDY.model_copy(update={"rounds": 8}))
     StudyStatus(
         phase=phase, step=step, stage_title=stage and stage.split(" (")[0], ended=now()
-    ).save(homes.store.report_file(order.id))
+    ).save(homes.store.status_file(order.id))
     said = headline(homes.store, homes.store.study(order.id))
     if stage:
         assert said == f"{phase} at {step}. {stage}"

@@ -52,7 +52,7 @@ def fill(homes):
     }
     for name, report in reports.items():
         order = homes.launch(STUDY.model_copy(update={"name": name, "rounds": 8}), quorum=3)
-        report.save(homes.store.report_file(order.id))
+        report.save(homes.store.status_file(order.id))
     verdict = SharedVerdict(
         study="breast", verdict="drift", received=now(), author="0" * 64, number=1
     )
@@ -136,9 +136,9 @@ def test_news_arrive_and_leave_the_selection_alone(homes, page):
     selected = page.run("getSelection().toString()")
     publish(homes, SITES | {"west": "stalled"})
     finished = homes.store.find("breast")
-    (report := report_path(homes.home.path, finished.order.id)).write_text("<p>Its report")
+    (report := report_path(homes.home.path, finished.request.id)).write_text("<p>Its report")
     shows(page, "stalled")
-    assert page.run("getSelection().toString()") == selected == finished.order.id
+    assert page.run("getSelection().toString()") == selected == finished.request.id
     page.run("getSelection().empty()")
     shows(page, "Read the study's report")
     assert page.open(page.run("document.links[0].href")).text() == report.read_text()[3:]
@@ -166,10 +166,10 @@ def test_a_coordinator_that_hangs_is_stale_and_keeps_its_sites(homes, address, p
 
 
 def test_damaged_files_are_named_and_the_rest_still_shows(homes, address, page):
-    store, running = homes.store, homes.store.find("fundus").order.id
-    for path in (store.order_file(running), store.verdicts_file, store.serving_file):
+    store, running = homes.store, homes.store.find("fundus").request.id
+    for path in (store.request_file(running), store.verdicts_file, store.serving_file):
         path.write_text("{")
-    store.order_file("0" * 16).write_bytes(b"\xff")
+    store.request_file("0" * 16).write_bytes(b"\xff")
     (store.study_folder(running) / "charter.json").unlink()
     assert page.open(address).text("#warnings").count("is damaged") == 4
     assert len(page.texts("section")) == 3 and page.texts("#sites td:first-child") == list(SITES)
@@ -185,7 +185,7 @@ def test_metrics_say_what_an_alert_needs(homes, address):
     expiry = found["certificate_expiry_timestamp_seconds"]
     assert expiry["server"] == certificate_end(homes.home.tls).timestamp() < expiry["authority"]
     before = found["study_last_progress_timestamp_seconds"]
-    running = homes.store.study_folder(homes.store.find("fundus").order.id)
+    running = homes.store.study_folder(homes.store.find("fundus").request.id)
     (running / "steps" / "train-0003").mkdir(parents=True)
     after = gauges(address)["study_last_progress_timestamp_seconds"]
     assert [name for name in after if after[name] > before[name]] == ["fundus"]

@@ -131,7 +131,7 @@ def status(
     store = study_store(home)
     if study is not None:
         view = store.find(study)
-        _report(store, view.order.id, False, as_json)
+        _report(store, view.request.id, False, as_json)
         if not as_json:
             formatting.print_study(store, view)
         return
@@ -153,15 +153,15 @@ def watch(
     It exits with 0 if the study is complete, 3 if it is partial, and 1 if it failed or was stopped.
     """
     store = study_store(home)
-    _report(store, store.find(study).order.id, True, as_json)
+    _report(store, store.find(study).request.id, True, as_json)
 
 
 def stop(study: Which, home: Home, as_json: Json = False, verbose: Verbose = False) -> None:
     """Stop a study. Every finished round is kept, and it can be resumed."""
     store = study_store(home)
     store.stop(view := store.find(study))
-    (err if as_json else out).print(f"Stopped. To go on: fedward study resume {view.order.id}")
-    _report(store, view.order.id, False, as_json)
+    (err if as_json else out).print(f"Stopped. To go on: fedward study resume {view.request.id}")
+    _report(store, view.request.id, False, as_json)
 
 
 def resume(
@@ -176,8 +176,8 @@ def resume(
     """Go on with a study that was stopped or failed, or change how long it waits for sites."""
     store = study_store(home)
     store.resume(view := store.find(study), **_deadlines(grace, deadline))
-    (err if as_json else out).print(f"Resumed {view.order.name} after {view.rounds_done} rounds.")
-    _report(store, view.order.id, wait, as_json)
+    (err if as_json else out).print(f"Resumed {view.request.name} after {view.rounds_done} rounds.")
+    _report(store, view.request.id, wait, as_json)
 
 
 def sites(
@@ -225,14 +225,14 @@ def release(
                 "release": str(target),
                 "state": view.phase,
                 "shortfalls": view.shortfalls,
-                "unfit_reasons": view.report.unfit_reasons,
+                "unfit_reasons": view.status.unfit_reasons,
             }
         )
     else:
         out.print(
-            "\n".join([f"The release of {view.order.name} is in {target}.", *view.shortfalls])
+            "\n".join([f"The release of {view.request.name} is in {target}.", *view.shortfalls])
         )
-        print_unfit(view.report.unfit_reasons)
+        print_unfit(view.status.unfit_reasons)
 
 
 SUBCOMMANDS = (new, launch, status, watch, sites, stop, resume, release, report, recalibrate)

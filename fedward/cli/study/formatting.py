@@ -15,15 +15,15 @@ if TYPE_CHECKING:
 def as_dict(store: "StudyStore", view: "StudyView") -> dict[str, Any]:
     report = _report_of(store, view)
     private = {"format", "resumed", "stopped", "phase"}
-    release = store.study_folder(view.order.id) / "release"
+    release = store.study_folder(view.request.id) / "release"
     return {
-        "id": view.order.id,
+        "id": view.request.id,
         "state": view.phase,
-        **view.order.model_dump(mode="json", exclude=private),
-        "sites": list(view.order.sites),
+        **view.request.model_dump(mode="json", exclude=private),
+        "sites": list(view.request.sites),
         "rounds_done": view.rounds_done,
-        **view.report.model_dump(mode="json", exclude=private),
-        "release": str(release) if view.phase.has_release and not view.order.census else None,
+        **view.status.model_dump(mode="json", exclude=private),
+        "release": str(release) if view.phase.has_release and not view.request.census else None,
         "census": census.model_dump(mode="json") if (census := _census_of(store, view)) else None,
         "report": str(report) if report else None,
     }
@@ -34,7 +34,7 @@ def readiness(
 ) -> dict[str, Any]:
     verdicts, rows = store.verdicts().sites, {}
     for name, site in serving.sites.items():
-        if study and name not in (*study.order.sites, *study.report.waiting_for):
+        if study and name not in (*study.request.sites, *study.status.waiting_for):
             continue
         row = rows[name] = {
             "state": site.presence,
@@ -44,10 +44,10 @@ def readiness(
             "ready": site.presence.will_answer,
         }
         if study:
-            answer = study.report.waiting_for.get(name)
+            answer = study.status.waiting_for.get(name)
             if answer not in ("declined", "waiting for approval"):
                 answer = None
-            row["approval"] = answer or ("approved" if name in study.report.approved else "unasked")
+            row["approval"] = answer or ("approved" if name in study.status.approved else "unasked")
             row["ready"] = site.presence.will_answer and row["approval"] == "approved"
     return rows
 
@@ -84,12 +84,12 @@ def print_studies(views: Sequence["StudyView"]) -> None:
         return
     print_table(
         ["id", "name", "rounds", "state"],
-        [[view.order.id, view.order.name, _rounds(view), view.summary] for view in views],
+        [[view.request.id, view.request.name, _rounds(view), view.summary] for view in views],
     )
 
 
 def _rounds(view: "StudyView") -> str:
-    return f"{view.rounds_done}/{view.order.rounds}" if view.order.rounds else "none"
+    return f"{view.rounds_done}/{view.request.rounds}" if view.request.rounds else "none"
 
 
 def headline(store: "StudyStore", view: "StudyView") -> str:
@@ -100,12 +100,12 @@ def headline(store: "StudyStore", view: "StudyView") -> str:
 
 
 def print_study(store: "StudyStore", view: "StudyView") -> None:
-    request, report = view.order, view.report
+    request, status = view.request, view.status
     quorum = f"; quorum {request.quorum}" if request.quorum < len(request.sites) else ""
-    early = ", stopped early" if report.stopped_early else ""
+    early = ", stopped early" if status.stopped_early else ""
     lines = [f"{request.name} ({request.id}): {headline(store, view)}"]
     if view.phase == "failed":
-        lines.append(str(report.remedy))
+        lines.append(str(status.remedy))
     out.print("\n".join(lines))
     _print_release(store, view)
     lines = [
@@ -117,8 +117,8 @@ def print_study(store: "StudyStore", view: "StudyView") -> None:
         else f"A {'census' if request.census else 'test of a release'}, so nothing is trained",
     ]
     for name, losses in (
-        ("Training", report.training_losses),
-        ("Validation", report.validation_losses),
+        ("Training", status.training_losses),
+        ("Validation", status.validation_losses),
     ):
         if known := [loss for loss in losses if loss is not None]:
             first = f"{known[0]:.3f} at first, " if len(known) > 1 else ""
@@ -135,12 +135,12 @@ def _report_of(store: "StudyStore", view: "StudyView") -> Path | None:
     """A study that has been resumed still has the report of its failure, which is out of date."""
     from fedward_server.report.files import report_path
 
-    path = report_path(store.home, view.order.id)
+    path = report_path(store.home, view.request.id)
     return path if (view.phase.has_release or view.phase == "failed") and path.exists() else None
 
 
 def _census_of(store: "StudyStore", view: "StudyView") -> Census | None:
-    path = store.study_folder(view.order.id) / CENSUS_FILE
+    path = store.study_folder(view.request.id) / CENSUS_FILE
     return Census.load(path) if path.exists() else None
 
 
@@ -149,6 +149,6 @@ def _print_release(store: "StudyStore", view: "StudyView") -> None:
 
     if census := _census_of(store, view):
         print_census(census)
-    path = store.study_folder(view.order.id) / "release" / MANIFEST_FILE
+    path = store.study_folder(view.request.id) / "release" / MANIFEST_FILE
     if view.phase.has_release and path.exists():
         print_federation_figures(SignedManifest.load(path).manifest)

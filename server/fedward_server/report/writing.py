@@ -31,25 +31,25 @@ MAX_SHARED_BYTES = 2**20
 def write_study_report(home: CoordinatorHome, view: StudyView, state: StudyState | None) -> Path:
     """Into the coordinator's home, when a study has finished or failed."""
     if state and state.counts:
-        PatientCounts.of(state).save(home.study(view.order.charter).path / COUNTS_FILE)
-    path = report_path(home.path, view.order.id)
+        PatientCounts.of(state).save(home.study(view.request.charter).path / COUNTS_FILE)
+    path = report_path(home.path, view.request.id)
     write_report(path, account_of(home, view))
     return path
 
 
 def account_of(home: CoordinatorHome, view: StudyView, shared: Iterable[Path] = ()) -> Account:
     """`shared` are files of results that sites have passed on."""
-    files = home.study(view.order.charter)
+    files = home.study(view.request.charter)
     charter = Charter.load(files.charter)
     manifest, counts = files.release / MANIFEST_FILE, files.path / COUNTS_FILE
     verdicts = SnapshotReader(StudyStore(home.path)).read().verdicts
     return Account(
         charter,
-        view.report.model_copy(update={"phase": view.phase}),
+        view.status.model_copy(update={"phase": view.phase}),
         SignedManifest.load(manifest).manifest if manifest.exists() else None,
         PatientCounts.load(counts) if counts.exists() else PatientCounts(patients={}),
         _read_shared(shared, charter),
-        [s for s, v in verdicts.items() if (v.study, v.verdict) == (view.order.name, "drift")],
+        [s for s, v in verdicts.items() if (v.study, v.verdict) == (view.request.name, "drift")],
         census=Census.load(files.census) if files.census.exists() else None,
     )
 

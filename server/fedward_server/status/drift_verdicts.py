@@ -31,13 +31,13 @@ class DriftVerdictLog:
         if not isinstance(body, DriftVerdict) or entry.payload:
             return
         study = studies.get(study_id(body.charter))
-        if not study or study.order.charter != body.charter or site not in study.report.approved:
+        if not study or study.request.charter != body.charter or site not in study.status.approved:
             return
-        if not message.is_from(study.order.sites[site]):
+        if not message.is_from(study.request.sites[site]):
             return
         self._ledger.receive(Packet(message.canonical()), entry.author)
         self._latest[site] = SharedVerdict(
-            study=study.order.name,
+            study=study.request.name,
             verdict=body.verdict,
             received=now(),
             author=entry.author,

@@ -57,7 +57,7 @@ def _samples(snapshot: Snapshot, home: CoordinatorHome) -> Iterator[_Sample]:
             yield "member_last_contact_timestamp_seconds", {"site": site}, heard
             yield "member_drift", {"site": site}, bool(shared and shared.verdict == "drift")
     for study in snapshot.studies:
-        labels, phase = {"study": study.order.name, "id": study.order.id}, study.phase
+        labels, phase = {"study": study.request.name, "id": study.request.id}, study.phase
         yield "study_phase", labels | {"phase": phase}, 1
         yield "study_running", labels, phase in (Phase.RUNNING, Phase.WAITING, Phase.DELIVERING)
         yield "study_failed", labels, phase == Phase.FAILED
@@ -66,8 +66,8 @@ def _samples(snapshot: Snapshot, home: CoordinatorHome) -> Iterator[_Sample]:
 
 
 def _last_progress(study: StudyView, home: CoordinatorHome) -> float:
-    times = [(study.report.started or study.order.launched).timestamp()]
+    times = [(study.status.started or study.request.launched).timestamp()]
     # Each sum adds a folder there. The status file is no guide: it also changes while waiting.
     with suppress(OSError):
-        times.append((home.study(study.order.charter).path / "steps").stat().st_mtime)
+        times.append((home.study(study.request.charter).path / "steps").stat().st_mtime)
     return max(times)

@@ -59,7 +59,7 @@ def page(store: StudyStore, snapshot: Snapshot | None = None) -> str:
         outage=_outage(store) if snapshot.is_stale else None,
         curves_of=_curves,
         stage_of=partial(_stage, store),
-        has_report=lambda study: report_path(store.home, study.order.id).is_file(),
+        has_report=lambda study: report_path(store.home, study.request.id).is_file(),
         width=WIDTH,
         height=HEIGHT,
         refresh_seconds=REFRESH_SECONDS,
@@ -143,8 +143,8 @@ def _stage(store: StudyStore, study: StudyView) -> str | None:
 
 def _curves(study: StudyView) -> Curves | None:
     series = {
-        "training": list(enumerate(study.report.training_losses, 1)),
-        "validation": list(enumerate(study.report.validation_losses)),
+        "training": list(enumerate(study.status.training_losses, 1)),
+        "validation": list(enumerate(study.status.validation_losses)),
     }
     known = {name: [(x, y) for x, y in each if y is not None] for name, each in series.items()}
     losses = [y for each in known.values() for _, y in each]
@@ -154,7 +154,7 @@ def _curves(study: StudyView) -> Curves | None:
 
     def place(x: int, y: float) -> tuple[float, float]:
         down = (highest - y) / (highest - lowest) if highest > lowest else 0.5
-        return round(WIDTH * x / study.order.rounds, 1), round(HEIGHT * down, 1)
+        return round(WIDTH * x / study.request.rounds, 1), round(HEIGHT * down, 1)
 
     lines = [
         (name, colour, [place(*point) for point in points])

@@ -54,12 +54,12 @@ class SnapshotReader:
         verdicts = latest("verdicts", store.verdicts)
         studies = [
             latest(path.name, partial(store.study, path.stem))
-            for path in store.orders.glob("*.json")
+            for path in store.requests.glob("*.json")
         ]
         return Snapshot(
             server=server,
             is_stale=not server or server.has_ended or now() - server.written > STALE_AFTER,
-            studies=sorted(filter(None, studies), key=lambda v: v.order.launched, reverse=True),
+            studies=sorted(filter(None, studies), key=lambda v: v.request.launched, reverse=True),
             verdicts=verdicts.sites if verdicts else {},
             damaged=damaged,
         )

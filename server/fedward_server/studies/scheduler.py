@@ -33,12 +33,12 @@ class Scheduler:
     def tick(self) -> None:
         self._read_requests()
         self._collect()
-        for id_, view in sorted(self.views.items(), key=lambda each: each[1].order.launched):
+        for id_, view in sorted(self.views.items(), key=lambda each: each[1].request.launched):
             if worker := self._workers.get(id_):
-                if worker.order != view.order:
+                if worker.request != view.request:
                     worker.interrupt.set()
             elif not view.phase.has_ended or self._may_deliver(view):
-                self._workers[id_] = self._worker_for(view.order, view.report)
+                self._workers[id_] = self._worker_for(view.request, view.status)
                 self._workers[id_].start()
         self._save()
 
@@ -51,18 +51,18 @@ class Scheduler:
         self._save()
 
     def slow_sites(self) -> set[str]:
-        awaited = (w.report.waiting_for.items() for w in self._workers.values())
+        awaited = (w.status.waiting_for.items() for w in self._workers.values())
         return {site for each in awaited for site, presence in each if presence == Presence.SLOW}
 
     def _read_requests(self) -> None:
-        for path in self._store.orders.glob("*.json"):
+        for path in self._store.requests.glob("*.json"):
             id_, version = path.stem, file_version(path)
             if self._versions.get(id_) == version:
                 continue
             self._versions[id_] = version
             try:
-                report = self.views[id_].report if id_ in self.views else self._store.report(id_)
-                self.views[id_] = StudyView(StudyRequest.load(path), report)
+                status = self.views[id_].status if id_ in self.views else self._store.status(id_)
+                self.views[id_] = StudyView(StudyRequest.load(path), status)
                 self.unreadable.pop(id_, None)
             except FedwardError as error:
                 log.error("%s", error)
@@ -72,24 +72,24 @@ class Scheduler:
         for id_, worker in list(self._workers.items()):
             if not worker.is_alive():
                 del self._workers[id_]
-            if (report := worker.report) != self.views[id_].report:
-                self.views[id_] = StudyView(self.views[id_].order, report)
+            if (status := worker.status) != self.views[id_].status:
+                self.views[id_] = StudyView(self.views[id_].request, status)
                 self._unsaved.add(id_)
 
     def _save(self) -> None:
         for id_ in list(self._unsaved):
-            self.views[id_].report.save(self._store.report_file(id_))
+            self.views[id_].status.save(self._store.status_file(id_))
             self._unsaved.remove(id_)
 
     def _may_deliver(self, view: StudyView) -> bool:
         """Whether a site that missed the end is back. One that refused waits for a resume."""
-        report, id_ = view.report, view.order.id
-        if not view.phase.has_release or report.cause:
+        status, id_ = view.status, view.request.id
+        if not view.phase.has_release or status.cause:
             return False
         return any(
-            site not in report.faults
+            site not in status.faults
             and self._tracker.presence(site).will_answer
             and id_ not in self._tracker.heartbeat(site).unapproved
-            and self._tracker.signing_keys.get(site) == view.order.sites[site]
-            for site in report.undelivered
+            and self._tracker.signing_keys.get(site) == view.request.sites[site]
+            for site in status.undelivered
         )

@@ -166,55 +166,55 @@ class ServerStatus(Record):
 
 @dataclass(frozen=True)
 class StudyView:
-    """A study's request (`order`) together with its status (`report`)."""
+    """A study's request together with its status."""
 
-    order: StudyRequest
-    report: StudyStatus
+    request: StudyRequest
+    status: StudyStatus
 
     @property
     def phase(self) -> Phase:
         """The server may not have seen the latest request yet, or may not be running."""
-        phase = self.report.phase
-        if self.order.stopped and not phase.has_release:
+        phase = self.status.phase
+        if self.request.stopped and not phase.has_release:
             return Phase.STOPPED
-        return phase if self.report.resumed == self.order.resumed else Phase.QUEUED
+        return phase if self.status.resumed == self.request.resumed else Phase.QUEUED
 
     @property
     def rounds_done(self) -> int:
-        return len(self.report.training_losses)
+        return len(self.status.training_losses)
 
     @property
     def summary(self) -> str:
-        report, phase = self.report, self.phase
+        status, phase = self.status, self.phase
         if phase == Phase.FAILED:
-            return f"failed: {report.cause}"
-        if phase.has_release and report.unfit_reasons:
+            return f"failed: {status.cause}"
+        if phase.has_release and status.unfit_reasons:
             return f"{phase}, but unfit"
         if phase.has_ended or phase == Phase.QUEUED:
             return phase
         step = (
-            f" at {report.step}" if report.step and phase in (Phase.RUNNING, Phase.WAITING) else ""
+            f" at {status.step}" if status.step and phase in (Phase.RUNNING, Phase.WAITING) else ""
         )
         sites = ", ".join(
             site if presence.will_answer and presence != Presence.SLOW else f"{site} ({presence})"
-            for site, presence in report.waiting_for.items()
+            for site, presence in status.waiting_for.items()
             if phase != Phase.RUNNING or presence not in (Presence.CONNECTED, Presence.WORKING)
         )
         text = f"{phase}{step}{': ' if sites else ''}{sites}".replace(f" ({phase})", "")
-        if omitted := sorted(report.waiting_for.keys() - self.order.sites.keys()):
+        if omitted := sorted(status.waiting_for.keys() - self.request.sites.keys()):
             text += f". Left out of this repeat, and must agree to it: {', '.join(omitted)}"
         return text
 
     @property
     def shortfalls(self) -> list[str]:
         """What makes the run partial."""
-        report = self.report
-        lines = [f"{site} was absent from {n} of the sums." for site, n in report.missed.items()]
-        if report.abandoned:
-            steps = ", ".join(report.abandoned)
+        status = self.status
+        lines = [f"{site} was absent from {n} of the sums." for site, n in status.missed.items()]
+        if status.abandoned:
+            steps = ", ".join(status.abandoned)
             lines.append(f"Abandoned after the decision to reveal, so disclosed: {steps}.")
-        lines += [f"{site} does not have the release yet." for site in report.undelivered]
-        return lines + list(report.faults.values())
+        lines += [f"{site} does not have the release yet." for site in status.undelivered]
+        return lines + list(status.faults.values())
 
 
 @dataclass(frozen=True)
@@ -224,7 +224,7 @@ class StudyStore:
     home: Path
 
     @property
-    def orders(self) -> Path:
+    def requests(self) -> Path:
         return self.home / "desk" / "orders"
 
     @property
@@ -235,23 +235,23 @@ class StudyStore:
     def verdicts_file(self) -> Path:
         return self.home / "desk" / "verdicts.json"
 
-    def order_file(self, id_: str) -> Path:
-        return self.orders / f"{id_}.json"
+    def request_file(self, id_: str) -> Path:
+        return self.requests / f"{id_}.json"
 
-    def report_file(self, id_: str) -> Path:
+    def status_file(self, id_: str) -> Path:
         return self.home / "desk" / "reports" / f"{id_}.json"
 
-    def report(self, id_: str) -> StudyStatus:
-        path = self.report_file(id_)
+    def status(self, id_: str) -> StudyStatus:
+        path = self.status_file(id_)
         return StudyStatus.load(path) if path.exists() else StudyStatus()
 
     def study(self, id_: str) -> StudyView:
-        return StudyView(StudyRequest.load(self.order_file(id_)), self.report(id_))
+        return StudyView(StudyRequest.load(self.request_file(id_)), self.status(id_))
 
     def studies(self) -> list[StudyView]:
         """In the order of their launch."""
-        views = (self.study(path.stem) for path in self.orders.glob("*.json"))
-        return sorted(views, key=lambda view: view.order.launched)
+        views = (self.study(path.stem) for path in self.requests.glob("*.json"))
+        return sorted(views, key=lambda view: view.request.launched)
 
     def find(self, wanted: str | None) -> StudyView:
         """By name or by the start of its id. With no word, the latest."""
@@ -267,14 +267,14 @@ class StudyStore:
         found = [
             view
             for view in studies
-            if view.order.name == wanted or (is_id and view.order.charter.startswith(wanted))
+            if view.request.name == wanted or (is_id and view.request.charter.startswith(wanted))
         ]
         if len(found) == 1:
             return found[0]
         if found:
-            ids = ", ".join(view.order.id for view in found)
+            ids = ", ".join(view.request.id for view in found)
             raise InputError(f"Several studies match '{wanted}'.", f"Give one's id: {ids}.")
-        hint = did_you_mean(wanted, (view.order.name for view in studies))
+        hint = did_you_mean(wanted, (view.request.name for view in studies))
         raise InputError(
             f"No study is called '{wanted}'.{hint}", "To list them, run: fedward study status"
         )
@@ -327,25 +327,25 @@ class StudyStore:
         return Verdicts.load(self.verdicts_file) if self.verdicts_file.exists() else Verdicts()
 
     def place(self, request: StudyRequest) -> None:
-        others = (view for view in self.studies() if view.order.id != request.id)
+        others = (view for view in self.studies() if view.request.id != request.id)
         if not request.stopped and sum(not v.phase.has_ended for v in others) >= MAX_ACTIVE_STUDIES:
             raise InputError(
                 f"{MAX_ACTIVE_STUDIES} studies are already running or waiting.",
                 "Let one finish, or end one with: fedward study stop NAME",
             )
-        request.save(self.order_file(request.id))
+        request.save(self.request_file(request.id))
 
     def stop(self, study: StudyView) -> None:
         _require_unfinished(study)
-        self.place(study.order.model_copy(update={"stopped": True}))
+        self.place(study.request.model_copy(update={"stopped": True}))
 
     def resume(self, study: StudyView, **deadlines: float) -> None:
-        require_quorum_for(deadlines, study.order.quorum, len(study.order.sites))
-        if not study.report.undelivered:
+        require_quorum_for(deadlines, study.request.quorum, len(study.request.sites))
+        if not study.status.undelivered:
             _require_unfinished(study)
-        require_current_protocol(Charter.load(self.study_folder(study.order.id) / "charter.json"))
-        changes = {"stopped": False, "resumed": study.order.resumed + 1, **deadlines}
-        self.place(study.order.model_copy(update=changes))
+        require_current_protocol(Charter.load(self.study_folder(study.request.id) / "charter.json"))
+        changes = {"stopped": False, "resumed": study.request.resumed + 1, **deadlines}
+        self.place(study.request.model_copy(update=changes))
 
 
 def now() -> datetime:
@@ -365,6 +365,6 @@ def require_quorum_for(deadlines: dict[str, float], quorum: int, sites: int) -> 
 def _require_unfinished(study: StudyView) -> None:
     if study.phase.has_release:
         raise InputError(
-            f"The study '{study.order.name}' has finished.",
-            f"To copy its release, run: fedward study release {study.order.id} --out FOLDER",
+            f"The study '{study.request.name}' has finished.",
+            f"To copy its release, run: fedward study release {study.request.id} --out FOLDER",
         )

@@ -54,7 +54,7 @@ def submit(
     _require_same_version(store, keys)
     charter = launching.launch(home, study, keys, *prepare(study), quorum, min_cohort, base)
     request = request_for(charter, base).model_copy(update=deadlines)
-    if store.order_file(request.id).exists():
+    if store.request_file(request.id).exists():
         raise InputError(
             f"This very study has been launched before, and is {store.study(request.id).phase}.",
             f"Watch or resume {request.id}, or give the new one another name.",
@@ -105,13 +105,14 @@ def submit_recalibration(
     store, release = StudyStore(home.path), read_release(_release_folder(home, earlier))
     if release.manifest.charter.only_tests:
         raise InputError(
-            f"'{earlier.order.name}' only tested a release.", "Recalibrate the study that made it."
+            f"'{earlier.request.name}' only tested a release.",
+            "Recalibrate the study that made it.",
         )
-    trained = store.study(earlier.order.recalibrates or earlier.order.id)
+    trained = store.study(earlier.request.recalibrates or earlier.request.id)
     folder = _release_folder(home, trained)
     base = SignedManifest.load(folder / MANIFEST_FILE)
-    taken = {view.order.name for view in store.studies()}
-    numbered = (f"{trained.order.name[:80]}-recalibrated-{number}" for number in count(1))
+    taken = {view.request.name for view in store.studies()}
+    numbered = (f"{trained.request.name[:80]}-recalibrated-{number}" for number in count(1))
     changes = {
         "name": next(each for each in numbered if each not in taken) if name is None else name,
         "confidence": release.study.confidence if confidence is None else confidence,
@@ -133,16 +134,16 @@ def copy_out_release(home: CoordinatorHome, study: StudyView, target: Path) -> N
 
 
 def _release_folder(home: CoordinatorHome, study: StudyView) -> Path:
-    folder = home.study(study.order.charter).release
-    if study.order.census:
+    folder = home.study(study.request.charter).release
+    if study.request.census:
         raise InputError(
-            f"'{study.order.name}' is a census, which has no release.",
-            f"To read it, run: fedward study status {study.order.id}",
+            f"'{study.request.name}' is a census, which has no release.",
+            f"To read it, run: fedward study status {study.request.id}",
         )
     if not (folder / MANIFEST_FILE).exists():
         raise InputError(
-            f"The study '{study.order.name}' has no release: it is {study.phase}.",
-            f"To follow it, run: fedward study watch {study.order.id}",
+            f"The study '{study.request.name}' has no release: it is {study.phase}.",
+            f"To follow it, run: fedward study watch {study.request.id}",
         )
     return folder
 

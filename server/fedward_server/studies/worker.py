@@ -41,11 +41,11 @@ class Worker(threading.Thread):
         tracker: PresenceTracker,
         queue: TrainingQueue,
         listener: Listener,
-        order: StudyRequest,
-        report: StudyStatus,
+        request: StudyRequest,
+        status: StudyStatus,
     ) -> None:
-        super().__init__(name=f"study-{order.id}", daemon=True)
-        self.order = order
+        super().__init__(name=f"study-{request.id}", daemon=True)
+        self.request = request
         self.interrupt = threading.Event()
         self._home = home
         self._ledger = ledger
@@ -53,19 +53,19 @@ class Worker(threading.Thread):
         self._tracker = tracker
         self._queue = queue
         self._listener = listener
-        self._is_late_delivery = report.phase.has_release
+        self._is_late_delivery = status.phase.has_release
         self._stage = Phase.QUEUED
         self._moved_at = time.monotonic()
         self._study: StudyRun | None = None
         self._state: StudyState | None = None
-        self.report = report
+        self.status = status
         """Replaced whole, so any thread may read it."""
-        self._note(resumed=order.resumed, cause=None, remedy=None)
+        self._note(resumed=request.resumed, cause=None, remedy=None)
         self._enter(Phase.QUEUED)
 
     def run(self) -> None:
         try:
-            self._listener.ended(self.order.id, self._conduct())
+            self._listener.ended(self.request.id, self._conduct())
         except Interrupted:
             pass
         except Exception as raised:
@@ -76,21 +76,21 @@ class Worker(threading.Thread):
                 "Report the traceback in the log of 'fedward serve'.",
             )
             is_foreseen = isinstance(raised, FedwardError | OSError)
-            log.error("Study %r failed. %s", self.order.name, error, exc_info=not is_foreseen)
+            log.error("Study %r failed. %s", self.request.name, error, exc_info=not is_foreseen)
             self._note(cause=error.cause, remedy=error.remedy)
             if not self._is_late_delivery:
                 self._end(Phase.FAILED)
-            self._listener.ended(self.order.id, raised)
+            self._listener.ended(self.request.id, raised)
         finally:
-            self._queue.give_way(self.order)
+            self._queue.give_way(self.request)
             self._note(waiting_for={})
             self._study = None
 
     def _conduct(self) -> Outcome:
-        charter = Charter.load(self._home.study(self.order.charter).charter)
+        charter = Charter.load(self._home.study(self.request.charter).charter)
         require_current_protocol(charter)
         wait_policy = QuorumWaitPolicy(
-            self._channel, self._tracker, charter, self.order, self._awaiting
+            self._channel, self._tracker, charter, self.request, self._awaiting
         )
         session = Session(charter, self._ledger, wait_policy.exchange, waits_for_approval=True)
         titles = titles_of(stages_of(charter))
@@ -100,7 +100,7 @@ class Worker(threading.Thread):
         wait_policy.is_offering = False
         self._note(approved=tuple(sorted(study.history.joined)), waiting_for={})
         self._take_turn()
-        self._note(started=self.report.started or now())
+        self._note(started=self.status.started or now())
 
         def observe(request: Request, state: StudyState) -> None:
             self._note_state(
@@ -110,9 +110,9 @@ class Worker(threading.Thread):
                 stage_title=titles[request.step.stage],
             )
             self._take_turn()
-            self._listener.step(self.order.id, titles[request.step.stage], request, state)
+            self._listener.step(self.request.id, titles[request.step.stage], request, state)
             if request.step not in study.history.sums:
-                log.info("Study %r: %s", self.order.name, request.step)
+                log.info("Study %r: %s", self.request.name, request.step)
 
         state = study.drive(observe)
         self._note_state(state, step=None)
@@ -128,31 +128,31 @@ class Worker(threading.Thread):
         self._note(
             undelivered=undelivered,
             faults=dict(session.faults),
-            ended=self.report.ended or now(),
+            ended=self.status.ended or now(),
         )
         self._end(phase)
-        log.info("Study %r is %s.", self.order.name, phase)
+        log.info("Study %r is %s.", self.request.name, phase)
         return outcome
 
     def _end(self, phase: Phase) -> None:
         """The report comes first, so that whoever sees that the study has ended finds it."""
-        self._queue.give_way(self.order)
-        status = self.report.model_copy(update={"phase": phase, "waiting_for": {}})
+        self._queue.give_way(self.request)
+        status = self.status.model_copy(update={"phase": phase, "waiting_for": {}})
         if self._listener.wants_reports:
             try:
                 with _DRAWING:
                     # Late, since matplotlib takes over a second to load.
                     from fedward_server.report.writing import write_study_report
 
-                    write_study_report(self._home, StudyView(self.order, status), self._state)
+                    write_study_report(self._home, StudyView(self.request, status), self._state)
             except Exception as error:  # The release matters more, and a report can be made again.
                 log.error(
                     "The report of %r was not written: %s Run: fedward study report",
-                    self.order.name,
+                    self.request.name,
                     error,
                     exc_info=not isinstance(error, FedwardError | OSError),
                 )
-        self.report = status
+        self.status = status
 
     def _take_turn(self) -> None:
         def waiting() -> None:
@@ -161,7 +161,7 @@ class Worker(threading.Thread):
 
         self._check_interrupt()
         if not self._is_late_delivery:
-            self._queue.take(self.order, self.report.started, waiting)
+            self._queue.take(self.request, self.status.started, waiting)
         self._enter(Phase.RUNNING)
         self._moved_at = time.monotonic()
 
@@ -172,7 +172,7 @@ class Worker(threading.Thread):
             self._moved_at = time.monotonic()
         is_held_up = time.monotonic() - self._moved_at > GIVE_WAY_SECONDS
         if is_held_up:
-            self._queue.give_way(self.order)
+            self._queue.give_way(self.request)
         if self._stage in (Phase.RUNNING, Phase.WAITING):
             self._enter(Phase.WAITING if is_held_up else Phase.RUNNING)
         self._note(waiting_for=presences, approved=tuple(sorted(self._study.history.joined)))
@@ -191,7 +191,7 @@ class Worker(threading.Thread):
         self._state = state
         # A resumed study replays its sums from the start, which is no step back.
         # In a sweep, the losses are the chosen setting's, once there is one.
-        if len(state.training_losses) >= len(self.report.training_losses):
+        if len(state.training_losses) >= len(self.status.training_losses):
             self._note(
                 training_losses=state.training_losses,
                 validation_losses=state.validation_losses,
@@ -203,4 +203,4 @@ class Worker(threading.Thread):
             )
 
     def _note(self, **fields: object) -> None:
-        self.report = self.report.model_copy(update=fields)
+        self.status = self.status.model_copy(update=fields)

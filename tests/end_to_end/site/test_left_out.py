@@ -39,7 +39,7 @@ def test_a_repeat_waits_for_the_site_that_it_omits_and_the_one_that_it_adds(serv
     folder = home.study(again.charter)
     wait_for(folder.singled_out.exists)
     wait_for(
-        lambda: served.view(again).report.waiting_for == dict.fromkeys("cd", Presence.UNAPPROVED)
+        lambda: served.view(again).status.waiting_for == dict.fromkeys("cd", Presence.UNAPPROVED)
     )
     assert not any(served.site(name).study(again.charter).has_begun() for name in "abcd")
     assert "waiting for approval" in command("site", "status", "--home", home.path).out
@@ -50,7 +50,7 @@ def test_a_repeat_waits_for_the_site_that_it_omits_and_the_one_that_it_adds(serv
     with pytest.raises(InputError, match="THIS SITE'S OWN totals"):
         approve(*given)
     approve(*given, [SINGLED_OUT])
-    wait_for(lambda: served.view(again).report.waiting_for == {"c": Presence.UNAPPROVED})
+    wait_for(lambda: served.view(again).status.waiting_for == {"c": Presence.UNAPPROVED})
 
     at_c = ("--home", served.site("c").path)
     assert "THIS SITE IS LEFT OUT" in command("site", "approve", "--show", *at_c).out
@@ -116,7 +116,7 @@ def test_a_site_with_most_of_the_patients_waits_after_the_count(served, command)
     served.start("abc", Sized)
     study, home = served.launch(SHORT), served.site("a")
     steps = served.home.study(study.charter).path / "steps"
-    wait_for(lambda: served.view(study).report.waiting_for == {"a": Presence.UNAPPROVED})
+    wait_for(lambda: served.view(study).status.waiting_for == {"a": Presence.UNAPPROVED})
     assert [path.name for path in steps.iterdir()] == ["count-0001"]
     terms = command("site", "approve", "--show", "--home", home.path).out
     assert "MOST OF THE SUM: This site has about 94%" in terms
