@@ -39,13 +39,13 @@ def load_site(
         return _as_pinned(found.dataset, pin, options_of(study).learns_unlabelled)
     if blocking := found.blocking:
         raise InputError(
-            f"Labelled data in {folder} cannot be used:\n{listed(blocking)}",
+            f"Labelled data in {folder} cannot be used:\n{skip_lines(blocking)}",
             f"{blocking[0].remedy} `fedward check` writes the whole fix list. To go on without "
             "a file or a row, list it under 'exclude' in the site file.",
         )
     if not found.dataset.examples:
         raise InputError(
-            f"{folder} holds no usable image or clip:\n{listed(found.dataset.skipped)}",
+            f"{folder} holds no usable image or clip:\n{skip_lines(found.dataset.skipped)}",
             "Check the path. `fedward check` gives the reason for every file.",
         )
     return found.dataset
@@ -71,7 +71,7 @@ def _as_pinned(dataset: Dataset, pin: Pin, uses_unlabelled: bool) -> Dataset:
     if changed:
         raise InputError(
             f"The images or labels differ from those approved in {dataset.folder}:\n"
-            f"{listed(changed)}",
+            f"{skip_lines(changed)}",
             "Put them back to resume, or start a new study (for a simulation: another --out). "
             "Added files and rows do no harm.",
         )
@@ -116,7 +116,7 @@ def stream_inputs(
     yield inputs.finish()
 
 
-def listed(skipped: Sequence[Skipped]) -> str:
+def skip_lines(skipped: Sequence[Skipped]) -> str:
     """The first few, a line each, for an error message."""
     lines = [f"  {skip}" for skip in skipped[:_SHOWN]]
     if len(skipped) > _SHOWN:

@@ -147,7 +147,7 @@ class StudyData:
         rows = ((e.file, e.patient, self._split(e.patient)) for e in self.dataset.examples)
         write_csv(path, ("file", "patient", "split"), rows)
 
-    def record_in(self, home: SiteHome, folder: StudyFolder) -> None:
+    def record_in(self, folder: StudyFolder) -> None:
         """Note who serves which part of the study, for its staff and for a later withdrawal."""
         self.write_splits(folder.splits)
         record_patients(folder, self.summed(), self.at(self.drift_only))

@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fedward_client.data.dataset import Dataset, Example
-from fedward_client.data.load import listed, load_batch
+from fedward_client.data.load import load_batch, skip_lines
 from fedward_client.drift.known import Known
 from fedward_client.home import SiteHome
 from fedward_core.arrays import Floats, Integers
@@ -39,7 +39,7 @@ def read_folder(
     dataset = load_batch(folder, study, home.cache, progress, site_file=site_file)
     if not dataset.examples:
         raise InputError(
-            f"{folder} holds no usable image or clip.\n{listed(dataset.skipped)}",
+            f"{folder} holds no usable image or clip.\n{skip_lines(dataset.skipped)}",
             f"Give a folder of {study.modality} images.",
         )
     return dataset

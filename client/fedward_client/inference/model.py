@@ -12,7 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fedward_client.data.dataset import Dataset, Skipped
-from fedward_client.data.load import listed, stream_inputs
+from fedward_client.data.load import skip_lines, stream_inputs
 from fedward_client.data.study_data import unit_of
 from fedward_client.inference.answers import ScoredFile, answered
 from fedward_client.inference.decision_rule import DecisionRule
@@ -150,6 +150,6 @@ class Model:
 
 def nothing_usable(skipped: Sequence[Skipped]) -> InputError:
     return InputError(
-        f"There is no usable image among the inputs.\n{listed(skipped)}",
+        f"There is no usable image among the inputs.\n{skip_lines(skipped)}",
         "Give image files, or folders that hold some.",
     )

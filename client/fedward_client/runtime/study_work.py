@@ -62,7 +62,7 @@ class StudyWork:
         self._progress = progress
         self._data = data = read_data_for(home, approval.data, self._charter, progress)
         require_approved_data(home, approval, data)
-        data.record_in(home, self._folder)
+        data.record_in(self._folder)
         if study.census:
             return
         if self._charter.base:

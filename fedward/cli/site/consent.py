@@ -180,7 +180,7 @@ def _agree(
     approval.approve(
         site, charter, source, held.digest(), disclosure, accepted, accepted_keys, held.dataset.pin
     )
-    held.record_in(site, offered.folder)
+    held.record_in(offered.folder)
     return added
 
 
