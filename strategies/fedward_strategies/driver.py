@@ -94,7 +94,6 @@ class StudyState:
     """The strategy's, or the present stage's."""
     descents: dict[str, Descent] = field(default_factory=dict)
     """By stage. A site works out from them how it would have scored patients who never trained."""
-    class_counts: tuple[int, ...] = ()
     count_noise: float = 0.0
     """The standard deviation of each count of patients."""
     best: Best | None = None

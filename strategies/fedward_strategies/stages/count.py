@@ -23,7 +23,7 @@ COUNT_NOISE = 1.0
 
 
 class CountStage:
-    """Counts the patients of each split, group and class with noise, and the sites exactly."""
+    """Counts the patients of each split and group with noise, and the sites exactly."""
 
     name = "count"
     title = "Counting patients"
@@ -40,15 +40,15 @@ class CountStage:
         remedy: str = "",
     ) -> None:
         """A study stops if a `needed` split is too small. `remedy` is added for too few sites."""
-        self.discloses = "how many patients there are in each split and in each class"
+        self.discloses = "how many patients there are in each split"
         self.discloses += f"; {groups_in_words}" if groups and groups_in_words else ""
         self._study, self._min_cohort, self.needed = study, min_cohort, needed
         self._groups, self._remedy = groups, remedy
         rows = len(Split) + len(groups)
-        lengths = (rows, rows + len(study.classes))
-        segments = [statistics_ring(length, fraction_bits=8).segments[0] for length in lengths]
+        segments = statistics_ring(rows, fraction_bits=8).segments * 2
         self.ring = Ring(bits=64, averages=False, segments=segments)
-        most_counts = 3 + len(groups) + len(study.classes)
+        # Under cross-fitting, a training patient also validates and calibrates.
+        most_counts = 3 + len(groups)
         self.deviation = privacy.deviation(self.name, COUNT_NOISE, math.sqrt(most_counts))
         self._privacy = privacy
 
@@ -58,7 +58,7 @@ class CountStage:
     def fold(self, state: StudyState, total: SumResult) -> StudyState:
         sites, patients = (np.rint(total.decoded(n)).clip(0).astype(int).tolist() for n in (0, 1))
         # Each patient weighs one, so patients stand for examples too.
-        rows = [Count(each, n, n) for each, n in zip(sites, patients, strict=False)]
+        rows = [Count(each, n, n) for each, n in zip(sites, patients, strict=True)]
         counts = dict(zip(Split, rows, strict=False))
         for split in self.needed:
             self._require_enough(split, counts[split])
@@ -67,7 +67,6 @@ class CountStage:
             state,
             counts={split: count for split, count in counts.items() if self._is_usable(count)},
             groups={name: count for name, count in groups if self._is_usable(count)},
-            class_counts=tuple(patients[len(rows) :]),
             count_noise=self._privacy.in_sum(self.deviation),
         )
 
@@ -78,8 +77,6 @@ class CountStage:
         counts += [len({each.patient for each in group(name)}) for name in self._groups]
         # Under `epsilon` a site is in every sum, or its absence would tell of its last patient.
         present = [bool(count or self._study.epsilon) for count in counts]
-        first = site.cases(self.needed[0])
-        counts += [len(np.unique(first.patients[has_class])) for has_class in first.truth.T]
         return [Exact(np.array(present, float), 0), Exact(np.array(counts, float), self.deviation)]
 
     def _is_usable(self, count: Count) -> bool:
