@@ -284,7 +284,7 @@ class Learner:
             evidence = stage.evidence(network.layout.split(self.weights), head)
             with network.attending_to(evidence):
                 features[rows] = self._extracted(
-                    [samples[row] for row in rows], weights_digest(evidence)
+                    [samples[row] for row in rows.tolist()], weights_digest(evidence)
                 )
         return features
 

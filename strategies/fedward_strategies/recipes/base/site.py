@@ -43,7 +43,8 @@ class SiteRecipe(Generic[N]):
         self.privacy = plan.privacy
         self.stages = {stage.name: stage for stage in stages}
         self._patches: list[Patches] | None = None
-        self._problem: tuple[HeadStage, LocalProblem] | None = None
+        self._problem: LocalProblem | None = None
+        self._problem_stage: HeadStage | None = None
 
     def network(self) -> N:
         """The recipe's own network, under the model that the current request names."""
@@ -116,9 +117,9 @@ class SiteRecipe(Generic[N]):
 
     def problem_of(self, stage: HeadStage, state: StudyState) -> LocalProblem:
         """It serves all the stage's steps."""
-        if not self._problem or self._problem[0] is not stage:
-            self._problem = stage, stage.problem_at(self.site, state)
-        return self._problem[1]
+        if not self._problem or self._problem_stage is not stage:
+            self._problem, self._problem_stage = stage.problem_at(self.site, state), stage
+        return self._problem
 
 
 def balanced_loss(labels: Labels, task: Task) -> Loss:
