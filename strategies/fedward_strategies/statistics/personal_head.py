@@ -120,6 +120,9 @@ def _best_blend(
 
 
 def _linear(features: NDArray[np.float32], weight: Floats, bias: Floats) -> Floats:
+    """In chunks, since the product widens them. Explanations and ONNX pass tensors."""
+    if not isinstance(features, np.ndarray):
+        return features @ weight + bias
     return np.concatenate([rows @ weight + bias for rows in in_chunks(features)])
 
 
