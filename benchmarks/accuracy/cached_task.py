@@ -6,12 +6,10 @@ ledgers are left out.
 
 import argparse
 import os
-import sqlite3
 from dataclasses import dataclass
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-import numpy as np
 import torch
 import yaml
 
@@ -72,11 +70,6 @@ class CachedTask:
         self._initial = GlobalWeights.of(self.network.read_weights())
         self._scratch = TemporaryDirectory()
         to_best_device(self.network)
-        if study.find_lesions:
-            _keep_layers(
-                self.network,
-                cache / f"{study.model}-{study.image_size}-{bool(study.pooling)}.sqlite",
-            )
 
     def study(self, seed: int) -> Study:
         return new_study(**self._keys | {"seed": seed})
@@ -92,8 +85,7 @@ class CachedTask:
         stages = plan.stages(cohort)
         stages = stages[: [each.name for each in stages].index(until) + 1] if until else stages
         data = {name: StudyData(each, study) for name, each in datasets.items()}
-        # A lesion finder makes each run's features its own.
-        store = None if study.find_lesions else FeatureStore(self._cache)
+        store = FeatureStore(self._cache)
         learners = {
             name: _Learner(study, self.network, each.split_data(), self._folder(), silent, store)
             for name, each in data.items()
@@ -126,30 +118,3 @@ def _recording(stage, sums):
         return fold(state, total)
 
     return recorded
-
-
-def _keep_layers(network, path: Path) -> None:
-    """Each frame's pooled layers, in half precision."""
-    kept, real = sqlite3.connect(path, isolation_level=None), network._positions
-    kept.executescript(
-        "PRAGMA synchronous = OFF; CREATE TABLE IF NOT EXISTS kept (frame PRIMARY KEY, layers)"
-    )
-    names = sorted({each.name for each in (network._middle, *network._pooled, *network._located)})
-
-    def layers_of(frame):
-        key = sha256(frame.cpu().numpy().tobytes())
-        if not (
-            found := kept.execute("SELECT layers FROM kept WHERE frame = ?", (key,)).fetchone()
-        ):
-            positions = real(frame[None])[1]
-            found = (torch.cat([positions[name] for name in names]).half().cpu().numpy().tobytes(),)
-            kept.execute("INSERT INTO kept VALUES (?, ?)", (key, *found))
-        width = network.layout.embedding_width
-        return torch.tensor(np.frombuffer(found[0], np.float16).reshape(len(names), -1, width))
-
-    def positions(frames):
-        with torch.autocast(frames.device.type, enabled=False):
-            layers = torch.stack([layers_of(each) for each in frames], 1).float().to(frames.device)
-        return None, dict(zip(names, layers, strict=True))
-
-    network._positions = positions

@@ -5,7 +5,6 @@ twentieth of the backbone's cost, and the finder learns from the same tokens.
 """
 
 from collections.abc import Callable, Sequence
-from math import prod
 from typing import TypeVar
 
 import numpy as np
@@ -18,7 +17,7 @@ from fedward_client.training.device import explaining_gpu_memory
 from fedward_client.training.feature_store import MAX_TOKEN_BYTES, ExampleKey, FeatureStore
 from fedward_core.training.data import Sample
 from fedward_strategies.nn.augment import as_batch
-from fedward_strategies.nn.network import Network
+from fedward_strategies.nn.network import Network, Positions
 
 T = TypeVar("T")
 
@@ -32,10 +31,12 @@ class KeptLayers:
         self._network, self._store, self.name = network, store, name
         self._packed: Packed = {}
         size = network.study.image_size
-        self._shape = self._layers(torch.zeros(1, 3, size, size, device=network.device)).shape
+        blank = self._positions(torch.zeros(1, 3, size, size, device=network.device))
+        self._shapes = {name: each.shape for name, each in blank.items()}
+        self._sizes = [each.numel() for each in blank.values()]
 
     def can_hold(self, examples: int) -> bool:
-        return examples * prod(self._shape) * np.float16().itemsize <= MAX_TOKEN_BYTES
+        return examples * sum(self._sizes) * np.float16().itemsize <= MAX_TOKEN_BYTES
 
     @torch.no_grad()
     def read(self, samples: Sequence[Sample], reader: Callable[[Tensor], T]) -> list[T]:
@@ -48,23 +49,27 @@ class KeptLayers:
             kept = self._stored([chunk[n] for n in stills], [batches[n] for n in stills])
             rows = dict(zip(stills, kept, strict=True))
             for n, frames in enumerate(batches):
-                if n in rows:
-                    layers = torch.from_numpy(rows[n]).to(frames).view(self._shape)
-                else:
-                    layers = self._layers(frames)
-                with self._network.knowing(frames, layers):
+                known = self._unpacked(rows[n]) if n in rows else self._positions(frames)
+                with self._network.knowing(frames, known):
                     found.append(reader(frames))
         return found
 
     def _stored(self, stills: Sequence[Sample], frames: Sequence[Tensor]) -> NDArray[np.float16]:
         def compute(rows: Sequence[int]) -> NDArray[np.float16]:
-            return torch.stack([self._layers(frames[n]).half().ravel() for n in rows]).cpu().numpy()
+            flat = (
+                each.half().ravel() for n in rows for each in self._positions(frames[n]).values()
+            )
+            return torch.cat(list(flat)).view(len(rows), -1).cpu().numpy()
 
         keys = [ExampleKey(*each.key) for each in stills if each.key]
-        return self._store.features(self.name, keys, prod(self._shape), compute, np.float16)
+        return self._store.features(self.name, keys, sum(self._sizes), compute, np.float16)
+
+    def _unpacked(self, row: NDArray[np.float16]) -> Positions:
+        parts = torch.from_numpy(row).to(self._network.device).float().split(self._sizes)
+        return {n: p.view(shape) for (n, shape), p in zip(self._shapes.items(), parts, strict=True)}
 
     @torch.no_grad()
     @explaining_gpu_memory("score even one image or clip")
-    def _layers(self, frames: Tensor) -> Tensor:
+    def _positions(self, frames: Tensor) -> Positions:
         with CpuKernels(self._packed):
-            return self._network.eval().layers(frames)
+            return self._network.eval().positions(frames)

@@ -33,6 +33,10 @@ from fedward_strategies.nn.task import tensor_task_of
 from fedward_strategies.nn.vit import lighten
 from fedward_strategies.statistics.task import task_of
 
+Positions = dict[str, Tensor]
+"""By a layer's name, (frames, positions, width)."""
+EMBEDDING = "the embedding"
+
 _HEAD_ROLES = {"head.centre": Role.RUNNING_MEAN, "head.spread": Role.RUNNING_VARIANCE}
 _BUFFER_ROLES = {"running_mean": Role.RUNNING_MEAN, "running_var": Role.RUNNING_VARIANCE}
 _NORMALISATIONS = (nn.modules.batchnorm._BatchNorm, nn.LayerNorm, nn.GroupNorm)
@@ -75,8 +79,8 @@ class Network(nn.Module):
         self.skips_padding = is_vit and study.edition > 1 and bool(self._pooled or self._located)
         if isinstance(self.backbone, VisionTransformer) and not study.is_frozen:
             lighten(self.backbone, study.patches_kept, lambda: self.training)
-        self._read_layers = sorted({e.name for e in (self._middle, *self._pooled, *self._located)})
-        self._known: tuple[Tensor, Tensor] | None = None
+        self._read_layers = sorted({each.name for each in (*self._pooled, *self._located)})
+        self._known: tuple[Tensor, Positions] | None = None
 
     def make_backbone(self, fetch_pretrained: bool) -> Backbone:
         return backbone_of(self.study, fetch_pretrained)
@@ -131,29 +135,31 @@ class Network(nn.Module):
         self, top: Tensor, positions: Mapping[str, Tensor], frames: Tensor
     ) -> tuple[Tensor, Tensor]:
         """Each frame's input to the standard head, and its embedding."""
+        is_pooled = self._pooled or self.finder
+        return self.summary(positions, frames) if is_pooled else top, positions[EMBEDDING][:, 0]
+
+    def summary(self, positions: Mapping[str, Tensor], frames: Tensor) -> Tensor:
+        """(frames, width) What `pooling` and the lesion finder make of the layers."""
         pooled = [
             pool(positions[each.name], self.study.pooling, self._prefix) for each in self._pooled
         ]
         if self.finder:
             pooled.append(self.finder(self._tokens(positions), frames))
-        middle = positions[self._middle.name]
-        if self.study.edition > 1 and self._prefix:
-            middle = evened(middle[:, :1])
-        return torch.cat(pooled or [top], dim=1), middle.mean(1)
+        return torch.cat(pooled, dim=1)
 
     def finder_tokens(self, frames: Tensor) -> Tensor:
         """(frames, patches, width) What the lesion finder reads."""
-        return self._tokens(self._positions(frames)[1])
+        return self._tokens(self.positions(frames))
 
     def _tokens(self, positions: Mapping[str, Tensor]) -> Tensor:
         layers = [evened(positions[each.name])[:, self._prefix :] for each in self._located]
         return torch.cat(layers, dim=2)
 
-    def _positions(self, frames: Tensor) -> tuple[Tensor, dict[str, Tensor]]:
-        """The backbone's output, and by name that of each layer that is read."""
+    def _positions(self, frames: Tensor) -> tuple[Tensor, Positions]:
+        """The backbone's output, and by name that of each layer that is read, and `EMBEDDING`."""
         if self._known and self._known[0] is frames:
-            return frames.new_empty(0), dict(zip(self._read_layers, self._known[1], strict=True))
-        positions: dict[str, Tensor] = {}
+            return frames.new_empty(0), self._known[1]
+        positions: Positions = {}
         channels_last = getattr(self.backbone, "output_fmt", None) == "NHWC"
 
         def keep(name: str, module: nn.Module, inputs: object, output: Tensor) -> None:
@@ -162,29 +168,37 @@ class Network(nn.Module):
             positions[name] = found if self._prefix else found.clone()
 
         with ExitStack() as hooks:
-            for name in self._read_layers:
+            for name in {self._middle.name, *self._read_layers}:
                 layer = self.backbone.get_submodule(name)
                 hooks.enter_context(layer.register_forward_hook(partial(keep, name)))
-            if not self.skips_padding:
-                return self.run_backbone(frames), positions
-            scan = ScanTokens.of(cast(VisionTransformer, self.backbone), frames)
-            with scan.alone():
-                top = self.run_backbone(frames)
-        return top, {name: scan.on_grid(evened(each)) for name, each in positions.items()}
+            scan = None
+            if self.skips_padding:
+                scan = ScanTokens.of(cast(VisionTransformer, self.backbone), frames)
+                hooks.enter_context(scan.alone())
+            top = self.run_backbone(frames)
+        first_patch = self._prefix if self.study.edition > 1 else 0
+        for name, each in positions.items() if first_patch or scan else ():
+            positions[name] = scan.on_grid(evened(each)) if scan else evened(each)
+        embedding = positions[self._middle.name][:, first_patch:].mean(1, keepdim=True)
+        return top, {name: positions[name] for name in self._read_layers} | {EMBEDDING: embedding}
+
+    def positions(self, frames: Tensor) -> Positions:
+        """All that the features of a network with `pooling` or a lesion finder are made from."""
+        return self._positions(frames)[1]
 
     def layers(self, frames: Tensor) -> Tensor:
-        """(layers, frames, tokens, width) All that a network with a lesion finder reads."""
-        positions = self._positions(frames)[1]
+        """(layers, frames, tokens, width) Of each layer that is read."""
+        positions = self.positions(frames)
         return torch.stack([evened(positions[name]) for name in self._read_layers])
 
     @contextmanager
-    def knowing(self, frames: Tensor, layers: Tensor) -> Iterator[None]:
-        """Inside, these `layers` stand in for the backbone's pass over these `frames`."""
-        self._known = frames, layers
+    def knowing(self, frames: Tensor, positions: Positions) -> Iterator[None]:
+        """Inside, these `positions` stand in for the backbone's pass over these `frames`."""
+        before, self._known = self._known, (frames, positions)
         try:
             yield
         finally:
-            self._known = None
+            self._known = before
 
     @property
     def feature_width(self) -> int:
@@ -200,7 +214,7 @@ class Network(nn.Module):
         return self.frozen_among(weights) if self.study.is_frozen else weights
 
     def behind_layers(self, weights: Weights) -> Weights:
-        """The part of `weights` that `layers` depend on."""
+        """The part of `weights` that `positions` depend on."""
         tensors = self.layout.tensors
         read = [n for n, each in enumerate(tensors) if each.name.startswith(("backbone", "pixel"))]
         starts = np.cumsum([0, *(each.size for each in tensors)])

@@ -53,9 +53,9 @@ def located_layers(backbone: Backbone, study: Study) -> list[Layer]:
 
 
 def embedded_layer(backbone: Backbone, study: Study) -> Layer:
-    """The one that gives the embedding. A class token tells organs apart best two thirds up."""
+    """The one that gives the embedding. A transformer tells organs apart best by early texture."""
     if study.edition > 1 and backbone.layers and prefix_tokens(backbone):
-        return backbone.layers[max(2 * len(backbone.layers) // 3 - 1, 0)]
+        return backbone.layers[max(len(backbone.layers) // 4 - 1, 0)]
     return backbone.middle
 
 

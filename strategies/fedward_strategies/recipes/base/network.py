@@ -38,16 +38,11 @@ class Network(plain.Network):
     def features(self, frames: Tensor, counts: Sequence[int]) -> Tensor:
         if not self.attends:
             return super().features(frames, counts)
-        layers = self.layers(frames)
-        first, embedding = self.plain_features(frames, layers)
+        with self.knowing(frames, self.positions(frames)):
+            layers, usual = self.layers(frames), super().features(frames, [1] * len(frames))
+        first, embedding = usual.tensor_split([self.first_evidence.shape[0]], dim=1)
         joined = torch.cat([first, self.attended(frames, layers), embedding], dim=1)
         return plain.by_example(joined, counts)
-
-    def plain_features(self, frames: Tensor, layers: Tensor) -> Sequence[Tensor]:
-        """Each frame's: what the first head reads, and the embedding."""
-        with self.knowing(frames, layers):
-            features = super().features(frames, [1] * len(frames))
-        return features.tensor_split([self.first_evidence.shape[0]], dim=1)
 
     def attended(self, frames: Tensor, layers: Tensor) -> Tensor:
         """(frames, MAPS * layers * width)"""

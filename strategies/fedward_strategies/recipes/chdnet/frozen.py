@@ -69,7 +69,7 @@ class FrozenNetwork(Network):
         """(frames, classes) By the cell, or else by the head."""
         if self.cell is None or not self.cell.coefficients.any():
             return self.tensor_task.log_odds(self.logits(self.features(frames, [1] * len(frames))))
-        peaks = _peaks(self.cell(*self._patches(self._positions(frames)[1], frames)))
+        peaks = _peaks(self.cell(*self._patches(self.positions(frames), frames)))
         return peaks.expand(-1, len(self.study.classes))
 
     def likeness(self, by_frame: Tensor, defect: int) -> Tensor:
@@ -86,7 +86,7 @@ class FrozenNetwork(Network):
         """Round the lesion finder's region, scored by its peak. The cell tells defects apart."""
         if self.detector:
             return super().boxes(frames)
-        inputs, lit = self._patches(self.eval()._positions(frames)[1], frames)
+        inputs, lit = self._patches(self.eval().positions(frames), frames)
         heat = strength = self.found(inputs, lit)[:, None].expand(-1, self.decisions, -1)
         if self.cell and self.decisions > 1:
             strength = self.cell(inputs, lit).sigmoid().mT

@@ -23,7 +23,8 @@ class FrozenNetwork(base.Network):
         """Grad-CAM and saliency, from the gradient at the layers that the first head reads."""
         layers = layers.detach().requires_grad_()
         with torch.enable_grad():
-            evidence = self.plain_features(frames.detach(), layers)[0] @ self.first_evidence
+            positions = dict(zip(self._read_layers, layers, strict=True))
+            evidence = self.summary(positions, frames.detach()) @ self.first_evidence
             (gradient,) = torch.autograd.grad(evidence.sum(), layers)
         patches, gradient = (each[:, :, self._prefix :] for each in (layers.detach(), gradient))
         grad_cam = ((patches - patches.mean(2, keepdim=True)) * gradient).sum((0, 3))
