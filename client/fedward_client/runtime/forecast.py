@@ -16,6 +16,7 @@ from fedward_client.training.feature_store import MAX_TOKEN_BYTES
 from fedward_core.errors import FedwardError
 from fedward_core.study.charter import Charter
 from fedward_core.training.weights import Role
+from fedward_strategies.stages.descent import EVIDENCE
 from fedward_strategies.stages.locate import FINDER
 
 PROCESS_BYTES = 1e9
@@ -75,6 +76,8 @@ def forecast(home: SiteHome, charter: Charter, examples: Sequence[Example]) -> F
     head_inputs = max((t.shape[-1] for t in layout.tensors if t.name == "head.weight"), default=0)
     features = 4 * len(examples) * (head_inputs + layout.embedding_width)
     finder = sum(t.size for t in layout.tensors if t.name == FINDER)
+    if first := sum(t.size for t in layout.tensors if t.name == EVIDENCE):
+        finder = (head_inputs - first) // 2  # Attention adds two means of every kept layer.
     tokens = 2 * finder * (study.image_size / PATCH_SIDE) ** 2 * len(examples)
 
     # The head of a frozen backbone trains on stored features, which costs next to nothing.
@@ -96,8 +99,8 @@ def forecast(home: SiteHome, charter: Charter, examples: Sequence[Example]) -> F
     return Forecast(
         memory=PROCESS_BYTES + EXAMPLE_BYTES * len(examples) + models + activations + features,
         total_memory=_total_memory(),
-        # Features are stored once, and mapped once more while the study runs.
-        disk=2 * features
+        # Features are stored once, and mapped twice more while a head trains.
+        disk=3 * features
         + min(tokens, MAX_TOKEN_BYTES)
         + 4 * (3 * weights + 4 * trained)
         + 4e3 * len(examples),
