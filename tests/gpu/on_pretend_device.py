@@ -42,6 +42,7 @@ PIXELS = pictures(BRIGHT)
 
 CLASSES = ("normal", "weak")
 FROZEN = {"trainable": "head", "pooling": ("mean", "spread")}
+DESCENDED = {"model": "test_vit", "trainable": "head", "folds": 2, "pooling": ("mean", "max")}
 LOOPS = {"classes": echo_images.DEFECTS, "multi_label": True, "clip_frames": 2}
 PRETRAINING = {"pretrain_rounds": 1, "anchors_a_step": 2, "negatives": 4}
 STUDIES = {
@@ -52,9 +53,14 @@ STUDIES = {
     "fusion": {"recipe_options": {"svm_steps": 2}},
     "triplet": LOOPS | {"recipe_options": PRETRAINING},
     "chdnet": LOOPS | {"recipe_options": {"detector_rounds": 1}},
+    # As these four are by default.
+    "manet, frozen": DESCENDED,
+    "fusion, frozen": DESCENDED | {"recipe_options": {"svm_steps": 2}},
+    "triplet, frozen": DESCENDED | LOOPS | {"recipe_options": PRETRAINING},
+    "chdnet, frozen": DESCENDED | LOOPS | {"find_lesions": True},
     "segmentation": {"task": "segmentation", "classes": ["ventricle"]},
     "regression": {"task": "regression", "target": "grams"},
-    "regression of a frozen backbone": FROZEN | {"task": "regression", "target": "grams"},
+    "regression, frozen": FROZEN | {"task": "regression", "target": "grams"},
     "ejection-fraction": {"task": "regression", "target": "ef", "measure": "ejection-fraction"},
 }
 
@@ -76,11 +82,12 @@ def exports(tmp_path_factory):
     """Three sites of stills, whose one sheet serves every task, and three of annotated loops."""
     root = tmp_path_factory.mktemp("exports")
     for seed, (name, hospital) in enumerate(HOSPITALS.items()):
-        folder = hearts.write_stills(root / f"stills-{name}", seed, 25)
+        # The first site has the card, which is slow. The others bring enough for a lesion finder.
+        folder = hearts.write_stills(root / f"stills-{name}", seed, 35 if seed else 10)
         hearts.rewrite(folder, with_classes)
         # Often enough that every site has defects for chdnet's prototypes and detector.
         with mock.patch.object(echo_sites, "PREVALENCE", 0.75):
-            echo_sites.write_loops(root / f"loops-{name}", hospital, 22)
+            echo_sites.write_loops(root / f"loops-{name}", hospital, 26 if seed else 14)
     return root
 
 
@@ -128,9 +135,8 @@ def test_a_study_runs_and_its_release_scores_as_on_the_cpu(
     settings = small_study.TINY | {"name": name, "modality": "echo", "rounds": 1}
     settings |= dict.fromkeys(("compare_alone", "tsne", "noise_sweep"), False)
     settings |= {} if "target" in STUDIES[name] else {"classes": CLASSES}
-    study = new_study(
-        **settings | {"recipe": name if name in RECIPES else "standard"} | STUDIES[name]
-    )
+    recipe = next((each for each in RECIPES if name.startswith(each)), "standard")
+    study = new_study(**settings | {"recipe": recipe} | STUDIES[name])
     kind = "loops" if "clip_frames" in STUDIES[name] else "stills"
     folders = {site: exports / f"{kind}-{site}" for site in HOSPITALS}
     sources = {site: DataSource(folder=folder) for site, folder in folders.items()}
