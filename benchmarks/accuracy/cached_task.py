@@ -63,8 +63,8 @@ class CachedTask:
     def __init__(self, study_file: Path, cache: Path, changes: dict):
         self._keys = yaml.safe_load(study_file.read_text()) | changes
         self._cache, study = cache, self.study(0)
-        folders = sorted(each for each in study_file.parent.iterdir() if each.is_dir())
-        self.datasets = {each.name: load_site(each, study, cache) for each in folders}
+        self._folders = sorted(each for each in study_file.parent.iterdir() if each.is_dir())
+        self.datasets = self.read(study)
         torch.manual_seed(0)
         self.network = network_of(study, fetch_pretrained=study.pretrained is not False)
         self._initial = GlobalWeights.of(self.network.read_weights())
@@ -73,6 +73,10 @@ class CachedTask:
 
     def study(self, seed: int) -> Study:
         return new_study(**self._keys | {"seed": seed})
+
+    def read(self, study: Study) -> dict:
+        """The cache is laid out as that of `fedward simulate`, so the two can share one."""
+        return {f.name: load_site(f, study, self._cache / f"{f.name}.cache") for f in self._folders}
 
     def run(self, seed, *, noisy=True, datasets=None, until=None) -> Run:
         """`until` names the last stage to run, and the run then has no manifest."""
@@ -85,11 +89,7 @@ class CachedTask:
         stages = plan.stages(cohort)
         stages = stages[: [each.name for each in stages].index(until) + 1] if until else stages
         data = {name: StudyData(each, study) for name, each in datasets.items()}
-        store = FeatureStore(self._cache)
-        learners = {
-            name: _Learner(study, self.network, each.split_data(), self._folder(), silent, store)
-            for name, each in data.items()
-        }
+        learners = {name: self._learner(each, study) for name, each in data.items()}
         sums = []
         for stage in stages:
             stage.fold = _recording(stage, sums)
@@ -97,8 +97,15 @@ class CachedTask:
         state = run_stages(list(learners.values()), plan, stages, StudyState(self._initial), noises)
         return Run(None if until else manifest_of(charter, state, {}), state, data, learners, sums)
 
-    def _folder(self) -> Path:
-        return Path(self._scratch.name) / os.urandom(8).hex()
+    def learner(self, seed: int, dataset) -> Learner:
+        """For a site that is in no run."""
+        study = self.study(seed)
+        return self._learner(StudyData(dataset, study), study)
+
+    def _learner(self, data: StudyData, study: Study) -> Learner:
+        folder = Path(self._scratch.name) / os.urandom(8).hex()
+        store = FeatureStore(data.dataset.cache)
+        return _Learner(study, self.network, data.split_data(), folder, silent, store)
 
 
 class _Learner(Learner):

@@ -1,61 +1,39 @@
-"""The share of each folder's images that a release finds unfamiliar, and so gives no diagnosis."""
+"""The share of each task's images that a finished release finds unfamiliar, and does not diagnose.
+
+    python -m benchmarks accuracy/unfamiliar RUN DATA/breast DATA/echo DATA/fundus ...
+
+RUN is the output of `fedward simulate` on the first task, of which only test images are shown.
+"""
 
 import argparse
 from pathlib import Path
-from tempfile import TemporaryDirectory
 
-import numpy as np
-
-from benchmarks.accuracy.cached_task import CachedTask
-from fedward_client.training.features import features_of
-from fedward_core.progress import silent
+import fedward
+from fedward.simulation.output import Output
 from fedward_core.study.splits import Split
-from fedward_strategies.statistics.baselines import distances
-from fedward_strategies.statistics.metrics import patient_auc
-from fedward_strategies.statistics.task import task_of
-from tests.client.data.loading import load_inputs
+from tests.support.command import read_rows
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("study", type=Path, help="a study file, beside a folder for each site")
+    parser.add_argument("run", type=Path)
+    parser.add_argument("task", type=Path, help="a folder with a subfolder for each site")
     parser.add_argument("others", type=Path, nargs="*", help="tasks of other modalities")
-    parser.add_argument("--cache", type=Path, required=True)
-    parser.add_argument("--images", type=int, default=60, help="from each other task")
-    parser.add_argument("--leave-out", action="store_true", help="also train without each site")
+    parser.add_argument("--images", type=int, default=60, help="the most from each other task")
     given = parser.parse_args()
-    task = CachedTask(given.study, given.cache, {})
-    run = task.run(0)
-
-    def report(name, embeddings, calibration):
-        found, limit = (
-            distances(embeddings, calibration.scaling),
-            calibration.baselines.distance.p99,
-        )
-        print(
-            f"{name:24} {np.mean(found > limit):6.1%} of {len(found):4};"
-            f" median distance {np.median(found):.2f}, limit {limit:.2f}",
-            flush=True,
-        )
-
-    own = [learner.outputs(Split.TEST).embeddings for learner in run.learners.values()]
-    report("members' test images", np.concatenate(own), run.state.calibration)
+    output = Output(given.run)
+    shown = {
+        "members' test images": [
+            site / row["file"]
+            for site in filter(Path.is_dir, given.task.iterdir())
+            for row in read_rows(output.site(site.name).splits)
+            if row["split"] == Split.TEST
+        ]
+    }
     for other in given.others:
         files = sorted(f for kind in ("images", "videos") for f in other.glob(f"*/{kind}/*"))
-        with TemporaryDirectory() as cache:
-            drawn = files[:: max(len(files) // given.images, 1)][: given.images]
-            dataset = load_inputs(drawn, task.study(0).preprocessing, Path(cache))
-            features = features_of(task.network, dataset.pixels, len(dataset.examples), silent)
-        report(other.name, task.network.outputs(features, 1).embeddings, run.state.calibration)
-    for site in task.datasets if given.leave_out else ():
-        without = task.run(0, datasets={n: d for n, d in task.datasets.items() if n != site})
-        learner = run.learners[site]
-        learner.use(without.state.model)
-        outputs, labels = learner.outputs(Split.TRAIN), learner.cases(Split.TRAIN)
-        report(f"{site}, left out", outputs.embeddings, without.state.calibration)
-        odds = task_of(learner.study).log_odds(outputs.logits)[:, -1]
-        print(f"{'':24} AUC {patient_auc(odds, labels.truth[:, -1], labels.patients).value:.3f}")
-
-
-if __name__ == "__main__":
-    main()
+        shown[other.name] = files[:: max(len(files) // given.images, 1)][: given.images]
+    model = fedward.load(output.release)
+    for name, files in shown.items():
+        judged = sum(not row.unfamiliar for row in model.predict(*files).rows)
+        print(f"{name:24} {1 - judged / len(files):6.1%} of {len(files)}", flush=True)

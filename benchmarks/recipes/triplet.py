@@ -14,7 +14,6 @@ import numpy as np
 
 from benchmarks.accuracy.cached_task import CachedTask, task_arguments
 from benchmarks.recipes.paired import Scores, auc_table, patients_of
-from fedward_client.data.load import load_site
 from fedward_client.data.study_data import serving_splits
 from fedward_core.study.splits import Split
 
@@ -59,9 +58,7 @@ def main() -> None:
         for seed in given.seeds:
             # Only training patients' clips are read frame by frame, and the seed says who they are.
             study = task.study(seed)
-            whole = {
-                n: load_site(given.study.parent / n, study, given.cache) for n in task.datasets
-            }
+            whole = task.read(study)
             for patients in given.patients:
                 datasets = {n: with_few_labels(d, study, patients) for n, d in whole.items()}
                 found[patients][arm].append(

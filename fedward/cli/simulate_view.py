@@ -50,6 +50,7 @@ class LiveView(Live):
         stage, step = request.step.stage, request.step.round
         trained, is_due = len(state.training_losses), step == 1
         if stage == "train":
+            self._rounds = max(self._rounds, step)  # A recipe may set its own number.
             title = f"Round {step} of {self._rounds}"
             is_due |= step % math.ceil(self._rounds / MAX_LOGGED_ROUNDS) == 0
             is_due |= time.monotonic() - self._logged_at > MAX_SILENT_SECONDS

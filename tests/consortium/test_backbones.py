@@ -2,6 +2,7 @@
 
 import json
 import os
+import shutil
 from dataclasses import replace
 
 import numpy as np
@@ -11,6 +12,7 @@ import timm
 import torch
 from huggingface_hub import try_to_load_from_cache
 
+import fedward
 from fedward.simulation.output import Output
 from fedward_client.consent.approval import approve
 from fedward_client.consortium.backbones import MAX_KEPT, BackboneStore
@@ -19,9 +21,11 @@ from fedward_core.errors import InputError
 from fedward_core.files import sha256
 from fedward_core.training.weights import Layout, Role, TensorSpec
 from fedward_server.studies.charter import initial_weights, launch
+from fedward_strategies.audit.verify import audit
 from fedward_strategies.consortium import backbone_part
 from fedward_strategies.recipes import network_of
 from fedward_strategies.recipes.study_file import new_study
+from tests.consortium.hospitals import Hospitals
 from tests.support.in_process import LAYOUT, STUDY, PointsWork, patients
 
 WIDTH = 16
@@ -127,12 +131,23 @@ def test_a_pickle_and_a_missing_folder_are_refused(folder):
 
 def test_dinov2_by_name_is_the_published_backbone(tmp_path, monkeypatch):
     name = "facebook/dinov2-small"
-    if not isinstance(try_to_load_from_cache(name, "model.safetensors"), str):
+    files = ("model.safetensors", "config.json", "preprocessor_config.json")
+    if not all(isinstance(try_to_load_from_cache(name, file), str) for file in files):
         pytest.skip(f"{name} has not been downloaded")
     monkeypatch.setattr("huggingface_hub.constants.HF_HUB_OFFLINE", True)
     study, sites = study_on(name, image_size=28), {site: site * 64 for site in "abc"}
     charter = launch(Output(tmp_path).coordinator, study, sites, *initial_weights(study))
     assert charter.study.model == name and not charter.unknown_weights
+
+
+def test_a_release_needs_its_backbones_folder_no_longer(folder, tmp_path):
+    hospitals = Hospitals(tmp_path)
+    text = Hospitals.FIRST.replace("test_resnet\npretrained: false", str(folder))
+    output = hospitals.run("hub", text.replace("image_size: 32", "image_size: 16"))
+    shutil.rmtree(folder)
+    assert audit(output.coordinator.path, [output.site("a").path]).ok
+    answers = fedward.load(output.release).predict(hospitals.folders["d"]).answers
+    assert len(answers) == 60 and len({each.p_positive for each in answers}) > 30
 
 
 class FrozenPoints(PointsWork):

@@ -1,5 +1,6 @@
 """`manet` and `fusion` on a frozen transformer: where a first head points, and pseudo-labels."""
 
+import json
 import math
 
 import numpy as np
@@ -7,6 +8,13 @@ import pytest
 import torch
 from scipy.special import softmax
 
+import fedward
+from fedward.simulation.output import Output
+from fedward_client.home import DataSource
+from fedward_client.inference.decision_rule import rule_for
+from fedward_client.inference.export import export
+from fedward_client.runtime.study_work import StudyWork
+from fedward_core.study.release import read_release
 from fedward_core.study.splits import Split
 from fedward_core.training.data import Labels, SplitData
 from fedward_strategies.driver import Count, StudyState
@@ -16,6 +24,7 @@ from fedward_strategies.recipes.manet.guesses import ALL_TRAINING
 from fedward_strategies.recipes.study_file import new_study
 from fedward_strategies.stages.descent import TWO_CLASS_MU, HeadStage
 from fedward_strategies.statistics.noise import NO_NOISE
+from tests.support import small_study
 from tests.support.learners import federate, learner_of, pictures, recipe_of, tiny_study
 
 FROZEN = {"model": "test_vit", "trainable": "head", "folds": 2, "pooling": ("max", "min")}
@@ -97,6 +106,38 @@ def test_a_calibration_score_owes_nothing_to_its_own_label(tmp_path):
     assert left_out < 0.1 * seen
     seen, left_out = margins @ (1.0 * labels - changed)[::2]
     assert abs(left_out) < 0.15 * seen
+
+
+def test_a_site_that_restarts_before_the_release_calibrates_alike_and_exports(
+    tmp_path, monkeypatch
+):
+    keys = FROZEN | {"recipe": "manet", "rounds": 2, "positive": "malignant", "unit": "patient"}
+    study = new_study(**small_study.TINY | keys, name="s", classes=small_study.CLASSES)
+    how = {"images_a_patient": 2, "words": {}}
+    sources = {
+        name: DataSource(folder=small_study.write_pictures(tmp_path / name, seed, count, **how))
+        for seed, (name, count) in enumerate({"a": 80, "b": 30, "c": 30}.items())
+    }
+    steady = small_study.run_in_process(study, sources, Output(tmp_path / "steady"))
+    finish = StudyWork.finish
+
+    def with_nothing_in_memory(work, *given):
+        work._learner._features, work._learner._shifts = {}, {}
+        work._learner._first_changes = work._learner._out_of_fold = None
+        finish(work, *given)
+
+    monkeypatch.setattr(StudyWork, "finish", with_nothing_in_memory)
+    restarted = small_study.run_in_process(study, sources, Output(tmp_path / "restarted"))
+    one, other = (
+        json.loads(each.site("a").studies()[0].calibration.read_text()) | {"release": None}
+        for each in (steady, restarted)
+    )
+    assert one == other
+
+    # An export checks itself against ONNX Runtime.
+    release = read_release(steady.release)
+    export(release, b"", rule_for(release.manifest, None), tmp_path / "onnx")
+    assert len(fedward.load(steady.release).predict(tmp_path / "b").answers) == 15
 
 
 def test_guesses_add_gradients_as_labels_would_and_never_outweigh_them(tmp_path):

@@ -15,6 +15,7 @@ from fedward_strategies.recipes import network_of, plan_of
 from fedward_strategies.recipes.chdnet.descents import FROZEN_LOG_SIGMA_LIMIT
 from fedward_strategies.recipes.chdnet.uncertainty import learned_variance_loss
 from fedward_strategies.recipes.study_file import new_study
+from fedward_strategies.stages.locate import OUTLINED
 from fedward_strategies.statistics.metrics import auc_of
 from fedward_strategies.statistics.noise import NO_NOISE, Noise, Privacy
 from tests.recipes.test_chdnet import learner_with
@@ -41,6 +42,10 @@ def test_the_defaults_are_those_of_standard(recipe, modality):
         ("chdnet", {"preset": "paper"}, "resnet18"),
         ("chdnet", {"trainable": "last-1"}, "resnet18"),
         ("chdnet", {"strategy": "fedprox"}, "resnet18"),
+        ("chdnet", {"folds": "0"}, "resnet18"),
+        ("manet", {"folds": "0"}, "resnet18"),
+        ("fusion", {"folds": "0"}, "resnet18"),
+        ("fusion", {"pretrained": "weights.safetensors"}, "resnet18"),
         ("triplet", {"pretrained": False}, "densenet121"),
         ("triplet", {"recipe_options": {"three_channels": True}}, "densenet121"),
         ("triplet", {"model": "resnet50", "trainable": "head"}, "resnet50"),
@@ -49,6 +54,20 @@ def test_the_defaults_are_those_of_standard(recipe, modality):
 def test_a_study_that_rules_out_the_frozen_form_trains_a_backbone(recipe, written, model):
     study = new_study(**KEYS, modality="echo", recipe=recipe, **written)
     assert (study.model, study.folds, study.find_lesions) == (model, 0, False)
+
+
+def test_a_switch_that_a_file_turns_off_is_off():
+    written = {"recipe": "triplet", "recipe_options": {"three_channels": "false"}}
+    assert new_study(**KEYS, modality="echo", **written).is_frozen
+
+
+@pytest.mark.parametrize("recipe", ["chdnet", "triplet", "manet", "fusion"])
+def test_every_recipe_trains_the_finder_and_shares_the_backbones_tokens(recipe):
+    keys = FROZEN | {"pooling": ("mean", "max")}
+    usual, ours = (network_of(tiny_study(recipe=r, **keys)) for r in ("standard", recipe))
+    assert OUTLINED in plan_of(ours.study, ours.layout, NO_NOISE).groups()
+    ours.backbone.load_state_dict(usual.backbone.state_dict())
+    assert np.array_equal(*(each.behind_layers(each.read_weights()) for each in (usual, ours)))
 
 
 @pytest.mark.parametrize("multi_label", [False, True])

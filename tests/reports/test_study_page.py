@@ -6,8 +6,8 @@ from xml.etree import ElementTree
 
 import numpy as np
 import pytest
-from fedward.cli.study.status import report
 
+from fedward.cli.study.report import report
 from fedward_core.errors import InputError
 from fedward_core.study.splits import Split
 from fedward_server.report.account import PatientCounts

@@ -136,7 +136,7 @@ def test_a_threshold_of_the_shared_model_is_no_fallback_for_a_personal_head():
 def test_a_model_that_breaks_its_promise_on_the_test_patients_is_unfit():
     random = np.random.default_rng(2)
     sites = [Scored(scored(random, 200, skill=4), scored(random, 200, skill=1)) for _ in range(3)]
-    assert any("95% was promised" in reason for reason in calibrated(STUDY, sites).unfit_reasons)
+    assert any("a target of 95%" in reason for reason in calibrated(STUDY, sites).unfit_reasons)
 
 
 def test_the_summed_figures_hold_the_pooled_ones_in_their_intervals():

@@ -30,6 +30,7 @@ from fedward_strategies.starting_weights import seeded_network
 from fedward_strategies.tasks.outlines import dice
 from tests.support.browser import browser
 from tests.support.command import read_rows
+from tests.support.dicom_tools import validator_errors
 from tests.tasks import hearts
 from tests.tasks.hearts import OUTLINES, results_of, study_folder, value_of
 
@@ -65,9 +66,15 @@ def test_the_study_learns_both_structures_and_passes_its_audit(run):
     page = browser().open(run.report)
     assert "The model is fit" in page.first_screen() and "Dice" in page.first_screen()
     assert page.faults() == [] and hearts.audited(run).ok
+    assert 0.2 < results_of(run).membership.value < 0.8
     assert "Dice, ventricle" in (run.release / "model-card.md").read_text()
     terms = terms_of(run.site("large"), manifest.charter)["What the study does"]
     assert any("margin holds 80%" in line for line in terms)
+
+
+def test_the_sheets_splits_are_the_studys(run, sources):
+    declared = {r["file"]: r["split"] for r in read_rows(sources["large"].folder / "labels.csv")}
+    assert {r["file"]: r["split"] for r in read_rows(run.site("large").splits)} == declared
 
 
 def test_masks_are_in_the_originals_pixels_and_margins_hold_their_share(model, later, tmp_path):
@@ -121,6 +128,8 @@ def test_dicom_with_a_scale_gets_sizes_in_mm_and_noise_is_unfamiliar(run, model,
     assert not finding.probabilities
     first = segmentations(assessment, *finding.images)[0]
     assert np.array_equal(first.pixel_array, [clip.outline[0] == number for number in (1, 2)])
+    first.save_as(tmp_path / "seg.dcm")
+    assert not shutil.which("dciodvfy") or validator_errors(tmp_path / "seg.dcm") == []
 
 
 def test_drift_and_a_newcomer_count_the_margins_coverage(run, later, tmp_path):

@@ -24,7 +24,7 @@ if TYPE_CHECKING:
 
 EXPOSED = (
     "Whoever holds both studies' sums can subtract one from the other, and read THIS SITE'S OWN "
-    "totals: its patients of each class to within about two, its mean features and first update, "
+    "totals: roughly how many patients it has of each class, its mean features and first update, "
     "and its test results if the model is the same. Single patients keep the noise of both studies."
 )
 SINGLED_OUT = f"The other sites have summed their patients before, without this site. {EXPOSED}"
@@ -120,16 +120,18 @@ def omitted_sites(home: SiteHome, charter_digest: str) -> dict[str, str]:
     if not (path := _path(home, home.study(charter_digest))).exists():
         return {}
     this = Disclosure.load(path)
+    # A record without its study's folder is from an earlier home, or from a folder cleared.
+    begun = [
+        each
+        for each in this.overlapping(home)
+        if (folder := home.study(each.charter)).has_begun() or not folder.approval.exists()
+    ]
+    alike = [each for each in begun if each.sites.keys() == this.sites.keys()]
     omitted: dict[str, str] = {}
-    for earlier in this.overlapping(home):
-        folder = home.study(earlier.charter)
-        # A record without its study's folder is from an earlier home, or from a folder cleared.
-        if folder.approval.exists() and not has_uploaded(folder):
-            continue
+    for earlier in begun:
         differing = earlier.sites.keys() ^ this.sites.keys()
-        if not differing:
-            return {}  # These very sites have been summed before.
-        if len(differing) < MIN_COHORT:
+        # If a study of these very sites shares patients with it, the question has been asked.
+        if len(differing) < MIN_COHORT and not any(each.marks & earlier.marks for each in alike):
             omitted |= {name: (earlier.sites | this.sites)[name] for name in differing}
     keys, departed = pinned_keys(home) | this.sites, home.policy().departed_sites
     return {

@@ -146,7 +146,7 @@ def broken_promises(coverage: Coverage | None) -> list[str]:
     if found and coverage.misses_too_many:
         failures.append(
             f"The labels show that too much disease is missed: the model kept {interval(found)} of "
-            f"{counted(found.patients, 'positive patient')} for work-up, and promised "
+            f"{counted(found.patients, 'positive patient')} for work-up, against a target of "
             f"{stated_percent(coverage.sensitivity_target or 0)}."
         )
     if coverage.short:

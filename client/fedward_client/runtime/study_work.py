@@ -163,10 +163,13 @@ class StudyWork:
             return None
         # A head is fitted afresh on the same features, so the federation's lesion finder stays.
         initial = state.model
-        if not self._study.folds:
-            if not self._initial.exists():
-                return None
+        if self._study.folds:
+            # Under attention, the features are cross-fitted by the federation's own descents.
+            learner.features(Split.TRAIN)
+        elif self._initial.exists():
             initial = GlobalWeights.of(np.fromfile(self._initial, "<f4"))
+        else:
+            return None
         learner.progress = lambda activity, done, total: self._progress(
             f"{activity} alone, for comparison", done, total
         )

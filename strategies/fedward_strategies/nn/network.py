@@ -215,10 +215,8 @@ class Network(nn.Module):
 
     def behind_layers(self, weights: Weights) -> Weights:
         """The part of `weights` that `positions` depend on."""
-        tensors = self.layout.tensors
-        read = [n for n, each in enumerate(tensors) if each.name.startswith(("backbone", "pixel"))]
-        starts = np.cumsum([0, *(each.size for each in tensors)])
-        return weights[starts[read[0]] : starts[read[-1] + 1]]
+        named = self.layout.split(weights).items()
+        return np.concatenate([t.ravel() for n, t in named if n.startswith(("backbone", "pixel"))])
 
     def frozen_among(self, weights: Weights) -> Weights:
         return weights[len(weights) - self.layout.size(Role.FROZEN) :]

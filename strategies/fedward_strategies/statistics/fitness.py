@@ -92,6 +92,7 @@ def broken_promises(
             study.promised_sensitivity,
         ),
     )
-    for words, whose, found, promised in promises:
-        if found and found.high < promised - SLACK:
-            yield f"{words} {found.value:.0%} of {whose} patients, and {promised:.0%} was promised."
+    for words, whose, found, target in promises:
+        if found and found.high < target - SLACK:
+            measured = f"{words} {found.value:.0%} of {whose} patients"
+            yield f"{measured}, against a target of {target:.0%}."

@@ -104,4 +104,4 @@ def short_coverage(figures: Sequence[Figure], study: Study) -> Iterator[str]:
                 if figure.of
                 else f"Its intervals held the truth for {found.value:.0%} of test patients"
             )
-            yield f"{held}, and {study.confidence:.0%} was promised."
+            yield f"{held}, against a target of {study.confidence:.0%}."

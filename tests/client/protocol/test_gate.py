@@ -10,6 +10,8 @@ from fedward_core.protocol.ledger import read_ledger
 from fedward_core.protocol.messages import Code, Step
 from fedward_core.training.site import Update
 from fedward_server.protocol.session import SiteRefused
+from fedward_strategies.secure_sum.averaging import noisy_ring
+from fedward_strategies.secure_sum.fixed_point import decode
 from tests.support import in_process
 
 
@@ -32,7 +34,9 @@ def test_a_recorded_upload_is_uncorrelated_with_the_update(make_federation, monk
     federation.run()
 
     def correlation(path):
-        return np.corrcoef(np.fromfile(path, "<i4")[:size], update)[0, 1]
+        ring = noisy_ring(in_process.LAYOUT)
+        values = decode(ring, np.fromfile(path, "<u4"), segment=len(ring.segments) - 1)
+        return np.corrcoef(values, update)[0, 1]
 
     files = federation.output.coordinator.study(federation.charter.digest())
     assert correlation(files.total(Step(stage="train"))) > 0.9

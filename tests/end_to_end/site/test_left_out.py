@@ -3,7 +3,7 @@
 import pytest
 
 from fedward_client.consent.approval import approve
-from fedward_client.consent.overlap import SINGLED_OUT, Disclosure
+from fedward_client.consent.overlap import SINGLED_OUT, Disclosure, omitted_sites
 from fedward_client.consent.share import check_share
 from fedward_client.home import Approval, Policy
 from fedward_core.errors import InputError
@@ -78,6 +78,7 @@ def test_the_others_refuse_a_coordinator_that_adds_a_site_without_asking(make_fe
     ("case", "code"),
     [
         ("a repeat", Code.OMITTED_SITE),
+        ("the first is under way, and has sent nothing", Code.OMITTED_SITE),
         ("other patients", None),
         ("the first never began", None),
         ("d has departed", None),
@@ -86,7 +87,10 @@ def test_the_others_refuse_a_coordinator_that_adds_a_site_without_asking(make_fe
 def test_the_others_refuse_a_coordinator_that_does_not_ask(make_federation, case, code):
     four = make_federation(sites=FOUR_SITES, study=SHORT)
     disclose(four.output, four.charter.digest(), four.charter.sites)
-    Rogue(four, until=None if case == "the first never began" else "train").ledger.close()
+    first = Rogue(four, until=None if case.startswith("the first") else "train")
+    if "under way" in case:
+        first.compute("abcd")
+    first.ledger.close()
     four.close()
     three = type(four)(four.output.path, dict.fromkeys("abc", patients()), AGAIN)
     patient = case if case == "other patients" else "the same"
@@ -97,6 +101,18 @@ def test_the_others_refuse_a_coordinator_that_does_not_ask(make_federation, case
     assert getattr(rogue.compute("a")["a"].body, "code", None) == code
     rogue.ledger.close()
     three.close()
+
+
+def test_a_study_of_other_patients_does_not_stand_for_an_omitted_sites_consent(make_federation):
+    """Otherwise the first two studies' sums less the third's would be d's."""
+    federation = make_federation(sites=FOUR_SITES, study=SHORT)
+    home, four = federation.output.site("a"), federation.charter.sites
+    three = {name: four[name] for name in "abc"}
+    for digit, sites, marks in (("1", four, "x"), ("2", three, "y"), ("3", three, "xy")):
+        record = {"study": "points", "sites": sites, "marks": set(marks), "data": "0" * 64}
+        Disclosure(charter=digit * 64, **record).remember(home)
+    assert omitted_sites(home, "3" * 64) == {"d": four["d"]}
+    federation.close()
 
 
 def test_a_site_with_most_of_the_patients_waits_after_the_count(served, command):

@@ -100,6 +100,6 @@ def _about_the_site(
         )
         notices.append(Notice("", text, remedy))
     if stills := sum(e.labels is None and e.picture.stored_frames == 1 for e in examples):
-        text = f"Unlabelled stills teach this recipe nothing, and there are {stills}."
+        text = f"Unlabelled stills take no part in pre-training, and there are {stills}."
         notices.append(Notice("", text, "Label them, or export the clips that they come from."))
     return notices

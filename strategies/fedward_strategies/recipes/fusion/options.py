@@ -7,7 +7,7 @@ from pydantic import Field
 
 from fedward_core.records import KEYWORD, as_keyword
 from fedward_core.study.config import Study
-from fedward_strategies.recipes.base.frozen import frozen_settings
+from fedward_strategies.recipes.base.frozen import frozen_settings, is_on
 from fedward_strategies.recipes.base.options import RecipeOptions, Settings
 from fedward_strategies.recipes.standard import options as standard
 
@@ -72,7 +72,7 @@ class Options(RecipeOptions):
         options = options if isinstance(options, dict) else {}
         is_linear = as_keyword(options.get("combine", "linear")) == "linear"
         needs_networks = not is_linear or options.get("further_rounds")
-        if frozen and (written.get("folds") or not needs_networks):
+        if frozen and (is_on(written.get("folds")) or not needs_networks):
             return {**frozen, "tsne": True}
         fields = {"model": MODEL, "pretrained": True, **written}
         is_tuned = (

@@ -49,10 +49,10 @@ class MixedTrainStage(TrainStage):
 class Plan(plan.Plan):
     """The standard stages, in which unlabelled images count too."""
 
-    GROUPS_IN_WORDS = "and how many train, with a label or without"
+    GROUPS_IN_WORDS = "how many train, with a label or without, or have an outline or a box"
 
     def groups(self) -> tuple[str, ...]:
-        return (ALL_TRAINING,)
+        return (*super().groups(), ALL_TRAINING)
 
     def head_stage(self) -> GuessingHeadStage:
         return GuessingHeadStage(self.study, self.layout, self.privacy)

@@ -16,6 +16,7 @@ from fedward_strategies.recipes.triplet.anchors import Clip
 from fedward_strategies.recipes.triplet.losses import hard_triplet, info_nce
 from fedward_strategies.recipes.triplet.options import Options
 from fedward_strategies.recipes.triplet.views import plain_positives
+from fedward_strategies.stages.train import LOSS_CLIP
 
 _FRAMES_AT_ONCE = 4
 
@@ -48,7 +49,7 @@ class FrozenClips:
             loss = self._loss(_weighed(views, weights), _weighed(negatives, weights))
             (slope,) = torch.autograd.grad(loss, weights)
             gradient += functional.normalize(slope.nan_to_num(), dim=0).numpy()
-            total += loss.nan_to_num().item()
+            total += min(loss.nan_to_num().item(), LOSS_CLIP)
         return gradient, total
 
     def _anchors(self, clip: Clip, features: Tensor, random: np.random.Generator) -> Tensor:

@@ -7,7 +7,7 @@ from pydantic import Field
 
 from fedward_core.records import KEYWORD
 from fedward_core.study.config import Study
-from fedward_strategies.recipes.base.frozen import frozen_settings
+from fedward_strategies.recipes.base.frozen import frozen_settings, is_on
 from fedward_strategies.recipes.base.options import RecipeOptions, Settings
 from fedward_strategies.recipes.standard import options as standard
 
@@ -74,7 +74,7 @@ class Options(RecipeOptions):
     def settings(cls, written: Settings) -> Settings:
         """`standard`'s, unless the study rules out its frozen backbone or that backbone's input."""
         usual, options = frozen_settings(written), written.get("recipe_options")
-        if usual and not (isinstance(options, dict) and options.get("three_channels")):
+        if usual and not (isinstance(options, dict) and is_on(options.get("three_channels"))):
             return {**usual, "recipe_options": FROZEN}
         traits = standard.modality_of(written).traits
         is_tissue = traits.crop == "scan" and traits.augmentation.mirror
