@@ -7,4 +7,5 @@ from benchmarks.recipes.arms import compare_arms
 
 
 def main() -> None:
-    compare_arms(__doc__, {"standard": {}, "fusion": {"recipe": "fusion"}})
+    costs = {f"c={c}": {"recipe": "fusion", "recipe_options": {"c": c}} for c in (1, 0.3, 3)}
+    compare_arms(__doc__, {"standard": {}} | costs)

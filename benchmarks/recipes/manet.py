@@ -8,9 +8,12 @@ from benchmarks.recipes.arms import compare_arms
 OPTIONS = {
     "standardised": {"attention": False, "unlabelled_weight": 0},
     "guessed": {"attention": False},
+    "bolder": {"attention": False, "threshold": 0.6},
+    "lighter": {"attention": False, "unlabelled_weight": 0.3},
     "manet": {},
 }
-"""Unlabelled images only standardise the features; they are guessed at too; attention joins."""
+"""Unlabelled images only standardise the features; they are guessed at too, in three ways; attention
+joins."""
 
 
 def main() -> None:

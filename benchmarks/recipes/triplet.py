@@ -15,9 +15,30 @@ import numpy as np
 from benchmarks.accuracy.cached_task import CachedTask, task_arguments
 from benchmarks.recipes.paired import Scores, auc_table, patients_of
 from fedward_client.data.study_data import serving_splits
+from fedward_core.files import sha256
 from fedward_core.study.splits import Split
 
-ARMS = {"none": {"pretrain_rounds": 0}, "hard-triplet": {}, "infonce": {"loss": "infonce"}}
+ARMS = {
+    "none": {"pretrain_rounds": 0},
+    "hard-triplet": {},
+    "infonce": {"loss": "infonce"},
+    "narrow-margin": {"margin": 0.1},
+}
+_FEATURES = {}
+
+
+def remembering(network):
+    """A site keeps no strided frame's features, and here every run would need the same ones."""
+    features = network.features
+
+    def remembered(frames, counts):
+        if not network.study.is_frozen or (network.finder and network.finder.is_trained):
+            return features(frames, counts)
+        if (key := (sha256(frames.cpu().numpy().tobytes()), *counts)) not in _FEATURES:
+            _FEATURES[key] = features(frames, counts)
+        return _FEATURES[key]
+
+    return remembered
 
 
 def with_few_labels(dataset, study, patients: int):
@@ -55,6 +76,7 @@ def main() -> None:
     for arm in given.arms:
         changes = {"recipe": "triplet", "recipe_options": ARMS[arm], "check_labels": False}
         task = CachedTask(given.study, given.cache, given.set | changes)
+        task.network.features = remembering(task.network)
         for seed in given.seeds:
             # Only training patients' clips are read frame by frame, and the seed says who they are.
             study = task.study(seed)
