@@ -19,7 +19,7 @@ demo: $(READY)
 
 # Many tests wait on sockets, so two cores keep three workers busy.
 test: $(READY)
-	$(BIN)/pytest --numprocesses 3 --dist loadgroup
+	$(BIN)/pytest --numprocesses 3 --dist loadgroup --no-loadscope-reorder
 
 bench: $(READY)
 	$(BIN)/python -m benchmarks $(ARGS)
