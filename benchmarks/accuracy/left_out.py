@@ -11,7 +11,8 @@ from fedward_strategies.statistics.task import task_of
 
 def main() -> None:
     given = task_arguments(__doc__).parse_args()
-    task = CachedTask(given.study, given.cache, given.set)
+    # Two sites are fewer than a study has, and one small site's sum is too noisy to judge by.
+    task = CachedTask(given.study, given.cache, given.set | {"check_labels": False})
     for site in task.datasets:
         others = {name: each for name, each in task.datasets.items() if name != site}
         found = []
