@@ -34,6 +34,7 @@ from fedward_strategies.nn.augment import augmentation_of, augmented_batch
 from fedward_strategies.recipes.base.site import balanced_loss
 from fedward_strategies.stages import moments
 from fedward_strategies.stages.calibrate import UPPER
+from fedward_strategies.stages.descent import FIRST
 from fedward_strategies.statistics.conformal import true_scores
 from fedward_strategies.statistics.descent import BIAS_INPUT
 from fedward_strategies.statistics.histograms import patient_weights
@@ -56,8 +57,10 @@ class Candidates:
             for split in SPLITS:
                 labels, count = learner.cases(split), len(learner.cases(split))
                 priors = adjustment(learner.cases(Split.TRAIN), self.study)
-                logits = learner.outputs(split).logits
-                inputs = learner.head_inputs(split) if self.study.folds else logits
+                # Not the site's own features, which under attention no outsider can compute.
+                features = learner.features_for(learner.samples(split))
+                logits = learner.network.outputs(features, 1.0).logits
+                inputs = learner.standardised(features) if self.study.folds else logits
                 rows.append(
                     (
                         inputs,
@@ -106,11 +109,16 @@ class HeadEvidence:
     Each is a Gram matrix of the rows' parts and their match with what is seen, over its noise.
     """
 
-    def __init__(self, found: Candidates, truths):
-        steps = [each for each in found.run.sums if each[0].name == "train"]
-        stage, descent = steps[0][0], found.run.state.descents["train"]
+    def __init__(self, found: Candidates, truths, name="train"):
+        steps = [each for each in found.run.sums if each[0].name == name]
+        stage, descent = steps[0][0], found.run.state.descents[name]
         self._found, self._stage, self._descent = found, stage, descent
-        inputs = found.inputs if found.study.epsilon else found.centred()
+        has_first = name != FIRST and FIRST in found.run.state.descents
+        self._first = HeadEvidence(found, truths, FIRST) if has_first else None
+        width = descent.coefficients.shape[1] - 1
+        scale = math.sqrt(found.inputs.shape[1] / width)
+        self._raw = scale * found.inputs[:, :width]
+        inputs = self._raw if found.study.epsilon else scale * found.centred()[:, :width]
         self._inputs = np.column_stack([inputs, np.full(len(inputs), BIAS_INPUT, np.float32)])
         self._kernel = np.tile(self._inputs @ self._inputs.T, (len(truths), len(truths)))
         self._truths = truths
@@ -122,6 +130,8 @@ class HeadEvidence:
         self._weight = 1 / max(stage.privacy.in_sum(stage._gradient_deviation), 1e-3) ** 2
         flat = np.hstack(self._each)
         self.gradients = self._weight * (flat @ flat.T) * self._kernel
+        if self._first:
+            self.gradients += self._first.gradients
 
     def in_sums(self):
         gram, found = self.gradients, self._found
@@ -129,7 +139,11 @@ class HeadEvidence:
             # The inputs are centred on the members' noisy mean, so theirs add up to noise.
             tiles = (len(self._truths),) * 2
             gram = gram + moments.MU**2 * np.tile(found.inputs @ found.inputs.T, tiles)
-        return gram, self._weight * sum(map(self._match, self._each, self._sums))
+        return gram, self._matched()
+
+    def _matched(self):
+        own = self._weight * sum(map(self._match, self._each, self._sums))
+        return own + (self._first._matched() if self._first else 0)
 
     def in_release(self):
         """The head is about the last residuals' sum, times a factor that the reader tries out."""
@@ -141,18 +155,19 @@ class HeadEvidence:
     def in_noise(self):
         """The match with what is left of the sums once every member's true part is taken away."""
         problems = [
-            self._stage.problem(each.head_inputs(Split.TRAIN), each.cases(Split.TRAIN))
+            self._stage.problem_at(each, self._found.run.state)
             for each in self._found.run.learners.values()
         ]
         left = (
             total - sum(problem.gradient(point) for problem in problems)
             for total, point in zip(self._sums, self._descent.points, strict=True)
         )
-        return self._weight * sum(map(self._match, self._each, left))
+        own = self._weight * sum(map(self._match, self._each, left))
+        return own + (self._first.in_noise() if self._first else 0)
 
     def _residuals(self, point):
         found = self._found
-        logits = found.inputs @ point[:, :-1].T.astype(np.float32) + point[:, -1] + found.priors
+        logits = self._raw @ point[:, :-1].T.astype(np.float32) + point[:, -1] + found.priors
         raw = task_of(found.study).probabilities(logits) - self._truths
         lengths = np.linalg.norm(raw, axis=2) * np.linalg.norm(self._inputs, axis=1)
         clipped = raw / np.maximum(lengths / self._stage.clip, 1)[..., None]

@@ -11,6 +11,9 @@ from fedward_client.data.splitting import splits_of
 from fedward_core.study.splits import Split, part_of
 from fedward_strategies.statistics.decision import ScoredUnits
 
+PLAIN = {"recipe_options": {"attention": False}}
+"""The standard recipe, without what it has taken from `manet`."""
+
 
 def thinned(dataset, study, percent: int):
     """Training patients lose their labels whole. A larger share holds every smaller one."""

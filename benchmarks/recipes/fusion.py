@@ -3,9 +3,9 @@
 python -m benchmarks recipes/fusion DATA/retina/decision.yaml --cache FOLDER
 """
 
-from benchmarks.recipes.arms import compare_arms
+from benchmarks.recipes.arms import PLAIN, compare_arms
 
 
 def main() -> None:
     costs = {f"c={c}": {"recipe": "fusion", "recipe_options": {"c": c}} for c in (1, 0.3, 3)}
-    compare_arms(__doc__, {"standard": {}} | costs)
+    compare_arms(__doc__, {"standard": PLAIN} | costs)

@@ -1,4 +1,4 @@
-"""`manet` and `fusion` on a frozen transformer: where a first head points, and pseudo-labels."""
+"""Attention on a frozen transformer, where a first head points, and `manet`'s pseudo-labels."""
 
 import json
 import math
@@ -10,6 +10,7 @@ from scipy.special import softmax
 
 import fedward
 from fedward.simulation.output import Output
+from fedward_client.evaluation.results import SiteResults
 from fedward_client.home import DataSource
 from fedward_client.inference.decision_rule import rule_for
 from fedward_client.inference.export import export
@@ -17,8 +18,9 @@ from fedward_client.runtime.study_work import StudyWork
 from fedward_core.study.release import read_release
 from fedward_core.study.splits import Split
 from fedward_core.training.data import Labels, SplitData
+from fedward_strategies.audit.verify import audit
 from fedward_strategies.driver import Count, StudyState
-from fedward_strategies.recipes import network_of, plan_of
+from fedward_strategies.recipes import network_of, options_of, plan_of
 from fedward_strategies.recipes.fusion.options import Options as FusionOptions
 from fedward_strategies.recipes.manet.guesses import ALL_TRAINING
 from fedward_strategies.recipes.study_file import new_study
@@ -65,6 +67,38 @@ def test_the_default_is_the_standard_model_and_a_named_resnet_is_fine_tuned(reci
         frozen("fusion", {"combine": "vote"})
 
 
+@pytest.mark.parametrize(
+    ("written", "attends"),
+    [
+        ({}, True),
+        ({"recipe_options": {"attention": "false"}}, False),
+        ({"modality": "echo"}, False),
+        ({"epsilon": 8}, False),
+        ({"sweep": {"penalty": [0.1, 1]}}, False),
+        ({"pooling": ["mean"]}, False),
+        ({"folds": "0"}, False),
+        ({"trainable": "last-4"}, False),
+    ],
+)
+def test_standard_attends_to_fundus_photographs_wherever_it_can(written, attends):
+    study = new_study(**{"name": "s", "modality": "fundus", "classes": ("a", "b")} | written)
+    assert options_of(study).attends(study) == attends == study.recipe_options["attention"]
+
+
+@pytest.mark.parametrize(
+    "written", [{"epsilon": 8}, {"sweep": {"penalty": [0.1, 1]}}, {"pooling": ["mean"]}]
+)
+def test_attention_that_cannot_work_is_refused(written):
+    with pytest.raises(ValueError, match="attention"):
+        new_study(
+            name="s",
+            modality="fundus",
+            classes=("a", "b"),
+            recipe_options={"attention": True},
+            **written,
+        )
+
+
 @pytest.mark.parametrize(("recipe", "ill"), [("manet", "bright"), ("fusion", "dark")])
 def test_attention_finds_the_lesion_of_whichever_class_is_positive(tmp_path, recipe, ill):
     study = frozen(recipe, image_size=64, positive=ill)
@@ -108,10 +142,11 @@ def test_a_calibration_score_owes_nothing_to_its_own_label(tmp_path):
     assert abs(left_out) < 0.15 * seen
 
 
-def test_a_site_that_restarts_before_the_release_calibrates_alike_and_exports(
+def test_a_study_with_attention_outlasts_a_restart_and_is_exported_and_continued(
     tmp_path, monkeypatch
 ):
-    keys = FROZEN | {"recipe": "manet", "rounds": 2, "positive": "malignant", "unit": "patient"}
+    keys = FROZEN | {"rounds": 2, "positive": "malignant", "unit": "patient"}
+    keys |= {"recipe_options": {"attention": True}}
     study = new_study(**small_study.TINY | keys, name="s", classes=small_study.CLASSES)
     how = {"images_a_patient": 2, "words": {}}
     sources = {
@@ -133,11 +168,29 @@ def test_a_site_that_restarts_before_the_release_calibrates_alike_and_exports(
         for each in (steady, restarted)
     )
     assert one == other
+    assert 0 < SiteResults.load(steady.site("a").studies()[0].results).membership.value < 1
 
     # An export checks itself against ONNX Runtime.
     release = read_release(steady.release)
     export(release, b"", rule_for(release.manifest, None), tmp_path / "onnx")
-    assert len(fedward.load(steady.release).predict(tmp_path / "b").answers) == 15
+    model = fedward.load(steady.release)
+    assert len(model.predict(tmp_path / "b").answers) == 15
+    assert model.predict(tmp_path / "b/0.png", explain=tmp_path / "why").rows[0].details["pictures"]
+
+    # Training on from the release keeps its first head.
+    for seed, name in enumerate(sources, 5):
+        folder = small_study.write_pictures(tmp_path / f"later-{name}", seed, 60, **how)
+        sources[name] = DataSource(folder=folder)
+    later = new_study(name="later", classes=study.classes, start_from=str(steady.release))
+    continued = small_study.run_in_process(later, sources, Output(tmp_path / "continued"))
+    assert audit(continued.coordinator.path, [continued.site("a").path]).ok
+    old, new = (
+        each.manifest.charter.layout.split(each.weights)
+        for each in (release, read_release(continued.release))
+    )
+    assert old["first_evidence"].any()
+    assert np.array_equal(old["first_evidence"], new["first_evidence"])
+    assert not np.array_equal(old["head.weight"], new["head.weight"])
 
 
 def test_guesses_add_gradients_as_labels_would_and_never_outweigh_them(tmp_path):

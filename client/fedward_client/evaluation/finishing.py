@@ -15,16 +15,19 @@ from fedward_client.evaluation.sections import FinishedStudy, save_sections
 from fedward_client.home import SiteHome, StudyFolder
 from fedward_client.training.features import features_of
 from fedward_client.training.learner import Learner
-from fedward_core.arrays import Flags, Integers, Pixels
+from fedward_core.arrays import Flags, Floats, Integers, Pixels
 from fedward_core.study.release import Estimate, Manifest
 from fedward_core.study.splits import Split
-from fedward_core.training.data import Outputs
+from fedward_core.training.data import Labels, Outputs
+from fedward_strategies.recipes import options_of
 from fedward_strategies.statistics.conformal import prediction_sets
 from fedward_strategies.statistics.decision import ScoredUnits, decided
 from fedward_strategies.statistics.fitness import failures_at_a_site
 from fedward_strategies.statistics.metrics import patient_auc
 from fedward_strategies.statistics.task import adjustment, task_of
 
+MAX_FOR_MEMBERSHIP = 200
+"""Training images, where each takes a further pass through the network."""
 MIN_FOR_WHITENING = 120
 """A cross-fitted site with this many patients spares half of them from its drift reference."""
 
@@ -95,11 +98,24 @@ def _membership(learner: Learner) -> Estimate | None:
     if not (learner.cases(Split.TRAIN) and learner.cases(Split.TEST)):
         return None
     trained, tested = (
-        task.patient_losses(learner.outputs(split).logits + priors, learner.cases(split))
-        for split in (Split.TRAIN, Split.TEST)
+        task.patient_losses(logits + priors, labels)
+        for logits, labels in (
+            _under_the_release(learner),
+            (learner.outputs(Split.TEST).logits, learner.cases(Split.TEST)),
+        )
     )
     patients = np.arange(len(trained) + len(tested))
     return patient_auc(-np.append(trained, tested), patients < len(trained), patients)
+
+
+def _under_the_release(learner: Learner) -> tuple[Floats, Labels]:
+    """The training examples' logits. Under attention their stored features are cross-fitted."""
+    labels = learner.cases(Split.TRAIN)
+    if not options_of(learner.study).attends(learner.study):
+        return learner.outputs(Split.TRAIN).logits, labels
+    rows = np.flatnonzero(labels.patients % (len(labels) // MAX_FOR_MEMBERSHIP + 1) == 0)
+    features = learner.features_for([learner.samples(Split.TRAIN)[row] for row in rows.tolist()])
+    return learner.network.outputs(features, 1.0).logits, labels.among(rows)
 
 
 def save_member_reference(

@@ -10,7 +10,7 @@ from fedward_client.calibration.site import SiteCalibration
 from fedward_client.check.meanings import identity_lines
 from fedward_client.data.dataset import Dataset, Example
 from fedward_client.data.study_data import StudyData
-from fedward_client.evaluation.finishing import save_member_reference
+from fedward_client.evaluation.finishing import MAX_FOR_MEMBERSHIP, save_member_reference
 from fedward_client.evaluation.gain import Gain
 from fedward_client.evaluation.results import OutcomeResult, SiteResults
 from fedward_client.home import SiteHome, StudyFolder
@@ -47,9 +47,6 @@ from fedward_strategies.tasks.outlines import MIN_DICE, ScoredOutlines
 from fedward_strategies.tasks.scored import Key, Scored, short_coverage
 from fedward_strategies.tasks.scoring import scored_outlines
 from fedward_strategies.tasks.site import TaskSite
-
-MAX_FOR_MEMBERSHIP = 200
-"""Training images, each of which takes a further pass through the network."""
 
 Alone = Callable[[Callable[[Learner, GlobalWeights], Scored | None]], Scored | None]
 

@@ -60,7 +60,9 @@ class _WrittenStudy(Study):
             known = f" Its options are: {', '.join(kind.model_fields) or 'none'}."
             hint = (did_you_mean(unknown[0], kind.model_fields) or known).removesuffix(".")
             raise ValueError(f"the recipe {recipe} has no option '{unknown[0]}'.{hint}")
-        return kind.model_validate(given).model_dump(mode="json")
+        # An older release lacks the newer options, and a study that starts from it must too.
+        is_inherited = info.data.get("edition") != EDITION
+        return kind.model_validate(given).model_dump(mode="json", exclude_unset=is_inherited)
 
     @field_validator("strategy")
     @classmethod

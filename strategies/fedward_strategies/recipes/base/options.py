@@ -3,6 +3,8 @@
 from collections.abc import Iterator, Mapping
 from typing import Any, ClassVar, Self
 
+from pydantic import TypeAdapter, ValidationError
+
 from fedward_core.records import Record
 from fedward_core.study.config import Study
 from fedward_core.study.splits import Split
@@ -64,3 +66,11 @@ class RecipeOptions(Record):
 
     def reported_confidences(self, study: Study) -> list[float]:
         return sorted({*self.confidences, study.confidence})
+
+
+def is_on(written: object) -> bool:
+    """Whether it is anything but false, zero or empty. A study file's values are still text."""
+    try:
+        return TypeAdapter(bool).validate_python(written)
+    except ValidationError:
+        return bool(written)

@@ -31,5 +31,6 @@ class Options(standard.Options):
         return {**super().settings(written), "multi_label": True}
 
     def faults(self, study: Study) -> Iterator[str]:
+        yield from super().faults(study)
         if not study.multi_label:
             yield "the recipe mlicp is for several labels an image: leave out 'multi_label'"

@@ -1,12 +1,14 @@
 """The standard recipe's defaults. docs/results.md has the experiments."""
 
+from collections.abc import Iterator
 from typing import Any, ClassVar
 
-from pydantic import TypeAdapter, ValidationError
+from pydantic import Field
 
 from fedward_core.records import as_keyword
+from fedward_core.study.config import Study
 from fedward_core.study.modality import Modality
-from fedward_strategies.recipes.base.options import RecipeOptions, Settings
+from fedward_strategies.recipes.base.options import RecipeOptions, Settings, is_on
 
 MODEL = "vit_small_patch14_dinov2.lvd142m"
 FAMILY = "_dinov2"
@@ -28,7 +30,7 @@ FROZEN = {Modality.FUNDUS: SMALL_LESIONS}
 LOCATED: dict[Modality, Settings] = {
     # The lesion says it all, and every further feature adds noise.
     Modality.BREAST_ULTRASOUND: {"find_lesions": True, "pooling": ()},
-    # A retina's lesions are many and tiny, and no one region holds them.
+    # A retina's lesions are many and tiny, and no one region holds them. Attention finds them.
     Modality.FUNDUS: {},
 }
 
@@ -38,6 +40,10 @@ class Options(RecipeOptions):
 
     allows_epsilon: ClassVar[bool] = True
 
+    attention: bool = Field(
+        False, description="whether the head also reads the patches that a first head points at"
+    )
+
     @classmethod
     def settings(cls, written: Settings) -> Settings:
         settings = tuned_settings(written)
@@ -46,7 +52,23 @@ class Options(RecipeOptions):
         if as_keyword(fields.get("trainable")) != "head" or is_averaged:
             return settings
         located = LOCATED.get(modality_of(written), {"find_lesions": True})
-        return {**settings, **DESCENDED_HEAD, **(located if "pooling" in settings else {})}
+        settings |= {**DESCENDED_HEAD, **(located if "pooling" in settings else {})}
+        is_plain = not (written.get("epsilon") or written.get("sweep") or "pooling" in written)
+        is_plain &= is_on(written.get("folds", True))
+        attends = is_plain and "max" in settings.get("pooling", ())
+        return settings | ({"recipe_options": {"attention": True}} if attends else {})
+
+    def attends(self, study: Study) -> bool:
+        return self.attention and bool(study.folds) and "max" in study.pooling
+
+    def has_standard_features(self, study: Study) -> bool:
+        return True
+
+    def faults(self, study: Study) -> Iterator[str]:
+        if self.attention and not self.attends(study):
+            yield "attention needs a frozen backbone's descended head, and 'max' in 'pooling'"
+        if self.attention and study.sweep:
+            yield "attention trains in several stages, and takes no 'sweep'"
 
 
 def tuned_settings(fields: Settings) -> dict[str, Any]:
@@ -72,7 +94,4 @@ def modality_of(fields: Settings) -> Modality:
 
 
 def is_pretrained(fields: Settings) -> bool:
-    try:
-        return TypeAdapter(bool).validate_python(fields.get("pretrained", True))
-    except ValidationError:
-        return True  # A path.
+    return is_on(fields.get("pretrained", True))

@@ -7,8 +7,8 @@ from pydantic import Field
 
 from fedward_core.records import KEYWORD
 from fedward_core.study.config import Study
-from fedward_strategies.recipes.base.frozen import frozen_settings, is_on
-from fedward_strategies.recipes.base.options import RecipeOptions, Settings
+from fedward_strategies.recipes.base.frozen import frozen_settings
+from fedward_strategies.recipes.base.options import RecipeOptions, Settings, is_on
 from fedward_strategies.recipes.standard import options as standard
 
 MODEL = "densenet121"
