@@ -59,7 +59,7 @@ def side_by_side(work: str, release: Path, scans: Path) -> Iterator[Comparison]:
         ("`Model.predict`", our["call"], "and reading", eager["reading"] + eager["scoring"]),
         ("the command", command.seconds, "its whole script", script.seconds),
     ):
-        yield Comparison(f"Predicting {work}: {part}", "s", ours, peer, theirs, at_most=0.5)
+        yield Comparison(f"Predicting {work}: {part}", "s", ours, peer, theirs, at_most=0.4)
 
 
 def _run(*arguments: object) -> dict:

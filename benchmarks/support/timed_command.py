@@ -14,18 +14,21 @@ def load_timed(*arguments: object, load=fedward.load, **options: object) -> Simp
     model = load(*arguments, **options)
 
     def predict(*inputs: object, progress: Progress, **options: object) -> "fedward.Predictions":
-        began, latest = time.perf_counter(), {}
+        began = latest = time.perf_counter()
+        scoring = 0.0
 
         def note(activity: str, done: int, total: int) -> None:
+            """Reading and scoring take turns, so each step's time goes to its activity."""
+            nonlocal latest, scoring
             progress(activity, done, total)
-            latest[activity] = time.perf_counter()
+            before, latest = latest, time.perf_counter()
+            scoring += (latest - before) * (activity == "Scoring")
 
         predictions = model.predict(*inputs, progress=note, **options)
-        scoring = latest["Scoring"] - latest["Reading images"]
         print(json.dumps({"call": time.perf_counter() - began, "scoring": scoring}), flush=True)
         return predictions
 
-    return SimpleNamespace(predict=predict)
+    return SimpleNamespace(predict=predict, study=model.study, notes=model.notes)
 
 
 if __name__ == "__main__":
