@@ -45,7 +45,6 @@ def test_the_defaults_are_those_of_standard(recipe, modality):
         ("chdnet", {"folds": "0"}, "resnet18"),
         ("manet", {"folds": "0"}, "resnet18"),
         ("fusion", {"folds": "0"}, "resnet18"),
-        ("fusion", {"pretrained": "weights.safetensors"}, "resnet18"),
         ("triplet", {"pretrained": False}, "densenet121"),
         ("triplet", {"recipe_options": {"three_channels": True}}, "densenet121"),
         ("triplet", {"model": "resnet50", "trainable": "head"}, "resnet50"),

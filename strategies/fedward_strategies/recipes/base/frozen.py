@@ -8,7 +8,5 @@ def frozen_settings(written: Settings) -> Settings:
     """The standard defaults, or none if the study names another model or way of training."""
     settings = dict(standard.Options.settings(written))
     settings.pop("recipe_options", None)
-    # Without a `model`, a weights file is for the recipe's own fine-tuned network.
-    is_file = "model" not in written and str(written.get("pretrained")).endswith(".safetensors")
-    is_chosen = is_on(written.get("folds", "model" in settings and not is_file))
+    is_chosen = is_on(written.get("folds", "model" in settings))
     return settings if settings.get("folds") and is_chosen else {}
