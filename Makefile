@@ -3,7 +3,7 @@ VENV := .venv
 BIN := $(VENV)/bin
 READY := $(VENV)/.ready
 
-.PHONY: install demo test lint bench
+.PHONY: install demo test test-slow lint bench
 
 install: $(READY)
 
@@ -18,8 +18,13 @@ demo: $(READY)
 	$(BIN)/fedward demo --out demo-out
 
 # Many tests wait on sockets, so two cores keep three workers busy.
+PYTEST := $(BIN)/pytest --numprocesses 3 --dist loadgroup
+
 test: $(READY)
-	$(BIN)/pytest --numprocesses 3 --dist loadgroup --no-loadscope-reorder
+	$(PYTEST) -m 'not slow'
+
+test-slow: $(READY)
+	$(PYTEST) -m slow
 
 bench: $(READY)
 	$(BIN)/python -m benchmarks $(ARGS)

@@ -11,8 +11,17 @@ from tests.support.in_process import Federation
 # The tests' networks are too small to gain from threads, which only wait for each other.
 torch.set_num_threads(1)
 
-SLOW = {"test_contract", "test_pretend_device", "test_processes", "test_trial", "test_chdnet_study"}
-"""These start first, so that no worker is left with one of them at the end."""
+SLOW = {
+    "consortium-test_guide",
+    "flower-test_contract",
+    "gpu-test_pretend_device",
+    "recipes-test_chdnet_study",
+    "simulation-test_bad_input",
+    "simulation-test_private",
+    "simulation-test_processes",
+    "simulation-test_trial",
+    "audit-test_tampering",
+}
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=40)
 settings.load_profile("seeded")
@@ -25,7 +34,8 @@ def pytest_collection_modifyitems(items):
     for item in items:
         group = "demo" if item.path in with_demo else f"{item.path.parent.name}-{item.path.stem}"
         item.add_marker(pytest.mark.xdist_group(group))
-    items.sort(key=lambda item: item.path not in with_demo and item.path.stem not in SLOW)
+        if group in SLOW:
+            item.add_marker(pytest.mark.slow)
 
 
 @pytest.fixture(scope="session")

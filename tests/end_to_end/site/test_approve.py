@@ -49,7 +49,8 @@ def test_every_setting_is_shown_and_none_can_drive_the_terminal(ward):
     does = next(iter(terms_of(ward.home, charter).values()))
     under_other_headings = {"recipe_options", "start_from", "sweep", "census"}
     only_of_a_number = {"target", "measure", "cutoff"}
-    assert len(does) == len(Study.model_fields.keys() - under_other_headings - only_of_a_number)
+    keys = Study.model_fields.keys() - under_other_headings - only_of_a_number
+    assert len(does) == len(keys) + len(charter.study.recipe_options)
     assert not [line for line in does if line.split()[0] in Study.model_fields], "it lacks words"
 
 
