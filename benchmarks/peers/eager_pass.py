@@ -2,7 +2,7 @@
 
     python -m benchmarks.peers.eager_pass RELEASE FOLDER
 
-It reads through fedward's reader, as the same sets need the same pixels. It verifies nothing and
+It reads through fedward's reader, as the same scores need the same pixels. It verifies nothing and
 gives no uncertainty. It prints the logits and the seconds of each part, as JSON.
 """
 

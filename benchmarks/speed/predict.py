@@ -19,7 +19,6 @@ from benchmarks.support.synthetic import breast_study, write_scans
 from fedward.simulation.output import Output
 from fedward_client.home import DataSource
 from fedward_core.study.release import read_release
-from fedward_strategies.statistics.conformal import prediction_sets
 from fedward_strategies.statistics.task import task_of
 from tests.support.command import read_rows
 from tests.support.small_study import run_in_process
@@ -29,8 +28,8 @@ NETWORKS = {"the default model": {}, "a fine-tuned ResNet-18": {"model": "resnet
 """Of the default model, the eager pass runs the backbone alone, and so gives no logits."""
 BRIEF = {"rounds": 1, "batch_size": 2, "confidence": 0.8, "guarantee": "overall"}
 BRIEF |= {"compare_alone": False, "personalise": False}
-"""The least study whose sets differ from image to image."""
 PATIENTS_A_SITE = 24
+TOLERANCE = 1e-5
 
 
 def compare(setup: Setup | None, images: int = IMAGES) -> Iterator[Comparison]:
@@ -53,7 +52,7 @@ def side_by_side(work: str, release: Path, scans: Path) -> Iterator[Comparison]:
     with timed("fedward predict") as command:
         our = _run("benchmarks.support.timed_command", "predict", release, scans, "--csv", table)
     if not read_release(release).study.is_frozen:
-        _require_same_sets(table, np.array(eager["logits"]), release)
+        _require_same_probabilities(table, np.array(eager["logits"]), release)
     for part, ours, peer, theirs in (
         ("scoring", our["scoring"], "one eager pass", eager["scoring"]),
         ("`Model.predict`", our["call"], "and reading", eager["reading"] + eager["scoring"]),
@@ -67,16 +66,15 @@ def _run(*arguments: object) -> dict:
     return json.loads(printed.splitlines()[0])
 
 
-def _require_same_sets(table: Path, logits: np.ndarray, folder: Path) -> None:
+def _require_same_probabilities(table: Path, logits: np.ndarray, folder: Path) -> None:
     release = read_release(folder)
-    study, calibration = release.study, release.manifest.calibration
-    thresholds = calibration.thresholds(study.confidence)
-    flags = prediction_sets(logits / calibration.temperature, thresholds, task_of(study))
-    sets = ["|".join(np.compress(row, study.classes)) for row in flags]
-    if sets != [row["set"] for row in read_rows(table)]:
-        raise RuntimeError("The sets are not the eager pass's.")
-    if len(sets) > 100 and len(set(sets)) == 1:
-        raise RuntimeError("Every set is the same, so their agreement shows nothing.")
+    study, temperature = release.study, release.manifest.calibration.temperature
+    theirs = task_of(study).probabilities(logits / temperature)
+    ours = [[float(row[f"p_{name}"]) for name in study.classes] for row in read_rows(table)]
+    if np.abs(theirs - ours).max() > TOLERANCE:
+        raise RuntimeError("The probabilities are not the eager pass's.")
+    if np.ptp(theirs, axis=0).max() < 10 * TOLERANCE:
+        raise RuntimeError("Every image scores the same, so their agreement shows nothing.")
 
 
 def main() -> None:
