@@ -52,6 +52,12 @@ groups:
         for: 10m
         annotations:
           summary: The site's work has failed or stalled. Run fedward site status.
+      - alert: FedwardApprovalWaiting
+        expr: >-
+          fedward_local_studies{state="waiting for approval"} > 0
+        for: 1h
+        annotations:
+          summary: A study is waiting for this site to approve or decline it. Run fedward site status.
       - alert: FedwardDrift
         expr: >-
           fedward_local_drift == 1 or fedward_pacs_drift == 1

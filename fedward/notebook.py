@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from fedward_core.errors import FedwardError
+from fedward_core.files import typed_path
 
 if TYPE_CHECKING:
     from fedward.study_results import Results
@@ -70,7 +71,7 @@ def simulate(
     if unknown := sorted(files.keys() - sites.keys()):
         raise InputError(f"'{unknown[0]}' has a site file, and is no site.", "Use a key of sites.")
     sources = {
-        name: DataSource(folder=Path(folder).expanduser(), site_file=_path(files.get(name)))
+        name: DataSource(folder=typed_path(folder), site_file=_path(files.get(name)))
         for name, folder in sites.items()
     }
     if census or read.census:
@@ -158,7 +159,7 @@ class _Unwatched:
     def progress(self, activity: str, done: int, total: int) -> None:
         pass
 
-    def follow(self, homes: Mapping[str, "SiteHome"]) -> None:
+    def follow(self, homes: Mapping[str, "SiteHome"], rounds: int) -> None:
         pass
 
     def step(self, title: str, request: "Request", state: "StudyState") -> None:

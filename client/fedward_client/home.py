@@ -18,7 +18,7 @@ from fedward_core.records import Hex32, Record
 from fedward_core.study.census import CENSUS_FILE
 from fedward_core.study.charter import Charter, SiteName, study_id
 from fedward_core.study.recalibration import BASE_FILE, read_base
-from fedward_core.study.release import MANIFEST_FILE, Manifest, SignedManifest
+from fedward_core.study.release import MANIFEST_FILE, Manifest, manifest_in
 from fedward_core.yaml_file import MAX_BYTES, parse_yaml
 
 
@@ -172,7 +172,7 @@ class StudyFolder:
         return (self.release / MANIFEST_FILE).exists()
 
     def manifest(self) -> Manifest:
-        return SignedManifest.load(self.release / MANIFEST_FILE).manifest
+        return manifest_in(self.release)
 
 
 @dataclass(frozen=True)

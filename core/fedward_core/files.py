@@ -14,6 +14,11 @@ from fedward_core.errors import FedwardError, InputError
 Bytes = bytes | bytearray | memoryview
 
 
+def typed_path(text: str | os.PathLike[str]) -> Path:
+    """A path as a person wrote it. A `~name` that is nobody's stays, and is then not found."""
+    return Path(os.path.expanduser(text))  # noqa: PTH111
+
+
 def sha256(data: Bytes) -> str:
     return hashlib.sha256(data).hexdigest()
 

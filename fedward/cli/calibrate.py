@@ -26,7 +26,8 @@ def calibrate(
     with gc_frozen_imports():
         from fedward_client.calibration import newcomer
     from fedward_core.report import interval
-    from fedward_core.study.release import read_release
+    from fedward_core.report.formatting import stated_percent
+    from fedward_core.study.release import manifest_in
     from fedward_strategies.shared_results import wording_of
 
     with progress_bar() as progress:
@@ -35,6 +36,7 @@ def calibrate(
         print_json(done.model_dump(mode="json"))
         return
     out.print(f"Release:  {done.study}, signed by the coordinator {done.coordinator}")
+    out.print(f"Study id: {done.study_id}")
     out.print(f"Patients: {done.patients}, of whom {done.labelled_patients} labelled")
     distance, unfamiliar = done.federation.mean_distance.value, done.federation.unfamiliar.value
     out.print(
@@ -48,13 +50,13 @@ def calibrate(
         out.print(f"Undecided:             {interval(figures.undecided)}")
     for each in () if figures else done.results.own_rule:
         sets = f"coverage {interval(each.coverage)}, referred {interval(each.referral)}"
-        out.print(f"At {each.confidence:.0%}:   {sets}")
-    if words := wording_of(read_release(release).study):
+        out.print(f"At {stated_percent(each.confidence)}:   {sets}")
+    if words := wording_of(manifest_in(release).charter.study):
         for sentence, _ in words.findings(done.results.figures):
             out.print(f"Result:   {sentence}")
     out.print(f"Report:   {done.report}")
-    if done.skipped:
-        err.print(f"Files skipped: {len(done.skipped)}. `fedward check` gives each one's reason.")
+    for file in done.skipped:
+        err.print(f"Skipped {file.file}: {file.reason}")
     unlabelled = "Without labels the shared thresholds stay, and promise this hospital nothing."
     for note in done.notes if done.labelled_patients else [unlabelled]:
         err.print(note)

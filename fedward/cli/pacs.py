@@ -57,7 +57,7 @@ def pacs(
     """Receive examinations over DICOM, and send the model's answers to the PACS."""
     from fedward_client.home import SiteHome
     from fedward_client.pacs import settings as options
-    from fedward_core.study.release import MANIFEST_FILE, SignedManifest
+    from fedward_core.study.release import manifest_in
 
     tls = options.TlsFiles(tls_cert, tls_key, tls_ca) if tls_cert and tls_key and tls_ca else None
     if not tls and (tls_cert or tls_key or tls_ca):
@@ -82,7 +82,7 @@ def pacs(
     with gc_frozen_imports():
         model = fedward.load(release, home=home)
         from fedward_client.pacs.service import PacsService, prepare_process
-    manifest = SignedManifest.load(release / MANIFEST_FILE).manifest
+    manifest = manifest_in(release)
     for reason in manifest.unfit_reasons:
         log.warning("The release is unfit, so no examination will be assessed. %s", reason)
     prepare_process()

@@ -103,7 +103,7 @@ def predict(
         if answers:
             require_question(model.study)
         if masks:
-            from fedward_client.inference.explanations import folder_for
+            from fedward_client.inference.explanations.folder import folder_for
 
             require_outlines(model.study)
             folder_for(masks, inputs)

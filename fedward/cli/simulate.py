@@ -14,6 +14,7 @@ from fedward.cli.study.figures import (
     print_licence,
 )
 from fedward_core.errors import InputError
+from fedward_core.files import typed_path
 
 if TYPE_CHECKING:
     from fedward.simulation.summary import Summary
@@ -103,7 +104,7 @@ def run_with_view(
     from fedward.simulation import run
     from fedward.simulation.output import Output
 
-    with LiveView(study) as view:
+    with LiveView() as view:
         return run.simulate(study, sources, Output(output), view, cache=cache, **comparisons)
 
 
@@ -118,7 +119,7 @@ def _take_census(
     from fedward.simulation import run
     from fedward.simulation.output import Output
 
-    with LiveView(study) as view:
+    with LiveView() as view:
         census = run.take_census(study, sources, Output(output), view, cache)
     if as_json:
         print_json(census.model_dump(mode="json"))
@@ -130,11 +131,11 @@ def print_summary(summary: "Summary", output: Path) -> None:
     from fedward.cli.simulate_view import print_site_figures
     from fedward.simulation.output import Output
     from fedward_client.consent.share import share_of
-    from fedward_core.study.release import MANIFEST_FILE, SignedManifest
+    from fedward_core.study.release import manifest_in
     from fedward_strategies.shared_results import wording_of
 
     paths = Output(output)
-    manifest = SignedManifest.load(paths.release / MANIFEST_FILE).manifest
+    manifest = manifest_in(paths.release)
     print_federation_figures(manifest)
     print_site_figures(summary, wording_of(manifest.charter.study))
     for name in summary.sites:
@@ -178,5 +179,5 @@ def _by_site(option: str, what: str, values: list[str] | None) -> dict[str, Path
             )
         if name.casefold() in map(str.casefold, paths):
             raise InputError(f"{option} '{name}' is given twice.", "Give each site its own name.")
-        paths[name] = Path(path).expanduser()
+        paths[name] = typed_path(path)
     return paths

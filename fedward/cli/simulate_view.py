@@ -16,7 +16,6 @@ from fedward.simulation.summary import SiteSummary, Summary
 from fedward_client.home import SiteHome
 from fedward_client.runtime.status import Status
 from fedward_core.protocol.messages import Request
-from fedward_core.study.config import Study
 from fedward_strategies.driver import StudyState
 from fedward_strategies.tasks.scored import estimate_in
 from fedward_strategies.tasks.wording import Wording
@@ -29,8 +28,8 @@ MAX_SILENT_SECONDS = 10.0
 class LiveView(Live):
     """Bars on a terminal. A log gets only the lines: one for each stage, and for some rounds."""
 
-    def __init__(self, study: Study) -> None:
-        self._rounds = study.rounds
+    def __init__(self) -> None:
+        self._rounds = 0
         self._homes: Mapping[str, SiteHome] = {}
         self._began = self._logged_at = time.monotonic()
         self._overall = Status(activity="Starting")
@@ -43,14 +42,13 @@ class LiveView(Live):
         self._overall = Status(activity=activity, done=done, total=total)
         self._sites_running = False
 
-    def follow(self, homes: Mapping[str, SiteHome]) -> None:
-        self._homes = homes
+    def follow(self, homes: Mapping[str, SiteHome], rounds: int) -> None:
+        self._homes, self._rounds = homes, rounds
 
     def step(self, title: str, request: Request, state: StudyState) -> None:
         stage, step = request.step.stage, request.step.round
         trained, is_due = len(state.training_losses), step == 1
         if stage == "train":
-            self._rounds = max(self._rounds, step)  # A recipe may set its own number.
             title = f"Round {step} of {self._rounds}"
             is_due |= step % math.ceil(self._rounds / MAX_LOGGED_ROUNDS) == 0
             is_due |= time.monotonic() - self._logged_at > MAX_SILENT_SECONDS

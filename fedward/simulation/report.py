@@ -10,7 +10,7 @@ from fedward.simulation.summary import Summary
 from fedward_client.evaluation.results import SiteResults
 from fedward_client.evaluation.sharing import shared_results
 from fedward_core.report import render
-from fedward_core.study.release import MANIFEST_FILE, SignedManifest
+from fedward_core.study.release import manifest_in
 from fedward_server.protocol.study_run import Outcome
 from fedward_server.report import writing
 from fedward_server.report.account import Account, PatientCounts
@@ -22,7 +22,7 @@ def write_report(
 ) -> None:
     """`path` lies in the simulation's output, beside its release."""
     state = outcome.state
-    manifest = SignedManifest.load(Output(path.parent).release / MANIFEST_FILE).manifest
+    manifest = manifest_in(Output(path.parent).release)
     status = StudyStatus(
         phase=Phase(summary.status),
         training_losses=state.training_losses,

@@ -33,8 +33,8 @@ class Watcher(Protocol):
     def progress(self, activity: str, done: int, total: int) -> None:
         """Work outside the federation's steps."""
 
-    def follow(self, homes: Mapping[str, SiteHome]) -> None:
-        """These sites are about to run."""
+    def follow(self, homes: Mapping[str, SiteHome], rounds: int) -> None:
+        """These sites are about to run, and to train for at most this many rounds."""
 
     def step(self, title: str, request: Request, state: StudyState) -> None:
         """A secure sum begins."""
@@ -114,7 +114,7 @@ def _federate(
     with closing(SiteProcesses(output)) as sites:
         charter, data = prepare(study, sources, output, watcher.progress, min_cohort, caches)
         watcher.progress("Starting the coordinator and the sites", 0, 1)
-        watcher.follow({name: output.site(name) for name in sources})
+        watcher.follow({name: output.site(name) for name in sources}, charter.training_rounds)
         sizes = {name: len(each.dataset.examples) for name, each in data.items()}
         try:
             outcome = run_to_the_end(output, charter, sites, sizes, watcher.step)

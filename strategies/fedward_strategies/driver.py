@@ -121,6 +121,13 @@ class StudyState:
     def partial(self) -> bool:
         return bool(self.absences or self.abandoned)
 
+    def sums_of(self, stage: str) -> tuple[float | None, ...]:
+        """An entry for each of a further stage's sums so far: its loss, if it has one."""
+        return self.part_losses.get(stage, ())
+
+    def after_sum(self, stage: str, loss: float | None = None) -> "StudyState":
+        return replace(self, part_losses=self.part_losses | {stage: (*self.sums_of(stage), loss)})
+
     def trained_on(self, group: str | None) -> Count | None:
         """Without a group, the labelled training examples."""
         return self.groups.get(group) if group else self.counts[Split.TRAIN]

@@ -40,7 +40,7 @@ def test_without_its_clip_the_federated_head_is_the_pooled_logistic_regression(
     federate(learners)
     head = learners[0].network.head
     logits = np.concatenate([each.outputs(Split.TRAIN).logits for each in learners])
-    features = np.concatenate([each.extract(Split.TRAIN) for each in learners])
+    features = np.concatenate([each.features(Split.TRAIN) for each in learners])
     inputs = head.standardised(torch.tensor(features[:, : head.in_features])).numpy()
     bright = np.concatenate([each.cases(Split.TRAIN).truth[:, 1] for each in learners])
     # Two opposed logits share the penalty that scikit-learn puts on their difference.

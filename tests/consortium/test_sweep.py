@@ -82,7 +82,9 @@ def test_under_epsilon_all_the_settings_together_spend_what_one_would(hospitals,
 def test_strategies_are_compared_each_with_its_own_memory(hospitals, without_pages):
     text = hospitals.FIRST.replace("rounds: 4", "rounds: 2")
     output = hospitals.run("strategies", text + "sweep: {strategy: [fedavg, scaffold]}\nseed: 1")
-    rows = manifest_of(output).sweep
+    rows, charter = manifest_of(output).sweep, manifest_of(output).charter
+    longer = tuple((stage, 9 if stage == "trainb" else rounds) for stage, rounds in charter.plan)
+    assert charter.model_copy(update={"plan": longer}).training_rounds == 9
     assert [row.setting["strategy"] for row in rows] == ["fedavg", "scaffold"]
     assert audit(output.coordinator.path).findings == ()
 

@@ -70,6 +70,7 @@ def test_class_names_stay_text(read):
         (CLEAN.replace("]", ""), "line 4"),
         (CLEAN.replace(": ", ":\N{NO-BREAK SPACE}", 1), "no-break spaces"),
         ("", "holds no settings"),
+        (CLEAN + "start_from: ~nobody-here/release\n", "there is no such folder"),
         (CLEAN + "a: &a [x]\nb: *a\n", "aliases"),
         ("a: " + "[" * 5000, "nested"),
         (CLEAN + "#" * 300_000, "too large: over 256 KiB"),

@@ -76,6 +76,15 @@ tests:
         exp_samples: [{ labels: '{}', value: 1 }]
   - interval: 1m
     input_series:
+      - { series: 'fedward_local_studies{site="a",state="waiting for approval"}', values: 1x200 }
+      - { series: 'fedward_local_studies{site="a",state="finished"}', values: 2x200 }
+    promql_expr_test:
+      - { eval_time: 50m, expr: 'count(ALERTS{alertname="FedwardApprovalWaiting", alertstate="firing"})' }
+      - eval_time: 3h
+        expr: 'count(ALERTS{alertname="FedwardApprovalWaiting", alertstate="firing"})'
+        exp_samples: [{ labels: '{}', value: 1 }]
+  - interval: 1m
+    input_series:
       - { series: 'fedward_local_disk_free_bytes{site="a"}', values: 9000000000x60 1000000000x140 }
     promql_expr_test:
       - { eval_time: 50m, expr: 'count(ALERTS{alertname="FedwardDiskLow", alertstate="firing"})' }

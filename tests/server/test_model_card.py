@@ -100,13 +100,15 @@ def test_a_partial_run_says_who_missed_what_in_a_few_lines(outcome):
     whole = model_card(outcome.charter, outcome.state)
     rounds = [Step(stage="train", round=number) for number in range(1, 1001)]
     absences = [Absence(step, ("a",)) for step in rounds]
-    absences.append(Absence(Step(stage="calibrate", round=1), ("b",)))
+    absences.append(Absence(Step(stage="calibrate", round=3), ("b",)))
+    absences.append(Absence(Step(stage="calibrate", round=1), ("c",)))
     card = model_card(
         outcome.charter, replace(outcome.state, absences=absences, abandoned=rounds[:2])
     )
     assert "partial run" in card and "partial run" not in whole
     assert "- a missed: train (1000 sums).\n" in card
     assert "- b missed: calibrate (1 sum). Its patients are not behind the shared" in card
+    assert "- c missed: calibrate (1 sum).\n" in card
     assert "Rounds abandoned: 2." in card
     assert len(card) < len(whole) + 500
 

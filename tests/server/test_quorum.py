@@ -96,15 +96,16 @@ def test_what_no_quorum_does_without(make_federation, lost_at):
     assert not federation.run().state.partial
 
 
-def test_only_the_first_round_of_averaged_heads_needs_every_site(make_federation):
+def test_only_protocol_1_needs_every_site_in_the_first_round_of_averaged_heads(make_federation):
     charter = make_federation(sites=FOUR_SITES, quorum=3).charter
 
-    def quorums(**settings):
-        changed = charter.model_copy(update={"study": STUDY.model_copy(update=settings)})
+    def quorums(protocol, **settings):
+        study = STUDY.model_copy(update=settings)
+        changed = charter.model_copy(update={"study": study, "protocol": protocol})
         return [quorum_for(changed, Step(stage="train", round=n)) for n in (1, 2)]
 
-    assert quorums(trainable="head") == [4, 3]
-    assert quorums(trainable="head", folds=5) == quorums() == [3, 3]
+    assert quorums(1, trainable="head") == [4, 3]
+    assert quorums(2, trainable="head") == quorums(1) == [3, 3]
 
 
 def test_a_quorum_of_declines_does_not_shrink_the_cohort(make_federation):

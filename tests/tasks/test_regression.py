@@ -1,13 +1,19 @@
 """A real study of a number in the millions, and how sheets and study files give numbers."""
 
+import shutil
+
 import numpy as np
 import onnxruntime
 import pytest
 from pydantic import ValidationError
 
 import fedward
+from fedward_client.calibration.site import SiteCalibration
+from fedward_client.consent.overlap import Disclosure
 from fedward_client.data.load import load_site
+from fedward_client.data.study_data import StudyData
 from fedward_client.evaluation.gain import GAIN_FILE, Gain
+from fedward_client.home import SiteHome
 from fedward_client.inference.decision_rule import rule_for
 from fedward_client.inference.export import export
 from fedward_core.errors import InputError
@@ -74,6 +80,31 @@ def test_a_network_that_learnt_nothing_is_unfit_and_bounds_nothing(sources, late
     assert "better than chance" in read_release(run.release).manifest.unfit_reasons[0]
     (row,) = fedward.load(run.release).predict(later / "p9-0_ED.png").rows
     assert (row.decision, row.refer, row.low, row.high) == ("cannot assess", True, None, None)
+
+
+def test_drift_counts_a_number_without_an_interval_as_referred(run, later, tmp_path):
+    home = shutil.copytree(run.site("large").path, tmp_path / "home")
+    assert fedward.drift(later, home=home).referred.value < 0.5
+    path = SiteHome(home).studies()[0].calibration
+    SiteCalibration.load(path).model_copy(update={"unfit_reasons": ("It failed.",)}).save(path)
+    assert all(row.refer for row in fedward.load(run.release, home=home).predict(later).rows)
+    assert fedward.drift(later, home=home).referred.value == 1
+
+
+@pytest.mark.parametrize("written", [WEIGHT, OUTLINES | {"classes": ["ventricle"]}])
+def test_a_corrected_number_or_outline_makes_a_study_a_risky_repeat(run, tmp_path, written):
+    folder, study = hearts.write_stills(tmp_path / "site", 3, 10), new_study(**written)
+    charter = read_release(run.release).manifest.charter.model_copy(update={"study": study})
+
+    def summed():
+        data = StudyData(load_site(folder, study, tmp_path / "cache"), study)
+        return Disclosure.of(charter, data).data
+
+    before = summed()
+    assert summed() == before
+    hearts.rewrite(folder, lambda rows: [row.update(grams=3e6) for row in rows[:2]])
+    shutil.copy(folder / "masks/p3-0_ES.png", folder / "masks/p3-0_ED.png")
+    assert summed() != before
 
 
 def test_a_sheet_gives_numbers_as_people_write_them(tmp_path):

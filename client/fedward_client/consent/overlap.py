@@ -20,6 +20,7 @@ from fedward_core.records import Hex32, Record
 from fedward_core.study.charter import MIN_COHORT, Charter
 
 if TYPE_CHECKING:
+    from fedward_client.data.dataset import Example
     from fedward_client.data.study_data import StudyData
 
 EXPOSED = (
@@ -54,6 +55,7 @@ class Disclosure(Record):
                 e.patient,
                 e.labels is None,
                 sorted(classes[label] for label in e.labels or ()),
+                *([] if charter.study.task == "classification" else [_taught(e)]),
             )
             for e in examples
         )
@@ -105,6 +107,11 @@ class Disclosure(Record):
 
     def remember(self, home: SiteHome) -> None:
         self.save(_path(home, home.study(self.charter)), private=True)
+
+
+def _taught(example: "Example") -> str:
+    """In place of a label. Outlines at another image size count as changed, to be safe."""
+    return json.dumps([example.number, [each.pixel_hash for each in example.masks]])
 
 
 def has_uploaded(folder: StudyFolder) -> bool:

@@ -136,16 +136,6 @@ class Notice:
 
 
 @dataclass(frozen=True)
-class Unreadable:
-    """An input to prediction that should have been an image, but is missing, blank or damaged."""
-
-    file: str
-    reason: str
-    patient: str
-    exam: str
-
-
-@dataclass(frozen=True)
 class Owner:
     """Whose an input to prediction is, once all inputs have been seen."""
 
@@ -164,7 +154,7 @@ class Dataset:
     cache: Path
     folder: Path = Path()
     """Where the examples' `file` paths start from."""
-    unreadable: Sequence[Unreadable] = ()
+    unreadable: Sequence[Skipped] = ()
     """For prediction: those of the skipped files that are owed the answer "cannot assess"."""
     owners: Mapping[str, Owner] = field(default_factory=dict)
     """In the last part of a stream of inputs: whose each file of every part is."""

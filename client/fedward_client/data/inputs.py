@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from fedward_client.data.dataset import Dataset, Example, Owner, Skipped, Unreadable
+from fedward_client.data.dataset import Dataset, Example, Owner, Skipped
 from fedward_client.data.decoded import MASK, DecodedImage, DecodeFailure, Header, Reading
 from fedward_client.data.labels.identity import (
     FileIdentity,
@@ -34,8 +34,8 @@ _IDS = ("study_uid", "accession", "patient")
 class _Folder:
     """An input folder, and its sheet's rows by the paths and the DICOM ids that they name."""
 
-    def __init__(self, path: Path, cache: Path | None) -> None:
-        self.path, self.export = path, Export.at(path, cache)
+    def __init__(self, path: Path) -> None:
+        self.path, self.export = path, Export.at(path, None)
         files, self.rows = self.export.files, self.export.rows(None, "prediction")
         self.masks = set(mask_files(path, files, self.rows).values())
         self.listed: set[str] = set()
@@ -99,9 +99,7 @@ class _Seen:
 class Inputs:
     """Lists the inputs at once, reads them in any parts, and at the end says whose each is."""
 
-    def __init__(
-        self, paths: Sequence[Path], modality: Modality, cache: Path | None, *, grouped: bool
-    ) -> None:
+    def __init__(self, paths: Sequence[Path], modality: Modality, *, grouped: bool) -> None:
         """Where files are `grouped` into one answer, a doubt about whose one is stops the work."""
         if missing := [str(path) for path in paths if not path.exists()]:
             raise InputError(f"There is no file or folder {', '.join(missing)}.", "Check the path.")
@@ -113,7 +111,7 @@ class Inputs:
             if not path.is_dir():
                 self.files.append(InputFile(path))
                 continue
-            self._folders.append(folder := _Folder(path, cache))
+            self._folders.append(folder := _Folder(path))
             self._doubt(folder.rows)
             for file in folder.export.files:
                 known = MASK if file in folder.masks else None
@@ -150,7 +148,7 @@ class Inputs:
                 examples.append(example)
             else:
                 skipped.append(Skipped(name, reading.reason))
-                unreadable.append(Unreadable(name, reading.reason, who.patient, who.exam))
+                unreadable.append(skipped[-1])
         return Dataset(examples, skipped, reader.cache, unreadable=unreadable)
 
     def finish(self) -> Dataset:
@@ -166,10 +164,8 @@ class Inputs:
                 name += f" (row {row.number})" * (name in unreadable)
                 stated = {row.named_by: row.name} if row.named_by in _IDS else {}
                 header = folder.headers.get(row.name.casefold()) or Header(**stated)
-                who = self._note(
-                    name, row.name, DecodeFailure(reason="", header=header), folder, [row]
-                )
-                unreadable[name] = Unreadable(name, reason, who.patient, who.exam)
+                self._note(name, row.name, DecodeFailure(reason="", header=header), folder, [row])
+                unreadable[name] = Skipped(name, reason)
         identities, _ = name_patients(self._scoped(), for_prediction=True)
         owners = {i.file: Owner(i.file, i.patient, i.exam, i.has_patient_id) for i in identities}
         return Dataset([], skipped, Path(), unreadable=list(unreadable.values()), owners=owners)

@@ -104,7 +104,7 @@ def stream_inputs(
     Only the last part's `owners` say for certain whose each file is. Where files are `grouped`
     into one answer, a faulty row of a sheet is an InputError.
     """
-    inputs = Inputs(paths, preprocessing.modality, None, grouped=grouped)
+    inputs = Inputs(paths, preprocessing.modality, grouped=grouped)
     for start in range(0, len(inputs.files), _CHUNK):
 
         def onwards(activity: str, done: int, _: int, start: int = start) -> None:

@@ -77,7 +77,6 @@ class Export:
 
     files: list[str]
     closed: Mapping[str, str]
-    site_file: Path | None
     site: SiteFile
     sheets: list[Path]
 
@@ -91,7 +90,7 @@ class Export:
         own = {os.path.abspath(path) for path in (*sheets, site_file) if path}  # noqa: PTH100
         root = os.path.abspath(folder)  # noqa: PTH100
         files = [file for file in listing.files if f"{root}/{file}" not in own]
-        return cls(files, listing.closed, site_file, site, sheets)
+        return cls(files, listing.closed, site, sheets)
 
     def rows(self, vocabulary: Vocabulary | None, purpose: Purpose) -> list[Row]:
         labelling = vocabulary and task_part(vocabulary.study, "labelling")

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import numpy as np
 
-from fedward_client.data.dataset import Dataset, Example, Owner, Unreadable
+from fedward_client.data.dataset import Dataset, Example, Owner
 from fedward_client.data.load import load_site
 from fedward_client.data.patients import record_patients
 from fedward_client.data.pin import Pin
@@ -230,7 +230,7 @@ def cases_of(labelled: Sequence[Example], study: Study) -> Labels:
     return Labels(patients, truth, np.unique(names, return_inverse=True)[1])
 
 
-def unit_of(example: Example | Owner | Unreadable, study: Study) -> tuple[str, str, str]:
+def unit_of(example: Example | Owner, study: Study) -> tuple[str, str, str]:
     """The patient, examination and file that name what the example's answer is about."""
     if study.unit == "patient":
         return example.patient, "", ""

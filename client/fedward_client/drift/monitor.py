@@ -80,7 +80,7 @@ def report_drift(
         )
     examples, unusual = batch.examples, most_unusual(reference, scans)
     if of_task := task_part(release.study, "drift"):
-        found = of_task(predictor.own_network, manifest, calibration, batch, outputs, progress)
+        found = of_task(predictor.own_network, manifest, rule, batch, outputs, progress)
         coverage, referred = found
     else:
         answers = decide(own, manifest, thresholds)

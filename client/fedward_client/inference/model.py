@@ -10,14 +10,15 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
+from pydantic import JsonValue
 
-from fedward_client.data.dataset import Dataset, Skipped
+from fedward_client.data.dataset import Dataset, Example, Skipped
 from fedward_client.data.load import skip_lines, stream_inputs
-from fedward_client.data.study_data import unit_of
-from fedward_client.inference.answers import ScoredFile, answered
+from fedward_client.inference.answers import Read, Seen, answered
 from fedward_client.inference.decision_rule import DecisionRule
 from fedward_client.inference.decisions import decide
-from fedward_client.inference.explanations import Explainer, folder_for
+from fedward_client.inference.explanations import Explanation, explanation_of
+from fedward_client.inference.explanations.folder import Pictures, folder_for
 from fedward_client.inference.extras import PredictionExtras, extras_of
 from fedward_client.inference.predictor import Predictor
 from fedward_client.inference.results import AnyPath, Prediction, Predictions
@@ -26,11 +27,16 @@ from fedward_core.arrays import Flags
 from fedward_core.errors import InputError
 from fedward_core.progress import Progress, silent
 from fedward_core.study.release import Release
+from fedward_core.training.data import Outputs
+from fedward_strategies.statistics.baselines import unfamiliar_among
 from fedward_strategies.statistics.task import task_of
 
 
 class Model:
     """A verified release under one rule, loaded once for any number of predictions."""
+
+    _EXPLAINING: tuple[str, ...] = ("explanations", "pictures")
+    """The columns that `explain` adds, beside the reason for a file that it cannot explain."""
 
     def __init__(self, release: Release, rule: DecisionRule) -> None:
         self.study = release.study
@@ -49,31 +55,26 @@ class Model:
         Pictures of what each prediction rests on go to the folder `explain`, if there is one.
         """
         folder = None if explain is None else folder_for(Path(explain), map(Path, inputs))
-        rows, files, skipped = list[Prediction](), list[ScoredFile](), list[Skipped]()
+        read = Read()
         with closing(self._datasets(inputs, progress)) as datasets:
             for dataset in datasets:
-                count, scored = len(dataset.examples), list[Prediction]()
+                start, count = len(read.seen), len(dataset.examples)
                 with side_by_side() as pool:
-                    for row, file in pool.map(partial(self._row, dataset), range(count)):
-                        scored.append(row)
-                        files.append(file)
-                        progress("Scoring", len(rows) + len(scored), len(rows) + count)
+                    for each in pool.map(partial(self._see, dataset), range(count)):
+                        read.seen.append(each)
+                        progress("Scoring", len(read.seen), start + count)
                 if folder:
-                    with self._borrowed() as (predictor, details):
-                        explainer = Explainer(predictor.own_network, self._rule.own, details)
-                        scored = explainer.explained(scored, dataset, folder, progress)
-                rows += scored
-                skipped += dataset.skipped
-                files += [
-                    ScoredFile(e.file, unit_of(e, self.study), None, e.reason)
-                    for e in dataset.unreadable
-                ]
-        if not rows:
-            raise nothing_usable(skipped)
+                    written = Pictures(folder)
+                    for index, each in enumerate(read.seen[start:]):
+                        row = self._explained(each.row, dataset, index, written)
+                        read.seen[start + index] = replace(each, row=row)
+                        progress("Explaining", index + 1, count)
+                read.skipped += dataset.skipped
+                read.unreadable += dataset.unreadable
+        if not read.seen:
+            raise nothing_usable(read.skipped)
         # Only all the inputs together show whose each file is, and the last part says so.
-        files = [replace(f, unit=unit_of(dataset.owners[f.file], self.study)) for f in files]
-        rows, answers = answered(rows, files, self._rule, self.study)
-        return Predictions(self.study, rows, skipped, self.notes, answers)
+        return self._finished(replace(read, owners=dataset.owners))
 
     def pixels(self, file: AnyPath) -> NDArray[np.uint8]:
         """What the network sees of one file: RGB, of shape (frames, size, size, 3)."""
@@ -114,7 +115,35 @@ class Model:
     def _with_details(self, predictor: Predictor) -> tuple[Predictor, PredictionExtras[Any]]:
         return predictor, extras_of(self._manifest, self._rule, predictor.own_network)
 
-    def _row(self, dataset: Dataset, index: int) -> tuple[Prediction, ScoredFile]:
+    def _finished(self, read: Read) -> Predictions:
+        rows, answers = answered(read, self._rule, self.study)
+        return Predictions(self.study, rows, read.skipped, self.notes, answers)
+
+    def _explained(
+        self, row: Prediction, dataset: Dataset, index: int, written: Pictures
+    ) -> Prediction:
+        found: dict[str, JsonValue] = {column: [] for column in self._EXPLAINING}
+        try:
+            columns, pictures = self._explanation(row, dataset, index)
+            paths = written.add(row.file, pictures) if pictures else []
+            found |= {**columns, "pictures": list(paths), "not_explained": ""}
+        except InputError as error:
+            # An original is read afresh, and one that has gone must not cost the other rows.
+            found["not_explained"] = error.cause
+        return replace(row, details=row.details | found)
+
+    def _explanation(self, row: Prediction, dataset: Dataset, index: int) -> Explanation:
+        with self._borrowed() as (predictor, details):
+            columns, pictures = explanation_of(
+                predictor.own_network, self._rule.own, row, dataset, index
+            )
+            return columns, {**pictures, **details.pictures(dataset, index, row.details)}
+
+    def _doubt(self, example: Example, outputs: Outputs) -> str:
+        is_far = bool(unfamiliar_among(outputs, self._manifest.calibration)[0])
+        return example.not_assessable or "unlike the images that the model learnt from" * is_far
+
+    def _see(self, dataset: Dataset, index: int) -> Seen:
         """Scored alone, because the last bits of a matrix product depend on the batch's size."""
         with self._borrowed() as (predictor, details):
             _, outputs = predictor.shared_and_own(dataset, [index])
@@ -123,11 +152,7 @@ class Model:
         if example.not_assessable:
             thresholds = (None,) * len(thresholds)
         decisions = decide(outputs, self._manifest, thresholds)
-        unfamiliar = bool(decisions.unfamiliar[0] or example.not_assessable)
-        doubt = (
-            example.not_assessable or "unlike the images that the model learnt from" * unfamiliar
-        )
-        scored = ScoredFile(example.file, unit_of(example, self.study), outputs.logits[0], doubt)
+        doubt = self._doubt(example, outputs)
         classes, task = self.study.classes, task_of(self.study)
         chances, in_set = decisions.probabilities[0], decisions.sets[0]
 
@@ -141,11 +166,11 @@ class Model:
             refer=bool(decisions.referred.any()),
             probabilities=dict(zip(classes, chances.tolist(), strict=True)),
             uncertainty=float(outputs.uncertainty[0]),
-            unfamiliar=unfamiliar,
+            unfamiliar=bool(doubt),
             undecided=() if task.exclusive else named(decisions.referred[0]),
             details=columns,
         )
-        return row, scored
+        return Seen(row, doubt, outputs.logits[0])
 
 
 def nothing_usable(skipped: Sequence[Skipped]) -> InputError:

@@ -13,7 +13,7 @@ from fedward_core.errors import FedwardError, InputError
 from fedward_core.files import locked
 from fedward_core.records import Record
 from fedward_core.study.modality import Modality
-from fedward_core.study.release import MANIFEST_FILE, Manifest, SignedManifest
+from fedward_core.study.release import MANIFEST_FILE, Manifest, manifest_in
 
 _OR_CALIBRATE = "A hospital that took no part runs: fedward calibrate RELEASE FOLDER --home HOME"
 
@@ -69,7 +69,7 @@ def study_of(home: SiteHome, manifest: Manifest) -> StudyFolder:
 def has_thresholds(home: SiteHome, release: Path) -> bool:
     """Whether the site has calibrated the release in that folder. A faulty one is told of later."""
     with suppress(FedwardError, OSError):
-        manifest = SignedManifest.load(release / MANIFEST_FILE).manifest
+        manifest = manifest_in(release)
         return _is_calibrated(home.study(manifest.charter.digest()))
     return False
 

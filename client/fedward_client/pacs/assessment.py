@@ -21,7 +21,6 @@ CANNOT_ASSESS = "cannot assess"
 MOST_URGENT_FIRST = ("positive", "refer", "undecided", CANNOT_ASSESS, "decided", "negative")
 """Every decision. 'refer' and 'decided' are for a study that asks no clinical question."""
 
-_ANY_MODALITY = ("", "OT", "SC")
 _UNFAMILIAR = "The image is unlike those that the model was made with."
 _WHAT_TO_DO = {
     "negative": "Ruled out: {}.",
@@ -147,7 +146,7 @@ def _unsuited(image: ReceivedImage, manifest: Manifest) -> str | None:
     if manifest.unfit_reasons:
         return f"The model is not fit for use. {' '.join(manifest.unfit_reasons)}"
     modality, found = manifest.charter.study.modality, str(image.header.get("Modality") or "")
-    if found not in (*_ANY_MODALITY, *modality.traits.dicom_codes):
+    if not modality.admits(found):
         return f"The image's modality is {found}, and the model is for {modality}."
     return None
 
@@ -165,7 +164,9 @@ def _answer(
         return Finding(its_images, CANNOT_ASSESS, "Images are missing. Send the whole study again.")
     number = "" if answer.value is None else f" Measured: {answer.in_figures(study)}."
     if answer.p_positive is None:
-        return Finding(its_images, "decided", number.strip())
+        if answer.low is not None and is_whole:
+            return Finding(its_images, "decided", number.strip())
+        return Finding(its_images, "refer", f"{number.strip()} A clinician must decide.")
     text = _WHAT_TO_DO[answer.decision].format(question) + number
     return Finding(its_images, answer.decision, text, {question: answer.p_positive})
 

@@ -31,7 +31,7 @@ def summary_image(assessment: Assessment) -> Dataset:
     """The summary, and below it the most urgent images, each over its decision."""
     shown = [(image, each) for each in assessment.findings for image in each.images][:MAX_IMAGES]
     columns = math.ceil(math.sqrt(len(shown)))
-    frames = _middle_frames([image for image, _ in shown])
+    frames = _frames(assessment, [image for image, _ in shown])
     tiles = [
         _tile(assessment, image, finding, frame, WIDTH // columns)
         for (image, finding), frame in zip(shown, frames, strict=True)
@@ -70,8 +70,19 @@ def secondary_capture(page: Image.Image, study_uid: str) -> Dataset:
     return capture
 
 
-def _middle_frames(images: Sequence[ReceivedImage]) -> Iterator[Image.Image | None]:
-    middles = [[int(image.header.get("NumberOfFrames") or 1) // 2] for image in images]
+def _shown_frame(assessment: Assessment, image: ReceivedImage) -> int:
+    """The middle one of those that have an outline, since only some of a loop's do."""
+    frames = np.arange(int(image.header.get("NumberOfFrames") or 1))
+    outline = assessment.outlines.get(image)
+    if outline is not None and outline.ndim == 3 and outline.any():
+        frames = np.flatnonzero(outline.any(axis=(1, 2)))
+    return int(frames[len(frames) // 2])
+
+
+def _frames(
+    assessment: Assessment, images: Sequence[ReceivedImage]
+) -> Iterator[Image.Image | None]:
+    middles = [[_shown_frame(assessment, image)] for image in images]
     with TemporaryDirectory(prefix="fedward-") as cache:
         for reading in Reader(None, Path(cache), silent).read([i.path for i in images], middles):
             yield (
@@ -96,7 +107,7 @@ def _tile(
         side = min(width - 2 * MARGIN, 2 * max(frame.size))
         small = ImageOps.contain(frame, (side, side))
         if (outline := assessment.outlines.get(image)) is not None:
-            labels = outline if outline.ndim == 2 else outline[len(outline) // 2]
+            labels = outline if outline.ndim == 2 else outline[_shown_frame(assessment, image)]
             _draw_edges(small, Image.fromarray(labels).resize(small.size, Image.Resampling.NEAREST))
         parts.insert(0, ImageOps.expand(small, (MARGIN, 0, 0, 0)))
     return _stacked(parts)

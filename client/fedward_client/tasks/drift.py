@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from fedward_client.calibration.site import SiteCalibration
 from fedward_client.drift.batch import Batch
 from fedward_client.drift.coverage import Coverage
+from fedward_client.inference.decision_rule import DecisionRule
 from fedward_client.tasks.finishing import score
 from fedward_client.tasks.results import Tested
 from fedward_core.progress import Progress
@@ -22,7 +22,7 @@ from fedward_strategies.tasks.scored import estimate_in
 def promise_in(
     network: Network,
     manifest: Manifest,
-    calibration: SiteCalibration,
+    rule: DecisionRule,
     batch: Batch,
     outputs: Outputs,
     progress: Progress,
@@ -33,18 +33,17 @@ def promise_in(
     examples = batch.examples
     if isinstance(scored, ScoredNumbers):
         referred, whose = scored.doubtful(unfamiliar), scored.patients
-        if study.positive:
-            referred = (
-                scored.calls(calibration.decision_thresholds(manifest), referred)[1] != NEGATIVE
-            )
+        if rule.decision:
+            referred = scored.calls(rule.decision, referred)[1] != NEGATIVE
+        else:
+            referred = referred | (rule.thresholds[0] is None)
     else:
-        thresholds = calibration.thresholds(manifest, study.confidence)
-        referred = unfamiliar | undecided(outputs.logits, thresholds).any(axis=1)
+        referred = unfamiliar | undecided(outputs.logits, rule.thresholds).any(axis=1)
         whose, outlined = batch.patients, np.array([bool(e.masks) for e in examples], bool)
         examples, unfamiliar = [each for each in examples if each.masks], unfamiliar[outlined]
     own, shared = (
         Tested.under(manifest, each, examples, scored.labelled, unfamiliar)
-        for each in (calibration, None)
+        for each in (rule.site, None)
     )
     figures, coverage = own.figures(), None
     if overall := estimate_in(figures, "coverage"):
@@ -57,4 +56,4 @@ def promise_in(
             decision=own.decision(),
             sensitivity_target=study.promised_sensitivity if study.positive else None,
         )
-    return coverage, patient_rate(referred, whose)
+    return coverage, patient_rate(referred | bool(rule.unfit_reasons), whose)

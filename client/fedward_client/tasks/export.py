@@ -9,18 +9,16 @@ from torch import Tensor, nn
 
 from fedward_client.inference.decision_rule import DecisionRule
 from fedward_client.inference.export.check import checked_difference
-from fedward_client.inference.export.graph import assembled, unit_means
+from fedward_client.inference.export.graph import Familiarity, assembled, calls_of, unit_means
 from fedward_client.training.features import features_of
 from fedward_core.arrays import Integers
 from fedward_core.progress import silent
 from fedward_core.study.release import Release
 from fedward_strategies.recipes import network_of
-from fedward_strategies.statistics.baselines import deviations, distances
-from fedward_strategies.statistics.decision import CANNOT_ASSESS, NEGATIVE, POSITIVE, UNDECIDED
+from fedward_strategies.statistics.baselines import distances
 from fedward_strategies.tasks.network import OutlineNetwork
 from fedward_strategies.tasks.numbers import beyond_cutoff, log_odds_factor, reach
 from fedward_strategies.tasks.outlines import margin_limits
-from fedward_strategies.tasks.scored import limits_of
 from fedward_strategies.tasks.scoring import maps_of, scale_of
 
 
@@ -50,13 +48,10 @@ class _Answers(nn.Module):
     def __init__(self, release: Release, rule: DecisionRule, frame: _Frame) -> None:
         super().__init__()
         self.study, self.rule, self.calibration = release.study, rule, release.manifest.calibration
-        self._mean = torch.tensor(self.calibration.scaling.mean)
-        self._deviations = torch.tensor(deviations(self.calibration.scaling), dtype=torch.float32)
+        self._familiarity = Familiarity(release)
 
     def familiarity(self, per_frame: Tensor) -> tuple[Tensor, Tensor]:
-        embedding = per_frame[..., self.width :].mean(dim=1)
-        distance = ((embedding - self._mean) / self._deviations).square().mean(dim=1).sqrt()
-        return distance, ~(distance <= self.calibration.baselines.distance.p99)
+        return self._familiarity.forward(per_frame[..., self.width :].mean(dim=1))
 
 
 class _Outlines(_Answers):
@@ -98,10 +93,7 @@ class _Number(_Answers):
         if not (rule.decision and (cutoff := self.study.cutoff)):
             return found
         beyond = cutoff.side * (value - cutoff.number) / scale.spread
-        of_negative, of_positive = limits_of(rule.decision).tolist()
-        calls = torch.where(beyond > of_negative, POSITIVE, UNDECIDED)
-        calls = torch.where(-beyond > of_positive, NEGATIVE, calls)
-        calls = torch.where(doubtful + bool(rule.unfit_reasons) > 0, CANNOT_ASSESS, calls)
+        calls = calls_of(beyond, doubtful, rule)
         return *found, (beyond * log_odds_factor(self.calibration)).sigmoid(), calls
 
 

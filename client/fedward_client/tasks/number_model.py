@@ -1,7 +1,6 @@
 """One number for each image, examination or patient, with its interval and its decision."""
 
 import math
-from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
@@ -9,13 +8,14 @@ import numpy as np
 from PIL.Image import Image
 from scipy.special import expit
 
-from fedward_client.data.dataset import Dataset, Owner, Skipped, Unreadable
+from fedward_client.data.dataset import Dataset
+from fedward_client.inference.answers import Read, Seen, Unit
 from fedward_client.inference.explanations.drawing import drawn, scan_frames
 from fedward_client.inference.explanations.maps import explain
 from fedward_client.inference.results import Answer, Prediction, Predictions
 from fedward_client.tasks.drawing import by_structure, carried_back, traced
 from fedward_client.tasks.masks import Outlines, as_png, from_png
-from fedward_client.tasks.model import Seen, TaskModel
+from fedward_client.tasks.model import TaskModel
 from fedward_client.tasks.samples import measured_unit, sample_of
 from fedward_core.progress import silent
 from fedward_strategies.statistics.decision import Decision, decided
@@ -34,7 +34,6 @@ _LOOPS = (
     "The finding of beats in loops has not been validated on real video, and the intervals hold "
     "for loops only if loops calibrated them."
 )
-_Unit = tuple[str, ...]
 
 
 class NumberModel(TaskModel):
@@ -43,7 +42,7 @@ class NumberModel(TaskModel):
     def _see(self, dataset: Dataset, index: int) -> Seen:
         with self._borrowed() as (predictor, _):
             outputs = predictor.outputs(dataset, [index])
-        return replace(self._blank_row(dataset, index, outputs), logit=float(outputs.logits[0, 0]))
+        return self._blank_row(dataset, index, outputs)
 
     def _pictures(self, row: Prediction, dataset: Dataset, index: int) -> Mapping[str, Image]:
         image, network = dataset.examples[index].picture, self._first.own_network
@@ -54,49 +53,26 @@ class NumberModel(TaskModel):
         }
 
     def _measurement(self, files: Sequence[Seen]) -> Measurement:
-        return scoring.mean_number(self._first.own_network, [each.logit for each in files])
+        logits = [float(each.logits[0]) for each in files]
+        return scoring.mean_number(self._first.own_network, logits)
 
-    def _finished(
-        self,
-        seen: list[Seen],
-        skipped: list[Skipped],
-        unreadable: list[Unreadable],
-        owners: Mapping[str, Owner],
-    ) -> Predictions:
-        read, lost = (
-            defaultdict[_Unit, list[Seen]](list),
-            defaultdict[_Unit, list[Unreadable]](list),
-        )
-        for each in seen:
-            read[measured_unit(owners[each.row.file], self.study)].append(each)
-        for other in unreadable:
-            lost[measured_unit(owners[other.file], self.study)].append(other)
-        answers = [self._answer(unit, read[unit], lost[unit]) for unit in [*(read | lost)]]
+    def _finished(self, read: Read) -> Predictions:
+        seen, units = read.seen, read.units(lambda who: measured_unit(who, self.study))
+        answers = list(map(self._answer, units))
         by_file = {file: answer for answer in answers for file in answer.files}
         rows = [self._with_answer(each.row, by_file[each.row.file]) for each in seen]
         has_loops = any(each.is_loop for each in seen)
-        return Predictions(self.study, rows, skipped, (*self.notes, *[_LOOPS] * has_loops), answers)
+        notes = (*self.notes, *[_LOOPS] * has_loops)
+        return Predictions(self.study, rows, read.skipped, notes, answers)
 
-    def _answer(self, unit: _Unit, files: Sequence[Seen], lost: Sequence[Unreadable]) -> Answer:
+    def _answer(self, unit: Unit) -> Answer:
         """As for classes, a unit that cannot be assessed keeps whatever number it has."""
         rule, scale = self._rule, scoring.scale_of(self._first.own_network)
-        value, widening, fault = self._measurement(files) if files else Measurement(math.nan)
-        doubts = [f"{each.row.file}: {each.doubt}" for each in files if each.doubt]
-        doubts += [f"{each.file}: {each.reason}" for each in lost]
-        reason = (
-            "the model is unfit"
-            if rule.unfit_reasons
-            else "; ".join(filter(None, [*doubts, fault]))
-        )
-        names = (*(each.row.file for each in files), *(each.file for each in lost))
-        answer = Answer(
-            unit[0],
-            unit[1],
-            names,
-            Decision.CANNOT_ASSESS.value if reason else MEASURED,
-            None,
-            reason,
-        )
+        found = self._measurement(unit.seen) if unit.seen else Measurement(math.nan)
+        value, widening, fault = found
+        reason = unit.reason(rule, fault)
+        decision = Decision.CANNOT_ASSESS.value if reason else MEASURED
+        answer = Answer(unit.patient, unit.exam, unit.files, decision, None, reason)
         if math.isnan(value):
             return answer
         answer = replace(answer, value=value)
@@ -148,7 +124,7 @@ class EjectionModel(NumberModel):
             details=dict(zip(("ed_frame", "es_frame"), beat, strict=True)),
             drawn=Outlines(outlines, image.stored_frames, {}),
         )
-        return Seen(row, seen.doubt * is_used, contraction=found, is_loop=bool(sample.loop))
+        return Seen(row, seen.doubt * is_used, seen.logits, found, bool(sample.loop))
 
     def _pictures(self, row: Prediction, dataset: Dataset, index: int) -> Mapping[str, Image]:
         assert row.drawn is not None

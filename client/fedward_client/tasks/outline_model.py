@@ -8,12 +8,13 @@ from PIL.Image import Image
 from pydantic import JsonValue
 from scipy.special import expit
 
-from fedward_client.data.dataset import Dataset, Owner, Skipped, Unreadable
+from fedward_client.data.dataset import Dataset
+from fedward_client.inference.answers import Seen
 from fedward_client.inference.explanations.drawing import scan_frames
-from fedward_client.inference.results import Prediction, Predictions
+from fedward_client.inference.results import Prediction
 from fedward_client.tasks.drawing import MARGIN_COLOUR, by_structure, carried_back, sizes_of, traced
 from fedward_client.tasks.masks import Outlines, as_png, from_png
-from fedward_client.tasks.model import Seen, TaskModel
+from fedward_client.tasks.model import TaskModel
 from fedward_strategies.tasks.outlines import label_map, margin_limits
 
 
@@ -62,12 +63,3 @@ class OutlineModel(TaskModel):
         margins = [(from_png(each) > 0, MARGIN_COLOUR) for each in row.drawn.margins.values()]
         frame = scan_frames(dataset, index, [number])[number]
         return {"outline": traced(frame, [*margins, *by_structure(from_png(labels))])}
-
-    def _finished(
-        self,
-        seen: list[Seen],
-        skipped: list[Skipped],
-        unreadable: list[Unreadable],
-        owners: Mapping[str, Owner],
-    ) -> Predictions:
-        return Predictions(self.study, [each.row for each in seen], skipped, self.notes)

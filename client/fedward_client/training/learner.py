@@ -1,9 +1,9 @@
 """A site's examples and a network, as a recipe sees them."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import replace
-from functools import cached_property
+from functools import partial
 from itertools import count
 from pathlib import Path
 
@@ -14,15 +14,14 @@ from torch import Tensor
 
 from fedward_client.training.corrections import GradientCorrections
 from fedward_client.training.device import training_precision
+from fedward_client.training.extractor import Extractor, PartHashes
 from fedward_client.training.feature_cache import ActivationCache
-from fedward_client.training.feature_store import ExampleKey, FeatureStore
-from fedward_client.training.features import features_of, logits_of
+from fedward_client.training.feature_store import FeatureStore
+from fedward_client.training.features import logits_of
 from fedward_client.training.head_trainer import train_head
-from fedward_client.training.kept_layers import KeptLayers
 from fedward_client.training.personalisation import Personalisation
 from fedward_client.training.strategy_state import FOLDER, StrategyState
 from fedward_client.training.trainer import epochs_and_steps, train_round
-from fedward_core import VERSION
 from fedward_core.arrays import Floats, Integers, Pixels, in_chunks
 from fedward_core.progress import Progress
 from fedward_core.study.config import Study
@@ -33,7 +32,7 @@ from fedward_core.training.weights import Role, Weights, weights_digest
 from fedward_strategies.driver import GlobalWeights, StudyState
 from fedward_strategies.nn.augment import as_batch, augmentation_of, augmented_batch
 from fedward_strategies.nn.network import Network
-from fedward_strategies.recipes import options_of, plan_of
+from fedward_strategies.recipes import plan_of
 from fedward_strategies.recipes.base.network import Network as AttendingNetwork
 from fedward_strategies.stages.descent import EVIDENCE, FIRST, HeadStage
 from fedward_strategies.stages.first_head import FIRST_HEAD, FirstHeadStage
@@ -47,8 +46,6 @@ from fedward_strategies.statistics.personal_head import (
     out_of_fold_logits,
 )
 from fedward_strategies.strategy import strategy_of
-
-_BEHIND_FEATURES = {"edition", "recipe", "recipe_options", "model", "pooling", "find_lesions"}
 
 
 class Learner:
@@ -75,17 +72,15 @@ class Learner:
         self._model: GlobalWeights | None = None
         self._loaded: str | None = None
         """The hash of the weights that the network holds, if it is known."""
-        self._store = store
+        labelled = {each.key for samples in split_data.samples.values() for each in samples}
+        self._extractor = Extractor(network, store, len(labelled) + len(split_data.unlabelled))
         self._state: StudyState | None = None
         self._shifts: dict[tuple[str, bool], Floats] = {}
         self._first_changes: Floats | None = None
         self._out_of_fold: Floats | None = None
         self._features: dict[tuple[str, Split | None], NDArray[np.float32]] = {}
-        self._feature_names = _PartHashes(network.behind_features)
         self._activations: dict[str, ActivationCache | None] = {}
-        self._frozen_names = _PartHashes(network.frozen_among)
-        self._backbone_names = _PartHashes(network.behind_layers)
-        self._layers: KeptLayers | None = None
+        self._frozen_names = PartHashes(network.frozen_among)
 
     def use(self, model: GlobalWeights) -> None:
         self._model = model
@@ -137,8 +132,8 @@ class Learner:
         labelled = self.features(Split.TRAIN)
         if not (others := self.unlabelled()):
             return labelled
-        if (key := (self._feature_names.of(self.model), None)) not in self._features:
-            joined = self._allocated(len(labelled) + len(others), labelled.shape[1])
+        if (key := (self._extractor.feature_names.of(self.model), None)) not in self._features:
+            joined = self._extractor.allocated(len(labelled) + len(others), labelled.shape[1])
             self._features[key] = np.concatenate([labelled, self.features_for(others)], out=joined)
         return self._features[key]
 
@@ -171,7 +166,7 @@ class Learner:
     def standardised(self, features: NDArray[np.float32]) -> NDArray[np.float32]:
         head = self.loaded_network().head
         features = features[:, : head.in_features]
-        inputs = self._allocated(*features.shape)
+        inputs = self._extractor.allocated(*features.shape)
         for into, rows in zip(in_chunks(inputs), in_chunks(features), strict=True):
             into[:] = head.standardised(head.weight.new_tensor(rows)).cpu().numpy()
         return inputs
@@ -265,67 +260,30 @@ class Learner:
             logits: Tensor = self.network(*batch)
         return logits
 
-    def extract(self, split: Split) -> NDArray[np.float32]:
-        """The features of the split's examples, under the weights that the network holds.
-
-        Under attention, a first head that never saw a training patient's fold points for them.
-        """
+    def _extracted(self, model: GlobalWeights, split: Split) -> NDArray[np.float32]:
+        """In attention, a training patient's first head is one that never saw their fold."""
         samples, network = self.samples(split), self.network
+        extracted = partial(self._extractor.features, model, progress=self.progress)
         trained = len(samples) if split is Split.TRAIN else self._trained_rows(split)
         if not trained or (changes := self._without_folds()) is None:
-            return self._extracted(samples)
+            return extracted(samples)
         assert self._state and isinstance(network, AttendingNetwork)
-        features = self._allocated(len(samples), network.feature_width)
-        features[trained:] = self._extracted(samples[trained:])
+        features = self._extractor.allocated(len(samples), network.feature_width)
+        features[trained:] = extracted(samples[trained:])
         stage = FirstHeadStage(self.study, network.layout, NO_NOISE)
         heads, folds = self._state.descents[FIRST].coefficients + changes, self._folds()
         for fold, head in enumerate(heads):
             rows = np.flatnonzero(folds == fold)
             evidence = stage.evidence(network.layout.split(self.weights), head)
             with network.attending_to(evidence):
-                features[rows] = self._extracted(
-                    [samples[row] for row in rows.tolist()], weights_digest(evidence)
+                features[rows] = extracted(
+                    [samples[row] for row in rows.tolist()], variant=weights_digest(evidence)
                 )
         return features
 
     def features_for(self, samples: Sequence[Sample]) -> NDArray[np.float32]:
         self._load(self.model)
-        self._feature_names.of(self.model)
-        return self._extracted(samples)
-
-    def _extracted(self, samples: Sequence[Sample], variant: str = "") -> NDArray[np.float32]:
-        """`variant` names whatever the network holds in place of the model's own weights."""
-        if not samples:
-            return np.empty((0, self.network.feature_width), np.float32)
-
-        def compute(rows: Sequence[int]) -> NDArray[np.float32]:
-            def progress(activity: str, done: int, total: int) -> None:
-                self.progress(activity, rows[done - 1] + 1, len(samples))
-
-            finder = self.network.finder
-            rereads = (finder and finder.is_trained) or getattr(self.network, "attends", False)
-            if not (rereads and (kept := self._kept_layers())):
-                return features_of(
-                    self.network, lambda n: samples[rows[n]].frames(), len(rows), progress
-                )
-            done = count(1)
-
-            def features(frames: Tensor) -> Tensor:
-                progress("Scoring", next(done), len(rows))
-                return self.network.features(frames, [len(frames)])
-
-            return torch.cat(kept.read([samples[row] for row in rows], features)).cpu().numpy()
-
-        keys = [ExampleKey(each.key[0], each.key[1] + variant) for each in samples if each.key]
-        # A fine-tuned network's features serve one model, and would push out those that last.
-        if not (self._store and self.study.is_frozen and keys and len(keys) == len(samples)):
-            return compute(range(len(samples)))
-        study = self.study
-        if options_of(study).has_standard_features(study):
-            study = study.model_copy(update={"recipe": "standard", "recipe_options": {}})
-        reading = study.model_dump_json(include=_BEHIND_FEATURES)
-        model = f"{VERSION} {reading} {self._feature_names.latest}"
-        return self._store.features(model, keys, self.network.feature_width, compute)
+        return self._extractor.features(self.model, samples, self.progress)
 
     @torch.no_grad()
     def finder_inputs(self, sample: Sample, pixels: Pixels) -> tuple[Tensor, Tensor]:
@@ -336,7 +294,8 @@ class Learner:
         def inputs(frames: Tensor) -> tuple[Tensor, Tensor]:
             return finder.inputs(network.finder_tokens(frames), frames)
 
-        if np.array_equal(sample.frames(), pixels) and (kept := self._kept_layers()):
+        is_whole = np.array_equal(sample.frames(), pixels)
+        if is_whole and (kept := self._extractor.kept_layers(self.model)):
             return kept.read([sample], inputs)[0]
         with self.precision():
             return inputs(as_batch([pixels], network.device)[0])
@@ -368,24 +327,6 @@ class Learner:
                 frozen: ActivationCache.where_possible(self.network, self._split_data)
             }
         return self._activations[frozen]
-
-    def _kept_layers(self) -> KeptLayers | None:
-        if not self._store:
-            return None
-        reading = self.study.model_dump_json(include={"edition", "model", "pooling"})
-        name = f"{VERSION} layers {reading} {self._backbone_names.of(self.model)}"
-        if not self._layers or self._layers.name != name:
-            self._layers = KeptLayers(self.loaded_network(), self._store, name)
-        return self._layers if self._layers.can_hold(self._example_count) else None
-
-    @cached_property
-    def _example_count(self) -> int:
-        labelled = {each.key for split in Split for each in self.samples(split)}
-        return len(labelled) + len(self.unlabelled())
-
-    def _allocated(self, rows: int, width: int) -> NDArray[np.float32]:
-        store = self._store
-        return store.allocate(rows, width) if store else np.empty((rows, width), np.float32)
 
     def _seen(self, own: Personalisation, split: Split) -> ScoredExamples:
         if (weights := own.own_weights(self.weights)) is None:
@@ -440,7 +381,6 @@ class Learner:
             finally:
                 self.use(model)
                 self._load(model)
-                self._feature_names.of(model)
             self._first_changes = problem.without_folds(state.descents[FIRST], self._folds())
         return self._first_changes
 
@@ -461,9 +401,9 @@ class Learner:
         # With a frozen backbone, one pass serves every round, and the calibration too.
         if len(self.cases(split)) == self._trained_rows(split) > 0:
             split = Split.TRAIN
-        key = (self._feature_names.of(model), split)
+        key = (self._extractor.feature_names.of(model), split)
         if key not in self._features:
-            self._features[key] = self.extract(split)
+            self._features[key] = self._extracted(model, split)
         return self._features[key]
 
     def _load(self, model: GlobalWeights) -> None:
@@ -477,22 +417,3 @@ def _by_patient(job: TrainingJob, seed: Sequence[int]) -> TrainingJob:
         return job
     rows = even_rows(job.patients, np.random.default_rng(seed))
     return TrainingJob(len(rows), lambda batch, random: job.loss(rows[batch], random), job.config)
-
-
-class _PartHashes:
-    """Hashes one part of each model's weights, which successive models often share."""
-
-    def __init__(self, part_of: Callable[[Weights], Weights]) -> None:
-        self._part_of = part_of
-        self._model: GlobalWeights | None = None
-        self.latest = ""
-
-    def of(self, model: GlobalWeights) -> str:
-        before, self._model = self._model, model
-        if before and before.digest == model.digest:
-            return self.latest
-        part = self._part_of(model.weights)
-        # Comparing is several times as fast as hashing.
-        if not (before and np.array_equal(self._part_of(before.weights), part)):
-            self.latest = weights_digest(part)
-        return self.latest

@@ -71,6 +71,14 @@ class Charter(StoredRecord):
         return bool(self.base) or self.only_tests
 
     @property
+    def training_rounds(self) -> int:
+        """The most. A recipe may plan its own number, and a sweep has a stage for each setting."""
+        if self.base or self.study.census:
+            return 0
+        planned = [rounds for stage, rounds in self.plan if stage.startswith("train")]
+        return max(planned, default=self.study.rounds)
+
+    @property
     def has_tags(self) -> bool:
         """Whether its vectors carry tags, by which the sites verify every sum."""
         return self.protocol > 1

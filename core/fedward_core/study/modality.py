@@ -46,6 +46,10 @@ class Modality(StrEnum):
     def traits(self) -> ModalityTraits:
         return _TRAITS[self]
 
+    def admits(self, dicom_code: str) -> bool:
+        """'Other' and 'secondary capture' may hold any kind of image."""
+        return dicom_code.upper() in ("", "OT", "SC", *self.traits.dicom_codes)
+
 
 # Depth runs down an ultrasound image and shadows follow it, so those turn little. The heart's
 # side is a finding in echo and radiographs, so those are never mirrored. Doppler colour encodes

@@ -287,6 +287,11 @@ def write_release(folder: Path, signed: SignedManifest, files: Mapping[str, Byte
     signed.save(folder / MANIFEST_FILE)
 
 
+def manifest_in(folder: Path) -> Manifest:
+    """Of a release, without the checks of `read_release`."""
+    return SignedManifest.load(folder / MANIFEST_FILE).manifest
+
+
 def read_release(folder: Path) -> Release:
     return verified_release(*_read_parts(folder))
 

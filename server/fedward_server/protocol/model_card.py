@@ -15,7 +15,7 @@ from fedward_strategies.driver import StudyState
 from fedward_strategies.licence import weights_licence
 from fedward_strategies.recipes import options_of
 from fedward_strategies.shared_results import MEASURES, decision_figures, wording_of
-from fedward_strategies.stages.calibrate import CalibrateStage
+from fedward_strategies.stages.calibrate import UPPER, CalibrateStage
 from fedward_strategies.statistics.conformal import outcome_names
 from fedward_strategies.statistics.small_counts import COUNT_STEP
 from fedward_strategies.statistics.task import task_of
@@ -30,7 +30,7 @@ def model_card(
     thresholds = zip(
         outcome_names(study), state.calibration.thresholds(study.confidence), strict=True
     )
-    missed, for_thresholds = state.missed(), Step(stage=CalibrateStage.name, round=1)
+    missed, for_thresholds = state.missed(), Step(stage=CalibrateStage.name, round=UPPER + 1)
     return render(
         __package__,
         "model_card.md",

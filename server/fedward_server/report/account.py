@@ -21,6 +21,7 @@ from fedward_strategies.shared_results import (
     decision_figures,
     wording_of,
 )
+from fedward_strategies.tasks.scored import estimate_in
 from fedward_strategies.tasks.wording import Wording
 
 FEDERATION = "All sites"
@@ -101,8 +102,7 @@ class Account:
         return figures
 
     def estimate(self, site: str, measure: str, of: str = "") -> Estimate | None:
-        figures = self.figures.get(site, ())
-        return next((f.estimate for f in figures if (f.measure, f.of) == (measure, of)), None)
+        return estimate_in(self.figures.get(site, ()), measure, of)
 
     def subjects(self, measure: str) -> list[str]:
         """What `measure` is given for: classes, or an empty name for the study as a whole."""

@@ -79,12 +79,11 @@ def _store_licence(
 
 
 def request_for(charter: Charter, base: SignedManifest | None = None) -> StudyRequest:
-    rounds = dict(charter.plan).get("train", charter.study.rounds)
     return StudyRequest(
         charter=charter.digest(),
         name=charter.study.name,
         launched=now(),
-        rounds=0 if base or charter.study.census else rounds,
+        rounds=charter.training_rounds,
         census=charter.study.census,
         recalibrates=study_id(base.manifest.charter.digest()) if base else None,
         sites=charter.sites,

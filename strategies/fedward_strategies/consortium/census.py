@@ -77,7 +77,7 @@ class CensusStage:
         self._deviation = privacy.deviation("evaluate", COUNT_NOISE, sensitivity)
 
     def next(self, state: StudyState) -> Request | None:
-        if self.name in state.part_losses:
+        if state.sums_of(self.name):
             return None
         if state.census:
             return request_of(self, state, None, 2, statistics_ring(0))

@@ -91,7 +91,7 @@ class CompareStage:
         self.ring = statistics_ring(len(NOISE) * len(subjects(study)), fraction_bits=12)
 
     def next(self, state: StudyState) -> Request | None:
-        is_due = Split.TEST in state.counts and self.name not in state.part_losses
+        is_due = Split.TEST in state.counts and not state.sums_of(self.name)
         return request_of(self, state) if is_due else None
 
     def fold(self, state: StudyState, total: SumResult) -> StudyState:
@@ -100,8 +100,7 @@ class CompareStage:
             Comparison(of=name, gain=self._gain(*row))
             for name, row in zip(subjects(self._study), rows, strict=True)
         )
-        losses = state.part_losses | {self.name: (None,)}
-        return replace(state, comparison=comparison, part_losses=losses)
+        return replace(state.after_sum(self.name), comparison=comparison)
 
     def contribution(self, site: SiteScorer, state: StudyState) -> Contribution | None:
         if not len(labels := site.cases(Split.TEST)):

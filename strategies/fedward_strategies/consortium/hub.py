@@ -11,7 +11,7 @@ from typing import Any
 from pydantic import ValidationError
 
 from fedward_core.errors import InputError
-from fedward_core.files import read_limited
+from fedward_core.files import read_limited, typed_path
 from fedward_core.study.sources import Architecture, BackboneSpec
 
 WEIGHTS = "model.safetensors"
@@ -29,7 +29,7 @@ def with_backbone(written: dict[str, Any], relative_to: Path) -> dict[str, Any]:
     name = written.get("model")
     if not isinstance(name, str):
         return written
-    folder = relative_to / Path(name).expanduser()
+    folder = relative_to / typed_path(name)
     if "/" not in name and not (folder / "config.json").is_file():
         return written
     if "pretrained" in written and str(written["pretrained"]).lower() != "true":

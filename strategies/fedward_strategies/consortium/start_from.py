@@ -5,9 +5,10 @@ from pathlib import Path
 from typing import Any
 
 from fedward_core.errors import InputError
+from fedward_core.files import typed_path
 from fedward_core.study.config import Study
 from fedward_core.study.lineage import changed_settings, lineage_of, released_settings
-from fedward_core.study.release import MANIFEST_FILE, SignedManifest
+from fedward_core.study.release import MANIFEST_FILE, manifest_in
 from fedward_core.study.sources import MAX_LINEAGE, StartingRelease
 
 _NOT_INHERITED = ("name", "test_from", "repeatable", "noise_sweep", "tsne")
@@ -17,7 +18,7 @@ def with_release_defaults(written: Mapping[str, Any], relative_to: Path) -> dict
     """`written` is the study file, not yet validated."""
     if not isinstance(written["start_from"], str) or not written["start_from"].strip():
         raise ValueError("'start_from' is the path of a release's folder")
-    folder = (relative_to / Path(written["start_from"]).expanduser()).resolve()
+    folder = (relative_to / typed_path(written["start_from"])).resolve()
     if not (folder / MANIFEST_FILE).is_file():
         beneath = folder / "release"
         raise InputError(
@@ -28,7 +29,7 @@ def with_release_defaults(written: Mapping[str, Any], relative_to: Path) -> dict
             else "Give the folder that 'fedward study release' or a simulation wrote, relative to "
             "the study file.",
         )
-    manifest = SignedManifest.load(folder / MANIFEST_FILE).manifest
+    manifest = manifest_in(folder)
     if len(lineage := lineage_of(manifest)) > MAX_LINEAGE:
         raise ValueError(f"over {MAX_LINEAGE} studies lie behind that release: train a new model")
     kept: dict[str, Any] = released_settings(manifest)
@@ -61,7 +62,7 @@ def misfits(study: Study) -> Iterator[str]:
     """Keys of a study file that the release's model does not fit."""
     if not (study.start_from and study.start_from.folder):
         return
-    release = SignedManifest.load(Path(study.start_from.folder) / MANIFEST_FILE).manifest
+    release = manifest_in(Path(study.start_from.folder))
     kept = release.charter.study.model_dump(mode="json")
     whose = "model" if study.rounds else "model and thresholds"
     for key in changed_settings(study, release):

@@ -23,7 +23,7 @@ from fedward_strategies.consortium.continuing import rankings
 from fedward_strategies.driver import Skippable, Stage, StudyState, SumResult, request_of
 from fedward_strategies.secure_sum.fixed_point import statistics_ring
 from fedward_strategies.stages.train import LOSS_CLIP, clipped_loss, validation_patients
-from fedward_strategies.statistics.metrics import concordance
+from fedward_strategies.statistics.metrics import auc_from, concordance
 from fedward_strategies.statistics.noise import Contribution, Exact, Privacy
 from fedward_strategies.statistics.task import adjustment, task_of
 
@@ -164,7 +164,7 @@ class ScoreStage:
         weight, trained = max(weight, 1), _own(state)
         row = SweepRow(
             setting=self.trained.study.model_dump(mode="json", include=self._keys),
-            auc=round(min(max(0.5 + excess / weight, 0), 1), 4),
+            auc=round(auc_from(excess, weight), 4),
             noise=round(self._privacy.in_sum(self._deviation) / weight, 4),
             loss=None if total.absent else round(LOSS_CLIP * loss / validation_patients(state), 4),
         )

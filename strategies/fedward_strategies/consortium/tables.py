@@ -7,6 +7,7 @@ from fedward_core.report.formatting import listed, stated_percent
 from fedward_core.study.census import Census, CensusRow
 from fedward_core.study.charter import MIN_PATIENTS, Charter, study_id
 from fedward_core.study.release import Comparison, Estimate, SweepRow
+from fedward_strategies.consortium.sweep import label_of
 
 
 @dataclass(frozen=True)
@@ -83,7 +84,7 @@ def _sweep(charter: Charter, sweep: tuple[SweepRow, ...]) -> Table:
         ("Setting", "Values", "Validation AUC", "Validation loss", "Chosen"),
         [
             (
-                chr(ord("A") + index),
+                label_of(index),
                 setting_in_words(row.setting),
                 f"{row.auc:.3f}",
                 "a site was absent" if row.loss is None else f"{row.loss:.3f}",

@@ -7,6 +7,7 @@ from pydantic import JsonValue, ValidationInfo, field_validator, model_validator
 
 from fedward_core import plugins
 from fedward_core.errors import InputError, did_you_mean
+from fedward_core.files import typed_path
 from fedward_core.records import as_keyword
 from fedward_core.study.config import EDITION, STRATEGIES, Study
 from fedward_core.yaml_file import read_yaml
@@ -90,6 +91,6 @@ def read_study(path: Path) -> Study:
     if fields["edition"] != EDITION and not fields["start_from"]:
         raise InputError(f"{path} sets 'edition', which fedward chooses.", "Take that line out.")
     if isinstance(fields["pretrained"], str) and not fields["backbone"]:
-        weights = path.parent / Path(fields["pretrained"]).expanduser()
+        weights = path.parent / typed_path(fields["pretrained"])
         fields["pretrained"] = str(weights.resolve())
     return Study(**fields)

@@ -28,11 +28,11 @@ class Cohort(Record):
 def quorum_for(charter: Charter, step: Step) -> int:
     """The plan's first stage counts the whole roster, and every later share rests on that.
 
-    The first round of averaged heads sets the standardisation, which no later round can mend.
+    Under protocol 1, the first round of averaged heads set the standardisation for good.
     """
     study = charter.study
-    by_gradients = study.epsilon if charter.protocol == 1 else study.folds
-    standardises = study.is_frozen and not by_gradients and step == Step(stage="train", round=1)
+    is_averaged_head = charter.protocol == 1 and study.is_frozen and not study.epsilon
+    standardises = is_averaged_head and step == Step(stage="train", round=1)
     needs_all = step.stage == charter.plan[0][0] or standardises
     return len(charter.sites) if needs_all else charter.quorum
 

@@ -29,8 +29,8 @@ from fedward_strategies.statistics.task import task_of
 
 NOISE = 1.2
 """A patient adds a length of about 0.7."""
-FALSE_ALARM = 0.005
-"""For a site whose labels owe nothing to the others' at all. Honest sites are far from that."""
+FALSE_ALARM = 0.05
+"""For a whole study whose labels owe nothing to its images. Honest sites are far from that."""
 
 
 class AgreementStage:
@@ -51,15 +51,14 @@ class AgreementStage:
         self.ring = statistics_ring(classes * self.width, fraction_bits=12)
 
     def next(self, state: StudyState) -> Request | None:
-        if (done := len(state.part_losses.get(self.name, ()))) == self.rounds:
+        if (done := len(state.sums_of(self.name))) == self.rounds:
             return None
         ring = statistics_ring(0) if done else self.ring
         return request_of(self, state, None, done + 1, ring)
 
     def fold(self, state: StudyState, total: SumResult) -> StudyState:
-        done = (*state.part_losses.get(self.name, ()), None)
-        memory = (total.decoded(),) if len(done) == 1 else ()
-        return replace(state, memory=memory, part_losses=state.part_losses | {self.name: done})
+        memory = () if state.sums_of(self.name) else (total.decoded(),)
+        return replace(state.after_sum(self.name), memory=memory)
 
     def contribution(
         self, state: StudyState, features: NDArray[np.float32], labels: Labels
@@ -72,7 +71,7 @@ class AgreementStage:
         inputs /= np.maximum(np.linalg.norm(inputs, axis=1, keepdims=True), 1e-6)
         apart = labels.truth - np.average(labels.truth, axis=0, weights=weights)
         own = (apart.T * weights) @ inputs
-        if self.name not in state.part_losses:
+        if not state.sums_of(self.name):
             return [Exact(own, self._deviation)]
         # A site that was away for the first sum is not in it, so it cannot take itself out.
         if not any(each.step.stage == self.name for each in state.absences):
@@ -87,7 +86,7 @@ class AgreementStage:
             for each in self._contrasts(others, labels.truth)
             if min(len(np.unique(labels.patients[side])) for side in each[2:]) >= MIN_SITE_PATIENTS
         ]
-        bar = NormalDist().inv_cdf(FALSE_ALARM / max(len(contrasts), 1))
+        bar = NormalDist().inv_cdf(FALSE_ALARM / self._privacy.sites / max(len(contrasts), 1))
         faults = []
         for words, direction, having, lacking in contrasts:
             rows = having | lacking

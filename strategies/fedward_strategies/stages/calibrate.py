@@ -75,8 +75,7 @@ class CalibrateStage:
     def fold(self, state: StudyState, total: SumResult) -> StudyState:
         done = self._done(state)
         sums = (*(state.memory if done else ()), total.decoded())
-        losses = state.part_losses | {self.name: (None,) * (done + 1)}
-        state = replace(state, memory=sums, part_losses=losses)
+        state = replace(state.after_sum(self.name), memory=sums)
         most = state.counts[Split.CALIBRATION].patients + IMPOSSIBLE * state.count_noise + 1
         if not all(each.is_possible(most) for each in self._histograms(state, done)):
             raise FedwardError(
@@ -203,7 +202,7 @@ class CalibrateStage:
 
     def _deviation(self, which: int) -> float:
         """A patient adds at most one to a histogram's bins, and one to its count."""
-        whole, further = divmod(self._length(which), LENGTH)
+        whole, further = self._length(which) // LENGTH, 0
         if which == CONFORMAL:
             whole, further = len(_CONFORMAL_EDGES), self._concordances
         questions = task_of(self._study).questions(len(self._study.classes))
@@ -213,4 +212,4 @@ class CalibrateStage:
         )
 
     def _done(self, state: StudyState) -> int:
-        return len(state.part_losses.get(self.name, ()))
+        return len(state.sums_of(self.name))

@@ -91,7 +91,7 @@ class DescentStage(ABC):
         return self.patients(state)
 
     def losses(self, state: StudyState) -> tuple[float | None, ...]:
-        return state.part_losses.get(self.name, ())
+        return state.sums_of(self.name)
 
     def descent(self, state: StudyState) -> Descent:
         return state.descents.get(self.name, self._start)
@@ -179,7 +179,7 @@ class DescentStage(ABC):
 
     def _noted(self, state: StudyState, descent: Descent, loss: float | None) -> StudyState:
         losses = (*self.losses(state), loss)
-        descents = state.descents | {self.name: replace(descent)}
+        descents = state.descents | {self.name: descent}
         state = replace(self.noted(state, losses), descents=descents)
         if len(losses) < self.rounds:
             return state

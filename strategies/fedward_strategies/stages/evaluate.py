@@ -27,7 +27,7 @@ from fedward_strategies.statistics import decision, fitness, performance, small_
 from fedward_strategies.statistics.baselines import unfamiliar_among
 from fedward_strategies.statistics.conformal import outcome_names, prediction_sets
 from fedward_strategies.statistics.histograms import UNIT
-from fedward_strategies.statistics.metrics import auc_estimate
+from fedward_strategies.statistics.metrics import auc_estimate, auc_from
 from fedward_strategies.statistics.noise import Contribution, Exact, Privacy
 from fedward_strategies.statistics.task import task_of
 
@@ -74,7 +74,7 @@ class EvaluateStage:
         self._of_fitness = privacy.deviation(self.name, usual, reach, _FITNESS_PART)
 
     def next(self, state: StudyState) -> Request | None:
-        is_due = Split.TEST in state.counts and self.name not in state.part_losses
+        is_due = Split.TEST in state.counts and not state.sums_of(self.name)
         return request_of(self, state) if is_due else None
 
     def fold(self, state: StudyState, total: SumResult) -> StudyState:
@@ -88,8 +88,7 @@ class EvaluateStage:
             *fitness.no_better_than_chance(self._standard_scores(state, tallies.concordances)),
             *fitness.broken_promises(evaluation.coverage, evaluation.decision, self._study),
         )
-        losses = state.part_losses | {self.name: (None,)}
-        return replace(state, evaluation=evaluation, unfit_reasons=reasons, part_losses=losses)
+        return replace(state.after_sum(self.name), evaluation=evaluation, unfit_reasons=reasons)
 
     def contribution(self, site: SiteScorer, state: StudyState) -> Contribution | None:
         labels, calibration = site.cases(Split.TEST), state.calibration
@@ -209,4 +208,4 @@ def _auc(concordance: Floats, positives: float, negatives: float) -> Estimate | 
     excess, weight = concordance.tolist()
     if min(weight, positives, negatives) < 1:
         return None
-    return auc_estimate(min(max(0.5 + excess / weight, 0), 1), round(positives), round(negatives))
+    return auc_estimate(auc_from(excess, weight), round(positives), round(negatives))

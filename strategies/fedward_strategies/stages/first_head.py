@@ -37,7 +37,7 @@ class FirstHeadStage(HeadStage):
         self.mu = head_mu(study) * math.sqrt(FIRST_PART)
 
     def losses(self, state: StudyState) -> tuple[float | None, ...]:
-        return state.part_losses.get(self.name, ())
+        return state.sums_of(self.name)
 
     def noted(self, state: StudyState, losses: tuple[float | None, ...]) -> StudyState:
         return replace(state, part_losses=state.part_losses | {self.name: losses})

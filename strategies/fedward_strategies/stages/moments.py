@@ -83,7 +83,7 @@ class MomentsStage(ABC):
         least = noise[1] / math.sqrt(self._block)
         spread = spread * np.sqrt(np.maximum(self._shrunk(second / patients, noise[1]), least))
         spread = np.maximum(spread, MIN_SPREAD)
-        state = replace(state, part_losses=state.part_losses | {self.name: (None,) * (done + 1)})
+        state = state.after_sum(self.name)
         if done + 1 < self.rounds:
             return replace(state, memory=(centre, spread))
         return self.finished(replace(state, memory=()), centre, spread)
@@ -137,7 +137,7 @@ class MomentsStage(ABC):
         return np.concatenate(blocks)
 
     def _done(self, state: StudyState) -> int:
-        return len(state.part_losses.get(self.name, ()))
+        return len(state.sums_of(self.name))
 
     def _so_far(self, state: StudyState) -> tuple[Floats, ...]:
         if self._done(state):

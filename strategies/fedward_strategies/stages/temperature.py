@@ -37,7 +37,7 @@ class TemperatureStage:
         self.ring = statistics_ring(1 + len(TEMPERATURES), fraction_bits=16)
 
     def next(self, state: StudyState) -> Request | None:
-        is_due = validation_patients(state) and self.name not in state.part_losses
+        is_due = validation_patients(state) and not state.sums_of(self.name)
         return request_of(self, state) if is_due else None
 
     def fold(self, state: StudyState, total: SumResult) -> StudyState:
@@ -48,9 +48,8 @@ class TemperatureStage:
             state = replace(state, validation_losses=(*state.validation_losses, last))
         doubt = 2 * self._privacy.in_sum(self._deviation) + patients / 100
         return replace(
-            state,
+            state.after_sum(self.name),
             temperature=best_temperature(slopes, doubt),
-            part_losses=state.part_losses | {self.name: (None,)},
         )
 
     def contribution(self, site: SiteScorer) -> Contribution | None:

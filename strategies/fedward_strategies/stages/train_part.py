@@ -48,7 +48,7 @@ class TrainPartStage:
         self.ring = noisy_ring(self._layout)
 
     def next(self, state: StudyState) -> Request | None:
-        done, count = len(state.part_losses.get(self.name, ())), state.trained_on(self._group)
+        done, count = len(state.sums_of(self.name)), state.trained_on(self._group)
         if done == self.rounds or count is None:
             return None
         ring = round_ring(self._study, self._layout, state, count.sites, done, self.rounds)
@@ -63,8 +63,7 @@ class TrainPartStage:
         return self._noted(replace(state, update_noise=()), None)
 
     def _noted(self, state: StudyState, loss: float | None) -> StudyState:
-        losses = (*state.part_losses.get(self.name, ()), loss)
-        return replace(state, part_losses=state.part_losses | {self.name: losses})
+        return state.after_sum(self.name, loss)
 
 
 def part_contribution(

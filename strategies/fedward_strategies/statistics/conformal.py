@@ -83,10 +83,14 @@ def site_guarantee(patients: int, confidence: float, of_a_margin: bool = False) 
     return (confidence if of_a_margin else 1) * patients / (patients + 1)
 
 
+def limits_of(thresholds: Thresholds) -> Floats:
+    """An outcome without a threshold is never ruled out."""
+    return np.array([math.inf if each is None else each for each in thresholds])
+
+
 def prediction_sets(logits: Floats, thresholds: Thresholds, task: Task) -> Flags:
     """(n, outcomes)"""
-    limits = np.array([math.inf if limit is None else limit for limit in thresholds])
-    return task.scores(logits) <= limits
+    return task.scores(logits) <= limits_of(thresholds)
 
 
 def set_sizes(sets: Flags, task: Task) -> Integers:

@@ -16,6 +16,7 @@ from fedward_core.arrays import Flags, Floats, Integers
 from fedward_core.study.config import Study
 from fedward_core.study.release import DecisionFigures, Estimate, Thresholds
 from fedward_core.training.data import Labels
+from fedward_strategies.statistics.conformal import limits_of
 from fedward_strategies.statistics.histograms import patient_weights
 from fedward_strategies.statistics.metrics import wilson
 from fedward_strategies.statistics.task import task_of
@@ -87,7 +88,7 @@ def decided(log_odds: Floats, thresholds: Thresholds, doubtful: Flags) -> Intege
 
     A `doubtful` unit holds an image that the model cannot judge, and gets no diagnosis.
     """
-    of_negative, of_positive = (math.inf if each is None else each for each in thresholds)
+    of_negative, of_positive = limits_of(thresholds)
     calls = np.where(log_odds > of_negative, POSITIVE, UNDECIDED)
     return np.where(doubtful, CANNOT_ASSESS, np.where(-log_odds > of_positive, NEGATIVE, calls))
 

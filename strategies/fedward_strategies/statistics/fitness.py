@@ -7,12 +7,13 @@ from statistics import NormalDist
 import numpy as np
 
 from fedward_core.arrays import Floats
+from fedward_core.report.formatting import stated_percent
 from fedward_core.study.charter import MIN_SITE_PATIENTS
 from fedward_core.study.config import Study
 from fedward_core.study.release import DecisionFigures, Estimate
 from fedward_core.training.data import Labels
 from fedward_strategies.statistics.decision import ScoredUnits
-from fedward_strategies.statistics.metrics import concordance
+from fedward_strategies.statistics.metrics import auc_from, concordance
 from fedward_strategies.statistics.task import task_of
 
 CHANCE = 0.02
@@ -47,7 +48,7 @@ def standard_scores(
     for row in judged_rows(study):
         excess, weight = (calibration[row] + test[row]).tolist()
         variance = max(factor * float(calibration[row, 1]) + float(test[row, 1]), 0) / 12
-        auc = min(max(0.5 + excess / max(weight, 1), 0), 1)
+        auc = auc_from(excess, max(weight, 1))
         found.append((names[row], auc, excess / math.sqrt(variance + noise * noise + 1e-9)))
     return found
 
@@ -95,4 +96,4 @@ def broken_promises(
     for words, whose, found, target in promises:
         if found and found.high < target - SLACK:
             measured = f"{words} {found.value:.0%} of {whose} patients"
-            yield f"{measured}, against a target of {target:.0%}."
+            yield f"{measured}, against a target of {stated_percent(target)}."

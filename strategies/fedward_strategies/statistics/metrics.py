@@ -68,11 +68,16 @@ def concordance(values: Floats, truth: Flags, patients: Integers) -> tuple[float
     return weight * (area(curve) - 0.5), weight
 
 
+def auc_from(excess: float, weight: float) -> float:
+    """From a `concordance`, or a noisy sum of them."""
+    return min(max(0.5 + excess / weight, 0), 1)
+
+
 def patient_auc(values: Floats, truth: Flags, patients: Integers) -> Estimate | None:
     """Each patient weighs one on each side that they have."""
     excess, weight = concordance(values, truth, patients)
     sides = (len(np.unique(patients[side])) for side in (truth, ~truth))
-    return auc_estimate(min(max(0.5 + excess / weight, 0), 1), *sides) if weight else None
+    return auc_estimate(auc_from(excess, weight), *sides) if weight else None
 
 
 def auc_estimate(auc: float, positives: int, negatives: int) -> Estimate:

@@ -102,7 +102,7 @@ class TaskEvaluateStage:
         self._deviation = privacy.deviation(self.name, NOISE, 0)
 
     def next(self, state: StudyState) -> Request | None:
-        is_due = Split.TEST in state.counts and self.name not in state.part_losses
+        is_due = Split.TEST in state.counts and not state.sums_of(self.name)
         return request_of(self, state) if is_due else None
 
     def contribution(
@@ -143,8 +143,7 @@ class TaskEvaluateStage:
             *short_coverage(figures, self._study),
             *fitness.broken_promises(None, question, self._study),
         )
-        losses = state.part_losses | {self.name: (None,)}
-        return replace(state, evaluation=evaluation, unfit_reasons=reasons, part_losses=losses)
+        return replace(state.after_sum(self.name), evaluation=evaluation, unfit_reasons=reasons)
 
 
 _UNKNOWN = Estimate(value=0.5, low=0, high=1, patients=0)

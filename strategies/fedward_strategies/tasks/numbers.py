@@ -15,11 +15,11 @@ from fedward_core.study.config import Study
 from fedward_core.study.release import Calibration, Thresholds
 from fedward_core.training.data import Labels, Sample
 from fedward_strategies.statistics import fitness
-from fedward_strategies.statistics.conformal import SCORE_EDGES
+from fedward_strategies.statistics.conformal import SCORE_EDGES, limits_of
 from fedward_strategies.statistics.decision import ScoredUnits, any_in_unit, decided
 from fedward_strategies.statistics.histograms import histogram
 from fedward_strategies.statistics.metrics import concordance
-from fedward_strategies.tasks.scored import COVERAGE, REFERRAL, Key, Scored, Shares, limits_of
+from fedward_strategies.tasks.scored import COVERAGE, REFERRAL, Key, Scored, Shares
 
 MAE = ("mae", "")
 ERROR_CLIP = 2.0

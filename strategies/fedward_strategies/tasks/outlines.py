@@ -16,7 +16,7 @@ from numpy.typing import NDArray
 from fedward_core.arrays import Flags, Floats, Integers, Pixels
 from fedward_core.study.config import Study
 from fedward_core.study.release import Thresholds
-from fedward_strategies.statistics.conformal import SCORE_EDGES
+from fedward_strategies.statistics.conformal import SCORE_EDGES, limits_of
 from fedward_strategies.statistics.histograms import BINS, UNIT, patient_weights
 from fedward_strategies.tasks.scored import (
     COVERAGE,
@@ -24,7 +24,6 @@ from fedward_strategies.tasks.scored import (
     Key,
     Scored,
     Shares,
-    limits_of,
 )
 
 Maps = NDArray[np.float32]

@@ -7,6 +7,7 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from fedward_core.arrays import Flags, Floats, Integers
+from fedward_core.report.formatting import stated_percent
 from fedward_core.study.config import Study
 from fedward_core.study.release import Estimate, Figure, Thresholds
 from fedward_strategies.statistics.decision import ScoredUnits
@@ -84,10 +85,6 @@ class Scored(ABC):
         raise NotImplementedError
 
 
-def limits_of(thresholds: Thresholds) -> Floats:
-    return np.array([np.inf if each is None else each for each in thresholds])
-
-
 def estimate_in(figures: Sequence[Figure], measure: str, of: str = "") -> Estimate | None:
     return next(
         (each.estimate for each in figures if (each.measure, each.of) == (measure, of)), None
@@ -104,4 +101,4 @@ def short_coverage(figures: Sequence[Figure], study: Study) -> Iterator[str]:
                 if figure.of
                 else f"Its intervals held the truth for {found.value:.0%} of test patients"
             )
-            yield f"{held}, against a target of {study.confidence:.0%}."
+            yield f"{held}, against a target of {stated_percent(study.confidence)}."

@@ -1,6 +1,5 @@
 """Each task at a site: its loss, and its exact contribution to each sum."""
 
-import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 
@@ -224,8 +223,7 @@ class RegressionSite(TaskSite):
     ) -> Contribution:
         if self._problem is None:
             self._targets = targets = self._standardised(self.learnt_from())[:, None]
-            inputs = np.nan_to_num(self.site.head_inputs(Split.TRAIN), posinf=0, neginf=0)
-            inputs /= math.sqrt(inputs.shape[1])
+            inputs = stage.scaled(self.site.head_inputs(Split.TRAIN))
             self._problem = LocalProblem(inputs, patients, lambda v: v - targets, stage.clip, True)
         errors = self._problem.logits(stage.descent(state).point) - self._targets
         return stage.contribution(state, self._problem, _summed_loss(errors[:, 0], patients))

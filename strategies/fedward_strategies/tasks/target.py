@@ -50,10 +50,10 @@ class _OneSum:
         self._layout, self._deviation = layout, privacy.deviation(self.name, NOISE, 0)
 
     def next(self, state: StudyState) -> Request | None:
-        return None if self.name in state.part_losses else request_of(self, state)
+        return None if state.sums_of(self.name) else request_of(self, state)
 
     def fold(self, state: StudyState, total: SumResult) -> StudyState:
-        state = replace(state, part_losses=state.part_losses | {self.name: (None,)})
+        state = state.after_sum(self.name)
         return self._fitted(state, total.decoded().tolist())
 
     def _fitted(self, state: StudyState, sums: list[float]) -> StudyState:

@@ -4,7 +4,7 @@ import pytest
 from fedward_client.data import load as loading
 from fedward_client.data.load import stream_inputs
 from fedward_core.errors import InputError
-from tests.client.data.loading import load_inputs
+from tests.client.data.loading import load_inputs, owed
 from tests.client.data.made import STUDY, blob, dicom, save, site, speckle
 
 
@@ -46,14 +46,14 @@ def test_whatever_a_sheet_lists_and_gives_no_image_is_owed_by_its_patient(folder
     (folder / "notes").mkdir()
     (folder / "notes" / "a.txt").write_text("none")
     dataset = load_inputs([folder], STUDY.preprocessing, cache)
-    assert sorted(each.patient for each in dataset.unreadable) == list("ABCDE")
+    assert sorted(each.patient for each in owed(dataset)) == list("ABCDE")
 
 
 def test_a_missing_side_of_a_listed_examination_is_owed(folder, cache):
     dicom(folder / "l", [speckle(0)], AccessionNumber="A1", PatientID="p", ImageLaterality="L")
     site(folder, "accession,side\nA1,L\nA1,R", ())
     dataset = load_inputs([folder], STUDY.preprocessing, cache)
-    assert [(each.patient, each.exam) for each in dataset.unreadable] == [("p", "A1")]
+    assert [(each.patient, each.exam) for each in owed(dataset)] == [("p", "A1")]
 
 
 @pytest.mark.parametrize("rows", ["b.png,B,hard, irregular", "b.png,B,\nb.png,C,", "b.png,1E+11,"])
@@ -92,4 +92,4 @@ def test_what_must_get_no_diagnosis_is_told_from_clutter(folder, cache):
     dataset = load_inputs([folder], STUDY.preprocessing, cache)
     reasons = [example.not_assessable.partition(",")[0] for example in dataset.examples]
     assert reasons == ["", "of DICOM modality CT", "of the body part LIVER", ""]
-    assert [(each.file, each.patient) for each in dataset.unreadable] == [(f"{folder}/blank", "p")]
+    assert [(each.file, each.patient) for each in owed(dataset)] == [(f"{folder}/blank", "p")]

@@ -148,6 +148,29 @@ def test_outlines_come_back_from_the_segmentation_and_show_in_the_summary(answer
     assert (results["OT"].pixel_array != plain).any(axis=2).sum() > 200
 
 
+@pytest.mark.parametrize("frame", range(3))
+def test_the_summary_shows_a_frame_of_a_loop_that_has_an_outline(answered, frame):
+    source, outlines = loop()
+    drawn = answered("positive", [source], outline=np.roll(outlines, frame, axis=0))["OT"]
+    plain = answered("positive", [source])["OT"].pixel_array
+    assert (drawn.pixel_array != plain).any(axis=2).sum() > 200
+
+
+@pytest.mark.parametrize(
+    ("low", "missing", "decision"), [(2.0, 0, "decided"), (None, 0, "refer"), (2.0, 1, "refer")]
+)
+def test_a_number_is_decided_only_with_its_interval_and_all_its_images(
+    tmp_path, low, missing, decision
+):
+    study = new_study(name="w", modality="ultrasound", task="regression", target="kg", unit="exam")
+    image(7, 1, PIXELS, Modality="us").save_as(path := tmp_path / "a", enforce_file_format=True)
+    answer = Answer("p", "e", (str(path),), "measured", None, "", 3.0, low, low and 4.0)
+    model = SimpleNamespace(predict=lambda _: Predictions(study, (), (), (), [answer]))
+    manifest = SimpleNamespace(charter=SimpleNamespace(study=study), unfit_reasons=())
+    (finding,) = assess(model, manifest, [path], missing).findings
+    assert finding.decision == decision and finding.text.startswith("Measured: ")
+
+
 def test_a_loops_outlines_name_their_frame(answered):
     source, outlines = loop()
     stored = highdicom.seg.segread(answered("positive", [source], outline=outlines)["SEG"].filename)

@@ -9,7 +9,6 @@ from fedward_core.study.modality import Modality
 
 A_MASK = "a mask, by its name and its flat levels"
 
-_ANY_MODALITY = ("", "OT", "SC")
 _BODY_PARTS = re.compile(
     "ABDO|ANKLE|AORTA|ARM|AXILLA|BLADDER|BRAIN|BREAST|CAROTID|CHEST|CLAVICLE|COCCYX|COLON|ELBOW"
     "|EXTREMITY|EYE|FACE|FEMUR|FETUS|FINGER|FOOT|HAND|HEAD|HEART|HIP|HUMERUS|JAW|KIDNEY|KNEE|LEG"
@@ -34,7 +33,7 @@ _LEAST_DRAWING_SIDE = 48
 def foreign(header: Header, modality: Modality) -> str:
     """Why the header says that a file is not of the study's kind, or nothing."""
     traits, part = modality.traits, header.body_part.upper()
-    if header.modality.upper() not in (*_ANY_MODALITY, *traits.dicom_codes):
+    if not modality.admits(header.modality):
         return f"of DICOM modality {header.modality}, while the study is of {modality}"
     fits = not traits.body_parts or any(word in part for word in traits.body_parts)
     if not fits and _BODY_PARTS.search(part):

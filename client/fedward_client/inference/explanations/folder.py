@@ -25,13 +25,13 @@ def folder_for(folder: Path, inputs: Iterable[Path]) -> Path:
         is_within = given.is_dir() and place.is_relative_to(given.resolve())
         if is_within or (given.is_file() and place == given.parent.resolve()):
             raise InputError(
-                f"The folder for explanations, {folder}, lies with the input {given}.",
+                f"The output folder {folder} lies with the input {given}.",
                 "Choose a folder outside the inputs, which fedward never writes to.",
             )
     nearest = next(each for each in (place, *place.parents) if os.path.lexists(each))
     if not (nearest.is_dir() and os.access(nearest, os.W_OK | os.X_OK)):
         raise InputError(
-            f"Explanations cannot go to {folder}: {nearest} is no folder that you may write to.",
+            f"Pictures cannot go to {folder}: {nearest} is no folder that you may write to.",
             "Choose another folder.",
         )
     return folder

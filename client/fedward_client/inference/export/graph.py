@@ -22,6 +22,7 @@ from fedward_core.study.release import Release
 from fedward_strategies.nn.task import tensor_task_of
 from fedward_strategies.recipes import network_of
 from fedward_strategies.statistics.baselines import deviations
+from fedward_strategies.statistics.conformal import limits_of
 from fedward_strategies.statistics.decision import (
     CANNOT_ASSESS,
     NEGATIVE,
@@ -67,42 +68,57 @@ class _Frame(nn.Module):
         return torch.cat([logits / self._temperature, embedding], dim=1)[0]
 
 
+class Familiarity(nn.Module):
+    """From embeddings to their distances, and which are unfamiliar, as `baselines` has them."""
+
+    def __init__(self, release: Release) -> None:
+        super().__init__()
+        calibration = release.manifest.calibration
+        self._mean = _tensor(calibration.scaling.mean)
+        self._deviations = _tensor(deviations(calibration.scaling))
+        self._unfamiliar_beyond = calibration.baselines.distance.p99
+
+    def forward(self, embedding: Tensor) -> tuple[Tensor, Tensor]:
+        distance = ((embedding - self._mean) / self._deviations).square().mean(dim=1).sqrt()
+        return distance, ~(distance <= self._unfamiliar_beyond)
+
+
+def calls_of(odds: Tensor, doubtful: Tensor, rule: DecisionRule) -> Tensor:
+    """What `decision.decided` gives. `doubtful` is the share of a unit that is unfamiliar."""
+    assert rule.decision is not None
+    of_negative, of_positive = limits_of(rule.decision).tolist()
+    calls = torch.where(odds > of_negative, POSITIVE, UNDECIDED)
+    calls = torch.where(-odds > of_positive, NEGATIVE, calls)
+    return torch.where(doubtful + bool(rule.unfit_reasons) > 0, CANNOT_ASSESS, calls)
+
+
 class _Decision(nn.Module):
     """From (examples, frames, logits and embedding) to OUTPUTS, as `decisions.decide` does."""
 
     def __init__(self, release: Release, rule: DecisionRule) -> None:
         super().__init__()
-        calibration = release.manifest.calibration
+        self._familiarity = Familiarity(release)
         self._classes, self._task = len(release.study.classes), tensor_task_of(release.study)
-        self._limits = _tensor([math.inf if each is None else each for each in rule.thresholds])
-        self._mean = _tensor(calibration.scaling.mean)
-        self._deviations = _tensor(deviations(calibration.scaling))
-        self._unfamiliar_beyond = calibration.baselines.distance.p99
-        self._is_unfit = bool(rule.unfit_reasons)
+        self._limits = _tensor(limits_of(rule.thresholds))
+        self._rule = rule
         self._positive = positive_classes(release.study)
-        self._decision = rule.decision and [
-            math.inf if each is None else each for each in rule.decision
-        ]
 
     def forward(self, per_frame: Tensor, units: Tensor | None = None) -> tuple[Tensor, ...]:
         both = per_frame.mean(dim=1)
         logits, embedding = both[:, : self._classes], both[:, self._classes :]
         probabilities, scores = self._task.probabilities(logits), self._task.scores(logits)
         in_set = scores <= self._limits.view(scores.shape[1:])
-        distance = ((embedding - self._mean) / self._deviations).square().mean(dim=1).sqrt()
-        unfamiliar = ~(distance <= self._unfamiliar_beyond)
+        distance, unfamiliar = self._familiarity(embedding)
         refer = (in_set.sum(dim=2) != 1).any(dim=1) | unfamiliar
         sets = logits, probabilities, scores.flatten(1), in_set.flatten(1), distance, unfamiliar
-        if not self._decision:
+        if not self._rule.decision:
             return *sets, refer
         odds, doubtful = self._task.log_odds_of_any(logits, self._positive), unfamiliar.float()
         if units is not None:
             peak = torch.where(units[:, None] == units, odds, -math.inf).amax(1)
             odds = peak + unit_means((odds - peak).exp(), units).log()
             doubtful = unit_means(doubtful, units)
-        calls = torch.where(odds > self._decision[0], POSITIVE, UNDECIDED)
-        calls = torch.where(-odds > self._decision[1], NEGATIVE, calls)
-        calls = torch.where(doubtful + self._is_unfit > 0, CANNOT_ASSESS, calls)
+        calls = calls_of(odds, doubtful, self._rule)
         return *sets, calls != NEGATIVE, odds.sigmoid(), calls
 
 

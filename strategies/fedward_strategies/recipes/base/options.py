@@ -68,6 +68,11 @@ class RecipeOptions(Record):
         return sorted({*self.confidences, study.confidence})
 
 
+def can_attend(study: Study) -> bool:
+    """Attention follows the weights that a descended first head gives to channels' maxima."""
+    return bool(study.folds) and "max" in study.pooling
+
+
 def is_on(written: object) -> bool:
     """Whether it is anything but false, zero or empty. A study file's values are still text."""
     try:

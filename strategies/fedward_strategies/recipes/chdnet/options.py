@@ -9,7 +9,7 @@ from pydantic import Field
 from fedward_core.errors import did_you_mean
 from fedward_core.study.config import Study
 from fedward_strategies.recipes.base.frozen import frozen_settings
-from fedward_strategies.recipes.base.options import RecipeOptions, Settings
+from fedward_strategies.recipes.base.options import RecipeOptions, Settings, is_on
 
 SHARED, NO_DETECTOR = "shared", "none"
 _SOUNDS_NORMAL = (
@@ -84,7 +84,7 @@ class Options(RecipeOptions):
 
 def _normal_class(written: Settings) -> str | None:
     classes = written.get("classes")
-    if written.get("multi_label") is True or not isinstance(classes, list | tuple):
+    if is_on(written.get("multi_label")) or not isinstance(classes, list | tuple):
         return None
     names = [name.strip() for name in classes if isinstance(name, str)]
     alike = ([n for n in names if re.fullmatch(each, n, re.I)] for each in _SOUNDS_NORMAL)

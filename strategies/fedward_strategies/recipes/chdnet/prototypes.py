@@ -52,7 +52,7 @@ class PrototypeStage:
         self.ring = statistics_ring(1 + self._width, fraction_bits=16)
 
     def next(self, state: StudyState) -> Request | None:
-        done, defects = len(state.part_losses.get(self.name, ())), self._summable(state)
+        done, defects = len(state.sums_of(self.name)), self._summable(state)
         if done == len(defects):
             return None
         return request_of(self, state, PrototypeInputs(defect=defects[done]), done + 1)
@@ -69,9 +69,9 @@ class PrototypeStage:
 
     def _noted(self, state: StudyState, prototype: Weights) -> StudyState:
         """The model changes only after the last, since each change sends it whole."""
-        before, defects = state.part_losses.get(self.name, ()), self._summable(state)
+        before, defects = state.sums_of(self.name), self._summable(state)
         found = (*(state.memory if before else ()), prototype)
-        state = replace(state, part_losses=state.part_losses | {self.name: (*before, None)})
+        state = state.after_sum(self.name)
         if len(found) < len(defects):
             return replace(state, memory=found)
         weights = state.model.weights.copy()

@@ -45,7 +45,7 @@ class MomentsStage:
         self._gamma = options.gamma if options.combine == "rbf" else None
 
     def next(self, state: StudyState) -> Request | None:
-        return None if self.name in state.part_losses else request_of(self, state)
+        return None if state.sums_of(self.name) else request_of(self, state)
 
     def fold(self, state: StudyState, total: SumResult) -> StudyState:
         count, sums, squares = np.split(total.decoded(), [1, 1 + self._width])
@@ -56,7 +56,7 @@ class MomentsStage:
         if self._gamma:
             scale = np.full(self._width, math.sqrt(self._gamma))
         memory = (centre.astype(np.float32), scale.astype(np.float32))
-        return replace(state, memory=memory, part_losses=state.part_losses | {self.name: (None,)})
+        return replace(state.after_sum(self.name), memory=memory)
 
 
 class SvmStage:
@@ -111,7 +111,7 @@ class SvmStage:
         return LbfgsState(*kept) if kept else LbfgsState.start(self._problems, self._width)
 
     def _losses(self, state: StudyState) -> tuple[float | None, ...]:
-        return state.part_losses.get(self.name, ())
+        return state.sums_of(self.name)
 
     def _absent_last(self, state: StudyState) -> tuple[str, ...] | None:
         """From the last sum, if there was one. Other sites make another objective."""

@@ -7,7 +7,7 @@ from pydantic import Field
 
 from fedward_core.study.config import Study
 from fedward_strategies.recipes.base.frozen import frozen_settings
-from fedward_strategies.recipes.base.options import RecipeOptions, Settings
+from fedward_strategies.recipes.base.options import RecipeOptions, Settings, can_attend
 from fedward_strategies.recipes.standard import options as standard
 
 
@@ -56,7 +56,7 @@ class Options(RecipeOptions):
             yield "without 'folds', manet reads the backbone's own output: leave out 'pooling'"
 
     def attends(self, study: Study) -> bool:
-        return self.attention and bool(study.folds) and "max" in study.pooling
+        return self.attention and can_attend(study)
 
     def has_standard_features(self, study: Study) -> bool:
         return bool(study.folds)

@@ -8,7 +8,7 @@ from fedward_core.arrays import Floats
 from fedward_core.study.charter import MIN_PATIENTS
 from fedward_core.study.config import Study
 from fedward_core.study.release import Calibration, Thresholds
-from fedward_strategies.statistics.conformal import SCORE_EDGES
+from fedward_strategies.statistics.conformal import SCORE_EDGES, limits_of
 from fedward_strategies.statistics.histograms import UNIT
 from fedward_strategies.statistics.task import task_of
 
@@ -22,7 +22,7 @@ def shared_p_values(scores: Floats, calibration: Calibration) -> Floats:
     levels = [(each.confidence, each.thresholds) for each in calibration.levels]
     p_values, held_at = _by_thresholds(scores, levels), np.zeros_like(scores)
     for confidence, thresholds in levels:
-        held_at = np.maximum(held_at, (scores <= _limits(thresholds)) * (1 - confidence))
+        held_at = np.maximum(held_at, (scores <= limits_of(thresholds)) * (1 - confidence))
     for outcome, cuts in enumerate(calibration.score_quantiles):
         parts = len(cuts) + 1
         above = 1 - np.searchsorted(cuts, scores[:, outcome]) / parts
@@ -58,9 +58,5 @@ def _by_thresholds(scores: Floats, levels: Sequence[tuple[float, Thresholds]]) -
     """The least risk at which each outcome is ruled out."""
     risks = np.ones_like(scores)
     for confidence, thresholds in levels:
-        risks = np.where(scores > _limits(thresholds), np.minimum(risks, 1 - confidence), risks)
+        risks = np.where(scores > limits_of(thresholds), np.minimum(risks, 1 - confidence), risks)
     return risks
-
-
-def _limits(thresholds: Thresholds) -> Floats:
-    return np.array([np.inf if limit is None else limit for limit in thresholds])

@@ -8,7 +8,7 @@ from pydantic import Field
 from fedward_core.records import as_keyword
 from fedward_core.study.config import Study
 from fedward_core.study.modality import Modality
-from fedward_strategies.recipes.base.options import RecipeOptions, Settings, is_on
+from fedward_strategies.recipes.base.options import RecipeOptions, Settings, can_attend, is_on
 
 MODEL = "vit_small_patch14_dinov2.lvd142m"
 FAMILY = "_dinov2"
@@ -59,7 +59,7 @@ class Options(RecipeOptions):
         return settings | ({"recipe_options": {"attention": True}} if attends else {})
 
     def attends(self, study: Study) -> bool:
-        return self.attention and bool(study.folds) and "max" in study.pooling
+        return self.attention and can_attend(study)
 
     def has_standard_features(self, study: Study) -> bool:
         return True
