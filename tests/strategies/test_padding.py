@@ -1,8 +1,13 @@
+from contextlib import ExitStack
+
 import numpy as np
 import pytest
 import torch
+from scipy.fft import dctn
 
+from fedward_strategies.nn.embedding import outline_embedding
 from fedward_strategies.nn.padding import scan_patches
+from fedward_strategies.nn.pooling import evened
 from fedward_strategies.recipes import network_of
 from fedward_strategies.recipes.study_file import new_study
 
@@ -52,3 +57,27 @@ def test_the_blocks_see_only_the_scan(network):
     with torch.no_grad(), block.register_forward_pre_hook(lambda _, x: seen.append(x[0].shape[1])):
         network.features(frames_of(lit), [1])
     assert seen == [1 + 2 * SIDE]
+
+
+def test_the_embedding_describes_the_scan_and_not_the_black_around_it(network):
+    lit, blocks = np.zeros((1, SIDE, SIDE), bool), []
+    lit[0, 1:3] = True
+    with ExitStack() as hooks, torch.no_grad():
+        for block in network.backbone.blocks:
+            hooks.enter_context(block.register_forward_hook(lambda *io: blocks.append(io[2][0])))
+        embedding = network.features(frames_of(lit), [1])[0, -network.layout.embedding_width :]
+    assert len(blocks) == 6
+    first, second, third = map(evened, blocks[:3])
+    halves = second[0] + third[0], first[1:].std(0, correction=0) / 2
+    expected = torch.cat([each[: len(each) // 2] for each in halves])
+    torch.testing.assert_close(embedding, expected, atol=1e-4, rtol=0)
+
+
+def test_an_outline_networks_embedding_has_the_scans_spectrum_and_not_the_blacks():
+    block = torch.rand(4, 4) / 2 + 0.1
+    frames = torch.zeros(2, 3, 64, 64)
+    frames[0], frames[1, :, 16:40, 8:56] = block.tile(16, 16), block.tile(6, 12)
+    whole, framed = outline_embedding([torch.ones(2, 4, 16, 16)], frames)
+    spectrum = np.abs(dctn(block.tile(2, 2).numpy(), norm="ortho")).ravel()[1:]
+    assert whole.numpy() == pytest.approx([0.5] * 4 + [*np.log(spectrum + 1e-4) / 20], abs=1e-3)
+    torch.testing.assert_close(framed, whole, atol=1e-3, rtol=0)

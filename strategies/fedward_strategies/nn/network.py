@@ -17,12 +17,12 @@ from fedward_core.training import weights as flat
 from fedward_core.training.data import Outputs
 from fedward_core.training.weights import Layout, Role, Weights
 from fedward_strategies.nn.backbone import Backbone, backbone_of, is_pretrained
+from fedward_strategies.nn.embedding import Embedding
 from fedward_strategies.nn.finder import SUMMARIES, LesionFinder
 from fedward_strategies.nn.head import DROPOUT, head_of
 from fedward_strategies.nn.padding import ScanTokens
 from fedward_strategies.nn.pooling import (
     as_positions,
-    embedded_layer,
     evened,
     located_layers,
     pool,
@@ -61,7 +61,7 @@ class Network(nn.Module):
         self.backbone = parts.module
         self.register_buffer("pixel_mean", torch.tensor(parts.pixel_mean).view(1, 3, 1, 1))
         self.register_buffer("pixel_std", torch.tensor(parts.pixel_std).view(1, 3, 1, 1))
-        self._middle = embedded_layer(parts, study)
+        self._embedding = Embedding(parts, study)
         self._pooled = pooled_layers(parts, study)
         self._prefix = prefix_tokens(parts)
         width = len(study.pooling) * sum(layer.width for layer in self._pooled)
@@ -106,7 +106,7 @@ class Network(nn.Module):
             for stage, names in self.other_stages().items()
         }
         return Layout(
-            tensors=tensors, embedding_width=self._middle.width, other_stages=other_stages
+            tensors=tensors, embedding_width=self._embedding.width, other_stages=other_stages
         )
 
     def train(self, mode: bool = True) -> "Network":
@@ -124,11 +124,7 @@ class Network(nn.Module):
         return logits
 
     def features(self, frames: Tensor, counts: Sequence[int]) -> Tensor:
-        """All that `outputs` needs, in one pass: the head's input, and then the embedding.
-
-        The embedding is taken part of the way up. Training teaches the top to ignore all but
-        the diagnosis, so that there a fundus photograph can look like any breast ultrasound.
-        """
+        """All that `outputs` needs, in one pass: the head's input, and then the embedding."""
         return by_example(torch.cat(self.summaries(*self._positions(frames), frames), 1), counts)
 
     def summaries(
@@ -152,7 +148,7 @@ class Network(nn.Module):
         return self._tokens(self.positions(frames))
 
     def _tokens(self, positions: Mapping[str, Tensor]) -> Tensor:
-        layers = [evened(positions[each.name])[:, self._prefix :] for each in self._located]
+        layers = [positions[each.name][:, self._prefix :] for each in self._located]
         return torch.cat(layers, dim=2)
 
     def _positions(self, frames: Tensor) -> tuple[Tensor, Positions]:
@@ -168,7 +164,7 @@ class Network(nn.Module):
             positions[name] = found if self._prefix else found.clone()
 
         with ExitStack() as hooks:
-            for name in {self._middle.name, *self._read_layers}:
+            for name in {*self._embedding.layers, *self._read_layers}:
                 layer = self.backbone.get_submodule(name)
                 hooks.enter_context(layer.register_forward_hook(partial(keep, name)))
             scan = None
@@ -176,10 +172,9 @@ class Network(nn.Module):
                 scan = ScanTokens.of(cast(VisionTransformer, self.backbone), frames)
                 hooks.enter_context(scan.alone())
             top = self.run_backbone(frames)
-        first_patch = self._prefix if self.study.edition > 1 else 0
-        for name, each in positions.items() if first_patch or scan else ():
+        for name, each in positions.items() if self._prefix and self.study.edition > 1 else ():
             positions[name] = scan.on_grid(evened(each)) if scan else evened(each)
-        embedding = positions[self._middle.name][:, first_patch:].mean(1, keepdim=True)
+        embedding = self._embedding.of(positions, scan.share() if scan else 1.0)
         return top, {name: positions[name] for name in self._read_layers} | {EMBEDDING: embedding}
 
     def positions(self, frames: Tensor) -> Positions:
@@ -213,10 +208,10 @@ class Network(nn.Module):
         """The part of `weights` that `features` depend on."""
         return self.frozen_among(weights) if self.study.is_frozen else weights
 
-    def behind_layers(self, weights: Weights) -> Weights:
-        """The part of `weights` that `positions` depend on."""
+    def behind_layers(self, weights: Weights) -> list[Weights]:
+        """The parts of `weights` that `positions` depend on."""
         named = self.layout.split(weights).items()
-        return np.concatenate([t.ravel() for n, t in named if n.startswith(("backbone", "pixel"))])
+        return [each for name, each in named if name.startswith(("backbone", "pixel"))]
 
     def frozen_among(self, weights: Weights) -> Weights:
         return weights[len(weights) - self.layout.size(Role.FROZEN) :]

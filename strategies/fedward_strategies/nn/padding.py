@@ -16,8 +16,11 @@ from torch.nn import functional
 
 def lit_patches(frames: Tensor, side: int) -> Tensor:
     """(n, 1, side, side) 1 where a patch has any pixel that is not black."""
-    brightest = functional.max_pool2d(frames.amax(1, keepdim=True), frames.shape[-1] // side)
-    return (brightest[..., :side, :side] > 0).float()
+    patch = frames.shape[-1] // side
+    # Channels last, as frames lie in memory, a patch's row is one run of values.
+    pixels = frames[..., : side * patch, : side * patch].permute(0, 2, 3, 1)
+    rows = pixels.reshape(-1, side, patch, side * patch * 3).amax(2)
+    return (rows.view(-1, 1, side, side, patch * 3).amax(4) > 0).float()
 
 
 def scan_patches(frames: Tensor, side: int) -> Tensor:
@@ -68,6 +71,10 @@ class ScanTokens:
                     )
                 )
             yield
+
+    def share(self) -> Tensor:
+        """(n, 1, 1) How many of the patches are the scan's."""
+        return self.used[:, self.model.num_prefix_tokens :, None].float().mean(1, keepdim=True)
 
     def on_grid(self, tokens: Tensor) -> Tensor:
         """(n, tokens, width) from a block's output, with the scan's mean patch for the black."""

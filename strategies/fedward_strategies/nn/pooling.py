@@ -52,13 +52,6 @@ def located_layers(backbone: Backbone, study: Study) -> list[Layer]:
     return list(dict.fromkeys([*spaced[1:3], spaced[-1]]))
 
 
-def embedded_layer(backbone: Backbone, study: Study) -> Layer:
-    """The one that gives the embedding. A transformer tells organs apart best by early texture."""
-    if study.edition > 1 and backbone.layers and prefix_tokens(backbone):
-        return backbone.layers[max(len(backbone.layers) // 4 - 1, 0)]
-    return backbone.middle
-
-
 def evened(positions: Tensor) -> Tensor:
     """A few positions of a transformer are hundreds of times as long as the rest."""
     return functional.layer_norm(positions, positions.shape[-1:])

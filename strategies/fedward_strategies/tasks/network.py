@@ -15,6 +15,7 @@ from fedward_core.study.config import Study
 from fedward_core.training.data import Outputs
 from fedward_core.training.weights import Weights
 from fedward_strategies.nn.backbone import Backbone, Layer, backbone_of
+from fedward_strategies.nn.embedding import FREQUENCIES, outline_embedding
 from fedward_strategies.nn.head import DROPOUT, MC_PASSES, dropout_masks
 from fedward_strategies.nn.network import Network, by_example
 
@@ -76,7 +77,8 @@ class OutlineNetwork(Network):
         self._levels = [usable[place] for place in places]
         self._widths = [listed[level]["num_chs"] for level in self._levels]
         model.prune_intermediate_layers(self._levels)
-        return replace(whole, width=DECODER_WIDTHS[-1], layers=[Layer("", sum(self._widths[:-1]))])
+        embedded = Layer("", sum(self._widths[:-1]) + FREQUENCIES)
+        return replace(whole, width=DECODER_WIDTHS[-1], layers=[embedded])
 
     def fresh_parameters(self) -> Iterator[nn.Parameter]:
         yield from self.decoder.parameters()
@@ -91,8 +93,8 @@ class OutlineNetwork(Network):
         decoded, levels = self._decoded(frames)
         maps = self._maps(decoded, frames)
         # Not from the top, which has learnt to ignore all but the structures.
-        embedding = [functional.normalize(each.float()).mean((2, 3)) for each in levels[:-1]]
-        return maps, torch.cat([maps.amax((2, 3)), self._uncertainty(decoded), *embedding], dim=1)
+        embedding = outline_embedding(levels[:-1], frames)
+        return maps, torch.cat([maps.amax((2, 3)), self._uncertainty(decoded), embedding], dim=1)
 
     def features(self, frames: Tensor, counts: Sequence[int]) -> Tensor:
         if max(counts) > FRAMES_DESCRIBED:

@@ -32,7 +32,7 @@ class Network(plain.Network):
             classes, width = self.head.weight.shape
             self.register_buffer("first_head", torch.zeros(classes, width + 1))
             self.register_buffer("first_evidence", torch.zeros(width))
-            added = MAPS * len(self._read_layers) * self._middle.width
+            added = MAPS * len(self._read_layers) * self._embedding.width
             self.head = head_of(study, width + added)
 
     def features(self, frames: Tensor, counts: Sequence[int]) -> Tensor:
@@ -56,7 +56,7 @@ class Network(plain.Network):
         first head gives those are the direction in which a lesion's patch differs from the rest.
         """
         pools = self.study.pooling
-        shape = (len(self._pooled), len(pools), self._middle.width)
+        shape = (len(self._pooled), len(pools), self._embedding.width)
         weights = self.first_evidence[: shape[0] * shape[1] * shape[2]].view(shape)
         direction = weights[:, [n for n, each in enumerate(pools) if each in ("max", "min")]].sum(1)
         scores = [

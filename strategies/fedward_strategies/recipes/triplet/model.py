@@ -27,7 +27,7 @@ class WeighedNetwork(base.Network):
 
     def __init__(self, study: Study, *, fetch_pretrained: bool = False) -> None:
         super().__init__(study, fetch_pretrained=fetch_pretrained)
-        groups, rest = divmod(self.head.in_features, self._middle.width)
+        groups, rest = divmod(self.head.in_features, self._embedding.width)
         self.register_buffer(GROUP_WEIGHTS, torch.zeros(1 if rest else groups))
 
     @property
