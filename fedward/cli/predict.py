@@ -99,6 +99,9 @@ def predict(
         signal.signal(signal.SIGTERM, signal.default_int_handler)
     with progress_bar() as progress:
         with gc_frozen_imports():
+            from fedward_client.data.reading import decoder_pool
+
+            decoder_pool.start_early()
             model = fedward.load(release, home=home, confidence=confidence, strict=strict)
         if answers:
             require_question(model.study)

@@ -16,6 +16,7 @@ from fedward_strategies.recipes.chdnet.descents import FROZEN_LOG_SIGMA_LIMIT
 from fedward_strategies.recipes.chdnet.uncertainty import learned_variance_loss
 from fedward_strategies.recipes.study_file import new_study
 from fedward_strategies.stages.locate import OUTLINED
+from fedward_strategies.starting_weights import digest_of
 from fedward_strategies.statistics.metrics import auc_of
 from fedward_strategies.statistics.noise import NO_NOISE, Noise, Privacy
 from tests.recipes.test_chdnet import learner_with
@@ -66,7 +67,7 @@ def test_every_recipe_trains_the_finder_and_shares_the_backbones_tokens(recipe):
     usual, ours = (network_of(tiny_study(recipe=r, **keys)) for r in ("standard", recipe))
     assert OUTLINED in plan_of(ours.study, ours.layout, NO_NOISE).groups()
     ours.backbone.load_state_dict(usual.backbone.state_dict())
-    assert np.array_equal(*(each.behind_layers(each.read_weights()) for each in (usual, ours)))
+    assert len({digest_of(each.behind_layers(each.read_weights())) for each in (usual, ours)}) == 1
 
 
 @pytest.mark.parametrize("multi_label", [False, True])

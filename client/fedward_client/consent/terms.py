@@ -343,7 +343,7 @@ def _revealed(charter: Charter) -> list[str]:
             "Someone who holds a patient's image, and the release or the sums, can guess better "
             "than by chance whether that patient was in the study, and with which label."
             + ("" if charter.only_tests else f" {guess}")
-            + " Someone who also knows every other patient's images and labels can often be sure."
+            + " Someone who also knows every other patient's images and labels can be sure."
             + " Only a study with 'epsilon' bounds that guess, and each further study on the same "
             "patients makes it better."
         )

@@ -15,6 +15,8 @@ _CONVOLUTION = ("_reorder_convolution_weight", "_convolution_pointwise")
 
 MAX_TOKENS = 512
 """Plain attention holds a square of this side for each head and image."""
+MIN_TOKENS_BY_HEAD = 160
+"""With fewer, a call for each head costs more than the faster product saves."""
 
 
 Packed = dict[nn.Parameter, Tensor]
@@ -42,15 +44,26 @@ class CpuKernels(TorchFunctionMode):
             return self._linear(*args)
         if func is functional.conv2d and not kwargs and self._suits_packed_convolution(args):
             return self._convolution(*args)
-        if func is functional.scaled_dot_product_attention and _suits_plain_attention(args, kwargs):
+        if func is functional.scaled_dot_product_attention and _is_plain_attention(args, kwargs):
             query, key, value = args
-            return (query * query.shape[-1] ** -0.5 @ key.mT).softmax(-1) @ value
+            # PyTorch's fused kernel is the slower in bfloat16, above all backwards.
+            if query.dtype is torch.bfloat16:
+                return (query * query.shape[-1] ** -0.5 @ key.mT).softmax(-1) @ value
+            if query.shape[-2] >= MIN_TOKENS_BY_HEAD and _suits_onednn(query, _LINEAR):
+                return self._attention_by_head(query, key, value)
         return func(*args, **kwargs or {})
 
     def _linear(self, tokens: Tensor, weight: Tensor, bias: Tensor | None = None) -> Any:
         """The kernel that `torch.compile` would pick. On AMD's processors it is twice as fast."""
         weight = self._ready(weight, _ONEDNN._reorder_linear_weight)
         return _ONEDNN._linear_pointwise(tokens, weight, bias, "none", [], "")
+
+    def _attention_by_head(self, query: Tensor, key: Tensor, value: Tensor) -> Tensor:
+        """With the same kernel. It is a thousand times as slow on a weight that has gaps."""
+        parts = query * query.shape[-1] ** -0.5, key, value.mT
+        heads = zip(*(each.contiguous().flatten(0, -3) for each in parts), strict=True)
+        attended = [self._linear(self._linear(q, k).softmax(-1), v) for q, k, v in heads]
+        return torch.stack(attended).view(*query.shape[:-1], -1)
 
     def _suits_packed_convolution(self, args: Sequence[Any]) -> bool:
         """As `nn.Conv2d` calls it, and where the answer would be channels last anyway."""
@@ -83,10 +96,9 @@ def _suits_onednn(tokens: Tensor, operators: Sequence[str]) -> bool:
     return tokens.is_cpu and is_float32 and is_inference and is_there
 
 
-def _suits_plain_attention(args: Sequence[Any], options: Mapping[str, Any] | None) -> bool:
-    """PyTorch's fused kernel is the slower in bfloat16, above all backwards."""
+def _is_plain_attention(args: Sequence[Any], options: Mapping[str, Any] | None) -> bool:
     query = args[0]
     is_set = (isinstance(value, Tensor) or value for value in (options or {}).values())
     is_plain = len(args) == 3 and not any(is_set)
     is_small = query.shape[-2] <= MAX_TOKENS and args[1].shape == query.shape
-    return bool(is_plain and is_small and query.is_cpu and query.dtype is torch.bfloat16)
+    return bool(is_plain and is_small and query.is_cpu and query.ndim > 2)

@@ -14,10 +14,11 @@ from fedward_client.training.kept_layers import KeptLayers
 from fedward_core import VERSION
 from fedward_core.progress import Progress
 from fedward_core.training.data import Sample
-from fedward_core.training.weights import Weights, weights_digest
+from fedward_core.training.weights import Weights
 from fedward_strategies.driver import GlobalWeights
 from fedward_strategies.nn.network import Network
 from fedward_strategies.recipes import options_of
+from fedward_strategies.starting_weights import digest_of
 
 _BEHIND_LAYERS = {"edition", "model", "pooling"}
 _BEHIND_FEATURES = {*_BEHIND_LAYERS, "recipe", "recipe_options", "find_lesions"}
@@ -29,7 +30,7 @@ class Extractor:
     def __init__(self, network: Network, store: FeatureStore | None, examples: int) -> None:
         """`examples` is how many the site has in all."""
         self._network, self._store, self._examples = network, store, examples
-        self.feature_names = PartHashes(network.behind_features)
+        self.feature_names = PartHashes(lambda weights: [network.behind_features(weights)])
         self._backbone_names = PartHashes(network.behind_layers)
         self._layers: KeptLayers | None = None
 
@@ -89,7 +90,7 @@ class Extractor:
 class PartHashes:
     """Hashes one part of each model's weights, which successive models often share."""
 
-    def __init__(self, part_of: Callable[[Weights], Weights]) -> None:
+    def __init__(self, part_of: Callable[[Weights], list[Weights]]) -> None:
         self._part_of = part_of
         self._model: GlobalWeights | None = None
         self._latest = ""
@@ -100,6 +101,6 @@ class PartHashes:
             return self._latest
         part = self._part_of(model.weights)
         # Comparing is several times as fast as hashing.
-        if not (before and np.array_equal(self._part_of(before.weights), part)):
-            self._latest = weights_digest(part)
+        if not (before and all(map(np.array_equal, self._part_of(before.weights), part))):
+            self._latest = digest_of(part)
         return self._latest

@@ -80,7 +80,7 @@ class Learner:
         self._out_of_fold: Floats | None = None
         self._features: dict[tuple[str, Split | None], NDArray[np.float32]] = {}
         self._activations: dict[str, ActivationCache | None] = {}
-        self._frozen_names = PartHashes(network.frozen_among)
+        self._frozen_names = PartHashes(lambda weights: [network.frozen_among(weights)])
 
     def use(self, model: GlobalWeights) -> None:
         self._model = model

@@ -1,5 +1,6 @@
 from types import SimpleNamespace
 
+import pytest
 import torch
 from torch import nn
 
@@ -15,3 +16,13 @@ def test_plain_pytorch_serves_where_a_private_operator_is_missing(monkeypatch):
     with CpuKernels({}):
         found = network(frames)
     assert torch.equal(found, network(frames))
+
+
+@torch.no_grad()
+@pytest.mark.parametrize("shape", [(1, 6, 215, 64), (3, 2, 485, 16), (1, 6, 40, 64)])
+def test_attention_is_pytorchs_own(shape):
+    torch.manual_seed(0)
+    parts = torch.randn(*shape[:-1], 3 * shape[-1]).chunk(3, dim=-1)
+    with CpuKernels({}):
+        found = nn.functional.scaled_dot_product_attention(*parts)
+    torch.testing.assert_close(found, nn.functional.scaled_dot_product_attention(*parts))

@@ -12,6 +12,7 @@ import queue
 import signal
 import subprocess
 import sys
+import threading
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass
 
@@ -71,6 +72,16 @@ class _Worker:
 
 
 _idle: queue.SimpleQueue[_Worker] = queue.SimpleQueue()
+
+
+def start_early() -> None:
+    """For a command that will load PyTorch first, which leaves the other cores idle."""
+
+    def start() -> None:
+        with contextlib.suppress(FedwardError):  # `decode` tries again, and reports it.
+            _idle.put(_Worker())
+
+    threading.Thread(target=start, daemon=True).start()
 
 
 def decode(job: Job) -> Reading:
