@@ -14,6 +14,12 @@ from fedward_core.errors import FedwardError, InputError
 Bytes = bytes | bytearray | memoryview
 
 
+def require_empty(folder: Path) -> None:
+    """For a command's `--out`. What it holds may be in use, so nothing there is replaced."""
+    if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
+        raise InputError(f"{folder} is not an empty folder.", "Give a new folder as --out.")
+
+
 def typed_path(text: str | os.PathLike[str]) -> Path:
     """A path as a person wrote it. A `~name` that is nobody's stays, and is then not found."""
     return Path(os.path.expanduser(text))  # noqa: PTH111

@@ -107,7 +107,7 @@ def summarise(
     gains: Mapping[str, Gain],
     pooled: Mapping[str, Aucs],
     left_out: Mapping[str, LeftOut],
-    pooled_figures: Mapping[str, tuple[Figure, ...]] | None = None,
+    pooled_figures: Mapping[str, tuple[Figure, ...]],
 ) -> Summary:
     study, state = outcome.charter.study, outcome.state
     chosen = (training_name(index) for index, row in enumerate(state.sweep) if row.chosen)
@@ -137,7 +137,7 @@ def summarise(
         sites={
             name: _site_summary(
                 each, study.confidence, gains[name], pooled.get(name), left_out.get(name)
-            ).model_copy(update=_of_task(study, each, (pooled_figures or {}).get(name, ())))
+            ).model_copy(update=_of_task(study, each, pooled_figures.get(name, ())))
             for name, each in results.items()
         },
         federation=state.evaluation,

@@ -15,7 +15,7 @@ from fedward_client.drift.findings import SkippedFile, skipped_files
 from fedward_client.drift.known import Known
 from fedward_client.drift.reference import save_reference
 from fedward_client.evaluation.report import write_site_report
-from fedward_client.evaluation.results import SiteResults, Tested, site_results
+from fedward_client.evaluation.results import FOLDS, SiteResults, Tested, site_results
 from fedward_client.home import SiteHome, StudyFolder
 from fedward_client.inference.decision_rule import rule_for
 from fedward_client.inference.predictor import Predictor
@@ -34,8 +34,6 @@ from fedward_strategies.statistics.conformal import outcome_names, prediction_se
 from fedward_strategies.statistics.decision import ScoredUnits, decided
 from fedward_strategies.statistics.fitness import failures_at_a_site
 from fedward_strategies.statistics.task import task_of
-
-FOLDS = 10
 
 
 class Calibrated(Record):

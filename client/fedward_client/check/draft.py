@@ -53,7 +53,7 @@ def draft_site_file(
         if not export.sheets:
             draft["sheet"] = [str(sheet.path.absolute()) for sheet in alike]
         columns = {t: [cell for s in alike for cell in s.columns[t]] for t in best.columns}
-        _describe(LikelySheet(best.path, best.worksheet, columns, best.naming), vocabulary, draft)
+        _describe(LikelySheet(best.path, columns, best.naming), vocabulary, draft)
     images = [
         f for f, r in readings.items() if isinstance(r, DecodedImage) and not r.header.patient
     ]

@@ -70,9 +70,13 @@ class Disclosure(Record):
             epsilon=charter.epsilon_spent,
         )
 
+    @classmethod
+    def all_in(cls, home: SiteHome) -> list[Self]:
+        return [cls.load(path) for path in sorted(home.disclosures.glob("*.json"))]
+
     def overlapping(self, home: SiteHome) -> list["Disclosure"]:
         """The site's other studies that have any of these patients."""
-        every = map(Disclosure.load, sorted(home.disclosures.glob("*.json")))
+        every = Disclosure.all_in(home)
         return [d for d in every if d.charter != self.charter and self.marks & d.marks]
 
     def risks(self, home: SiteHome) -> list[str]:

@@ -10,7 +10,7 @@ from fedward_core.study.charter import Charter
 
 def spent_elsewhere(home: SiteHome, charter: Charter) -> float:
     """By the site's other approved studies, whether or not they have begun."""
-    earlier, this = map(Disclosure.load, home.disclosures.glob("*.json")), charter.digest()
+    earlier, this = Disclosure.all_in(home), charter.digest()
     return math.fsum(each.epsilon or 0 for each in earlier if each.charter != this)
 
 

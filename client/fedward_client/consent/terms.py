@@ -191,7 +191,7 @@ _PROTOCOL_1 = (
 def _omission(home: SiteHome, charter: Charter) -> Terms:
     earlier = [
         f"Study {each.charter[:8]}, {each.study!r}, with {', '.join(sorted(each.sites))}"
-        for each in map(Disclosure.load, sorted(home.disclosures.glob("*.json")))
+        for each in Disclosure.all_in(home)
         if each.sites.keys() & charter.sites.keys()
     ]
     return {

@@ -14,7 +14,7 @@ from fedward_core.records import Record
 from fedward_core.report import percent
 from fedward_strategies.drift.budget import ALPHA
 from fedward_strategies.drift.change import Change
-from fedward_strategies.statistics.histograms import patient_weights
+from fedward_strategies.statistics.histograms import first_of_each_patient, patient_weights
 
 LEAST_SHARE_GAINED = 0.1
 LEAST_SEPARATION = 0.64
@@ -151,9 +151,8 @@ def most_unusual(reference: Reference, scans: ScoredBatch) -> dict[int, float | 
         for each in (reference.scans, scans)
     )
     falling = np.argsort(-new, kind="stable")
-    firsts = np.unique(scans.patients[falling], return_index=True)[1]
     weights = patient_weights(reference.scans.patients)
     return {
-        int(row): float(np.average(old < new[row], weights=weights)) if len(old) else None
-        for row in falling[np.sort(firsts)[:SHOWN]]
+        row: float(np.average(old < new[row], weights=weights)) if len(old) else None
+        for row in first_of_each_patient(falling, scans.patients)[:SHOWN]
     }

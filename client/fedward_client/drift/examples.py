@@ -24,6 +24,7 @@ from fedward_core.report import data_uri
 from fedward_core.study.config import Preprocessing
 from fedward_core.study.splits import Split
 from fedward_strategies.drift.whitening import Whitening
+from fedward_strategies.statistics.histograms import first_of_each_patient
 
 TYPICAL_SHOWN = 3
 THUMBNAIL_SIDE = 256
@@ -35,14 +36,14 @@ class Thumbnail:
 
     source: str
     file: str
-    scanner: str
+    caption: str
     patient_hashes: str
     """By these it is taken off the page if its patient withdraws."""
 
 
 def thumbnails(batch: Batch, rows: Sequence[int]) -> list[Thumbnail]:
     dataset, indices = batch.dataset, [batch.indices[row] for row in rows]
-    return [_thumbnail(dataset.examples[n], dataset.key_pixels(n)) for n in indices]
+    return [thumbnail(dataset.examples[n], Image.fromarray(dataset.key_pixels(n))) for n in indices]
 
 
 def typical_rows(scans: ScoredBatch, whitening: Whitening) -> list[int]:
@@ -51,8 +52,7 @@ def typical_rows(scans: ScoredBatch, whitening: Whitening) -> list[int]:
         return []
     embeddings = whitening(scans.outputs.embeddings)
     nearest = np.argsort(np.linalg.norm(embeddings - embeddings.mean(axis=0), axis=1))
-    firsts = np.unique(scans.patients[nearest], return_index=True)[1]
-    return [int(row) for row in nearest[np.sort(firsts)[:TYPICAL_SHOWN]]]
+    return first_of_each_patient(nearest, scans.patients)[:TYPICAL_SHOWN]
 
 
 def earlier_thumbnails(
@@ -64,9 +64,8 @@ def earlier_thumbnails(
         if (frames := _frames(entry, folder, cache, preprocessing)) is not None:
             example = Example.unlabelled(entry.file, entry.picture)
             example = replace(example, patient=entry.patient, has_patient_id=True)
-            found.append(
-                replace(_thumbnail(example, frames[len(frames) // 2]), scanner=entry.scanner)
-            )
+            middle = Image.fromarray(frames[len(frames) // 2])
+            found.append(thumbnail(example, middle, entry.scanner))
     return found
 
 
@@ -86,9 +85,10 @@ def _frames(
     return None
 
 
-def _thumbnail(example: Example, pixels: Pixels) -> Thumbnail:
-    image, content = Image.fromarray(pixels), io.BytesIO()
+def thumbnail(example: Example, image: Image.Image, caption: str | None = None) -> Thumbnail:
+    """Without a caption, it names the scanner."""
+    content, caption = io.BytesIO(), scanner_of(example) if caption is None else caption
     image.thumbnail((THUMBNAIL_SIDE, THUMBNAIL_SIDE))
     image.save(content, "PNG")
     source = data_uri(content.getvalue(), "image/png")
-    return Thumbnail(source, encodable(example.file), scanner_of(example), marks_of(example))
+    return Thumbnail(source, encodable(example.file), caption, marks_of(example))

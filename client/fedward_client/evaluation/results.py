@@ -38,6 +38,9 @@ from fedward_strategies.statistics.task import task_of
 
 ROC_POINTS = 500
 
+FOLDS = 10
+"""Of the cross-validation at a hospital that took no part."""
+
 
 class ClassResult(Record):
     """One class against the rest, on a site's test patients."""

@@ -67,7 +67,7 @@ def filter_key(home: SiteHome) -> bytes:
 def summary_of(home: SiteHome) -> HomeSummary:
     """Without its `head`, which only an open ledger knows."""
     ids, key_file = read_withdrawn(home.withdrawn).ids, home.signing_key.stat()
-    disclosures = map(Disclosure.load, home.disclosures.glob("*.json"))
+    disclosures = Disclosure.all_in(home)
     return HomeSummary(
         head=None,
         withdrawals=len(ids),

@@ -1,15 +1,13 @@
 """A site's report on outlines or a number: its figures, a Bland-Altman plot, and example cases."""
 
-import io
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
 from PIL import Image
 
 from fedward_client.data.dataset import Dataset
-from fedward_client.drift.withdrawal import marks_of
+from fedward_client.drift.examples import THUMBNAIL_SIDE, Thumbnail, thumbnail
 from fedward_client.evaluation.gain import GAIN_FILE, Gain
 from fedward_client.evaluation.report import write_page
 from fedward_client.evaluation.results import SiteResults
@@ -19,14 +17,13 @@ from fedward_client.tasks.drawing import TRUE_COLOUR, by_structure, traced
 from fedward_client.tasks.judgement import judge
 from fedward_client.tasks.results import losses, pixel_sizes
 from fedward_core.arrays import Floats, Integers
-from fedward_core.files import encodable
-from fedward_core.report import GREY, PALETTE, data_uri, plot, svg
+from fedward_core.report import GREY, PALETTE, plot, svg
 from fedward_core.report.plots import PANEL_WIDTH, label
 from fedward_core.study.release import Manifest
 from fedward_strategies.drift.federation import FederationDistance
 from fedward_strategies.nn.network import Network
 from fedward_strategies.shared_results import MEASURES, decision_figures, wording_of
-from fedward_strategies.statistics.histograms import patient_weights
+from fedward_strategies.statistics.histograms import first_of_each_patient, patient_weights
 from fedward_strategies.statistics.metrics import Z95
 from fedward_strategies.tasks.network import OutlineNetwork
 from fedward_strategies.tasks.numbers import ScoredNumbers
@@ -37,18 +34,6 @@ from fedward_strategies.tasks.scoring import maps_of
 CASES_SHOWN = 3
 STRUCTURES_PLOTTED = 4
 MAX_POINTS = 1000
-THUMBNAIL_SIDE = 256
-
-
-@dataclass(frozen=True)
-class Case:
-    """One patient's image on the page."""
-
-    source: str
-    file: str
-    caption: str
-    patient_hashes: str
-    """By these it is taken off the page if its patient withdraws."""
 
 
 def write_report(
@@ -155,15 +140,14 @@ def _extremes(scored: Scored) -> tuple[list[int], list[int]]:
     rising = np.argsort(wrong, kind="stable")[: int(np.isfinite(wrong).sum())]
 
     def first(rows: Integers) -> list[int]:
-        firsts = np.sort(np.unique(scored.patients[rows], return_index=True)[1])
-        return list(rows[firsts][: min(CASES_SHOWN, len(rising) // 2)].tolist())
+        return first_of_each_patient(rows, scored.patients)[: min(CASES_SHOWN, len(rising) // 2)]
 
     return first(rising), first(rising[::-1])
 
 
 def _case(
     network: Network, dataset: Dataset, indices: Sequence[int], scored: Scored, row: int
-) -> Case:
+) -> Thumbnail:
     if isinstance(scored, ScoredNumbers):
         index = indices[int(np.flatnonzero(scored.of_example == row)[0])]
         caption = f"Model {scored.values[row]:.3g}, truth {scored.truth[row]:.3g}"
@@ -181,7 +165,4 @@ def _case(
             regions = [(inside, TRUE_COLOUR) for inside in parts]
         maps = np.array([enlarged(each) for each in next(maps_of(network, [frame]))])
         regions += by_structure(label_map(maps))
-    content, example = io.BytesIO(), dataset.examples[index]
-    traced(enlarged(frame), regions).save(content, "PNG")
-    source = data_uri(content.getvalue(), "image/png")
-    return Case(source, encodable(example.file), caption, marks_of(example))
+    return thumbnail(dataset.examples[index], traced(enlarged(frame), regions), caption)

@@ -10,6 +10,7 @@ import numpy as np
 from fedward_client.calibration.site import SiteCalibration
 from fedward_client.data.dataset import Example
 from fedward_client.evaluation.decisions import figures_of
+from fedward_client.evaluation.results import FOLDS
 from fedward_client.training.personalisation import Personalisation
 from fedward_core.arrays import Flags, Floats, Integers
 from fedward_core.study.release import DecisionFigures, Estimate, Figure, Manifest, Thresholds
@@ -21,7 +22,6 @@ from fedward_strategies.tasks.numbers import MAE, ScoredNumbers, reach
 from fedward_strategies.tasks.outlines import ScoredOutlines
 from fedward_strategies.tasks.scored import Key, Scored
 
-FOLDS = 10
 MIN_FOR_A_MEAN = 3
 
 

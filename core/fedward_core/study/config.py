@@ -293,6 +293,10 @@ class Study(Record):
         return self.rounds == 1 and TRIAL_SUFFIX in self.name
 
     @property
+    def unit_in_words(self) -> str:
+        return "examination" if self.unit == "exam" else self.unit
+
+    @property
     def is_frozen(self) -> bool:
         """Whether the head alone is trained."""
         return self.trainable == "head"

@@ -7,7 +7,6 @@ import typer
 
 from fedward.cli.console import Json, Verbose, out, print_json
 from fedward.cli.federation import Home
-from fedward_core.errors import InputError
 
 _STUDY = "A study's name, or the start of its id. Default: the latest."
 _RESULTS = "A site's results-to-share.json, to add that site's own figures. Repeatable."
@@ -22,6 +21,7 @@ def report(
     verbose: Verbose = False,
 ) -> None:
     """Write a study's report, with tables and figures for a paper."""
+    from fedward_core.files import require_empty
     from fedward_server.home import CoordinatorHome
     from fedward_server.report.files import PAPER_FOLDER, REPORT_FILE
     from fedward_server.report.opening import study_opening
@@ -29,8 +29,7 @@ def report(
     from fedward_server.studies.store import StudyStore
 
     account = account_of(CoordinatorHome(home), StudyStore(home).find(study), site_results or ())
-    if target.exists() and (not target.is_dir() or any(target.iterdir())):
-        raise InputError(f"{target} is not an empty folder.", "Give a new one with --out.")
+    require_empty(target)
     write_report(path := target / REPORT_FILE, account)
     headline = study_opening(account).headline
     paper = str(target / PAPER_FOLDER) if account.manifest else None

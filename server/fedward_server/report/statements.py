@@ -5,8 +5,6 @@ from fedward_core.study.charter import Charter
 from fedward_core.study.config import Study
 from fedward_strategies.shared_results import wording_of
 
-_UNITS = {"exam": "examination"}
-
 
 def intended_use(study: Study) -> str:
     where = f"For research at the hospitals that it is calibrated for, on {study.modality} images"
@@ -14,7 +12,7 @@ def intended_use(study: Study) -> str:
         return f"{where}: a model that {words.aim}, for a clinician to check."
     if study.positive:
         return (
-            f"{where}: to sort out each {_UNITS.get(study.unit, study.unit)} in which "
+            f"{where}: to sort out each {study.unit_in_words} in which "
             f"{listed(study.positive, 'or', most=100)} can be ruled out, so that clinicians can "
             "give their time to the rest. Every other answer goes to a clinician."
         )

@@ -7,7 +7,7 @@ from pathlib import Path
 from pydantic import ValidationError
 
 from fedward_core.errors import FedwardError, InputError, did_you_mean
-from fedward_core.files import write_atomic
+from fedward_core.files import require_empty, write_atomic
 from fedward_core.study.charter import MIN_COHORT, Charter, study_id
 from fedward_core.study.config import TRIAL_SUFFIX, Study
 from fedward_core.study.release import MANIFEST_FILE, SignedManifest, copy_release, read_release
@@ -128,8 +128,7 @@ def submit_recalibration(
 
 def copy_out_release(home: CoordinatorHome, study: StudyView, target: Path) -> None:
     source = _release_folder(home, study)
-    if target.exists() and (not target.is_dir() or any(target.iterdir())):
-        raise InputError(f"{target} already holds something.", "Name a new or empty folder.")
+    require_empty(target)
     copy_release(source, target)
 
 

@@ -16,6 +16,11 @@ def grid(edges: Floats) -> Floats:
     return np.array([float(f"{edge:.6g}") for edge in edges])
 
 
+def first_of_each_patient(rows: Integers, patients: Integers) -> list[int]:
+    """Of these rows, in their order."""
+    return list(rows[np.sort(np.unique(patients[rows], return_index=True)[1])].tolist())
+
+
 def patient_weights(patients: Integers) -> Floats:
     """(n,) Each patient's rows share a weight of one."""
     _, which, images = np.unique(patients, return_inverse=True, return_counts=True)

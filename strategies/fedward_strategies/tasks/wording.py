@@ -201,7 +201,7 @@ class NumberWording(Wording):
 
     @property
     def _unit(self) -> str:
-        return {"exam": "examination"}.get(self.study.unit, self.study.unit)
+        return self.study.unit_in_words
 
 
 class EjectionWording(NumberWording):

@@ -23,7 +23,6 @@ class LikelySheet:
     """A table with a column whose values name files of the folder."""
 
     path: Path
-    worksheet: str | None
     columns: dict[str, list[str]]
     """Each title, and the cells below it."""
     naming: list[str]
@@ -46,7 +45,7 @@ def likely_sheets(
                 columns = _columns(table)
                 naming = [title for title, cells in columns.items() if _name_files(cells, matcher)]
                 if naming and len(columns) > 1:
-                    found.append(LikelySheet(path, table.worksheet, columns, naming))
+                    found.append(LikelySheet(path, columns, naming))
         if found:
             yield max(found, key=lambda sheet: len(sheet.columns))
 

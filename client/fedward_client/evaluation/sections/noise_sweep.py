@@ -73,7 +73,6 @@ class NoiseSweep(ReportSection):
             __package__,
             "noise_sweep.html",
             sweep=self,
-            study=manifest.charter.study,
             task=task_of(manifest.charter.study),
         )
 

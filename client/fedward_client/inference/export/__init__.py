@@ -10,7 +10,7 @@ from fedward_client.inference.export.check import largest_difference
 from fedward_client.inference.export.graph import UNITS, onnx_model, pools
 from fedward_client.tasks import task_part
 from fedward_core.errors import InputError
-from fedward_core.files import sha256, write_atomic
+from fedward_core.files import require_empty, sha256, write_atomic
 from fedward_core.protocol.identity import fingerprint
 from fedward_core.records import Hex32, Record
 from fedward_core.study.config import Preprocessing, Study
@@ -57,7 +57,7 @@ class Description(Record):
 
 def export(release: Release, model_card: bytes, rule: DecisionRule, out: Path) -> Description:
     """Nothing is written unless ONNX Runtime gives the answers that fedward does."""
-    _require_free(out)
+    require_empty(out)
     manifest, study = release.manifest, release.study
     if reason := options_of(study).why_no_export:
         raise InputError(
@@ -99,14 +99,8 @@ def export(release: Release, model_card: bytes, rule: DecisionRule, out: Path) -
 
 
 def _about_units(study: Study) -> list[str]:
-    unit = "examination" if study.unit == "exam" else study.unit
+    unit = study.unit_in_words
     return [
         f"The input `{UNITS}` numbers each example's {unit}. Examples of one number get one "
         f"answer, so all the files of one {unit} belong in one batch."
     ] * pools(study)
-
-
-def _require_free(out: Path) -> None:
-    """An earlier export may be in use, so it is never replaced."""
-    if out.exists() and (not out.is_dir() or any(out.iterdir())):
-        raise InputError(f"{out} is not an empty folder.", "Give a new folder as --out.")
