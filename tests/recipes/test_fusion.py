@@ -245,13 +245,13 @@ def test_the_comparison_by_hand():
 
 @pytest.mark.parametrize("is_frozen", [True, False])
 def test_a_whole_study(tmp_path, monkeypatch, is_frozen):
-    extract, passes = Learner.extract, []
+    extract, passes = Learner._extracted, []
 
-    def noting(learner, split):
+    def noting(learner, model, split):
         passes.append((learner, split, learner.network.behind_features(learner.weights).tobytes()))
-        return extract(learner, split)
+        return extract(learner, model, split)
 
-    monkeypatch.setattr(Learner, "extract", noting)
+    monkeypatch.setattr(Learner, "_extracted", noting)
     settings = {"recipe": "fusion", "recipe_options": {"svm_steps": 5}, "compare_alone": False}
     settings |= {"positive": ["benign", "malignant"], "sensitivity": 0.8}
     if is_frozen:

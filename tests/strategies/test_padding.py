@@ -2,9 +2,11 @@ from contextlib import ExitStack
 
 import numpy as np
 import pytest
+import timm
 import torch
 from scipy.fft import dctn
 
+from fedward_core import plugins
 from fedward_strategies.nn.embedding import outline_embedding
 from fedward_strategies.nn.padding import scan_patches
 from fedward_strategies.nn.pooling import evened
@@ -81,3 +83,14 @@ def test_an_outline_networks_embedding_has_the_scans_spectrum_and_not_the_blacks
     spectrum = np.abs(dctn(block.tile(2, 2).numpy(), norm="ortho")).ravel()[1:]
     assert whole.numpy() == pytest.approx([0.5] * 4 + [*np.log(spectrum + 1e-4) / 20], abs=1e-3)
     torch.testing.assert_close(framed, whole, atol=1e-3, rtol=0)
+
+
+def test_a_plug_in_that_is_a_transformer_is_embedded_by_its_output(monkeypatch):
+    module = timm.create_model("test_vit", num_classes=0, img_size=SIDE * PATCH)
+    monkeypatch.setattr(plugins, "installed", lambda kind: ["own"])
+    monkeypatch.setattr(plugins, "load", lambda kind, name: lambda *_: module)
+    model = {"model": "own", "pretrained": False, "image_size": SIDE * PATCH}
+    network = network_of(new_study(name="s", modality="echo", classes=["a", "b"], **model)).eval()
+    with torch.no_grad():
+        top, embedding = network.features(frames_of(np.ones((2, SIDE, SIDE))), [1, 1]).chunk(2, 1)
+    torch.testing.assert_close(embedding, evened(top))

@@ -29,7 +29,7 @@ class Embedding:
     """
 
     def __init__(self, backbone: Backbone, study: Study) -> None:
-        self._prefix = prefix_tokens(backbone) if study.edition > 1 else 0
+        self._prefix = prefix_tokens(backbone) if study.edition > 1 and backbone.layers else 0
         first, middle, layers = backbone.middle, [], backbone.layers
         if self._prefix and len({each.width for each in layers}) == 1:
             first = layers[0]
