@@ -3,6 +3,9 @@ VENV := .venv
 BIN := $(VENV)/bin
 READY := $(VENV)/.ready
 
+# Tests and benchmarks start hundreds of processes, and each would compile the source again.
+unexport PYTHONDONTWRITEBYTECODE
+
 .PHONY: install demo test test-slow lint bench
 
 install: $(READY)
@@ -17,8 +20,8 @@ $(READY): pyproject.toml
 demo: $(READY)
 	$(BIN)/fedward demo --out demo-out
 
-# Many tests wait on sockets, so two cores keep three workers busy.
-PYTEST := $(BIN)/pytest --numprocesses 3 --dist loadgroup
+# Many tests wait on sockets, so two cores keep three workers busy. Further threads only spin.
+PYTEST := OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 3 --dist loadgroup
 
 test: $(READY)
 	$(PYTEST) -m 'not slow'

@@ -66,8 +66,8 @@ def test_too_few_validation_patients_choose_nothing():
 
 def test_personalisation_sees_no_calibration_or_test_patient(tmp_path):
     learner = learner_of(tiny_study(), tmp_path, np.arange(20) % 2 == 0)
-    extract, looked_at = learner.extract, set()
-    learner.extract = lambda split: looked_at.add(split) or extract(split)
+    samples, looked_at = learner.samples, set()
+    learner.samples = lambda split: looked_at.add(split) or samples(split)
     assert learner.personalisation().head is not None
     assert looked_at == {Split.TRAIN, Split.VALIDATION}
 
