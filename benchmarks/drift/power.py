@@ -4,6 +4,12 @@
 
 Each run draws reference and new patients from those that the site did not train on. All tests
 alarm at the 5% level; the row "none" shows that their false alarms are equal.
+
+Install alibi-detect 0.13 outside the environment, and put that folder on PYTHONPATH:
+
+    pip install --no-deps --target ALIBI alibi-detect pandas dill catalogue toml numba llvmlite \\
+      regex opencv-python-headless scikit-image lazy_loader imageio tifffile transformers \\
+      "tokenizers>=0.23.1,<0.24"
 """
 
 import numpy as np
