@@ -137,10 +137,10 @@ def test_one_patient_spends_no_more_than_epsilon_over_a_whole_study(tmp_path):
 
     plan, stages, asked = transcript([learner(60, 60) for _ in range(3)], study)
     assert {request.step.stage for request, _ in asked} == EPSILON_SHARES.keys()
-    without = list(contributions(learner(60, 60), plan, stages, asked))
+    without = list(contributions(others := learner(60, 60), plan, stages, asked))
     for sizes in ((64, 60), (60, 64)):
-        spent = dict.fromkeys(EPSILON_SHARES, 0.0)
-        pairs = zip(without, contributions(learner(*sizes), plan, stages, asked), strict=True)
+        spent, site = dict.fromkeys(EPSILON_SHARES, 0.0), learner(*sizes)
+        pairs = zip(without, contributions(site, plan, stages, asked), strict=True)
         for (step, before), (_, after) in pairs:
             for old, new in zip(before, after, strict=True):
                 moved = np.abs(new.values - old.values)
@@ -150,6 +150,9 @@ def test_one_patient_spends_no_more_than_epsilon_over_a_whole_study(tmp_path):
             spent[name] <= 1.0001 * share * budget for name, share in EPSILON_SHARES.items()
         ), spent
         assert 0 < sum(spent.values()) <= budget
+        # What is summed of the other patients must not move at all.
+        theirs = (each.outputs(Split.CALIBRATION).logits[:60] for each in (site, others))
+        np.testing.assert_allclose(*theirs, atol=1e-5)
 
 
 def test_the_shares_of_epsilon_add_up_to_no_more_than_the_whole():
