@@ -133,7 +133,8 @@ def test_a_study_runs_and_its_release_scores_as_on_the_cpu(
 ):
     card.has_bfloat16 = list(STUDIES).index(name) % 2 == 0
     settings = small_study.TINY | {"name": name, "modality": "echo", "rounds": 1}
-    settings |= dict.fromkeys(("compare_alone", "tsne", "noise_sweep"), False)
+    # The labels owe nothing to the pictures, so the sites may seem to disagree about them.
+    settings |= dict.fromkeys(("compare_alone", "tsne", "noise_sweep", "check_labels"), False)
     settings |= {} if "target" in STUDIES[name] else {"classes": CLASSES}
     recipe = next((each for each in RECIPES if name.startswith(each)), "standard")
     study = new_study(**settings | {"recipe": recipe} | STUDIES[name])
