@@ -1,3 +1,4 @@
+import gc
 from pathlib import Path
 
 import pytest
@@ -12,15 +13,25 @@ from tests.support.in_process import Federation
 torch.set_num_threads(1)
 
 SLOW = {
+    "audit-test_tampering",
+    "client-test_without_labels",
     "consortium-test_guide",
+    "consortium-test_start_from",
     "flower-test_contract",
     "gpu-test_pretend_device",
+    "recipes-test_attention",
     "recipes-test_chdnet_study",
+    "recipes-test_fusion",
     "simulation-test_bad_input",
+    "simulation-test_coordinator",
     "simulation-test_private",
     "simulation-test_processes",
     "simulation-test_trial",
-    "audit-test_tampering",
+    "site-test_recalibrate",
+    "strategies-test_promises",
+    "strategies-test_strategies",
+    "tasks-test_ejection_study",
+    "tasks-test_segmentation",
 }
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=40)
@@ -36,6 +47,13 @@ def pytest_collection_modifyitems(items):
         item.add_marker(pytest.mark.xdist_group(group))
         if group in SLOW:
             item.add_marker(pytest.mark.slow)
+
+
+@pytest.fixture(scope="module", autouse=True)
+def frozen_heap():
+    """A site collects garbage after each study, which need not go through every module again."""
+    gc.collect()
+    gc.freeze()
 
 
 @pytest.fixture(scope="session")

@@ -53,7 +53,7 @@ def installed_plugins(study: Study) -> dict[plugins.Kind, str]:
     return {
         kind: plugins.code_digest(kind, name)
         for kind, name in plugin_names(study).items()
-        if name in plugins.installed(kind) and not (kind == "strategies" and name in STRATEGIES)
+        if not (kind == "strategies" and name in STRATEGIES) and name in plugins.installed(kind)
     }
 
 

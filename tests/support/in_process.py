@@ -4,8 +4,6 @@ Everything is the product's own code on real files, except that packets are pass
 call, and that the sites hold Gaussian points and a linear model in place of images and a network.
 """
 
-import gc
-
 import numpy as np
 
 from fedward.simulation.output import Output
@@ -23,9 +21,6 @@ from fedward_strategies.recipes.study_file import new_study
 from fedward_strategies.statistics.noise import Noise
 from fedward_strategies.statistics.task import SINGLE_LABEL
 from tests.support.run_study import run_study
-
-# A site collects garbage after each study, which need not go through PyTorch's modules every time.
-gc.freeze()
 
 FEATURES = 6
 STUDY = new_study(
