@@ -24,6 +24,7 @@ from pathlib import Path
 
 from benchmarks.support.parties import FORKS, Parties, site_main
 from fedward_client.home import SiteHome
+from fedward_client.policy import Policy
 from fedward_client.runtime.executor import OpenWork
 from fedward_client.runtime.status import Status
 from fedward_client.runtime.study_work import StudyWork
@@ -44,11 +45,12 @@ from tests.support import in_process
 from tests.support.command import COMMAND
 from tests.support.relay import Relay, relay
 from tests.support.served import Homes, points, wait_for
-from tests.support.small_study import STUDY, write_pictures
+from tests.support.small_study import STUDY, repeatable, write_pictures
 
 COORDINATOR = "coordinator"
 FAULTS = ("coordinator killed", "site killed", "link cut")
-NETWORK_STUDY = STUDY.model_copy(update={"rounds": 2})
+NETWORK_STUDY = repeatable(STUDY.model_copy(update={"rounds": 2}))
+"""With fresh noise, no two studies would give the same model."""
 QUORUM_STUDY = in_process.STUDY.model_copy(update={"rounds": 4})
 PATIENCE = 600
 AWAY_SECONDS = 3.0
@@ -212,7 +214,7 @@ def main() -> None:
         root = Path(scratch)
         folders = {name: write_pictures(root / name, seed, 40) for seed, name in enumerate("abc")}
         for turn in (None, *range(len(FAULTS))):
-            homes = Homes(root / f"study-{turn}")
+            homes = Homes(root / f"study-{turn}", policy=Policy(allow_repeatable_noise=True))
             request = submit(homes.home, NETWORK_STUDY)
             homes.approve_pictures(request, folders)
             run, began = Run(homes, request, chance, turn), time.monotonic()
