@@ -15,6 +15,7 @@ from fedward_client.home import DataSource
 from fedward_client.inference.decision_rule import rule_for
 from fedward_client.inference.export import export
 from fedward_client.runtime.study_work import StudyWork
+from fedward_client.training.cross_fitting import CrossFitting
 from fedward_core.study.release import read_release
 from fedward_core.study.splits import Split
 from fedward_core.training.data import Labels, SplitData
@@ -157,8 +158,8 @@ def test_a_study_with_attention_outlasts_a_restart_and_is_exported_and_continued
     finish = StudyWork.finish
 
     def with_nothing_in_memory(work, *given):
-        work._learner._features, work._learner._shifts = {}, {}
-        work._learner._first_changes = work._learner._out_of_fold = None
+        work._learner._features, work._learner._out_of_fold = {}, None
+        work._learner._cross_fitting = CrossFitting(work._learner)
         finish(work, *given)
 
     monkeypatch.setattr(StudyWork, "finish", with_nothing_in_memory)

@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from fedward_client.training.corrections import GradientCorrections
+from fedward_client.training.cross_fitting import CrossFitting
 from fedward_client.training.device import training_precision
 from fedward_client.training.extractor import Extractor, PartHashes
 from fedward_client.training.feature_cache import ActivationCache
@@ -32,13 +33,9 @@ from fedward_core.training.weights import Role, Weights, weights_digest
 from fedward_strategies.driver import GlobalWeights, StudyState
 from fedward_strategies.nn.augment import as_batch, augmentation_of, augmented_batch
 from fedward_strategies.nn.network import Network
-from fedward_strategies.recipes import plan_of
 from fedward_strategies.recipes.base.network import Network as AttendingNetwork
-from fedward_strategies.stages.descent import EVIDENCE, FIRST, HeadStage
-from fedward_strategies.stages.first_head import FIRST_HEAD, FirstHeadStage
 from fedward_strategies.stages.train import TrainStage
 from fedward_strategies.statistics.histograms import even_rows
-from fedward_strategies.statistics.noise import NO_NOISE
 from fedward_strategies.statistics.personal_head import (
     ScoredExamples,
     choose_cross_fitted_head,
@@ -75,8 +72,7 @@ class Learner:
         labelled = {each.key for samples in split_data.samples.values() for each in samples}
         self._extractor = Extractor(network, store, len(labelled) + len(split_data.unlabelled))
         self._state: StudyState | None = None
-        self._shifts: dict[tuple[str, bool], Floats] = {}
-        self._first_changes: Floats | None = None
+        self._cross_fitting = CrossFitting(self)
         self._out_of_fold: Floats | None = None
         self._features: dict[tuple[str, Split | None], NDArray[np.float32]] = {}
         self._activations: dict[str, ActivationCache | None] = {}
@@ -260,27 +256,6 @@ class Learner:
             logits: Tensor = self.network(*batch)
         return logits
 
-    def _extracted(self, model: GlobalWeights, split: Split) -> NDArray[np.float32]:
-        """In attention, a training patient's first head is one that never saw their fold."""
-        samples, network = self.samples(split), self.network
-        extracted = partial(self._extractor.features, model, progress=self.progress)
-        trained = len(samples) if split is Split.TRAIN else self._trained_rows(split)
-        if not trained or (changes := self._without_folds()) is None:
-            return extracted(samples)
-        assert self._state and isinstance(network, AttendingNetwork)
-        features = self._extractor.allocated(len(samples), network.feature_width)
-        features[trained:] = extracted(samples[trained:])
-        stage = FirstHeadStage(self.study, network.layout, NO_NOISE)
-        heads, folds = self._state.descents[FIRST].coefficients + changes, self._folds()
-        for fold, head in enumerate(heads):
-            rows = np.flatnonzero(folds == fold)
-            evidence = stage.evidence(network.layout.split(self.weights), head)
-            with network.attending_to(evidence):
-                features[rows] = extracted(
-                    [samples[row] for row in rows.tolist()], variant=weights_digest(evidence)
-                )
-        return features
-
     def features_for(self, samples: Sequence[Sample]) -> NDArray[np.float32]:
         self._load(self.model)
         return self._extractor.features(self.model, samples, self.progress)
@@ -346,46 +321,10 @@ class Learner:
         features = self.features(split)
         if not (trained := self._trained_rows(split)):
             return self.network.outputs(features, temperature)
-        shift = self._left_out(alone=is_summed and bool(self.study.epsilon))
+        assert self._state is not None, "the head is trained before anyone calibrates"
+        shift = self._cross_fitting.shift(self._state, alone=is_summed and bool(self.study.epsilon))
         shift = np.pad(shift, ((0, len(features) - trained), (0, 0)))
         return self.network.head_outputs(features, temperature, shift)
-
-    def _left_out(self, *, alone: bool) -> Floats:
-        """The change in each training example's logits, had its patient never trained."""
-        assert self._state is not None, "the head is trained before anyone calibrates"
-        if (key := (self.model.digest, alone)) not in self._shifts:
-            descent, first = self._state.descents[HeadStage.name], self._without_folds()
-            stage = plan_of(self.study, self.network.layout, NO_NOISE).head_stage()
-            problem = stage.problem_at(self, self._state)
-            start = None if first is None else stage.widened(first)
-            self._shifts[key] = (
-                -problem.own_part(descent)
-                if alone
-                else problem.left_out(descent, self._folds(), start)
-            )[:, : len(self.study.classes)]
-        return self._shifts[key]
-
-    def _without_folds(self) -> Floats | None:
-        """The change in a finished first head, had each fold never trained. None without one."""
-        state, model, layout = self._state, self.model, self.network.layout
-        if not (state and FIRST in state.descents and self.study.is_cross_fitted):
-            return None
-        if self._first_changes is None and layout.split(model.weights)[EVIDENCE].any():
-            # It read the features of the model that had no first head yet, which are stored.
-            before = model.weights.copy()
-            for name in (FIRST_HEAD, EVIDENCE):
-                layout.split(before)[name][:] = 0
-            try:
-                self.use(GlobalWeights.of(before))
-                problem = FirstHeadStage(self.study, layout, NO_NOISE).problem_at(self, state)
-            finally:
-                self.use(model)
-                self._load(model)
-            self._first_changes = problem.without_folds(state.descents[FIRST], self._folds())
-        return self._first_changes
-
-    def _folds(self) -> Integers:
-        return self.cases(Split.TRAIN).patients % self.study.folds
 
     def _train_only(self, stage: str) -> None:
         roles = {each.name: each.role for each in self.network.layout.of_stage(stage).tensors}
@@ -405,6 +344,23 @@ class Learner:
         if key not in self._features:
             self._features[key] = self._extracted(model, split)
         return self._features[key]
+
+    def _extracted(self, model: GlobalWeights, split: Split) -> NDArray[np.float32]:
+        """In attention, a training patient's first head is one that never saw their fold."""
+        samples, network, state = self.samples(split), self.network, self._state
+        extracted = partial(self._extractor.features, model, progress=self.progress)
+        trained = len(samples) if split is Split.TRAIN else self._trained_rows(split)
+        if not (trained and state and (folds := list(self._cross_fitting.evidence_by_fold(state)))):
+            return extracted(samples)
+        assert isinstance(network, AttendingNetwork)
+        features = self._extractor.allocated(len(samples), network.feature_width)
+        features[trained:] = extracted(samples[trained:])
+        for rows, evidence in folds:
+            with network.attending_to(evidence):
+                features[rows] = extracted(
+                    [samples[row] for row in rows.tolist()], variant=weights_digest(evidence)
+                )
+        return features
 
     def _load(self, model: GlobalWeights) -> None:
         if self._loaded != model.digest:
