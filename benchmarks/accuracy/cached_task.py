@@ -20,10 +20,12 @@ from fedward_client.training.centralised import run_stages
 from fedward_client.training.device import to_best_device
 from fedward_client.training.feature_store import FeatureStore
 from fedward_client.training.learner import Learner
+from fedward_client.training.randomised_labels import RandomisedLabels
 from fedward_core.files import sha256
 from fedward_core.progress import silent
 from fedward_core.study.config import Study
 from fedward_core.study.release import Manifest
+from fedward_core.study.splits import Split
 from fedward_strategies.charter import draw_up_charter
 from fedward_strategies.driver import GlobalWeights, StudyState
 from fedward_strategies.evidence import manifest_of
@@ -94,6 +96,11 @@ class CachedTask:
         for stage in stages:
             stage.fold = _recording(stage, sums)
         noises = [Noise(f"{seed} {name}".encode()) for name in data]
+        for learner, noise in zip(learners.values(), noises, strict=True):
+            if plan.privacy.randomises_labels:
+                learner.randomised = _RandomisedLabels(
+                    lambda noise=noise: noise, self._new_folder()
+                )
         state = run_stages(list(learners.values()), plan, stages, StudyState(self._initial), noises)
         return Run(None if until else manifest_of(charter, state, {}), state, data, learners, sums)
 
@@ -103,9 +110,11 @@ class CachedTask:
         return self._learner(StudyData(dataset, study), study)
 
     def _learner(self, data: StudyData, study: Study) -> Learner:
-        folder = Path(self._scratch.name) / os.urandom(8).hex()
         store = FeatureStore(data.dataset.cache)
-        return _Learner(study, self.network, data.split_data(), folder, silent, store)
+        return _Learner(study, self.network, data.split_data(), self._new_folder(), silent, store)
+
+    def _new_folder(self) -> Path:
+        return Path(self._scratch.name) / os.urandom(8).hex()
 
 
 class _Learner(Learner):
@@ -115,6 +124,16 @@ class _Learner(Learner):
         if getattr(self.network, "holds", None) != model.digest or not self.study.is_frozen:
             self.network.write_weights(model.weights)
             self.network.holds = model.digest
+
+
+class _RandomisedLabels(RandomisedLabels):
+    """Keeps the logits from which the training labels were drawn, for a reader who knows them."""
+
+    def suggestions(self, learner, split):
+        logits = super().suggestions(learner, split)
+        if split is Split.TRAIN:
+            self.suggested = logits
+        return logits
 
 
 def _recording(stage, sums):

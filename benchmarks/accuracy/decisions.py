@@ -18,7 +18,7 @@ def figures_of(run: Run) -> list[list[float]]:
         sets, own = results.at(study.confidence), learner.own_logits(Split.TEST, 1)
         shared, personalisation = learner.outputs(Split.TEST).logits, learner.personalisation()
         alone = alone_logits(learner, run.state.model)
-        gain = gain_of(study, learner.cases(Split.TEST), personalisation, alone, shared, own)
+        gain = gain_of(study, learner.true_cases(Split.TEST), personalisation, alone, shared, own)
         gains = [gain.decision] if gain.decision else gain.classes
         aucs = np.array([(each.personalised, each.shared, each.alone) for each in gains], float)
         personalised, *others = np.nanmean(aucs, axis=0)

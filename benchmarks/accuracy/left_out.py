@@ -20,7 +20,7 @@ def main() -> None:
             state = task.run(seed, datasets=others).state
             learner = task.learner(seed, task.datasets[site])
             learner.use(state.model)
-            outputs, labels = learner.outputs(Split.TRAIN), learner.cases(Split.TRAIN)
+            outputs, labels = learner.outputs(Split.TRAIN), learner.true_cases(Split.TRAIN)
             odds = task_of(learner.study).log_odds(outputs.logits)[:, -1]
             auc = patient_auc(odds, labels.truth[:, -1], labels.patients).value
             found.append((auc, unfamiliar_among(outputs, state.calibration).mean()))

@@ -8,6 +8,9 @@ import numpy as np
 from scipy.linalg import solve
 from scipy.special import softmax
 
+from fedward_strategies.statistics.descent import rows_by_patient
+from fedward_strategies.statistics.noise import DRAWN_SHARE
+
 CERTAIN = 0.999
 FIGURES = (
     "members right",
@@ -15,15 +18,16 @@ FIGURES = (
     "members certain",
     "others certain",
     "members certain and wrong",
+    "members certain though the model is under 95% sure",
 )
 
 
-def figures(probabilities, truth, member) -> tuple[float, ...]:
+def figures(probabilities, answer, truth, member) -> tuple[float, ...]:
     """As shares of the patients."""
     right = truth[np.arange(len(truth)), probabilities.argmax(1)]
     certain = probabilities.max(1) >= CERTAIN
     asked = [(right, member), (right, ~member), (certain, member), (certain, ~member)]
-    asked.append((certain & ~right, member))
+    asked += [(certain & ~right, member), (certain & (answer.max(1) < 0.95), member)]
     return tuple(flags[rows].mean() for flags, rows in asked)
 
 
@@ -48,12 +52,15 @@ def solved_labels(gram, matched, prior, share):
     return softmax(np.log(prior + 1e-300) + either, axis=1)
 
 
-def last_label(gram, matched, prior, truth):
-    """(patients, classes) Here `matched` is with the noise alone, which the true label leaves."""
-    count, classes = prior.shape
-    rows = np.arange(count)
-    own = gram.reshape(classes, count, classes, count)[:, rows, :, rows]
-    apart = np.eye(classes) - truth[:, None, :]
-    fit = np.einsum("ihc,ci->ih", apart, matched.reshape(classes, count))
-    fit -= np.einsum("ihc,icd,ihd->ih", apart, own, apart) / 2
-    return softmax(np.log(prior + 1e-300) + fit, axis=1)
+def last_label(sent, patients, suggested, prior):
+    """(patients, classes) For a reader who has recovered the labels that the site's sums rest on.
+
+    Each example was `sent` with one class, and `suggested` has the logits of its draw.
+    """
+    posterior = prior.copy()
+    for patient, rows in enumerate(rows_by_patient(patients)):
+        seen, own = np.eye(prior.shape[1])[sent[rows]], softmax(suggested[rows], axis=1)
+        by_shared = ((own * seen).sum(1, keepdims=True) + (len(rows) - 1) * seen) / len(rows)
+        if_drawn = by_shared.prod(0) @ softmax(suggested[rows].mean(0))
+        posterior[patient] *= (1 - DRAWN_SHARE) * seen.prod(0) + DRAWN_SHARE * if_drawn
+    return posterior / posterior.sum(1, keepdims=True)

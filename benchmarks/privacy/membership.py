@@ -13,7 +13,8 @@ label. A reader is certain of a label to which it gives a probability of 0.999.
 
   answer    takes the released model's own answer
   release   solves as above, for who trained the head and with which label; and so does `sums`
-  last      holds the sums, and knows who trained the head and every other patient's label
+  last      is given each training patient's randomised label, which is all that the sums could tell
+            one who knew every other patient, and the probabilities with which labels were drawn
 """
 
 import math
@@ -55,8 +56,8 @@ class Candidates:
         rows, self.member, first = [], [], 0
         for site, learner in enumerate(run.learners.values()):
             for split in SPLITS:
-                labels, count = learner.cases(split), len(learner.cases(split))
-                priors = adjustment(learner.cases(Split.TRAIN), self.study)
+                labels, count = learner.true_cases(split), len(learner.true_cases(split))
+                priors = adjustment(learner.true_cases(Split.TRAIN), self.study)
                 # Not the site's own features, which under attention no outsider can compute.
                 features = learner.features_for(learner.samples(split))
                 logits = learner.network.outputs(features, 1.0).logits
@@ -152,19 +153,6 @@ class HeadEvidence:
         for factor in self._descent.rate * len(self._sums) * np.array([2, 4, 8]):
             yield alone * (factor**2 / variance), -self._match(last, head) * (factor / variance)
 
-    def in_noise(self):
-        """The match with what is left of the sums once every member's true part is taken away."""
-        problems = [
-            self._stage.problem_at(each, self._found.run.state)
-            for each in self._found.run.learners.values()
-        ]
-        left = (
-            total - sum(problem.gradient(point) for problem in problems)
-            for total, point in zip(self._sums, self._descent.points, strict=True)
-        )
-        own = self._weight * sum(map(self._match, self._each, left))
-        return own + (self._first.in_noise() if self._first else 0)
-
     def _residuals(self, point):
         found = self._found
         logits = self._raw @ point[:, :-1].T.astype(np.float32) + point[:, -1] + found.priors
@@ -203,10 +191,10 @@ def by_gradients(found: Candidates) -> tuple[float, float]:
     rows, random, varied = [], np.random.default_rng(0), augmentation_of(found.study)
     network.eval()
     for learner in run.learners.values():
-        loss = balanced_loss(learner.cases(Split.TRAIN), task_of(found.study))
+        loss = balanced_loss(learner.true_cases(Split.TRAIN), task_of(found.study))
         for split in SPLITS:
             for sample, truth in zip(
-                learner.samples(split), learner.cases(split).truth, strict=True
+                learner.samples(split), learner.true_cases(split).truth, strict=True
             ):
                 logits = network(
                     *augmented_batch([sample.frames()] * COPIES, varied, random, network.device)
@@ -248,13 +236,23 @@ def read_labels(found: Candidates):
         known, (gram, matched) = (answer, member.mean()), by_patient(*evidence.in_sums())
         read["release"] = [solved_labels(*by_patient(*e), *known) for e in evidence.in_release()]
         read["sums"] = [solved_labels(gram / r, matched / r, *known) for r in RIDGES]
-        last = last_label(*by_patient(evidence.gradients, evidence.in_noise()), answer, truth)
-        read["last"] = [np.where(member[:, None], last, answer)]
+    if all(each.randomised for each in found.run.learners.values()):
+        read["last"] = [answer.copy()]
+        read["last"][0][member] = by_sent_labels(found, answer[member])
     asked = truth.sum(1) == 1
+    given = answer[asked], truth[asked], member[asked]
     return {
-        name: max(figures(each[asked], truth[asked], member[asked]) for each in tried)
-        for name, tried in read.items()
+        name: max(figures(each[asked], *given) for each in tried) for name, tried in read.items()
     }
+
+
+def by_sent_labels(found: Candidates, prior):
+    parts = []
+    for learner in found.run.learners.values():
+        labels, first = learner.cases(Split.TRAIN), sum(map(len, parts))
+        sent, own = labels.truth.argmax(1), prior[first : first + labels.patient_count]
+        parts.append(last_label(sent, labels.patients, learner.randomised.suggested, own))
+    return np.concatenate(parts)
 
 
 def by_bins(found: Candidates) -> float:

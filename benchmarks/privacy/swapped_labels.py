@@ -7,7 +7,9 @@ from fedward_core.protocol.messages import Refusal
 from fedward_core.study.splits import Split
 from fedward_core.training.data import Labels
 from fedward_strategies.stages.agreement import AgreementStage
-from fedward_strategies.statistics.noise import Privacy
+from fedward_strategies.statistics.noise import Noise, Privacy
+from fedward_strategies.statistics.randomised_response import randomised, suggested_logits
+from fedward_strategies.statistics.task import task_of
 from tests.support.sums import counted, summed
 
 
@@ -24,7 +26,7 @@ def main() -> None:
         study = task.study(seed)
         stage = AgreementStage(study, task.network.layout, Privacy.of(study, len(run.learners), 3))
         sites = {
-            n: (e.features(Split.TRAIN)[:, : stage.width], e.cases(Split.TRAIN))
+            n: (e.features(Split.TRAIN)[:, : stage.width], e.true_cases(Split.TRAIN))
             for n, e in run.learners.items()
         }
         for number, site in enumerate((None, None, None, *sites)):
@@ -33,6 +35,10 @@ def main() -> None:
                 features, labels = sites[site]
                 order = [*range(len(study.classes) - 2), -1, -2]
                 held[site] = features, Labels(labels.patients, labels.truth[:, order])
+            for name, (features, labels) in held.items():
+                logits = suggested_logits(features, labels, study)
+                noise = Noise(f"{seed} {number} {name}".encode())
+                held[name] = features, randomised(labels, logits, task_of(study), noise, "train")
             runs[site] += 1
             try:
                 summed(

@@ -28,7 +28,7 @@ def thinned(dataset, study, percent: int):
 
 
 def scores_of(site: str, learner, logits, split: Split = Split.TEST) -> Scores:
-    units = ScoredUnits.of(logits, learner.cases(split), learner.study)
+    units = ScoredUnits.of(logits, learner.true_cases(split), learner.study)
     first = np.unique(units.of_example, return_index=True)[1]
     return Scores(patients_of(site, learner, split)[first], units.positive, units.log_odds)
 

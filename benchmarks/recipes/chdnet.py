@@ -27,7 +27,7 @@ ARMS = {
 
 def diagnoses(name, learner, logits, split=Split.TEST) -> Scores:
     odds = learner.network.task.log_odds(logits)[:, -1]
-    return Scores(patients_of(name, learner, split), learner.cases(split).truth[:, -1], odds)
+    return Scores(patients_of(name, learner, split), learner.true_cases(split).truth[:, -1], odds)
 
 
 def doubts(learner, state) -> dict:
@@ -69,7 +69,7 @@ def main() -> None:
             parts = []
             for name, each in sites:
                 said = each.outputs(Split.TEST).logits.argmax(1)
-                wrong = said != each.cases(Split.TEST).truth.argmax(1)
+                wrong = said != each.true_cases(Split.TEST).truth.argmax(1)
                 parts.append((patients_of(name, each), wrong, doubts(each, run.state)))
             by_doubt(errors, parts)
         print(f"{arm}: the shared sets' coverage is {np.mean(covered):.1%}", flush=True)

@@ -30,7 +30,7 @@ def tallies(run, confidence: float):
         calibration, _ = calibrated_and_tested(manifest, run.data[name], learner)
         logits = learner.own_logits(Split.TEST, manifest.calibration.temperature)
         sets = prediction_sets(logits, calibration.thresholds(manifest, confidence), MULTI_LABEL)
-        truth, absent, present = learner.cases(Split.TEST).truth, sets[:, 0::2], sets[:, 1::2]
+        truth, absent, present = learner.true_cases(Split.TEST).truth, sets[:, 0::2], sets[:, 1::2]
         right, certain = np.where(truth, present, absent), absent != present
         every = np.ones_like(truth)
         pairs = [(right, every), (right & truth, truth), (right & certain, every), (certain, every)]

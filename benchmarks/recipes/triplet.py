@@ -58,7 +58,7 @@ def scores(run) -> Scores:
         [
             Scores(
                 patients_of(name, each),
-                each.cases(Split.TEST).truth[:, -1],
+                each.true_cases(Split.TEST).truth[:, -1],
                 each.network.task.log_odds(each.outputs(Split.TEST).logits)[:, -1],
             )
             for name, each in run.learners.items()

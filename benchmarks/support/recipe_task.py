@@ -70,7 +70,7 @@ def trained(study: Study, sites: Mapping[str, SplitData]) -> Iterator[dict[str, 
 def disease_auc(learner: Learner, logits: Floats | None = None) -> float:
     """On the test examples."""
     logits = learner.outputs(Split.TEST).logits if logits is None else logits
-    return headline_auc(logits, learner.cases(Split.TEST).truth, learner.study.multi_label)
+    return headline_auc(logits, learner.true_cases(Split.TEST).truth, learner.study.multi_label)
 
 
 def headline_auc(logits: Floats, truth: Flags, multi_label: bool) -> float:

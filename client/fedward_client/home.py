@@ -1,5 +1,6 @@
 """A site's home: its keys, policy, ledger, cache, and all that each study leaves behind."""
 
+import shutil
 from dataclasses import dataclass
 from datetime import datetime
 from functools import lru_cache
@@ -113,8 +114,16 @@ class StudyFolder:
 
     @property
     def noise_key(self) -> Path:
-        """Erased however the study ends, so that nobody can take the noise out of its sums."""
         return self.path / "noise.key"
+
+    @property
+    def randomised_labels(self) -> Path:
+        return self.path / "randomised-labels"
+
+    def erase_noise(self) -> None:
+        """However the study ends, so that nobody can take the noise out of its sums."""
+        self.noise_key.unlink(missing_ok=True)
+        shutil.rmtree(self.randomised_labels, ignore_errors=True)
 
     @property
     def splits(self) -> Path:

@@ -8,6 +8,7 @@ from scipy import stats
 
 from fedward_client.training.centralised import run_stages
 from fedward_client.training.learner import Learner
+from fedward_client.training.randomised_labels import RandomisedLabels
 from fedward_core.progress import silent
 from fedward_core.study.splits import Split
 from fedward_core.training.data import Labels, Sample, SplitData
@@ -90,16 +91,29 @@ def contributions(learner, plan, stages, asked):
 
 
 @pytest.mark.parametrize("recipe", RECIPES)
-def test_every_number_that_derives_from_patients_carries_noise(recipe, tmp_path):
+def test_every_number_from_patients_carries_noise_and_rests_on_randomised_labels(recipe, tmp_path):
     options = {"chdnet": {"detector": "none"}, "fusion": {"svm_steps": 2}}.get(recipe, {})
     frozen = {"trainable": "head"} if recipe == "mlicp" else {}
     study = tiny_study(recipe=recipe, recipe_options=options, rounds=1, **frozen)
-    learners = [learner_of(study, tmp_path, np.arange(24) % 2 == 0)]
-    plan, stages, asked = transcript(learners, study)
+    bright = np.arange(24) % 2 == 0
+
+    def site(labels, folder):
+        learner = learner_of(study, tmp_path / folder, labels, pictures(bright))
+        learner.randomised = RandomisedLabels(lambda: Noise(b"key"), tmp_path / "draws")
+        return learner
+
+    plan, stages, asked = transcript([site(bright, "first")], study)
     assert {"count", "agree", "train", "scale", "calibrate", "evaluate"} <= {
         r.step.stage for r, _ in asked
     }
-    for step, parts in contributions(learners[0], plan, stages, asked):
+    # Once the draws are stored, no true label may have any part in a sum.
+    sent, relabelled = (
+        list(contributions(site(labels, folder), plan, stages, asked))
+        for labels, folder in ((bright, "again"), (np.arange(24) < 5, "other"))
+    )
+    for (step, parts), (_, others) in zip(sent, relabelled, strict=True):
+        for part, other in zip(parts, others, strict=True):
+            assert np.array_equal(part.values, other.values), step
         # The first part of the count says whether the site has any patients at all.
         for part in parts[step.stage == "count" :]:
             noisy = np.broadcast_to(part.deviation, part.values.shape) > 0

@@ -74,11 +74,9 @@ def test_histograms_that_no_patients_could_give_are_told_from_real_ones(bins, pa
 
 def test_a_site_that_claims_more_patients_than_it_counted_stops_the_study():
     sites = federation(np.random.default_rng(0), 50)
-    more = scored(np.random.default_rng(1), 500)
-    sites[0].cases, sites[0].outputs = (lambda split: more[1]), Scored(more, more).outputs
-    sites[0].own_logits = Scored(more, more).own_logits
+    sites[0].calibration = scored(np.random.default_rng(1), 500)
     with pytest.raises(FedwardError, match="no patients could give"):
-        calibrated(STUDY, sites)
+        calibrated(STUDY, sites, patients=150)
 
 
 def test_a_model_of_pure_noise_is_unfit_and_a_useful_one_is_not():

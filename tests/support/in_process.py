@@ -71,6 +71,9 @@ class PointsWork:
         labels = self.labels[split]
         return Labels(np.arange(len(labels)), np.eye(3, dtype=bool)[labels])
 
+    def patient_count(self, split):
+        return len(self.labels[split])
+
     def outputs(self, split, temperature=1.0):
         points = self.points[split]
         logits = points @ self.matrix(self.weights) / temperature

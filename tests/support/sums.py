@@ -13,6 +13,8 @@ from fedward_strategies.secure_sum.fixed_point import encode
 from fedward_strategies.stages.calibrate import CalibrateStage
 from fedward_strategies.stages.evaluate import EvaluateStage
 from fedward_strategies.statistics.noise import Noise, Privacy
+from fedward_strategies.statistics.randomised_response import randomised
+from fedward_strategies.statistics.task import task_of
 
 
 def summed(stages, state, contributions, seed=0):
@@ -65,10 +67,26 @@ class Scored:
         return getattr(self, split)[0]
 
 
-def calibrated(study, sites, seed=0, privacy=None, evaluates=True):
+def _with_randomised_labels(site, task, noise):
+    """They are drawn from the model's own probabilities, however wrong those are."""
+
+    def drawn(split):
+        if not getattr(site, split):
+            return None
+        logits, labels = getattr(site, split)
+        return logits, randomised(labels, logits + task.log_priors(labels), task, noise, split)
+
+    return Scored(drawn("calibration"), drawn("test"))
+
+
+def calibrated(study, sites, seed=0, privacy=None, evaluates=True, patients=None):
+    """`patients` is what the count gave, if not the true number."""
     privacy = privacy or Privacy.of(study, len(sites), len(sites))
     stages = [CalibrateStage(study, privacy), EvaluateStage(study, privacy, (0.8, 0.9, 0.95))]
-    state = counted(sum(site.calibration[1].patient_count for site in sites))
+    state = counted(patients or sum(site.calibration[1].patient_count for site in sites))
+    if privacy.randomises_labels:
+        noises = (Noise(f"{seed} {n}".encode()) for n in range(len(sites)))
+        sites = [_with_randomised_labels(site, task_of(study), next(noises)) for site in sites]
     return summed(
         stages[: 1 + evaluates],
         state,

@@ -110,7 +110,7 @@ def _record_approval(home: SiteHome, charter: Charter) -> None:
 def decline(home: SiteHome, folder: StudyFolder, reason: str) -> None:
     """Refuse the study from its next message on. What has been summed stays summed."""
     Declining(reason=reason).save(folder.declined)
-    folder.noise_key.unlink(missing_ok=True)
+    folder.erase_noise()
     if not has_uploaded(folder):
         forget_disclosure(home, folder)
 

@@ -92,6 +92,6 @@ def _stop_unfinished(home: SiteHome) -> list[str]:
         is_over = folder.has_release() or folder.census.exists()
         if folder.approval.exists() and not is_over and (charter := folder.charter()):
             Declining(reason="The site's home was restored from a backup.").save(folder.declined)
-            folder.noise_key.unlink(missing_ok=True)
+            folder.erase_noise()
             stopped.append(charter.study.name)
     return stopped

@@ -53,7 +53,7 @@ class StartComparison(ReportSection):
     @classmethod
     def measure(cls, finished: FinishedStudy) -> Self | None:
         charter, learner = finished.manifest.charter, finished.learner
-        study, labels = charter.study, learner.cases(Split.TEST)
+        study, labels = charter.study, learner.true_cases(Split.TEST)
         if not (charter.starts_from and study.rounds and len(labels)):
             return None
         new = learner.outputs(Split.TEST, finished.manifest.calibration.temperature).logits

@@ -94,14 +94,17 @@ def calibrated_and_tested(
 
 def _membership(learner: Learner) -> Estimate | None:
     """A model fits those who trained it better, which is what a holder of the release can see."""
-    priors, task = adjustment(learner.cases(Split.TRAIN), learner.study), task_of(learner.study)
-    if not (learner.cases(Split.TRAIN) and learner.cases(Split.TEST)):
+    priors, task = (
+        adjustment(learner.true_cases(Split.TRAIN), learner.study),
+        task_of(learner.study),
+    )
+    if not (learner.true_cases(Split.TRAIN) and learner.true_cases(Split.TEST)):
         return None
     trained, tested = (
         task.patient_losses(logits + priors, labels)
         for logits, labels in (
             _under_the_release(learner),
-            (learner.outputs(Split.TEST).logits, learner.cases(Split.TEST)),
+            (learner.outputs(Split.TEST).logits, learner.true_cases(Split.TEST)),
         )
     )
     patients = np.arange(len(trained) + len(tested))
@@ -110,7 +113,7 @@ def _membership(learner: Learner) -> Estimate | None:
 
 def _under_the_release(learner: Learner) -> tuple[Floats, Labels]:
     """The training examples' logits. Under attention their stored features are cross-fitted."""
-    labels = learner.cases(Split.TRAIN)
+    labels = learner.true_cases(Split.TRAIN)
     if not options_of(learner.study).attends(learner.study):
         return learner.outputs(Split.TRAIN).logits, labels
     rows = np.flatnonzero(labels.patients % (len(labels) // MAX_FOR_MEMBERSHIP + 1) == 0)

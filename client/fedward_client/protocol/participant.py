@@ -144,7 +144,7 @@ class Participant:
             if refusal.code.is_final:
                 Ending(code=refusal.code, detail=refusal.detail).save(self._ending)
                 self.contributor.tidy()
-                self._folder.noise_key.unlink(missing_ok=True)
+                self._folder.erase_noise()
             raise
 
     def _caught_up(self, sent: CatchUp, payload: Bytes) -> Position | None:

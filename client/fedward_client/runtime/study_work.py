@@ -34,6 +34,7 @@ from fedward_client.training.device import require_device, to_best_device
 from fedward_client.training.feature_store import FeatureStore
 from fedward_client.training.learner import Learner
 from fedward_client.training.personalisation import Personalisation
+from fedward_client.training.randomised_labels import RandomisedLabels
 from fedward_core.errors import FedwardError
 from fedward_core.files import write_atomic
 from fedward_core.progress import Progress
@@ -75,20 +76,20 @@ class StudyWork:
                 "Install the same versions of fedward and timm as the coordinator.",
             )
         to_best_device(network)
-        store = FeatureStore(home.cache)
+        store, plan, randomised = FeatureStore(home.cache), plan_in(self._charter), None
+        if plan.privacy.randomises_labels:
+            randomised = RandomisedLabels(self._noise, self._folder.randomised_labels)
         self._learner = Learner(
-            study, network, data.split_data(), self._folder.path, progress, store
+            study, network, data.split_data(), self._folder.path, progress, store, randomised
         )
-        self._recipe = SweepingRecipe(
-            self._learner, plan_in(self._charter), stages_of(self._charter)
-        )
+        self._recipe = SweepingRecipe(self._learner, plan, stages_of(self._charter))
 
     def vector(self, request: Request, state: StudyState) -> Vector | None:
         if self._study.census:
             counts = census_contribution(self._charter, self._folder, self._data, state)
             vector = self._noised(counts, request)
             if state.census:
-                self._folder.noise_key.unlink(missing_ok=True)
+                self._folder.erase_noise()
             return vector
         model = state.model
         require_device(self._home)
@@ -99,7 +100,7 @@ class StudyWork:
         if state.counts:
             split = Split.CALIBRATION if self._charter.base else Split.TRAIN
             split = Split.TEST if self._charter.only_tests else split
-            own = self._learner.cases(split).patient_count
+            own = self._learner.patient_count(split)
             check_share(self._home, self._folder, own, state.counts[split].patients)
         else:
             require_approved_start(self._home, self._charter, self._network, model.weights)
@@ -110,14 +111,14 @@ class StudyWork:
     def _noised(self, exact: Contribution, request: Request) -> Vector:
         # A request's hash covers the weights, whose last bits differ between processors.
         drawn_for = str(request.step) if self._study.repeatable else request.digest()
-        return Noise(self._noise_key()).added(exact, drawn_for)
+        return self._noise().added(exact, drawn_for)
 
-    def _noise_key(self) -> bytes:
+    def _noise(self) -> Noise:
         if self._study.repeatable:
-            return f"{self._study.seed} {self._home.member().name}".encode()
+            return Noise(f"{self._study.seed} {self._home.member().name}".encode())
         if not self._folder.noise_key.exists():
             write_atomic(self._folder.noise_key, secrets.token_bytes(KEY_BYTES), private=True)
-        return self._folder.noise_key.read_bytes()
+        return Noise(self._folder.noise_key.read_bytes())
 
     def finish(self, release: Release, state: StudyState) -> None:
         require_device(self._home)
@@ -137,7 +138,7 @@ class StudyWork:
             temperature = release.manifest.calibration.temperature
             shared = learner.outputs(Split.TEST, temperature).logits
             own = learner.own_logits(Split.TEST, temperature)
-            cases = learner.cases(Split.TEST)
+            cases = learner.true_cases(Split.TEST)
             alone = self._alone(state, alone_logits)
             gain = gain_of(self._study, cases, personalisation, alone, shared, own)
             gain.save(self._folder.path / GAIN_FILE)
@@ -153,7 +154,7 @@ class StudyWork:
             if self._charter.base:
                 keep_earlier_patients(self._home, self._charter)
         self._initial.unlink(missing_ok=True)
-        self._folder.noise_key.unlink(missing_ok=True)
+        self._folder.erase_noise()
         shutil.rmtree(self._folder.path / strategy_state.FOLDER, ignore_errors=True)
 
     def _alone(self, state: StudyState, tested: Callable[[Learner, GlobalWeights], T]) -> T | None:

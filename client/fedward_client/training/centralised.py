@@ -28,7 +28,11 @@ def train_alone(learner: Learner, initial: GlobalWeights) -> None:
     """It needs training examples, and leaves the learner on another model."""
     # A strategy reconciles sites, and noise hides patients from them. Here there are none.
     plain: dict[str, object] = {"strategy": "fedavg", "strategy_options": {}, "epsilon": None}
-    fit([learner], learner.study.model_copy(update=plain), initial, logits_only=True)
+    randomised, learner.randomised = learner.randomised, None
+    try:
+        fit([learner], learner.study.model_copy(update=plain), initial, logits_only=True)
+    finally:
+        learner.randomised = randomised
 
 
 def fit(

@@ -69,4 +69,4 @@ class CrossFitting:
         return self._first_changes
 
     def _folds(self) -> Integers:
-        return self._learner.cases(Split.TRAIN).patients % self._learner.study.folds
+        return self._learner.true_cases(Split.TRAIN).patients % self._learner.study.folds

@@ -21,6 +21,7 @@ from fedward_client.training.feature_store import FeatureStore
 from fedward_client.training.features import logits_of
 from fedward_client.training.head_trainer import train_head
 from fedward_client.training.personalisation import Personalisation
+from fedward_client.training.randomised_labels import RandomisedLabels
 from fedward_client.training.strategy_state import FOLDER, StrategyState
 from fedward_client.training.trainer import epochs_and_steps, train_round
 from fedward_core.arrays import Floats, Integers, Pixels, in_chunks
@@ -49,6 +50,7 @@ class Learner:
     """A site's examples and one network: the `LocalSite` that a recipe works with.
 
     `folder` keeps the strategy's memory and the personalisation, and `store` the features.
+    Without `randomised`, its sums rest on the true labels.
     """
 
     def __init__(
@@ -59,10 +61,12 @@ class Learner:
         folder: Path,
         progress: Progress,
         store: FeatureStore | None = None,
+        randomised: RandomisedLabels | None = None,
     ) -> None:
         self.study = study
         self.network = network
         self.progress = progress
+        self.randomised = randomised
         self._split_data = split_data
         self._folder = folder
         self._memory = StrategyState(folder / FOLDER)
@@ -98,8 +102,25 @@ class Learner:
     def weights(self) -> Weights:
         return self.model.weights
 
+    @property
+    def temperature(self) -> float:
+        return self._state.temperature if self._state else 1.0
+
     def cases(self, split: Split) -> Labels:
+        true = self.true_cases(split)
+        return self.randomised.cases(self, split) if self.randomised and len(true) else true
+
+    def true_cases(self, split: Split) -> Labels:
+        """For what stays at the site."""
         return self._split_data.cases[split]
+
+    def patient_count(self, split: Split) -> int:
+        return self.true_cases(split).patient_count
+
+    def trained_rows(self, split: Split) -> int:
+        """How many of the split's first rows also trained the head, and so must be left out."""
+        overlaps = self.study.is_cross_fitted and split in (Split.VALIDATION, Split.CALIBRATION)
+        return len(self.true_cases(Split.TRAIN)) * overlaps
 
     def samples(self, split: Split) -> Sequence[Sample]:
         return self._split_data.samples[split]
@@ -135,7 +156,7 @@ class Learner:
 
     def training_patients(self) -> Integers:
         if not (others := self.unlabelled()):
-            return self.cases(Split.TRAIN).patients
+            return self.true_cases(Split.TRAIN).patients
         names = [each.patient for each in (*self.samples(Split.TRAIN), *others)]
         return np.unique(names, return_inverse=True)[1]
 
@@ -171,7 +192,7 @@ class Learner:
         own = self.personalisation()
         seen = self._seen(own, split)
         logits = own.logits(seen.logits, seen.features)
-        if own.head and (trained := self._trained_rows(split)):
+        if own.head and (trained := self.trained_rows(split)):
             shared, blend = seen.logits[:trained], own.head.blend
             if self._out_of_fold is None:
                 left_out = replace(self._seen(own, Split.TRAIN), logits=shared)
@@ -190,7 +211,7 @@ class Learner:
             own = Personalisation(None, places, weights[places])
         if self.study.personalise:
             training, validation = (self._seen(own, s) for s in (Split.TRAIN, Split.VALIDATION))
-            if trained := self._trained_rows(Split.VALIDATION):
+            if trained := self.trained_rows(Split.VALIDATION):
                 left_out = replace(training, logits=validation.logits[:trained])
                 head = choose_cross_fitted_head(left_out, self.study)
             else:
@@ -209,13 +230,14 @@ class Learner:
         push: Weights | None = None,
     ) -> Update:
         network, study = self.network, self.study
+        truth = self.cases(Split.TRAIN).truth
         model = self.model if start is None else GlobalWeights.of(start)
         self._load(model)
-        targets = torch.from_numpy(self.cases(Split.TRAIN).truth).float().to(network.device)
+        targets = torch.from_numpy(truth).float().to(network.device)
         corrections, seed = GradientCorrections(network, pull, push), (study.seed, round_number)
         try:
             if study.is_frozen and not objective.job:
-                rows = even_rows(self.cases(Split.TRAIN).patients, np.random.default_rng(seed))
+                rows = even_rows(self.true_cases(Split.TRAIN).patients, np.random.default_rng(seed))
                 inputs, head = self._top(model, Split.TRAIN)[rows], network.head
                 loss = train_head(
                     head, inputs, targets[rows], objective, study, round_number, corrections
@@ -283,7 +305,7 @@ class Learner:
 
     def _job(self, loss: Loss, targets: Tensor, round_number: int) -> TrainingJob:
         config, kept = self.study.optimiser_in(round_number), self._kept_activations()
-        patients = self.cases(Split.TRAIN).patients
+        patients = self.true_cases(Split.TRAIN).patients
         epochs, steps = epochs_and_steps(len(even_rows(patients, np.random.default_rng(0))), config)
         steps_so_far = count((round_number - 1) * epochs * steps)
 
@@ -312,14 +334,9 @@ class Learner:
             self.cases(split), features, self.network.outputs(features, 1.0).logits
         )
 
-    def _trained_rows(self, split: Split) -> int:
-        """How many of the split's first rows also trained the head, and so must be left out."""
-        overlaps = self.study.is_cross_fitted and split in (Split.VALIDATION, Split.CALIBRATION)
-        return len(self.cases(Split.TRAIN)) * overlaps
-
     def _outputs(self, split: Split, temperature: float, *, is_summed: bool) -> Outputs:
         features = self.features(split)
-        if not (trained := self._trained_rows(split)):
+        if not (trained := self.trained_rows(split)):
             return self.network.outputs(features, temperature)
         assert self._state is not None, "the head is trained before anyone calibrates"
         shift = self._cross_fitting.shift(self._state, alone=is_summed and bool(self.study.epsilon))
@@ -338,7 +355,7 @@ class Learner:
     def _features_under(self, model: GlobalWeights, split: Split) -> NDArray[np.float32]:
         self._load(model)
         # With a frozen backbone, one pass serves every round, and the calibration too.
-        if len(self.cases(split)) == self._trained_rows(split) > 0:
+        if len(self.true_cases(split)) == self.trained_rows(split) > 0:
             split = Split.TRAIN
         key = (self._extractor.feature_names.of(model), split)
         if key not in self._features:
@@ -349,7 +366,7 @@ class Learner:
         """In attention, a training patient's first head is one that never saw their fold."""
         samples, network, state = self.samples(split), self.network, self._state
         extracted = partial(self._extractor.features, model, progress=self.progress)
-        trained = len(samples) if split is Split.TRAIN else self._trained_rows(split)
+        trained = len(samples) if split is Split.TRAIN else self.trained_rows(split)
         if not (trained and state and (folds := list(self._cross_fitting.evidence_by_fold(state)))):
             return extracted(samples)
         assert isinstance(network, AttendingNetwork)

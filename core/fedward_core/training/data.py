@@ -62,10 +62,13 @@ class Labels:
     """(n, classes) One true class a row, or any number in a multi-label study."""
     units: Integers | None = None
     """(n,) Equal numbers get one answer to the clinical question. None: each example its own."""
+    control: Flags | None = None
+    """If some of `truth` was drawn at random: a further draw for every row, to correct tallies."""
 
     def among(self, rows: Flags | Integers) -> "Labels":
         units = None if self.units is None else self.units[rows]
-        return Labels(self.patients[rows], self.truth[rows], units)
+        control = None if self.control is None else self.control[rows]
+        return Labels(self.patients[rows], self.truth[rows], units, control)
 
     def __len__(self) -> int:
         return len(self.patients)

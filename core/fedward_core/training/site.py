@@ -64,7 +64,10 @@ class SiteData(Protocol):
 
     progress: Progress
 
-    def cases(self, split: Split) -> Labels: ...
+    def cases(self, split: Split) -> Labels:
+        """With randomised labels, so a tally of them needs `unbiased`. It may run the network."""
+
+    def patient_count(self, split: Split) -> int: ...
 
     def samples(self, split: Split) -> Sequence[Sample]:
         """Row for row with `cases(split)`."""

@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
@@ -20,6 +21,7 @@ from fedward_strategies.statistics.decision import ScoredUnits
 from fedward_strategies.statistics.descent import Descent
 from fedward_strategies.statistics.metrics import Z95, auc_difference
 from fedward_strategies.statistics.noise import Contribution, Exact, Privacy
+from fedward_strategies.statistics.randomised_response import unbiased
 from fedward_strategies.statistics.small_counts import shown_count
 from fedward_strategies.statistics.task import task_of
 
@@ -106,6 +108,10 @@ class CompareStage:
         if not len(labels := site.cases(Split.TEST)):
             return None
         new, old = site.outputs(Split.TEST, state.temperature).logits, site.starting_logits()
+        rows = unbiased(partial(self._differences, new, old), labels)
+        return [Exact(rows.ravel(), np.tile(self._deviations, len(rows)))]
+
+    def _differences(self, new: Floats, old: Floats, labels: Labels) -> Floats:
         pairs = zip(*(rankings(each, labels, self._study) for each in (new, old)), strict=True)
         rows = np.zeros((len(subjects(self._study)), len(NOISE)))
         for row, ((ours, truth, patients), (theirs, _, _)) in zip(rows, pairs, strict=True):
@@ -114,7 +120,7 @@ class CompareStage:
                 weight = having * lacking / (having + lacking)
                 spread = weight * (gain.high - gain.low) / (2 * Z95)
                 row[:] = weight * gain.value, weight, spread * spread, gain.patients
-        return [Exact(rows.ravel(), np.tile(self._deviations, len(rows)))]
+        return rows
 
     def _gain(
         self, weighted: float, weight: float, variance: float, patients: float
@@ -122,7 +128,8 @@ class CompareStage:
         if weight < MIN_WEIGHT or not (shown := shown_count(patients)):
             return None
         noise, _, of_variance, _ = map(self._privacy.in_sum, self._deviations.tolist())
-        half = Z95 * math.sqrt(max(variance, 0) + of_variance + noise * noise)
+        variance = max(variance, 0) * self._privacy.widening * self._privacy.widening
+        half = Z95 * math.sqrt(variance + of_variance + noise * noise)
         value, low, high = (
             round(min(max((weighted + shift) / weight, -1), 1), 3) for shift in (0, -half, half)
         )

@@ -13,11 +13,13 @@ from typing import Any
 import numpy as np
 from pydantic import ValidationError
 
+from fedward_core.arrays import Floats
 from fedward_core.errors import did_you_mean
 from fedward_core.protocol.messages import Request, Step
 from fedward_core.study.config import STRATEGIES, Study
 from fedward_core.study.release import SweepRow
 from fedward_core.study.splits import Split
+from fedward_core.training.data import Labels
 from fedward_core.training.site import SiteScorer
 from fedward_strategies.consortium.continuing import rankings
 from fedward_strategies.driver import Skippable, Stage, StudyState, SumResult, request_of
@@ -25,6 +27,7 @@ from fedward_strategies.secure_sum.fixed_point import statistics_ring
 from fedward_strategies.stages.train import LOSS_CLIP, clipped_loss, validation_patients
 from fedward_strategies.statistics.metrics import auc_from, concordance
 from fedward_strategies.statistics.noise import Contribution, Exact, Privacy
+from fedward_strategies.statistics.randomised_response import unbiased
 from fedward_strategies.statistics.task import adjustment, task_of
 
 MAX_SETTINGS = 16
@@ -182,12 +185,15 @@ class ScoreStage:
         if not len(labels) and not study.epsilon:
             return None
         logits = site.outputs(Split.VALIDATION).logits
-        judged = rankings(logits, labels, study)[: 1 if study.positive else None]
         adjusted = logits + adjustment(site.cases(Split.TRAIN), study)
-        loss = clipped_loss(adjusted, labels, task_of(study)) / LOSS_CLIP
-        tallies = np.append(np.mean([concordance(*each) for each in judged], axis=0), loss)
+
+        def tally(labels: Labels) -> Floats:
+            judged = rankings(logits, labels, study)[: 1 if study.positive else None]
+            loss = clipped_loss(adjusted, labels, task_of(study)) / LOSS_CLIP
+            return np.append(np.mean([concordance(*each) for each in judged], axis=0), loss)
+
         # One patient moves each of the three by at most one.
-        return [Exact(np.nan_to_num(tallies), self._deviation)]
+        return [Exact(np.nan_to_num(unbiased(tally, labels)), self._deviation)]
 
 
 def _own(state: StudyState) -> StudyState:

@@ -15,13 +15,15 @@ from fedward_core.protocol.messages import Request
 from fedward_core.study.config import Study
 from fedward_core.study.release import Baselines, Calibration, DecisionLevel, Level
 from fedward_core.study.splits import Split
+from fedward_core.training.data import Labels
 from fedward_core.training.site import SiteScorer
 from fedward_strategies.driver import StudyState, SumResult, request_of
 from fedward_strategies.secure_sum.fixed_point import statistics_ring
 from fedward_strategies.statistics import baselines, conformal, decision, fitness
 from fedward_strategies.statistics.coarse import EDGES, IMPOSSIBLE, LENGTH, Histogram, counted
 from fedward_strategies.statistics.histograms import grid
-from fedward_strategies.statistics.noise import Contribution, Exact, Privacy
+from fedward_strategies.statistics.noise import DRAWN_SHARE, Contribution, Exact, Privacy
+from fedward_strategies.statistics.randomised_response import unbiased
 from fedward_strategies.statistics.task import task_of
 
 CONFIDENCES = (0.8, 0.9, 0.95, 0.98, 0.99)
@@ -77,7 +79,9 @@ class CalibrateStage:
         sums = (*(state.memory if done else ()), total.decoded())
         state = replace(state.after_sum(self.name), memory=sums)
         most = state.counts[Split.CALIBRATION].patients + IMPOSSIBLE * state.count_noise + 1
-        if not all(each.is_possible(most) for each in self._histograms(state, done)):
+        # Correcting for drawn labels takes a share of the draws away again, even from an empty bin.
+        correction = math.sqrt(DRAWN_SHARE * most) * self._privacy.randomises_labels
+        if not all(each.is_possible(most, correction) for each in self._histograms(state, done)):
             raise FedwardError(
                 "The calibration round's sum holds histograms that no patients could give, so a "
                 "site's software is faulty or dishonest.",
@@ -93,28 +97,32 @@ class CalibrateStage:
             return None
         assert state.scaling is not None, "the scale stage comes first"
         task, outputs = task_of(study), site.outputs(Split.CALIBRATION, state.temperature)
-        series: list[tuple[Floats, Integers]] = []
-        further = np.zeros(0)
+        versions = []
         if done == CONFORMAL:
             assert state.calibration is not None
             thresholds = state.calibration.thresholds(study.confidence)
             quantiles = state.calibration.score_quantiles
             measured = baselines.conformal_measures(outputs.logits, thresholds, quantiles, task)
-            further = fitness.concordances(outputs.logits, labels, study).ravel()
         else:
             measured = baselines.measures(outputs, state.scaling, task)
-            for version in range(self._versions):
-                logits = (
-                    site.own_logits(Split.CALIBRATION, state.temperature)
-                    if version
-                    else outputs.logits
-                )
+            versions.append(outputs.logits)
+            if self._versions > 1:
+                versions.append(site.own_logits(Split.CALIBRATION, state.temperature))
+
+        def tally(labels: Labels) -> Floats:
+            series: list[tuple[Floats, Integers]] = []
+            for logits in versions:
                 series += conformal.true_scores(logits, labels, study)
                 if study.positive:
                     series += decision.ScoredUnits.of(logits, labels, study).true_scores()
-        series += [(values, labels.patients) for values in measured.values()]
-        rows = [counted(*each, e) for each, e in zip(series, self._edges(state, done), strict=True)]
-        return [Exact(np.concatenate([*rows, further]), self._deviation(done))]
+            series += [(values, labels.patients) for values in measured.values()]
+            edges = self._edges(state, done)
+            rows = [counted(*each, own) for each, own in zip(series, edges, strict=True)]
+            if done == CONFORMAL:
+                rows.append(fitness.concordances(outputs.logits, labels, study).ravel())
+            return np.concatenate(rows)
+
+        return [Exact(unbiased(tally, labels), self._deviation(done))]
 
     def _calibration(self, state: StudyState) -> Calibration:
         assert state.scaling is not None, "the scale stage comes first"
@@ -168,7 +176,9 @@ class CalibrateStage:
         whole = state.calibration.baselines.model_copy(update=found)
         skill = np.asarray(state.memory[-1][-self._concordances :], float).reshape(-1, 2)
         noise = self._privacy.in_sum(self._deviation(CONFORMAL))
-        scores = fitness.standard_scores(skill, np.zeros_like(skill), noise, self._study)
+        scores = fitness.standard_scores(
+            skill, np.zeros_like(skill), noise, self._study, self._privacy.widening
+        )
         return replace(
             state,
             calibration=state.calibration.model_copy(update={"baselines": whole}),

@@ -73,7 +73,7 @@ class CountStage:
     def contribution(
         self, site: SiteData, group: Callable[[str], Sequence[Sample]]
     ) -> Contribution:
-        counts = [site.cases(split).patient_count for split in Split]
+        counts = [site.patient_count(split) for split in Split]
         counts += [len({each.patient for each in group(name)}) for name in self._groups]
         # Under `epsilon` a site is in every sum, or its absence would tell of its last patient.
         present = [bool(count or self._study.epsilon) for count in counts]

@@ -29,6 +29,7 @@ from fedward_strategies.statistics.conformal import outcome_names, prediction_se
 from fedward_strategies.statistics.histograms import UNIT
 from fedward_strategies.statistics.metrics import auc_estimate, auc_from
 from fedward_strategies.statistics.noise import Contribution, Exact, Privacy
+from fedward_strategies.statistics.randomised_response import unbiased
 from fedward_strategies.statistics.task import task_of
 
 NOISE = 0.6
@@ -96,16 +97,17 @@ class EvaluateStage:
             return None
         assert isinstance(calibration, Calibration), "the calibration round comes first"
         outputs = site.outputs(Split.TEST, calibration.temperature)
-        tallies = self._tallies(
-            outputs.logits,
-            unfamiliar_among(outputs, calibration),
-            labels,
-            [calibration.thresholds(confidence) for confidence in self._confidences],
-            calibration.decision.thresholds if calibration.decision else (None, None),
-        )
-        deviations = Tallies(*(np.full(each.shape, self._deviation) for each in tallies))
+        unfamiliar = unfamiliar_among(outputs, calibration)
+        levels = [calibration.thresholds(confidence) for confidence in self._confidences]
+        of_question = calibration.decision.thresholds if calibration.decision else (None, None)
+
+        def tally(labels: Labels) -> Floats:
+            tallies = self._tallies(outputs.logits, unfamiliar, labels, levels, of_question)
+            return np.concatenate(tallies, axis=None)
+
+        deviations = Tallies(*(np.full(each.shape, self._deviation) for each in self._like))
         deviations.concordances[list(fitness.judged_rows(self._study))] = self._of_fitness
-        return [Exact(np.concatenate(tallies, axis=None), np.concatenate(deviations, axis=None))]
+        return [Exact(unbiased(tally, labels), np.concatenate(deviations, axis=None))]
 
     def _standard_scores(self, state: StudyState, test: Floats) -> list[tuple[str, float, float]]:
         """Calibration patients count too, but less where `epsilon` drowns theirs in noise."""
@@ -113,7 +115,9 @@ class EvaluateStage:
         noise = self._privacy.in_sum(self._of_fitness)
         share = min(noise * noise / (earlier * earlier), 1) if self._privacy.mu and earlier else 1
         both = math.sqrt(noise * noise + share * earlier * share * earlier)
-        return fitness.standard_scores(share * calibration, test, both, self._study)
+        return fitness.standard_scores(
+            share * calibration, test, both, self._study, self._privacy.widening
+        )
 
     def _tallies(
         self,
@@ -187,7 +191,7 @@ class EvaluateStage:
             levels=levels,
             decision=question,
         )
-        return small_counts.widened(evaluation, noise)
+        return small_counts.widened(evaluation, noise, self._privacy.widening)
 
 
 def summed_decision(tallies: Floats, concordance: Floats) -> DecisionFigures:

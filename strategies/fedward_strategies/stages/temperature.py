@@ -5,9 +5,11 @@ from dataclasses import replace
 
 import numpy as np
 
+from fedward_core.arrays import Floats
 from fedward_core.protocol.messages import Request
 from fedward_core.study.config import Study
 from fedward_core.study.splits import Split
+from fedward_core.training.data import Labels
 from fedward_core.training.site import SiteScorer
 from fedward_strategies.driver import StudyState, SumResult, request_of
 from fedward_strategies.secure_sum.fixed_point import statistics_ring
@@ -15,6 +17,7 @@ from fedward_strategies.stages.train import clipped_loss, validation_patients
 from fedward_strategies.stages.updates import LOSS_NOISE
 from fedward_strategies.statistics.descent import rows_by_patient
 from fedward_strategies.statistics.noise import Contribution, Exact, Privacy
+from fedward_strategies.statistics.randomised_response import unbiased
 from fedward_strategies.statistics.task import adjustment, task_of
 
 TEMPERATURES = (0.125, 0.25, 0.5, 1.0, 2.0, 4.0, 8.0, 16.0)
@@ -58,19 +61,20 @@ class TemperatureStage:
             return None
         task, logits = task_of(study), site.outputs(Split.VALIDATION).logits
         priors = adjustment(site.cases(Split.TRAIN), study)
-        totals = np.zeros(len(TEMPERATURES))
         scaled = logits[:, None] / np.array(TEMPERATURES)[:, None]
-        errors = task.probabilities(scaled + priors) - labels.truth[:, None]
-        slopes = (errors * scaled).sum(axis=2) / task.questions(len(priors))
-        for rows in rows_by_patient(labels.patients):
-            totals += np.nan_to_num(slopes[rows].mean(axis=0)).clip(-MAX_SLOPE, MAX_SLOPE)
-        loss = 0 if study.epsilon else clipped_loss(logits + priors, labels, task)
+
+        def tally(labels: Labels) -> Floats:
+            totals = np.zeros(len(TEMPERATURES))
+            errors = task.probabilities(scaled + priors) - labels.truth[:, None]
+            slopes = (errors * scaled).sum(axis=2) / task.questions(len(priors))
+            for rows in rows_by_patient(labels.patients):
+                totals += np.nan_to_num(slopes[rows].mean(axis=0)).clip(-MAX_SLOPE, MAX_SLOPE)
+            loss = 0 if study.epsilon else clipped_loss(logits + priors, labels, task)
+            return np.append(loss, totals)
+
         of_loss = self._privacy.deviation(self.name, LOSS_NOISE, 0)
-        return [
-            Exact(
-                np.append(loss, totals), np.append(of_loss, np.full(len(totals), self._deviation))
-            )
-        ]
+        deviations = np.append(of_loss, np.full(len(TEMPERATURES), self._deviation))
+        return [Exact(unbiased(tally, labels), deviations)]
 
 
 def best_temperature(slopes: list[float], doubt: float) -> float:

@@ -26,6 +26,7 @@ from fedward_strategies.secure_sum.averaging import (
 )
 from fedward_strategies.stages.updates import loss_deviation, round_ring, update_contribution
 from fedward_strategies.statistics.noise import Contribution, Exact, Privacy
+from fedward_strategies.statistics.randomised_response import unbiased
 from fedward_strategies.statistics.task import Task, task_of
 from fedward_strategies.strategy import Strategy, strategy_of
 
@@ -150,8 +151,9 @@ def train_contribution(
     if validating and len(validation) and validation_loss:
         summed = validation_loss()
     elif validating and len(validation):
-        summed = clipped_loss(
-            site.validation_logits() + task.log_priors(training), validation, task
+        logits = site.validation_logits() + task.log_priors(training)
+        summed = float(
+            unbiased(lambda each: np.array(clipped_loss(logits, each, task)), validation)
         )
     objective = Objective(loss, study.penalty / everyone, inputs.after_whole_round, job)
     update = strategy_of(study, layout).train(site, objective, request.step.round)

@@ -41,9 +41,11 @@ class Histogram:
     patients: float
     noise: float
 
-    def is_possible(self, most_patients: float) -> bool:
+    def is_possible(self, most_patients: float, correction: float = 0) -> bool:
+        """`correction` is the deviation of a further error, which leaves the bins adding up."""
         slack = IMPOSSIBLE * self.noise + 0.01
         adds_up = abs(math.fsum(self.bins) - self.patients) <= slack * math.sqrt(LENGTH)
+        slack += IMPOSSIBLE * correction
         return bool(
             adds_up and self.bins.min() >= -slack and self.patients <= most_patients + slack
         )

@@ -39,7 +39,7 @@ def judged_rows(study: Study) -> Sequence[int]:
 
 
 def standard_scores(
-    calibration: Floats, test: Floats, noise: float, study: Study
+    calibration: Floats, test: Floats, noise: float, study: Study, widening: float = 1
 ) -> list[tuple[str, float, float]]:
     """The name, AUC and standard score above chance, of the question or else of each class."""
     # Cross-fitted scores depend on each other, which doubles their variance.
@@ -48,6 +48,7 @@ def standard_scores(
     for row in judged_rows(study):
         excess, weight = (calibration[row] + test[row]).tolist()
         variance = max(factor * float(calibration[row, 1]) + float(test[row, 1]), 0) / 12
+        variance *= widening * widening
         auc = auc_from(excess, max(weight, 1))
         found.append((names[row], auc, excess / math.sqrt(variance + noise * noise + 1e-9)))
     return found

@@ -13,6 +13,7 @@ from statistics import NormalDist
 from typing import Any, Self
 
 import numpy as np
+from cryptography.hazmat.primitives.ciphers import CipherContext
 from numpy.typing import NDArray
 
 from fedward_core.arrays import Floats
@@ -24,6 +25,8 @@ from fedward_strategies.secure_sum.masks import stream_of
 KEY_BYTES = 32
 LARGEST_DRAW = 4.4
 """No noise on a float32 value exceeds this many deviations."""
+DRAWN_SHARE = 0.1
+"""Of the patients, whose labels `randomised_response` replaces."""
 
 EPSILON_SHARES = {
     "count": 0.005,
@@ -48,10 +51,18 @@ class Privacy:
     """The fewest sites in a sum, which divide the default noise between them. Zero: no noise."""
     mu: float | None = None
     """Under `epsilon`, the whole study's Gaussian-DP parameter (Dong, Roth and Su, 2022)."""
+    randomises_labels: bool = False
+    """Not under `epsilon`, which protects labels by itself and could not cover the draws."""
 
     @classmethod
     def of(cls, study: Study, sites: int, sharers: int) -> Self:
-        return cls(sites, sharers, study.epsilon and gaussian_mu(study.epsilon, study.delta))
+        mu = study.epsilon and gaussian_mu(study.epsilon, study.delta)
+        return cls(sites, sharers, mu, study.task == "classification" and not mu)
+
+    @property
+    def widening(self) -> float:
+        """By how much randomised labels raise the standard error of a figure."""
+        return 1 / (1 - 2 * DRAWN_SHARE) if self.randomises_labels else 1
 
     def deviation(self, stage: str, usual: float, sensitivity: float, part: float = 1) -> float:
         """Of one site's noise. `usual` is the deviation that the whole sum has by default.
@@ -116,7 +127,7 @@ class Noise:
 
     def added(self, contribution: Contribution, request: str) -> Vector:
         """`request` is the request's hash."""
-        stream = stream_of(bytes.fromhex(sha256(self._key + request.encode())))
+        stream = self._stream(request)
 
         def normal(like: NDArray[np.floating[Any]]) -> NDArray[np.floating[Any]]:
             if like.dtype == np.float32:
@@ -126,8 +137,7 @@ class Noise:
                     draws = np.frombuffer(stream.update(bytes(2 * len(block))), "<u2")
                     _quantiles().take(draws, out=block, mode="wrap")
                 return values.reshape(like.shape)
-            bits = np.frombuffer(stream.update(bytes(16 * like.size)), "<u8") >> np.uint64(12)
-            radius, turn = ((bits + 0.5) / 2**52).reshape(2, *like.shape)
+            radius, turn = _uniform(stream, (2, *like.shape))
             return np.asarray(np.sqrt(-2 * np.log(radius)) * np.cos(2 * np.pi * turn))
 
         def noised(exact: Exact) -> Part:
@@ -139,6 +149,18 @@ class Noise:
             return Part(values, exact.share)
 
         return [noised(each) for each in contribution]
+
+    def uniform(self, purpose: str, shape: tuple[int, ...]) -> Floats:
+        """Between 0 and 1, and the same for the same `purpose`."""
+        return _uniform(self._stream(purpose), shape)
+
+    def _stream(self, purpose: str) -> CipherContext:
+        return stream_of(bytes.fromhex(sha256(self._key + purpose.encode())))
+
+
+def _uniform(stream: CipherContext, shape: tuple[int, ...]) -> Floats:
+    bits = np.frombuffer(stream.update(bytes(8 * math.prod(shape))), "<u8") >> np.uint64(12)
+    return np.asarray((bits + 0.5) / 2**52).reshape(shape)
 
 
 @functools.cache

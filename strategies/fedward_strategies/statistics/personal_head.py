@@ -19,7 +19,7 @@ BLENDS = (0, 0.25, 0.6, 0.85)
 USUAL_BLEND = 0.6
 """Under cross-fitting. The shared head carries noise and the site's own does not."""
 MAX_STRETCH = 5
-_SHARPNESSES = np.geomspace(0.25, 4, 9)
+SHARPNESSES = np.geomspace(0.25, 4, 9)
 
 
 @dataclass(frozen=True)
@@ -42,7 +42,7 @@ class PersonalHead:
     bias: Floats
 
     def logits(self, shared: Floats, features: NDArray[np.float32]) -> Floats:
-        return (1 - self.blend) * shared + self.blend * _linear(features, self.weight, self.bias)
+        return (1 - self.blend) * shared + self.blend * linear(features, self.weight, self.bias)
 
 
 def choose_head(
@@ -52,8 +52,8 @@ def choose_head(
     if min(training.cases.patient_count, validation.cases.patient_count) < MIN_PATIENTS:
         return None
     priors = adjustment(training.cases, study)
-    weight, bias = _fitted(training, priors, study)
-    blend = _best_blend(validation, _linear(validation.features, weight, bias), priors, study)
+    weight, bias = fitted_head(training.features, training.cases, priors, study)
+    blend = _best_blend(validation, linear(validation.features, weight, bias), priors, study)
     return PersonalHead(blend, weight, bias) if blend else None
 
 
@@ -66,7 +66,10 @@ def choose_cross_fitted_head(training: ScoredExamples, study: Study) -> Personal
     usual = USUAL_BLEND if _has_both_sides(training.cases, study) else 0
     if not (blend := _best_blend(training, own, priors, study, usual)):
         return None
-    return PersonalHead(blend, *(stretch * each for each in _fitted(training, priors, study)))
+    return PersonalHead(
+        blend,
+        *(stretch * each for each in fitted_head(training.features, training.cases, priors, study)),
+    )
 
 
 def out_of_fold_logits(training: ScoredExamples, study: Study) -> tuple[Floats, float]:
@@ -78,8 +81,8 @@ def out_of_fold_logits(training: ScoredExamples, study: Study) -> tuple[Floats, 
     priors, logits = adjustment(training.cases, study), np.zeros_like(training.logits)
     for fold in range(study.folds):
         held = training.cases.patients % study.folds == fold
-        weight, bias = _fitted(training, priors, study, ~held)
-        logits[held] = _linear(training.features[held], weight, bias)
+        weight, bias = fitted_head(training.features, training.cases, priors, study, ~held)
+        logits[held] = linear(training.features[held], weight, bias)
     shared, own = (each.var(axis=0).sum() for each in (training.logits, logits))
     stretch = min(float(np.sqrt(shared / max(own, 1e-12))), MAX_STRETCH)
     return stretch * logits, stretch
@@ -104,9 +107,7 @@ def _best_blend(
     def losses(blend: float) -> Floats:
         # Each at its best sharpness, or a blend would win only by being less sure.
         logits, task = (1 - blend) * unseen.logits + blend * own, task_of(study)
-        each = (
-            task.patient_losses(logits * sharp + priors, unseen.cases) for sharp in _SHARPNESSES
-        )
+        each = (task.patient_losses(logits * sharp + priors, unseen.cases) for sharp in SHARPNESSES)
         return min(each, key=np.sum)
 
     def assured_gain(blend: float) -> float:
@@ -119,23 +120,27 @@ def _best_blend(
     return best if assured_gain(best) > 0 else usual
 
 
-def _linear(features: NDArray[np.float32], weight: Floats, bias: Floats) -> Floats:
+def linear(features: NDArray[np.float32], weight: Floats, bias: Floats) -> Floats:
     """In chunks, since the product widens them. Explanations and ONNX pass tensors."""
     if not isinstance(features, np.ndarray):
         return features @ weight + bias
     return np.concatenate([rows @ weight + bias for rows in in_chunks(features)])
 
 
-def _fitted(
-    training: ScoredExamples, priors: Floats, study: Study, rows: Flags | None = None
+def fitted_head(
+    features: NDArray[np.float32],
+    cases: Labels,
+    priors: Floats,
+    study: Study,
+    rows: Flags | None = None,
 ) -> tuple[Floats, Floats]:
     """Ridge-penalised logistic regression on some `rows`, with each patient weighing one."""
     from scipy.optimize import minimize
 
     task, penalty = task_of(study), max(study.penalty, MIN_PENALTY)
-    rows = np.ones(len(training.cases), bool) if rows is None else rows
+    rows = np.ones(len(cases), bool) if rows is None else rows
     # The only copy of the features, which is standardised in place.
-    inputs, cases = training.features[rows], training.cases.among(rows)
+    inputs, cases = features[rows], cases.among(rows)
     mean = inputs.mean(axis=0, dtype=np.float64).astype(np.float32)
     inputs -= mean
     variance = sum(np.square(each).sum(axis=0) for each in in_chunks(inputs)) / len(inputs)

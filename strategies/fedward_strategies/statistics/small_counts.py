@@ -59,21 +59,21 @@ def shown_decision(figures: DecisionFigures) -> DecisionFigures:
     return figures.model_copy(update=rates | counts | {"auc": auc, "shares": shares or None})
 
 
-def widened(shown: _Shown, noise: float) -> _Shown:
-    """Every interval in `shown`, allowing for `noise` patients in each tally behind it."""
+def widened(shown: _Shown, noise: float, factor: float = 1) -> _Shown:
+    """Every interval in `shown`, times `factor`, and with `noise` patients in each tally."""
     if isinstance(shown, Estimate):
         margin = Z95 * noise * math.sqrt(2) / max(shown.patients, 1)
         below, above = (
             math.sqrt(gap * gap + margin * margin)
-            for gap in (shown.value - shown.low, shown.high - shown.value)
+            for gap in (factor * (shown.value - shown.low), factor * (shown.high - shown.value))
         )
         low = max(round(shown.value - below, DIGITS), min(shown.low, 0))
         high = min(round(shown.value + above, DIGITS), max(math.ceil(shown.high), 1))
         return shown.model_copy(update={"low": low, "high": high})
     if isinstance(shown, Record):
-        return shown.model_copy(update={name: widened(each, noise) for name, each in shown})
+        return shown.model_copy(update={name: widened(each, noise, factor) for name, each in shown})
     if isinstance(shown, tuple):
-        return cast(_Shown, tuple(widened(each, noise) for each in shown))
+        return cast(_Shown, tuple(widened(each, noise, factor) for each in shown))
     return shown
 
 

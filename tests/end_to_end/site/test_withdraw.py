@@ -86,6 +86,7 @@ def test_a_study_under_way_stops_and_one_not_begun_can_go_without_the_patient(wa
     ward.begin(begun)
     (ward.home.study(begun.digest()).steps / "count-0001.request.json").touch()
     ward.home.study(begun.digest()).noise_key.write_bytes(bytes(32))
+    ward.home.study(begun.digest()).randomised_labels.mkdir()
     shutil.rmtree(ward.home.cache)  # The studies' own lists are enough.
     for _ in range(2):
         studies = ward.site("withdraw", "MRN-3", "--json").json["studies"]
@@ -95,6 +96,7 @@ def test_a_study_under_way_stops_and_one_not_begun_can_go_without_the_patient(wa
         standing_approval(ward.home, begun.digest())
     assert not list(ward.home.path.glob("studies/*/steps/*.vector"))
     assert not list(ward.home.path.glob("studies/*/noise.key"))
+    assert not ward.home.study(begun.digest()).randomised_labels.exists()
     assert standing_approval(ward.home, apart.digest())
     assert "differ from those approved" in ward.approve(begun, "--accept-repeat").err
     assert "added, changed or withdrawn" in ward.approve(waiting).err

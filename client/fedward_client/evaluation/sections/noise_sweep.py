@@ -52,7 +52,7 @@ class NoiseSweep(ReportSection):
             return None
         chosen = evenly(len(tested), MAX_EXAMPLES)
         samples = [tested[row] for row in np.flatnonzero(chosen).tolist()]
-        cases, network = learner.cases(Split.TEST).among(chosen), learner.loaded_network()
+        cases, network = learner.true_cases(Split.TEST).among(chosen), learner.loaded_network()
 
         def pixels(sigma: float, row: int) -> Pixels:
             return noisy(samples[row].frames(), sigma, np.random.default_rng([study.seed, row]))

@@ -28,7 +28,7 @@ class Tsne(ReportSection):
     @classmethod
     def measure(cls, finished: FinishedStudy) -> Self | None:
         study, learner = finished.manifest.charter.study, finished.learner
-        truth = learner.cases(Split.TEST).truth
+        truth = learner.true_cases(Split.TEST).truth
         if not study.tsne or len(truth) < MIN_PATIENTS:
             return None
         from sklearn.manifold import TSNE

@@ -72,7 +72,7 @@ class Fusion(ReportSection):
     @classmethod
     def measure(cls, finished: FinishedStudy) -> Self | None:
         study, learner = finished.manifest.charter.study, finished.learner
-        if not len(cases := learner.cases(Split.TEST)):
+        if not len(cases := learner.true_cases(Split.TEST)):
             return None
         features = learner.features(Split.TEST)
         ways = ways_to_answer(cast("Network", learner.loaded_network()), features)

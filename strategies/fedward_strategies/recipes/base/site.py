@@ -58,11 +58,11 @@ class SiteRecipe(Generic[N]):
         if isinstance(stage, HeadStage):
             return self.descend(stage, state)
         self._patches = self._problem = None
-        training = site.cases(Split.TRAIN)
         match stage:
             case CountStage():
                 return stage.contribution(site, self.group)
             case AgreementStage():
+                training = site.cases(Split.TRAIN)
                 rows = np.arange(0, len(training), len(training) // MAX_AGREEMENT_EXAMPLES + 1)
                 features = site.features(Split.TRAIN)[rows, : stage.width]
                 return stage.contribution(state, features, training.among(rows))
@@ -73,7 +73,7 @@ class SiteRecipe(Generic[N]):
                 return self.training_contribution(request)
             case ScaleStage():
                 embeddings = site.features(Split.TRAIN)[:, -self.layout.embedding_width :]
-                return stage.contribution(state, embeddings, training.patients)
+                return stage.contribution(state, embeddings, site.cases(Split.TRAIN).patients)
             case TemperatureStage():
                 return stage.contribution(site)
             case CalibrateStage() | EvaluateStage() | CompareStage():

@@ -35,17 +35,17 @@ class SiteRecipe(site.SiteRecipe[Network]):
         self._kept: tuple[object, Any] | None = None
 
     def contribution(self, request: Request, state: StudyState) -> Contribution | None:
-        stage, labels = self.stages.get(request.step.stage), self.site.cases(Split.TRAIN)
+        stage, site = self.stages.get(request.step.stage), self.site
         if request.step.stage in IMAGE_SETS:
-            if not len(labels):
+            if not site.patient_count(Split.TRAIN):
                 return None
             return self.part_contribution(request, self.job(request.step.stage, request.step.round))
         if isinstance(stage, svm.JoinedMomentsStage):
-            return stage.contribution(state, self._features(), labels.patients)
+            return stage.contribution(state, self._features(), site.cases(Split.TRAIN).patients)
         if not isinstance(stage, svm.SvmStage):
             self._kept = None
             return super().contribution(request, state)
-        if not len(labels):
+        if not len(labels := site.cases(Split.TRAIN)):
             return None
         problem = self._once(request.weights, lambda: stage.problem(self._svm_inputs(), labels))
         return stage.contribution(state, problem, stage.loss(state, problem, labels))
