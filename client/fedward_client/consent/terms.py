@@ -317,6 +317,11 @@ _GUESS_AT_A_NETWORK = (
     "This study averages the sites' updates, under noise that follows their size, and a network "
     "may remember single images."
 )
+_DRAWN_LABELS = (
+    "Someone who also knows every other patient can be sure who took part, but not of a label: in "
+    "the sums, a secret tenth of the patients have labels drawn from what their images suggest."
+)
+_NO_DRAWN_LABELS = "Someone who also knows every other patient's images and labels can be sure."
 
 
 def _revealed(charter: Charter) -> list[str]:
@@ -343,9 +348,9 @@ def _revealed(charter: Charter) -> list[str]:
             "Someone who holds a patient's image, and the release or the sums, can guess better "
             "than by chance whether that patient was in the study, and with which label."
             + ("" if charter.only_tests else f" {guess}")
-            + " Someone who also knows every other patient's images and labels can be sure."
-            + " Only a study with 'epsilon' bounds that guess, and each further study on the same "
-            "patients makes it better."
+            + f" {_DRAWN_LABELS if study.task == 'classification' else _NO_DRAWN_LABELS}"
+            + " Only a study with 'epsilon' bounds these guesses, and each further study on the "
+            "same patients makes them better."
         )
     return [
         "The coordinator and every site get each sum. Anyone who is given the release gets the "
