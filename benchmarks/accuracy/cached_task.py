@@ -5,6 +5,7 @@ ledgers are left out.
 """
 
 import argparse
+import gc
 import os
 from dataclasses import dataclass
 from pathlib import Path
@@ -82,6 +83,8 @@ class CachedTask:
 
     def run(self, seed, *, noisy=True, datasets=None, until=None) -> Run:
         """`until` names the last stage to run, and the run then has no manifest."""
+        # Earlier runs hold gigabytes of features in reference cycles.
+        gc.collect()
         study, datasets = self.study(seed), datasets or self.datasets
         keys = {name: sha256(name.encode()) for name in datasets}
         layout, cohort = self.network.layout, min(len(keys), 3)
