@@ -1,5 +1,7 @@
 """In seeded simulation, thresholds from noisy sums and left-out scores keep their promises."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 
@@ -285,3 +287,20 @@ def test_swapped_labels_at_any_site_stop_the_study_and_honest_ones_never_do(swap
             assert refusal.code == Code.LABELS_DISAGREE and "well against ill" in refusal.detail
             stopped += 1
     assert stopped == 0 if swapped is None else stopped >= 18
+
+
+@pytest.mark.parametrize(("skill", "least", "most"), [(-1.6, 0.85, 1), (0, 0, 0.035)])
+def test_a_small_site_with_many_images_a_patient_notices_a_swap_and_not_chance(skill, least, most):
+    random, stopped, runs = np.random.default_rng(3), 0, 400
+    stage, patients = AgreementStage(STUDY, LAYOUT, PRIVACY), np.repeat(np.arange(26), 12)
+    ill, sign = patients % 2 == 0, np.eye(WIDTH)[0]
+    labels, others = Labels(patients, np.column_stack([~ill, ill])), 1e4 * np.outer([-1, 1], sign)
+    state = replace(counted(530).after_sum(stage.name), memory=(others.ravel(),))
+    for _ in range(runs):
+        own = random.normal(size=(26, WIDTH))[patients] + skill * np.outer(ill, sign)
+        try:
+            images = own + 2 * random.normal(size=own.shape)
+            stage.contribution(state, images.astype(np.float32), labels)
+        except Refusal:
+            stopped += 1
+    assert least <= stopped / runs <= most

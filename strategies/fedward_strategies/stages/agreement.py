@@ -9,12 +9,11 @@ import math
 from collections.abc import Iterator
 from dataclasses import replace
 from itertools import combinations
-from statistics import NormalDist
 
 import numpy as np
 from numpy.typing import NDArray
 
-from fedward_core.arrays import Flags, Floats
+from fedward_core.arrays import Flags, Floats, Integers
 from fedward_core.protocol.messages import Code, Refusal, Request
 from fedward_core.study.charter import MIN_SITE_PATIENTS
 from fedward_core.study.config import Study
@@ -23,7 +22,7 @@ from fedward_core.training.weights import Layout
 from fedward_strategies.driver import StudyState, SumResult, request_of
 from fedward_strategies.secure_sum.fixed_point import statistics_ring
 from fedward_strategies.statistics.histograms import patient_weights
-from fedward_strategies.statistics.metrics import concordance
+from fedward_strategies.statistics.metrics import auc_from, concordance
 from fedward_strategies.statistics.noise import Contribution, Exact, Privacy
 from fedward_strategies.statistics.task import task_of
 
@@ -86,18 +85,17 @@ class AgreementStage:
             for each in self._contrasts(others, labels.truth)
             if min(len(np.unique(labels.patients[side])) for side in each[2:]) >= MIN_SITE_PATIENTS
         ]
-        bar = NormalDist().inv_cdf(FALSE_ALARM / self._privacy.sites / max(len(contrasts), 1))
+        bar = FALSE_ALARM / self._privacy.sites / max(len(contrasts), 1)
         faults = []
         for words, direction, having, lacking in contrasts:
-            rows = having | lacking
-            excess, weight = concordance(
-                inputs[rows] @ direction, having[rows], labels.patients[rows]
-            )
+            scores, rows = inputs @ direction, having | lacking
+            sides = (_by_patient(scores[side], labels.patients[side]) for side in (having, lacking))
             # If the others' sum is mostly noise, it may point backwards by chance.
             own = inputs[having].mean(axis=0) - inputs[lacking].mean(axis=0)
             noise = self._privacy.in_sum(self._deviation) * math.sqrt(2) * np.linalg.norm(own)
-            if excess < bar * math.sqrt(weight / 12) and own @ direction < -2 * noise:
-                faults.append(f"{words} (AUC {0.5 + excess / weight:.2f})")
+            if own @ direction < -2 * noise and _chance_of_being_lower(*sides) < bar:
+                auc = auc_from(*concordance(scores[rows], having[rows], labels.patients[rows]))
+                faults.append(f"{words} (AUC {auc:.2f})")
         if faults:
             raise Refusal(
                 Code.LABELS_DISAGREE,
@@ -119,3 +117,19 @@ class AgreementStage:
         even = others * (lengths.mean() / np.maximum(lengths, 1e-9))
         for a, b in combinations(range(len(names)), 2):
             yield f"{names[a]} against {names[b]}", even[a] - even[b], truth[:, a], truth[:, b]
+
+
+def _by_patient(scores: Floats, patients: Integers) -> Floats:
+    """Each patient's mean, which is steadier than one image's score."""
+    which = np.unique(patients, return_inverse=True)[1]
+    return np.asarray(np.bincount(which, scores * patient_weights(patients)), np.float64)
+
+
+def _chance_of_being_lower(first: Floats, second: Floats) -> float:
+    """The p-value of Student's one-sided test. Ranks would tell too little at a small site."""
+    from scipy.special import stdtr
+
+    freedom = len(first) + len(second) - 2
+    variance = (len(first) * first.var() + len(second) * second.var()) / freedom
+    error = math.sqrt(variance * (1 / len(first) + 1 / len(second)))
+    return float(stdtr(freedom, (first.mean() - second.mean()) / max(error, 1e-12)))
