@@ -31,8 +31,9 @@ from fedward_strategies.statistics.task import adjustment, task_of
 HEAD_MU = 2.2
 """The default noise, as the Gaussian-DP parameter of all the steps' sums together. The benchmark
 privacy/membership measures what it hides, and accuracy/decisions what it costs."""
-TWO_CLASS_MU = 3.0
+TWO_CLASS_MU = 4.5
 """One of two labels says less about who a patient is, so less noise hides as much."""
+NUMBER_MU = 3.0
 HEAD_CLIP = 0.85
 FIRST, EVIDENCE = "first", "first_evidence"
 """Under attention: the stage that fits a first head, and the tensor in which that head points."""
@@ -268,6 +269,8 @@ class HeadStage(DescentStage):
 
 
 def head_mu(study: Study) -> float:
+    if study.task == "regression":
+        return NUMBER_MU
     is_pair = len(task_of(study).reported_classes(len(study.classes))) == 1
     return TWO_CLASS_MU if is_pair else HEAD_MU
 
