@@ -49,9 +49,14 @@ def test_shared_thresholds_keep_their_promise_through_the_noise_and_waste_little
         calls = decision.decided(logits[:, 1], thresholds, np.zeros(len(logits), bool))
         ill = labels.truth[:, 1]
         found.append(
-            [(calls[ill] != decision.NEGATIVE).mean(), (calls[~ill] != decision.POSITIVE).mean()]
+            [
+                (calls[ill] != decision.NEGATIVE).mean(),
+                (calls[~ill] != decision.POSITIVE).mean(),
+                (calls[~ill] == decision.NEGATIVE).mean() < 0.1,
+            ]
         )
-    sensitivity, specificity = np.mean(found, axis=0)
+    sensitivity, specificity, useless = np.mean(found, axis=0)
+    assert useless <= {40: 0.5, 70: 0.12, 200: 0.02}[patients]
     assert sensitivity >= 0.95 and specificity >= 0.8
     assert sensitivity <= (0.97 if patients == 200 else 0.995)
 
@@ -227,16 +232,21 @@ def test_each_sites_sensitivity_holds_with_left_out_scores(sizes, how):
     assert np.mean(found) <= 0.985
 
 
-def test_left_out_scores_lose_as_much_as_really_leaving_the_fold_out():
-    random = np.random.default_rng(5)
-    sites = [features(random, size) for size in (120, 100, 80)]
-    (inputs, labels), (descent, problem) = sites[0], trained(sites, 0)
-    held, own = labels.patients % 5 == 0, problem(inputs, labels)
-    without = trained(sites, 0, kept=[(inputs[~held], labels.among(~held)), *sites[1:]])[0]
-    real = np.diff(own.logits(without.coefficients - descent.coefficients))[held, 0]
-    found = np.diff(own.left_out(descent, labels.patients % 5))[held, 0]
-    sign = np.where(labels.truth[held, 1], -1, 1)
-    assert np.mean(sign * found) == pytest.approx(np.mean(sign * real), rel=0.35)
+def test_left_out_scores_lose_a_little_more_than_really_leaving_the_fold_out():
+    """Without noise, since a second descent would draw other noise, and that would swamp it."""
+    losses = []
+    for seed in range(8):
+        random = np.random.default_rng(seed)
+        sites = [features(random, size) for size in (120, 100, 80)]
+        (inputs, labels), (descent, problem) = sites[0], trained(sites, 0, NO_NOISE)
+        held, own = labels.patients % 5 == 0, problem(inputs, labels)
+        kept = [(inputs[~held], labels.among(~held)), *sites[1:]]
+        real = own.logits(trained(sites, 0, NO_NOISE, kept)[0].coefficients - descent.coefficients)
+        found = own.left_out(descent, labels.patients % 5)
+        sign = np.where(labels.truth[held, 1], -1, 1)
+        losses.append([np.mean(sign * np.diff(each)[held, 0]) for each in (found, real)])
+    found, real = np.mean(losses, axis=0)
+    assert 0 < real <= found <= 1.5 * real
 
 
 def test_a_patient_with_two_thousand_images_weighs_one():

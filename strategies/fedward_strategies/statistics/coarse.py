@@ -5,7 +5,8 @@ Reading them takes only exactly rounded arithmetic, so that a replay gives the s
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import Self
 
 import numpy as np
 
@@ -63,12 +64,12 @@ class Histogram:
 
     def even_edges(self) -> Floats:
         """For a next sum, with about as many patients in each bin."""
-        return grid(self.quantiles(_EVEN))
+        return grid(self._trimmed().quantiles(_EVEN))
 
     def upper_edges(self, confidence: float) -> Floats:
         """For a next sum, which is fine where the thresholds of `confidence` and above lie."""
         near = confidence + (1 - confidence) * np.array([0.12, 0.25, 0.5])
-        inner = self.quantiles(np.sort(np.concatenate([_UPPER, near])))
+        inner = self._trimmed().quantiles(np.sort(np.concatenate([_UPPER, near])))
         # The last edge clears any few patients whom the noise hid.
         return grid(np.append(inner, inner[-1] + max(inner[-1] - inner[0], 0.1)))
 
@@ -106,6 +107,16 @@ class Histogram:
 
     def at(self, shares: Sequence[float]) -> list[float]:
         return list(grid(self.quantiles(np.array(shares))).tolist())
+
+    def _trimmed(self) -> Self:
+        """Without the outer bins that together hold little but noise.
+
+        Edges out there would leave a next sum many empty bins, whose noise hides the threshold.
+        """
+        bins, least = self.bins.copy(), min(self.noise, max(self.patients, 0) / (EDGES + 1) / 2)
+        for inwards in (bins, bins[::-1]):
+            inwards[: np.append(0, np.cumsum(least - inwards)).argmax()] = 0
+        return replace(self, bins=bins) if bins.any() else self
 
     def _cleaned(self) -> Floats:
         """Without what is probably noise in an empty bin."""
