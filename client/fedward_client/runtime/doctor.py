@@ -112,8 +112,11 @@ def _folders(home: SiteHome, given: Sequence[Path]) -> list[Path]:
 
 
 def _readable(folder: Path) -> str:
+    """An export may be written meanwhile, so what is gone since it was listed is no fault."""
+
     def refuse(error: OSError) -> None:
-        raise error
+        if not isinstance(error, FileNotFoundError) or Path(error.filename) == folder:
+            raise error
 
     walk = os.walk(folder, onerror=refuse)
     try:
@@ -121,7 +124,7 @@ def _readable(folder: Path) -> str:
             islice((Path(at, name) for at, _, names in walk for name in names), FILES_TRIED)
         )
         for path in filter(Path.is_file, files):
-            with path.open("rb") as file:
+            with suppress(FileNotFoundError), path.open("rb") as file:
                 file.read(1)
     except OSError as error:
         raise FedwardError(

@@ -3,6 +3,7 @@ import shutil
 import socket
 import time
 from datetime import timedelta
+from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
@@ -123,6 +124,31 @@ def test_a_missing_mount_and_an_empty_one(served, tmp_path):
     assert "is empty" in faults(served.site("a"), tmp_path / "mount")["data"]
 
 
+@pytest.mark.parametrize("moved", ["scan.dcm.part", "incoming"])
+def test_an_export_that_is_being_written_is_no_fault(served, tmp_path, monkeypatch, moved):
+    mount = tmp_path / "mount"
+    (mount / "incoming").mkdir(parents=True)
+    (mount / "scan.dcm.part").touch()
+    walk, is_file = os.walk, Path.is_file
+
+    def walk_then_move(*arguments, **options):
+        for listed in walk(*arguments, **options):
+            if moved == "incoming" and (mount / moved).exists():
+                (mount / moved).rename(mount / "done")
+            yield listed
+
+    def look_then_move(path):
+        found = is_file(path)
+        if path == mount / moved:
+            path.rename(mount / "done")
+        return found
+
+    monkeypatch.setattr(os, "walk", walk_then_move)
+    monkeypatch.setattr(Path, "is_file", look_then_move)
+    assert "data" not in faults(served.site("a"), mount)
+    assert (mount / "done").exists()
+
+
 @pytest.mark.skipif(
     os.geteuid() == 0, reason="root reads anything; tests/deploy/containers.py has this"
 )
@@ -164,7 +190,12 @@ def test_a_study_goes_through_a_proxy_while_the_doctor_calls(
         served.start("a", address=home.address())
         served.start("bc")
         order = served.launch()
-        wait_for(lambda: faults(home) or served.view(order).phase.has_ended)
+
+        def has_ended_without_fault():
+            assert faults(home) == {}
+            return served.view(order).phase.has_ended
+
+        wait_for(has_ended_without_fault)
         assert (faults(home), served.view(order).phase) == ({}, "complete")
         served.end("a")
     assert set(proxy.targets) == {f"{NAME}:443"}
