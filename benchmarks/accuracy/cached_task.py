@@ -19,7 +19,7 @@ from fedward_client.data.study_data import StudyData
 from fedward_client.evaluation.finishing import calibrated_and_tested
 from fedward_client.training.centralised import run_stages
 from fedward_client.training.device import to_best_device
-from fedward_client.training.feature_store import FeatureStore
+from fedward_client.training.features.store import FeatureStore
 from fedward_client.training.learner import Learner
 from fedward_client.training.randomised_labels import RandomisedLabels
 from fedward_core.files import sha256

@@ -14,7 +14,7 @@ from safetensors.numpy import load_file
 from benchmarks.support.recipe_task import sites_in, study_in
 from fedward_client.data.decoded import Box
 from fedward_client.inference.explanations.maps import explain
-from fedward_client.training.features import logits_of
+from fedward_client.training.features.batches import logits_of
 from fedward_client.training.personalisation import Personalisation
 from fedward_core.progress import silent
 from fedward_core.study.release import WEIGHTS_FILE

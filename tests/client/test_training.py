@@ -8,10 +8,10 @@ import timm
 import torch
 from torch import nn
 
-from fedward_client.training import feature_cache
 from fedward_client.training.cpu_kernels import CpuKernels
 from fedward_client.training.device import to_best_device
-from fedward_client.training.features import features_of
+from fedward_client.training.features import activations
+from fedward_client.training.features.batches import features_of
 from fedward_client.training.learner import Learner
 from fedward_client.training.threads import side_by_side
 from fedward_core import plugins
@@ -285,7 +285,7 @@ def test_where_activations_cannot_be_kept_each_epoch_runs_the_whole_network(
 ):
     learner, seen = partly_frozen(tmp_path, frames=2 if reason == "clips" else 1)
     if reason == "too many":
-        monkeypatch.setattr(feature_cache, "MAX_BYTES", 1000)
+        monkeypatch.setattr(activations, "MAX_BYTES", 1000)
     if reason == "a pass of its own":
         own = {"forward": lambda self, *batch: Network.forward(self, *batch)}
         learner.network.__class__ = type("Own", (Network,), own)

@@ -23,7 +23,7 @@ from fedward_client.tasks import TASKS
 from fedward_client.tasks import finishing as task_finishing
 from fedward_client.training import device, trainer
 from fedward_client.training.corrections import GradientCorrections
-from fedward_client.training.features import features_of
+from fedward_client.training.features.batches import features_of
 from fedward_core.errors import FedwardError
 from fedward_core.files import write_atomic
 from fedward_core.progress import silent

@@ -17,7 +17,7 @@ from fedward_core.study.charter import Charter, study_id
 from fedward_core.study.config import STRATEGIES
 from fedward_core.study.release import Manifest
 from fedward_strategies.charter import plugin_names
-from fedward_strategies.recipes import options_of, stages_of
+from fedward_strategies.recipes import options_of, plan_in, stages_of
 from fedward_strategies.shared_results import wording_of
 
 Terms = dict[str, list[str]]
@@ -344,11 +344,12 @@ def _revealed(charter: Charter) -> list[str]:
         )
     else:
         guess = _GUESS_AT_A_HEAD if study.folds else _GUESS_AT_A_NETWORK
+        is_randomised = plan_in(charter).privacy.randomises_labels
         noise = (
             "Someone who holds a patient's image, and the release or the sums, can guess better "
             "than by chance whether that patient was in the study, and with which label."
             + ("" if charter.only_tests else f" {guess}")
-            + f" {_DRAWN_LABELS if study.task == 'classification' else _NO_DRAWN_LABELS}"
+            + f" {_DRAWN_LABELS if is_randomised else _NO_DRAWN_LABELS}"
             + " Only a study with 'epsilon' bounds these guesses, and each further study on the "
             "same patients makes them better."
         )

@@ -15,7 +15,7 @@ from fedward_client.drift.withdrawal import Forgotten, forget_patient, is_shown
 from fedward_client.home import SiteHome, StudyFolder
 from fedward_client.pacs.spool import spools_of
 from fedward_client.training import strategy_state
-from fedward_client.training.feature_store import FeatureStore
+from fedward_client.training.features.store import FeatureStore
 from fedward_core.errors import InputError
 from fedward_core.files import locked
 from fedward_core.study.charter import study_id

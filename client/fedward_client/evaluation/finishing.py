@@ -13,7 +13,7 @@ from fedward_client.evaluation.report import write_pictures_only_report, write_s
 from fedward_client.evaluation.results import SiteResults, Tested, Unlabelled, site_results
 from fedward_client.evaluation.sections import FinishedStudy, save_sections
 from fedward_client.home import SiteHome, StudyFolder
-from fedward_client.training.features import features_of
+from fedward_client.training.features.batches import features_of
 from fedward_client.training.learner import Learner
 from fedward_core.arrays import Flags, Floats, Integers, Pixels
 from fedward_core.study.release import Estimate, Manifest
@@ -94,19 +94,13 @@ def calibrated_and_tested(
 
 def _membership(learner: Learner) -> Estimate | None:
     """A model fits those who trained it better, which is what a holder of the release can see."""
-    priors, task = (
-        adjustment(learner.true_cases(Split.TRAIN), learner.study),
-        task_of(learner.study),
-    )
-    if not (learner.true_cases(Split.TRAIN) and learner.true_cases(Split.TEST)):
+    training, test = learner.true_cases(Split.TRAIN), learner.true_cases(Split.TEST)
+    if not (training and test):
         return None
-    trained, tested = (
-        task.patient_losses(logits + priors, labels)
-        for logits, labels in (
-            _under_the_release(learner),
-            (learner.outputs(Split.TEST).logits, learner.true_cases(Split.TEST)),
-        )
-    )
+    priors, task = adjustment(training, learner.study), task_of(learner.study)
+    logits, labels = _under_the_release(learner)
+    trained = task.patient_losses(logits + priors, labels)
+    tested = task.patient_losses(learner.outputs(Split.TEST).logits + priors, test)
     patients = np.arange(len(trained) + len(tested))
     return patient_auc(-np.append(trained, tested), patients < len(trained), patients)
 

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from fedward_client.data.dataset import Dataset
 from fedward_client.training.cpu_kernels import Packed
 from fedward_client.training.device import to_best_device
-from fedward_client.training.features import features_of
+from fedward_client.training.features.batches import features_of
 from fedward_client.training.personalisation import Personalisation
 from fedward_core.progress import Progress, silent
 from fedward_core.study.release import Release

@@ -122,7 +122,7 @@ def purge_caches(home: SiteHome) -> None:
     if not home.cache.exists():
         return
     from fedward_client.data.reading.cache import open_cache
-    from fedward_client.training.feature_store import FeatureStore
+    from fedward_client.training.features.store import FeatureStore
 
     with open_cache(home.cache):
         features = FeatureStore(home.cache)

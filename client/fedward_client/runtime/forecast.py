@@ -12,7 +12,7 @@ import numpy as np
 
 from fedward_client.data.dataset import Example
 from fedward_client.home import SiteHome
-from fedward_client.training.feature_store import MAX_TOKEN_BYTES
+from fedward_client.training.features.store import MAX_TOKEN_BYTES
 from fedward_core.errors import FedwardError
 from fedward_core.study.charter import Charter
 from fedward_core.training.weights import Role

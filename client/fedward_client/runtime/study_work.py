@@ -31,7 +31,7 @@ from fedward_client.tasks import task_part
 from fedward_client.training import strategy_state
 from fedward_client.training.centralised import alone_logits
 from fedward_client.training.device import require_device, to_best_device
-from fedward_client.training.feature_store import FeatureStore
+from fedward_client.training.features.store import FeatureStore
 from fedward_client.training.learner import Learner
 from fedward_client.training.personalisation import Personalisation
 from fedward_client.training.randomised_labels import RandomisedLabels

@@ -10,7 +10,7 @@ from torch import Tensor, nn
 from fedward_client.inference.decision_rule import DecisionRule
 from fedward_client.inference.export.check import checked_difference
 from fedward_client.inference.export.graph import Familiarity, assembled, calls_of, unit_means
-from fedward_client.training.features import features_of
+from fedward_client.training.features.batches import features_of
 from fedward_core.arrays import Integers
 from fedward_core.progress import silent
 from fedward_core.study.release import Release

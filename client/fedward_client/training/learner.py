@@ -15,10 +15,10 @@ from torch import Tensor
 from fedward_client.training.corrections import GradientCorrections
 from fedward_client.training.cross_fitting import CrossFitting
 from fedward_client.training.device import training_precision
-from fedward_client.training.extractor import Extractor, PartHashes
-from fedward_client.training.feature_cache import ActivationCache
-from fedward_client.training.feature_store import FeatureStore
-from fedward_client.training.features import logits_of
+from fedward_client.training.features.activations import ActivationCache
+from fedward_client.training.features.batches import logits_of
+from fedward_client.training.features.extractor import Extractor, PartHashes
+from fedward_client.training.features.store import FeatureStore
 from fedward_client.training.head_trainer import train_head
 from fedward_client.training.personalisation import Personalisation
 from fedward_client.training.randomised_labels import RandomisedLabels

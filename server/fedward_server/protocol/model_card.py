@@ -13,7 +13,7 @@ from fedward_strategies.consortium.sweep import chosen_study
 from fedward_strategies.consortium.tables import tables_of
 from fedward_strategies.driver import StudyState
 from fedward_strategies.licence import weights_licence
-from fedward_strategies.recipes import options_of
+from fedward_strategies.recipes import options_of, plan_in
 from fedward_strategies.shared_results import MEASURES, decision_figures, wording_of
 from fedward_strategies.stages.calibrate import UPPER, CalibrateStage
 from fedward_strategies.statistics.conformal import outcome_names
@@ -42,6 +42,7 @@ def model_card(
         missed={site: Counter(step.stage for step in steps) for site, steps in missed.items()},
         uncalibrated=[site for site, steps in missed.items() if for_thresholds in steps],
         outcomes=outcome_names(study),
+        randomises_labels=plan_in(charter).privacy.randomises_labels,
         count_step=COUNT_STEP,
         fingerprint=fingerprint,
         base=base,

@@ -108,6 +108,7 @@ class CalibrateStage:
             versions.append(outputs.logits)
             if self._versions > 1:
                 versions.append(site.own_logits(Split.CALIBRATION, state.temperature))
+        edges = self._edges(state, done)
 
         def tally(labels: Labels) -> Floats:
             series: list[tuple[Floats, Integers]] = []
@@ -116,7 +117,6 @@ class CalibrateStage:
                 if study.positive:
                     series += decision.ScoredUnits.of(logits, labels, study).true_scores()
             series += [(values, labels.patients) for values in measured.values()]
-            edges = self._edges(state, done)
             rows = [counted(*each, own) for each, own in zip(series, edges, strict=True)]
             if done == CONFORMAL:
                 rows.append(fitness.concordances(outputs.logits, labels, study).ravel())

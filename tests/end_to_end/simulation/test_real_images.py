@@ -4,7 +4,7 @@ import csv
 
 import numpy as np
 
-from fedward_client.training.features import features_of
+from fedward_client.training.features.batches import features_of
 from fedward_core.progress import silent
 from fedward_core.study.release import Scaling
 from fedward_strategies.nn.network import Network

@@ -7,7 +7,7 @@ import pytest
 from fedward_client.consent.approval import standing_approval
 from fedward_client.data.load import load_batch, load_site
 from fedward_client.drift.withdrawal import marks_of
-from fedward_client.training.feature_store import ExampleKey, FeatureStore
+from fedward_client.training.features.store import ExampleKey, FeatureStore
 from fedward_core.files import write_atomic
 from fedward_core.protocol.messages import Refusal
 from tests.client.data.made import dicom, save, speckle

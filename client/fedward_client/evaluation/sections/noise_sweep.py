@@ -44,7 +44,7 @@ class NoiseSweep(ReportSection):
 
     @classmethod
     def measure(cls, finished: FinishedStudy) -> Self | None:
-        from fedward_client.training.features import features_of
+        from fedward_client.training.features.batches import features_of
 
         manifest, learner = finished.manifest, finished.learner
         study, tested = manifest.charter.study, learner.samples(Split.TEST)

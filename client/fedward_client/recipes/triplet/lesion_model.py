@@ -48,7 +48,7 @@ class LesionModel:
 
     def sees_lesion(self, frames: Pixels) -> Flags:
         """(frames,) For frames under the release's own preprocessing."""
-        from fedward_client.training.features import features_of
+        from fedward_client.training.features.batches import features_of
 
         release = self._release
         features = features_of(self._network, lambda n: frames[n : n + 1], len(frames), silent)

@@ -14,7 +14,7 @@ from torch import Tensor
 
 from fedward_client.training.cpu_kernels import CpuKernels, Packed
 from fedward_client.training.device import explaining_gpu_memory
-from fedward_client.training.feature_store import MAX_TOKEN_BYTES, ExampleKey, FeatureStore
+from fedward_client.training.features.store import MAX_TOKEN_BYTES, ExampleKey, FeatureStore
 from fedward_core.training.data import Sample
 from fedward_strategies.nn.augment import as_batch
 from fedward_strategies.nn.network import Network, Positions

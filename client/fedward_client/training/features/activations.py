@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from fedward_client.training.device import training_precision
-from fedward_client.training.features import frames_per_batch
+from fedward_client.training.features.batches import frames_per_batch
 from fedward_core.arrays import Floats, Integers
 from fedward_core.progress import Progress
 from fedward_core.study.modality import Augmentation

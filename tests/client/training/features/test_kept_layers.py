@@ -1,9 +1,9 @@
 import numpy as np
 import torch
 
-from fedward_client.training.feature_store import FeatureStore
-from fedward_client.training.features import features_of
-from fedward_client.training.kept_layers import KeptLayers
+from fedward_client.training.features.batches import features_of
+from fedward_client.training.features.kept_layers import KeptLayers
+from fedward_client.training.features.store import FeatureStore
 from fedward_core.progress import silent
 from fedward_core.training.data import Sample
 from fedward_strategies.recipes import network_of

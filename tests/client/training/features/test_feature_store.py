@@ -4,8 +4,8 @@ import time
 import numpy as np
 import pytest
 
-from fedward_client.training import feature_store
-from fedward_client.training.feature_store import MAX_MODELS, ExampleKey, FeatureStore
+from fedward_client.training.features import store as feature_store
+from fedward_client.training.features.store import MAX_MODELS, ExampleKey, FeatureStore
 from fedward_core.errors import FedwardError
 
 WIDTH = 8

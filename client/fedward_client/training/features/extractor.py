@@ -8,9 +8,9 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from fedward_client.training.feature_store import ExampleKey, FeatureStore
-from fedward_client.training.features import features_of
-from fedward_client.training.kept_layers import KeptLayers
+from fedward_client.training.features.batches import features_of
+from fedward_client.training.features.kept_layers import KeptLayers
+from fedward_client.training.features.store import ExampleKey, FeatureStore
 from fedward_core import VERSION
 from fedward_core.progress import Progress
 from fedward_core.training.data import Sample

@@ -1,0 +1,1 @@
+"""What a network makes of each example, and the caches that spare computing it twice."""
