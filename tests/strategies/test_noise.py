@@ -24,7 +24,7 @@ from fedward_strategies.statistics.noise import (
     gaussian_mu,
 )
 from tests.support.learners import learner_of, pictures, tiny_study
-from tests.support.sums import head_layout
+from tests.support.sums import counted, head_layout, summed
 
 
 @pytest.mark.parametrize("epsilon", [0.1, 1, 8, 50])
@@ -64,6 +64,22 @@ def test_no_patient_moves_the_gradient_by_more_than_the_clip(seed, multi_label, 
     )
     assert np.linalg.norm(whole.gradient(point) - rest.gradient(point)) <= stage.clip + 1e-4
     assert abs(whole.curvature() - rest.curvature()) <= 1.05
+
+
+@pytest.mark.parametrize(
+    ("classes", "epsilon", "most"), [("ab", None, 0.5), ("ab", 8, 1), ("abc", None, 1)]
+)
+def test_how_far_noise_alone_moves_the_logit_of_an_input_of_length_one(classes, epsilon, most):
+    study = tiny_study(classes=tuple(classes), epsilon=epsilon, rounds=20, penalty=1e-3)
+    layout = head_layout(len(classes), 2000)
+    head, nothing = (
+        HeadStage(study, layout, Privacy.of(study, 3, 3)),
+        np.zeros((len(classes), 2001)),
+    )
+    state = summed(
+        [head], counted(30, layout), lambda s, at: [s.contribution_of(at, nothing, 0, 1)] * 3, 0
+    )
+    assert 0.75 * most < state.descents["train"].coefficients[:, :-1].std() < most
 
 
 def transcript(learners, study):

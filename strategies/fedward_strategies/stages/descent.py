@@ -31,8 +31,10 @@ from fedward_strategies.statistics.task import adjustment, task_of
 HEAD_MU = 2.2
 """The default noise, as the Gaussian-DP parameter of all the steps' sums together. The benchmark
 privacy/membership measures what it hides, and accuracy/decisions what it costs."""
-TWO_CLASS_MU = 4.5
+TWO_CLASS_MU = 4.0
 """One of two labels says less about who a patient is, so less noise hides as much."""
+TWO_CLASS_LOGIT_NOISE = 0.5
+"""Less noise would allow longer steps, which would carry as much of it into the head again."""
 NUMBER_MU = 3.0
 HEAD_CLIP = 0.85
 FIRST, EVIDENCE = "first", "first_evidence"
@@ -208,6 +210,8 @@ class HeadStage(DescentStage):
         self._study, self._task = study, task_of(study)
         self.reach = 2.5 * min(study.learning_rate / USUAL_RATE, 1)
         self.mu = head_mu(study) * math.sqrt(1 - FIRST_PART * has_first_head(study, layout))
+        if _has_two_classes(study) and not study.epsilon:
+            self.logit_noise = TWO_CLASS_LOGIT_NOISE
         # Each finding of a multi-label study says more about who a patient is.
         self.clip = HEAD_CLIP * math.sqrt(math.sqrt(self._task.questions(classes)))
 
@@ -271,8 +275,12 @@ class HeadStage(DescentStage):
 def head_mu(study: Study) -> float:
     if study.task == "regression":
         return NUMBER_MU
-    is_pair = len(task_of(study).reported_classes(len(study.classes))) == 1
-    return TWO_CLASS_MU if is_pair else HEAD_MU
+    return TWO_CLASS_MU if _has_two_classes(study) else HEAD_MU
+
+
+def _has_two_classes(study: Study) -> bool:
+    reported = task_of(study).reported_classes(len(study.classes))
+    return study.task == "classification" and len(reported) == 1
 
 
 def has_first_head(study: Study, layout: Layout) -> bool:
