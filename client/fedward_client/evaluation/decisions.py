@@ -12,7 +12,7 @@ from fedward_core.study.config import Study
 from fedward_core.study.release import DecisionFigures, Estimate
 from fedward_strategies.statistics import decision, metrics
 from fedward_strategies.statistics.decision import NEGATIVE, POSITIVE, ScoredUnits
-from fedward_strategies.statistics.histograms import patient_weights
+from fedward_strategies.statistics.histograms import patient_means
 
 
 class ReaderComparison(Record):
@@ -65,8 +65,7 @@ def _paired(differences: Floats, among: Flags, patients: Integers) -> Estimate |
     """Bonett and Price's interval (2012), which adds one discordant patient each way."""
     if not among.any():
         return None
-    which = np.unique(patients[among], return_inverse=True)[1]
-    each = np.bincount(which, patient_weights(patients[among]) * differences[among])
+    each = patient_means(differences[among], patients[among])
     padded, value = np.append(each, [-1, 1]), float(each.mean())
     half = metrics.Z95 * math.sqrt(padded.var() / len(padded))
     low, high = max(padded.mean() - half, -1), min(padded.mean() + half, 1)

@@ -16,7 +16,7 @@ from fedward_core.arrays import Flags, Floats, Integers
 from fedward_core.study.release import DecisionFigures, Estimate, Figure, Manifest, Thresholds
 from fedward_strategies.statistics.conformal import SCORE_EDGES
 from fedward_strategies.statistics.decision import ScoredUnits
-from fedward_strategies.statistics.histograms import histogram, patient_weights
+from fedward_strategies.statistics.histograms import histogram, patient_means
 from fedward_strategies.statistics.metrics import patient_auc, patient_rate
 from fedward_strategies.tasks.numbers import MAE, ScoredNumbers, reach
 from fedward_strategies.tasks.outlines import ScoredOutlines
@@ -46,8 +46,7 @@ def patient_mean(
     from scipy.special import stdtrit
 
     known = np.isfinite(values)
-    which = np.unique(patients[known], return_inverse=True)[1]
-    each = np.bincount(which, patient_weights(which) * values[known])
+    each = patient_means(values[known], patients[known])
     if len(each) < MIN_FOR_A_MEAN:
         return None
     mean, half = each.mean(), stdtrit(len(each) - 1, 0.975) * each.std(ddof=1) / len(each) ** 0.5

@@ -13,7 +13,7 @@ from itertools import combinations
 import numpy as np
 from numpy.typing import NDArray
 
-from fedward_core.arrays import Flags, Floats, Integers
+from fedward_core.arrays import Flags, Floats
 from fedward_core.protocol.messages import Code, Refusal, Request
 from fedward_core.study.charter import MIN_SITE_PATIENTS
 from fedward_core.study.config import Study
@@ -21,7 +21,7 @@ from fedward_core.training.data import Labels
 from fedward_core.training.weights import Layout
 from fedward_strategies.driver import StudyState, SumResult, request_of
 from fedward_strategies.secure_sum.fixed_point import statistics_ring
-from fedward_strategies.statistics.histograms import patient_weights
+from fedward_strategies.statistics.histograms import patient_means, patient_weights
 from fedward_strategies.statistics.metrics import auc_from, concordance
 from fedward_strategies.statistics.noise import Contribution, Exact, Privacy
 from fedward_strategies.statistics.task import task_of
@@ -89,7 +89,9 @@ class AgreementStage:
         faults = []
         for words, direction, having, lacking in contrasts:
             scores, rows = inputs @ direction, having | lacking
-            sides = (_by_patient(scores[side], labels.patients[side]) for side in (having, lacking))
+            sides = (
+                patient_means(scores[side], labels.patients[side]) for side in (having, lacking)
+            )
             # If the others' sum is mostly noise, it may point backwards by chance.
             own = inputs[having].mean(axis=0) - inputs[lacking].mean(axis=0)
             noise = self._privacy.in_sum(self._deviation) * math.sqrt(2) * np.linalg.norm(own)
@@ -117,12 +119,6 @@ class AgreementStage:
         even = others * (lengths.mean() / np.maximum(lengths, 1e-9))
         for a, b in combinations(range(len(names)), 2):
             yield f"{names[a]} against {names[b]}", even[a] - even[b], truth[:, a], truth[:, b]
-
-
-def _by_patient(scores: Floats, patients: Integers) -> Floats:
-    """Each patient's mean, which is steadier than one image's score."""
-    which = np.unique(patients, return_inverse=True)[1]
-    return np.asarray(np.bincount(which, scores * patient_weights(patients)), np.float64)
 
 
 def _chance_of_being_lower(first: Floats, second: Floats) -> float:

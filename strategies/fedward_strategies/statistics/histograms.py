@@ -27,6 +27,12 @@ def patient_weights(patients: Integers) -> Floats:
     return 1 / images[which]
 
 
+def patient_means(values: Floats, patients: Integers) -> Floats:
+    """(patients,) The mean of each one's rows, in the order of their numbers."""
+    which = np.unique(patients, return_inverse=True)[1]
+    return np.bincount(which, patient_weights(patients) * values).astype(np.float64)
+
+
 def even_rows(patients: Integers, random: np.random.Generator) -> Integers:
     """The rows of one epoch, with the same number for each patient."""
     _, which, images = np.unique(patients, return_inverse=True, return_counts=True)

@@ -14,7 +14,7 @@ import numpy as np
 from fedward_core.arrays import Flags, Floats, Integers
 from fedward_core.study.config import Study
 from fedward_core.training.data import Labels
-from fedward_strategies.statistics.histograms import patient_weights
+from fedward_strategies.statistics.histograms import patient_means, patient_weights
 
 _Array = TypeVar("_Array", Floats, Flags)
 
@@ -120,8 +120,7 @@ class Task(ABC):
         """(patients,) Mean cross-entropy."""
         logs, true = self.log_probabilities(logits), self.true_outcomes(labels.truth)
         losses = -(logs * true).sum(axis=1) / true.sum(axis=1)
-        which = np.unique(labels.patients, return_inverse=True)[1]
-        return np.bincount(which, patient_weights(labels.patients) * losses).astype(np.float64)
+        return patient_means(losses, labels.patients)
 
     def summed_loss(self, logits: Floats, labels: Labels) -> float:
         return float(self.patient_losses(logits, labels).sum())
